@@ -1,0 +1,29 @@
+"""The two-way partial AUC for PyTorch Lightning: the metric, its objectives and the training mixin."""
+
+from typing import TYPE_CHECKING
+
+from lightning_tpauc._lazy import lazy_exports
+
+__all__ = [
+    "BinnedTwoWayPartialAUC",
+    "ExponentialWeighting",
+    "PolynomialWeighting",
+    "TPAUCClassifier",
+    "TPAUCLoss",
+    "TPAUCMixin",
+    "TwoWayPartialAUC",
+]
+
+if TYPE_CHECKING:
+    from lightning_tpauc.losses import ExponentialWeighting, PolynomialWeighting, TPAUCLoss
+    from lightning_tpauc.metrics import BinnedTwoWayPartialAUC, TwoWayPartialAUC
+    from lightning_tpauc.module import TPAUCClassifier, TPAUCMixin
+else:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "losses": ["ExponentialWeighting", "PolynomialWeighting", "TPAUCLoss"],
+            "metrics": ["BinnedTwoWayPartialAUC", "TwoWayPartialAUC"],
+            "module": ["TPAUCClassifier", "TPAUCMixin"],
+        },
+    )
