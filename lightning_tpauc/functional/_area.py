@@ -1,0 +1,127 @@
+"""The exact two-way partial AUC."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName, check_stored_labels
+from lightning_tpauc.functional._polygon import distance_to_region, region_value, tally_value, value_range
+from lightning_tpauc.functional._ranking import split_classes, tail_segments, tally
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
+
+
+class TooFewSamplesWarning(UserWarning):
+    """The region holds no sample of one class, so its value is NaN."""
+
+
+def warn_if_too_few(region: Region, positives: float, negatives: float, column: int | None = None) -> bool:
+    """Warn, and return True, if the region is empty with these totals."""
+    shortage = region.shortage(positives, negatives)
+    if shortage is not None:
+        which = "" if column is None else f" of column {column}, which any average leaves out,"
+        warnings.warn(f"The two-way partial AUC{which} is NaN: {shortage}.", TooFewSamplesWarning, stacklevel=3)
+    return shortage is not None
+
+
+def _problem_value(problem: Samples, region: Region, signed: bool, column: int | None) -> Tensor:
+    """Return the value of one binary problem, and the total of its positives."""
+    check_stored_labels(problem.labels)
+    if problem.weights is None:
+        positives, negatives = split_classes(problem)
+        totals = torch.tensor([len(positives), len(negatives)], dtype=torch.float64, device=positives.device)
+    else:
+        _, positives, negatives = tally(problem)
+        totals = torch.stack([positives.sum(), negatives.sum()])
+    counts = totals.tolist()
+    if warn_if_too_few(region, counts[0], counts[1], column):
+        return totals.new_tensor([torch.nan, 0])
+    if problem.weights is None:
+        misses, _, alarms = region.counts(*counts)
+        value = region_value(tail_segments(positives, negatives, misses, alarms), totals[0], totals[1], region)
+    else:
+        value = tally_value(positives, negatives, region)
+    if signed and value <= value_range(totals[0], totals[1], region)[0]:
+        value = value - distance_to_region(*tally(problem)[1:], region)
+    return torch.stack([value, totals[0]])
+
+
+def exact_value(samples: Samples, task: Task, region: Region, signed: bool = False) -> Tensor:
+    """Return the value of samples that ``task`` has read."""
+    if samples.scores.device.type == "mps":  # which has no float64
+        weights = None if samples.weights is None else samples.weights.cpu()
+        samples = Samples(samples.scores.cpu(), samples.labels.cpu(), weights)
+    problems = task.problems(samples)
+    rows = [
+        _problem_value(problem, region, signed, column if len(problems) > 1 else None)
+        for column, problem in enumerate(problems)
+    ]
+    return task.reduce(*torch.stack(rows).unbind(1))
+
+
+def two_way_partial_auc(
+    preds: Any,
+    target: Any,
+    *,
+    min_tpr: float,
+    max_fpr: float,
+    edges: Edges = "floor",
+    scale: Scale = "region",
+    ties: Ties = "polygon",
+    min_fpr: float = 0.0,
+    signed: bool = False,
+    sample_weight: Any = None,
+    task: TaskName = "binary",
+    num_classes: int | None = None,
+    num_labels: int | None = None,
+    average: Average = "macro",
+    softmax: bool = False,
+    ignore_index: int | None = None,
+    validate_args: bool = True,
+) -> Tensor:
+    r"""Return the area under the ROC curve where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
+
+    Take the :math:`a = \lfloor (1 - \text{min\_tpr}) n_+ \rfloor` lowest positives and the
+    :math:`b = \lfloor \text{max\_fpr} \, n_- \rfloor` highest negatives. Without ties the value is the share of
+    their pairs that are in the right order (Yang et al., ICML 2021):
+
+    .. math:: \frac{1}{ab} \sum_{i=1}^{a} \sum_{j=1}^{b} \mathbf{1}[f^+_{(i)} > f^-_{(j)}]
+
+    Args:
+        preds: Scores on any scale; only their order counts. Shape (N, ...), or (N, C, ...) for several columns.
+        target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``; class numbers (N, ...) if multiclass.
+        min_tpr: The lowest true positive rate that counts. 0 gives the one-way partial AUC.
+        max_fpr: The highest false positive rate that counts.
+        edges: ``"floor"`` rounds the region down to whole samples, as the paper does. ``"exact"`` does not round.
+            ``"round"`` takes the nearest whole samples, as LibAUC does.
+        scale: ``"region"`` is the share of the region, ``"area"`` the raw area, and ``"mcclish"`` puts chance
+            at 0.5 and a perfect model at 1.
+        ties: ``"polygon"`` draws a straight line across tied scores. ``"half"`` selects the samples first and then
+            counts their ties as one half, as LibAUC does; it gives a constant model 0.5.
+        min_fpr: The lowest false positive rate that counts.
+        signed: If the curve misses the region, subtract how far both limits must be loosened for it to touch.
+            This still orders models while the plain value is 0, so use it for checkpointing and early stopping.
+        sample_weight: A weight for each sample. Needs ``edges="exact"``.
+        task: ``"binary"``, ``"multiclass"`` (each class against the rest) or ``"multilabel"``.
+        num_classes: The number of classes of a multiclass task.
+        num_labels: The number of labels of a multilabel task.
+        average: ``"macro"``, ``"weighted"`` (by positives), ``"micro"`` (all columns pooled) or ``"none"``.
+        softmax: Rank multiclass logits by their softmax. That changes the order, so it is never guessed.
+        ignore_index: A label whose samples are left out.
+        validate_args: Check the values of scores, labels and weights. Shapes and options are always checked.
+
+    Returns:
+        A float64 tensor. It is NaN, with a warning, if the samples are too few for the region.
+
+    Example:
+        >>> preds = torch.tensor([0.9, 0.8, 0.5, 0.3, 0.7, 0.5, 0.4, 0.2, 0.1, 0.0])
+        >>> target = torch.tensor([1, 1, 1, 1, 0, 0, 0, 0, 0, 0])
+        >>> two_way_partial_auc(preds, target, min_tpr=0.5, max_fpr=0.5)
+        tensor(0.2500, dtype=torch.float64)
+    """
+    region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
+    if sample_weight is not None:
+        region.require_exact_edges()
+    layout = Task(task, num_classes, num_labels, average, softmax, ignore_index, validate_args)
+    return exact_value(layout.read(preds, target, sample_weight), layout, region, signed)

@@ -1,0 +1,82 @@
+"""The stratified bootstrap. Scores are ranked once; a resample only changes the weight at each rank."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._inputs import Samples
+from lightning_tpauc.functional._polygon import tally_value
+from lightning_tpauc.functional._ranking import rank, tally
+from lightning_tpauc.functional._region import Region
+
+_BLOCK = 1 << 17  # numbers in one block of resamples
+_SIGMAS = 8  # a resampled edge of the region moves further than this with a chance below 1e-14
+
+
+def _cells(positives: Tensor, negatives: Tensor, active: Tensor | None = None) -> Tensor:
+    """Number the distinct scores so that neighbours share a number wherever merging them cannot change the area."""
+    kind = (positives > 0) + 2 * (negatives > 0)
+    starts = (kind[1:] != kind[:-1]) | (kind[1:] == 3)
+    if active is not None:
+        starts = (starts & active[1:] & active[:-1]) | (active[1:] != active[:-1])
+    return torch.cat([starts.new_zeros(1), starts]).cumsum(0)
+
+
+def _block_sizes(resamples: int, width: int) -> Iterator[int]:
+    size = max(1, _BLOCK // width)
+    return (min(size, resamples - start) for start in range(0, resamples, size))
+
+
+def resample_counts(problem: Samples, region: Region, resamples: int, random: np.random.Generator) -> Tensor:
+    """Return the value of each resample of unweighted, independent samples, by drawing counts and not samples."""
+    _, positives, negatives = tally(problem)
+    totals = int(positives.sum()), int(negatives.sum())
+    misses, _, alarms = region.counts(*totals)
+    # Scores beyond the reach of either edge matter only through their totals.
+    reachable = (positives.cumsum(0) - positives < misses + _SIGMAS * (misses**0.5 + _SIGMAS)) & (
+        totals[1] - negatives.cumsum(0) < alarms + _SIGMAS * (alarms**0.5 + _SIGMAS)
+    )
+    if not reachable.any():  # the curve is far from the region, so no resample differs
+        return tally_value(positives, negatives, region).expand(resamples)
+    cells = _cells(positives, negatives, reachable)
+    shares = [
+        torch.bincount(cells, weights).numpy() / total
+        for weights, total in zip((positives, negatives), totals, strict=True)
+    ]
+    values = []
+    for size in _block_sizes(resamples, len(shares[0])):
+        drawn = np.zeros((2, size, len(shares[0])))
+        for counts, share, total in zip(drawn, shares, totals, strict=True):
+            counts[:, share > 0] = random.multinomial(total, share[share > 0], size)
+        values.append(tally_value(torch.from_numpy(drawn[0]), torch.from_numpy(drawn[1]), region))
+    return torch.cat(values)
+
+
+def resample_units(
+    problems: list[Samples], units: Tensor, region: Region, resamples: int, random: np.random.Generator
+) -> Tensor:
+    """Return the value of each problem (rows) on the same resamples (columns) of whole units, such as patients.
+
+    Units that hold a positive are drawn apart from the rest, so every resample has as many of each.
+    """
+    positive, weights = problems[0].labels == 1, problems[0].weights
+    has_positive = torch.bincount(units, positive.double()) > 0
+    strata = [stratum for stratum in (np.flatnonzero(has_positive), np.flatnonzero(~has_positive)) if len(stratum)]
+    slots = []
+    for problem in problems:
+        cells = _cells(*tally(problem)[1:])
+        slots.append(((2 * cells[rank(problem.scores)[1]] + positive).numpy(), 2 * int(cells[-1] + 1)))
+    values = []
+    for size in _block_sizes(resamples, max(width for _, width in slots)):
+        sums = [np.empty((size, width)) for _, width in slots]
+        for row in range(size):
+            drawn = np.concatenate([stratum[random.integers(len(stratum), size=len(stratum))] for stratum in strata])
+            copies = np.bincount(drawn, minlength=len(has_positive))[units.numpy()]
+            copies = copies if weights is None else copies * weights.double().numpy()
+            for total, (slot, width) in zip(sums, slots, strict=True):
+                total[row] = np.bincount(slot, copies, minlength=width)
+        blocks = map(torch.from_numpy, sums)
+        values.append(torch.stack([tally_value(block[:, 1::2], block[:, ::2], region) for block in blocks]))
+    return torch.cat(values, 1)

@@ -1,0 +1,222 @@
+"""Checking scores, labels and weights, and bringing every task to one layout."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._region import check_choice
+
+TaskName = Literal["binary", "multiclass", "multilabel"]
+Average = Literal["macro", "weighted", "micro", "none", None]
+
+IGNORED = 2  # the stored label of an ignored sample; the others are 1, and 0 or -1
+
+
+class Samples(NamedTuple):
+    """Scores and int8 labels of shape (samples, columns), and a weight for each row if there are any."""
+
+    scores: Tensor
+    labels: Tensor
+    weights: Tensor | None = None
+
+    def column(self, index: int) -> "Samples":
+        """Return one binary problem, with tensors of shape (samples,)."""
+        return Samples(self.scores[:, index], self.labels[:, index], self.weights)
+
+    def counted(self) -> "Samples":
+        """Drop the ignored and the weightless samples of one binary problem."""
+        keep = self.labels != IGNORED
+        if self.weights is None:
+            return self if keep.all() else Samples(self.scores[keep], self.labels[keep])
+        keep &= self.weights > 0
+        return Samples(self.scores[keep], self.labels[keep], self.weights[keep])
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """Accept tensors, arrays, series and lists. Python floats stay float64."""
+    if isinstance(values, Tensor):
+        return values.detach()
+    try:
+        return torch.from_numpy(np.array(values, order="C"))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`{name}` must be a tensor or an array of numbers, got {type(values).__name__}.") from error
+
+
+def match_shapes(preds: Tensor, other: Tensor, name: str = "target") -> None:
+    """Refuse shapes that differ by more than dimensions of size one, which would broadcast silently."""
+    if preds.shape != other.shape and preds.squeeze().shape != other.squeeze().shape:
+        raise ValueError(
+            f"`preds` and `{name}` must have the same shape, got {tuple(preds.shape)} and {tuple(other.shape)}. "
+            "Pass one score for each sample, such as `logits[:, 1] - logits[:, 0]` for two outputs."
+        )
+
+
+def check_binary_labels(target: Tensor) -> None:
+    """Refuse labels that are neither all 0 or 1, nor all -1 or 1."""
+    if target.dtype == torch.bool or target.numel() == 0:
+        return
+    low, high = (bound.item() for bound in torch.aminmax(target))
+    if low >= -1 and high <= 1:
+        if low < 0:
+            valid = bool((target.abs() == 1).all())
+        else:
+            valid = not target.is_floating_point() or not target.frac().any()
+        if valid:
+            return
+    found = target.unique()
+    raise ValueError(
+        f"`target` must hold the labels 0 and 1 (or -1 and 1, or booleans), but holds {found[:6].tolist()}"
+        f"{' and more' if len(found) > 6 else ''}. Map the labels to two values, or name a label to leave out "
+        "with `ignore_index`."
+    )
+
+
+def check_stored_labels(labels: Tensor) -> None:
+    """Refuse 0 in one batch and -1 in another, which no check of a single batch can see."""
+    if labels.numel() and labels.min() < 0:
+        check_binary_labels(labels[labels != IGNORED])
+
+
+def _as_scores(preds: Tensor) -> Tensor:
+    if preds.is_floating_point():
+        return preds
+    if preds.is_complex() or (preds.numel() and preds.double().abs().max() >= 2**53):
+        raise ValueError("`preds` must be real numbers, and integers must be below 2**53. Convert or rank them first.")
+    return preds.double()
+
+
+def _refuse_nan(scores: Tensor, ignored: Tensor | None) -> None:
+    if scores.numel() and scores.max().isnan():  # max propagates NaN and allocates nothing
+        missing = scores.isnan() if ignored is None else scores.isnan() & ~ignored
+        if missing.any():
+            raise ValueError(
+                f"`preds` holds NaN in {int(missing.sum())} of {scores.numel()} scores, and NaN has no rank. "
+                "Look for a diverged model or missing inputs."
+            )
+
+
+@dataclass(frozen=True)
+class Task:
+    """How a task's inputs become binary columns, and how the columns' values become one."""
+
+    name: TaskName = "binary"
+    num_classes: int | None = None
+    num_labels: int | None = None
+    average: Average = "macro"
+    softmax: bool = False
+    ignore_index: int | None = None
+    validate_args: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("task", self.name, TaskName)
+        check_choice("average", self.average, Average)
+        for task, option, size, least in (
+            ("multiclass", "num_classes", self.num_classes, 2),
+            ("multilabel", "num_labels", self.num_labels, 1),
+        ):
+            if self.name == task and (not isinstance(size, int) or size < least):
+                raise ValueError(f"The {task} task needs `{option}`, an integer of at least {least}, got {size!r}.")
+        if self.softmax and self.name != "multiclass":
+            raise ValueError("`softmax=True` applies to the multiclass task only. Other tasks take scores as they are.")
+        if self.ignore_index is not None and not isinstance(self.ignore_index, int):
+            raise ValueError(f"`ignore_index` must be an integer or None, got {self.ignore_index!r}.")
+
+    @property
+    def columns(self) -> int:
+        """The number of scores that each sample has."""
+        return {"multiclass": self.num_classes, "multilabel": self.num_labels}.get(self.name) or 1
+
+    def read(self, preds: Any, target: Any, sample_weight: Any = None) -> Samples:
+        """Check one batch and lay it out. The scores may share memory with ``preds``."""
+        preds = _as_scores(as_tensor(preds, "preds"))
+        target = as_tensor(target, "target").to(preds.device)
+        if self.name == "binary":
+            match_shapes(preds, target)
+            scores, sample_shape = preds.reshape(-1, 1), target.shape
+            target = target.reshape(-1, 1)
+        else:
+            scores, target, sample_shape = self._classes_last(preds, target)
+        if target.dtype == torch.uint8:  # where -1 would wrap round to 255
+            target = target.short()
+        ignored = None if self.ignore_index is None else target == self.ignore_index
+        if self.validate_args:
+            _refuse_nan(scores, ignored)
+            self._check_labels(target if ignored is None else target[~ignored])
+        if self.name == "multiclass":
+            target = target == torch.arange(self.columns, device=target.device)
+            if self.softmax:
+                scores = _log_odds(scores)
+        labels = target.to(torch.int8, copy=True)
+        if ignored is not None:
+            labels.masked_fill_(ignored, IGNORED)
+            scores = scores.masked_fill(ignored, 0)
+        weights = None if sample_weight is None else self._read_weights(sample_weight, sample_shape, preds.device)
+        return Samples(scores, labels, weights)
+
+    def _classes_last(self, preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor, torch.Size]:
+        if preds.ndim < 2 or preds.shape[1] != self.columns:
+            raise ValueError(f"`preds` must have shape (N, {self.columns}, ...), got {tuple(preds.shape)}.")
+        sample_shape = preds[:, 0].shape
+        scores = preds.movedim(1, -1).reshape(-1, self.columns)
+        if self.name == "multilabel":
+            match_shapes(preds, target)
+            return scores, target.reshape(preds.shape).movedim(1, -1).reshape(-1, self.columns), sample_shape
+        if target.squeeze().shape != preds[:, 0].squeeze().shape:
+            raise ValueError(
+                f"`target` must hold class numbers in the shape {tuple(sample_shape)}, got {tuple(target.shape)}."
+            )
+        return scores, target.reshape(-1, 1), sample_shape
+
+    def _check_labels(self, target: Tensor) -> None:
+        if self.name != "multiclass":
+            check_binary_labels(target)
+        elif (unknown := target[(target < 0) | (target >= self.columns) | (target != target.long())]).numel():
+            raise ValueError(
+                f"`target` must hold class numbers from 0 to {self.columns - 1}, but holds {unknown[0].item()}. "
+                "Correct `num_classes`, or name a label to leave out with `ignore_index`."
+            )
+
+    def _read_weights(self, sample_weight: Any, shape: torch.Size, device: torch.device) -> Tensor:
+        weights = as_tensor(sample_weight, "sample_weight").to(device)
+        if weights.shape == shape[:1]:  # one weight for all the pixels of an image
+            weights = weights.reshape(shape[:1] + (1,) * (len(shape) - 1)).expand(shape)
+        if [size for size in weights.shape if size != 1] != [size for size in shape if size != 1]:
+            raise ValueError(f"`sample_weight` must have the shape {tuple(shape)}, got {tuple(weights.shape)}.")
+        if self.validate_args and not (weights.isfinite() & (weights >= 0)).all():
+            raise ValueError("`sample_weight` must be finite and not negative.")
+        return weights.reshape(-1).clone() if weights.is_floating_point() else weights.reshape(-1).double()
+
+    def problems(self, samples: Samples) -> list[Samples]:
+        """Return the binary problems whose values are averaged."""
+        if self.average == "micro" and self.columns > 1:
+            weights = None if samples.weights is None else samples.weights.repeat_interleave(self.columns)
+            return [Samples(samples.scores.flatten(), samples.labels.flatten(), weights)]
+        return [samples.column(index) for index in range(self.columns)]
+
+    def reduce(self, values: Tensor, positives: Tensor) -> Tensor:
+        """Average the problems' values, leaving out the undefined ones as torchmetrics does."""
+        if self.name == "binary" or self.average == "micro":
+            return values[0]
+        if self.average in ("none", None):
+            return values
+        weights = (positives if self.average == "weighted" else 1.0) * ~values.isnan()
+        return (values.nan_to_num() * weights).sum() / weights.sum()
+
+
+def _log_odds(logits: Tensor) -> Tensor:
+    """Return logit(softmax): the order of the probabilities, without their ties at 0 and 1."""
+    wide = logits.double()
+    # Each class's rivals are summed without it, since subtracting it from the total would cancel.
+    before, after = wide.logcumsumexp(1), wide.flip(1).logcumsumexp(1).flip(1)
+    nothing = torch.full_like(wide[:, :1], -torch.inf)
+    rivals = torch.logaddexp(torch.cat([nothing, before[:, :-1]], 1), torch.cat([after[:, 1:], nothing], 1))
+    return (wide - rivals).to(torch.promote_types(logits.dtype, torch.float32))
+
+
+def read_binary(preds: Any, target: Any, sample_weight: Any = None, ignore_index: int | None = None) -> Samples:
+    """Check one binary problem and return it on the CPU, ignored samples included."""
+    scores, labels, weights = Task(ignore_index=ignore_index).read(preds, target, sample_weight).column(0)
+    return Samples(scores.cpu(), labels.cpu(), None if weights is None else weights.cpu())

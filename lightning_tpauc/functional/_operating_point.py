@@ -1,0 +1,81 @@
+"""The ROC curve's thresholds, and those among them that meet both constraints."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._inputs import Samples, read_binary
+from lightning_tpauc.functional._ranking import Tally, tally
+from lightning_tpauc.functional._region import Region
+
+
+class OperatingPoint(NamedTuple):
+    """The rates of the rule "positive if score >= threshold"."""
+
+    threshold: float
+    tpr: float
+    fpr: float
+    precision: float
+
+
+class OperatingPoints(NamedTuple):
+    """Every observed score that meets both constraints as a threshold, from the strictest to the most lenient.
+
+    ``safest`` is the one that clears both limits by the widest margin, or None if there is none.
+    """
+
+    thresholds: Tensor
+    tpr: Tensor
+    fpr: Tensor
+    precision: Tensor
+    safest: OperatingPoint | None
+
+
+def hits_and_alarms(counts: Tally) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the falling thresholds, and the true and false positives at each."""
+    return counts.scores.flip(0), counts.positives.flip(0).cumsum(0), counts.negatives.flip(0).cumsum(0)
+
+
+def find_operating_points(problem: Samples, region: Region) -> OperatingPoints:
+    """Return the operating points of one binary problem."""
+    thresholds, hits, alarms = hits_and_alarms(tally(problem))
+    if len(hits) == 0 or hits[-1] == 0 or alarms[-1] == 0:
+        raise ValueError("An operating point needs both classes, but `target` lacks one.")
+    positives, negatives = hits[-1].item(), alarms[-1].item()
+    if problem.weights is None:
+        most_misses = float(math.floor(region.alpha * int(positives)))
+        most_alarms = float(math.floor(region.beta * int(negatives)))
+    else:  # a sum of weights that is on the limit may be rounded to either side of it
+        most_misses, most_alarms = (region.alpha + 1e-12) * positives, (region.beta + 1e-12) * negatives
+    meets = (positives - hits <= most_misses) & (alarms <= most_alarms)
+    hits, alarms = hits[meets], alarms[meets]
+    columns = thresholds[meets], hits / positives, alarms / negatives, hits / (hits + alarms)
+    if not meets.any():
+        return OperatingPoints(*columns, None)
+    margin = torch.minimum(columns[1] - region.min_tpr, region.max_fpr - columns[2])
+    # Among equal margins, take the point with the most room on the other side too.
+    safest = (columns[1] - columns[2]).masked_fill(margin < margin.max(), -2).argmax()
+    return OperatingPoints(*columns, OperatingPoint(*(column[safest].item() for column in columns)))
+
+
+def operating_points(
+    preds: Any,
+    target: Any,
+    *,
+    min_tpr: float,
+    max_fpr: float,
+    sample_weight: Any = None,
+    ignore_index: int | None = None,
+) -> OperatingPoints:
+    """Return the thresholds at which "positive if score >= threshold" has TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
+
+    Choose a threshold on validation data: its rates on the samples that chose it are optimistic.
+
+    Example:
+        >>> preds, target = [0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1, 1, 1, 1, 0, 0, 0, 0]
+        >>> operating_points(preds, target, min_tpr=0.7, max_fpr=0.3).safest
+        OperatingPoint(threshold=0.6, tpr=0.75, fpr=0.25, precision=0.75)
+    """
+    return find_operating_points(read_binary(preds, target, sample_weight, ignore_index), Region(min_tpr, max_fpr))

@@ -1,0 +1,99 @@
+"""Geometry of the ROC polygon, in counts of samples.
+
+Every route to the area ends here: exact, binned and resampled. Leading dimensions are a batch of curves.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._region import Region
+
+
+class Segments(NamedTuple):
+    """Straight pieces of the curve. As the threshold passes a score, misses rise and false alarms fall."""
+
+    misses_before: Tensor
+    misses_after: Tensor
+    alarms_before: Tensor
+    alarms_after: Tensor
+
+
+def segments_of(positives: Tensor, negatives: Tensor) -> Segments:
+    """Return the curve of the weights that each class has at each distinct score, in rising order of score."""
+    misses = positives.cumsum(-1)
+    alarms = negatives.flip(-1).cumsum(-1).flip(-1)
+    return Segments(misses - positives, misses, alarms, alarms - negatives)
+
+
+def mean_positive_part(start: Tensor, end: Tensor) -> Tensor:
+    """Return the mean of max(h, 0) as h rises in a straight line from ``start`` to ``end``."""
+    low, high = start.clamp_min(0), end.clamp_min(0)
+    above_zero = torch.where(start < 0, high / (end - start).clamp_min(1e-300), 1.0)
+    return above_zero * (low + high) / 2
+
+
+def corner_area(segments: Segments, misses: Tensor | float, alarms: Tensor | float, half_ties: bool = False) -> Tensor:
+    """Return the area under the curve with at most ``misses`` misses and ``alarms`` false alarms."""
+    before, after, alarms_before, alarms_after = segments
+    width = (after.clamp_max(misses) - before).clamp_min(0)
+    start, end = alarms - alarms_before, alarms - alarms_after
+    if half_ties:  # select first, so a tie that crosses an edge becomes a diagonal of what is left
+        return (width * (start.clamp_min(0) + end.clamp_min(0))).sum(-1) / 2
+    end = start + (end - start) * (width / (after - before).clamp_min(1e-300))
+    return (width * mean_positive_part(start, end)).sum(-1)
+
+
+def _totals_and_counts(region: Region, positives: Tensor, negatives: Tensor) -> list[Tensor]:
+    totals = list(zip(positives.flatten().tolist(), negatives.flatten().tolist(), strict=True))
+    counts = {pair: (*pair, *region.counts(*pair)) for pair in set(totals)}
+    table = torch.tensor([counts[pair] for pair in totals], dtype=torch.float64, device=positives.device)
+    return list(table.reshape(*positives.shape, 1, 5).unbind(-1))
+
+
+def region_value(chunks: Iterable[Segments], positives: Tensor, negatives: Tensor, region: Region) -> Tensor:
+    """Return the scaled area inside ``region``, given the total of each class. An empty region gives NaN."""
+    positives, negatives, misses, first, last = _totals_and_counts(region, positives, negatives)
+    whole = (misses * (last - first)).squeeze(-1)
+    area = torch.zeros_like(whole)
+    for segments in chunks:
+        area += corner_area(segments, misses, last, region.ties == "half")
+        if region.min_fpr > 0:
+            area -= corner_area(segments, misses, first)
+    share = (area / whole).clamp(0, 1)
+    if region.scale == "area":
+        return share * whole / (positives * negatives).squeeze(-1)
+    if region.scale == "mcclish":
+        diagonal = Segments(0 * positives, positives, negatives, 0 * negatives)
+        chance = (corner_area(diagonal, misses, last) - corner_area(diagonal, misses, first)) / whole
+        return (1 + (share - chance) / (1 - chance)) / 2
+    return share
+
+
+def tally_value(positives: Tensor, negatives: Tensor, region: Region) -> Tensor:
+    """Return the scaled area from the weights that each class has at each distinct score."""
+    return region_value([segments_of(positives, negatives)], positives.sum(-1), negatives.sum(-1), region)
+
+
+def value_range(positives: Tensor, negatives: Tensor, region: Region) -> tuple[Tensor, Tensor]:
+    """Return the values of the worst and the best possible curves, given the total of each class."""
+    zero = torch.zeros_like(positives)
+    ends = torch.stack([negatives, zero])[:, None]
+    curves = Segments(zero.expand(2, 1), positives.expand(2, 1), ends, ends)
+    worst, best = region_value([curves], positives.expand(2), negatives.expand(2), region)
+    return worst, best
+
+
+def distance_to_region(positives: Tensor, negatives: Tensor, region: Region) -> Tensor:
+    """Return how far both limits must be loosened, in rates, before the curve touches the region."""
+    total_positives, total_negatives = positives.sum().item(), negatives.sum().item()
+    misses, _, alarms = region.counts(total_positives, total_negatives)
+    curve = segments_of(positives, negatives)
+    too_many_misses = (curve.misses_before - misses) / total_positives
+    too_many_alarms = (curve.alarms_before - alarms) / total_negatives
+    rise, fall = positives / total_positives, negatives / total_negatives
+    # Along a segment the larger excess is smallest where the two are equal.
+    along = ((too_many_alarms - too_many_misses) / (rise + fall).clamp_min(1e-300)).clamp(0, 1)
+    return torch.maximum(too_many_misses + along * rise, too_many_alarms - along * fall).min().clamp_min(0)

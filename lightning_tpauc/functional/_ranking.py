@@ -1,0 +1,101 @@
+"""Putting scores in order: the whole curve, or only the two tails that the region needs."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._inputs import Samples
+from lightning_tpauc.functional._polygon import Segments
+
+_CHUNK = 1 << 18  # fits the cache, and bounds the memory of temporary masks
+
+
+class Tally(NamedTuple):
+    """The distinct scores in rising order, and the float64 weight that each class has at each."""
+
+    scores: Tensor
+    positives: Tensor
+    negatives: Tensor
+
+
+def _widen(scores: Tensor) -> Tensor:
+    return scores.to(torch.promote_types(scores.dtype, torch.float32))
+
+
+def rank(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the distinct scores in rising order, and the place of each score among them."""
+    if scores.device.type != "cpu":
+        return torch.unique(_widen(scores), return_inverse=True)
+    distinct, places = np.unique(_widen(scores).numpy(), return_inverse=True)  # NumPy's sort is vectorised
+    return torch.from_numpy(distinct), torch.from_numpy(places)
+
+
+def tally(samples: Samples) -> Tally:
+    """Tally one binary problem."""
+    scores, labels, weights = samples.counted()
+    distinct, places = rank(scores)
+    slots = 2 * places + (labels == 1)
+    if weights is not None:  # added in rising order, so that rounding does not depend on the order of the samples
+        weights, order = weights.double().sort()
+        slots = slots[order]
+    sums = torch.bincount(slots, weights, minlength=2 * len(distinct)).double()
+    return Tally(distinct, sums[1::2], sums[::2])
+
+
+def split_classes(samples: Samples) -> tuple[Tensor, Tensor]:
+    """Return new tensors of the positives' and the negatives' scores."""
+    scores, labels = _widen(samples.scores), samples.labels
+    if scores.device.type != "cpu":
+        return scores[labels == 1], scores[labels < 1]
+    values, marks = scores.numpy(), labels.numpy()
+    buffer = np.empty(len(values), values.dtype)  # positives fill it from the left, and negatives from the right
+    left, right = 0, len(values)
+    for start in range(0, len(values), _CHUNK):
+        chunk, chunk_marks = values[start : start + _CHUNK], marks[start : start + _CHUNK]
+        positives, negatives = chunk.compress(chunk_marks == 1), chunk.compress(chunk_marks < 1)
+        buffer[left : left + len(positives)] = positives
+        buffer[right - len(negatives) : right] = negatives
+        left, right = left + len(positives), right - len(negatives)
+    return torch.from_numpy(buffer[:left]), torch.from_numpy(buffer[right:])
+
+
+def _sorted_tail(scores: Tensor, size: int, highest: bool) -> tuple[Tensor, int]:
+    """Return the ``size`` highest or lowest scores in rising order, and how many others tie with its inner end.
+
+    Reorders ``scores`` in place.
+    """
+    cut = len(scores) - size if highest else size
+    if scores.device.type == "cpu":
+        values = scores.numpy()
+        values.partition(cut if highest else cut - 1)
+        (values[cut:] if highest else values[:cut]).sort()
+    else:
+        scores = scores.sort().values
+    tail, rest = (scores[cut:], scores[:cut]) if highest else (scores[:cut], scores[cut:])
+    edge = tail[0 if highest else -1]
+    if len(rest) == 0 or (rest.max() if highest else rest.min()) != edge:
+        return tail, 0
+    return tail, int(torch.count_nonzero(rest == edge))
+
+
+def tail_segments(positives: Tensor, negatives: Tensor, misses: float, alarms: float) -> Iterator[Segments]:
+    """Yield the pieces of the curve that can enter the region, in chunks. Reorders both tensors in place."""
+    hard_positives, more_positives = _sorted_tail(positives, math.ceil(misses), highest=False)
+    hard_negatives, more_negatives = _sorted_tail(negatives, math.ceil(alarms), highest=True)
+    start = int(torch.searchsorted(hard_positives, hard_negatives[0]))  # lower positives are outside the region
+    while start < len(hard_positives):
+        last = hard_positives[min(start + _CHUNK, len(hard_positives)) - 1]
+        stop = int(torch.searchsorted(hard_positives, last, right=True))  # a chunk never cuts a tie
+        scores, sizes = torch.unique_consecutive(hard_positives[start:stop], return_counts=True)
+        if stop == len(hard_positives):
+            sizes[-1] += more_positives
+        after = start + sizes.cumsum(0)
+        at_or_above = len(hard_negatives) - torch.searchsorted(hard_negatives, scores)
+        above = len(hard_negatives) - torch.searchsorted(hard_negatives, scores, right=True)
+        at_or_above[0] += more_negatives * (scores[0] == hard_negatives[0])
+        yield Segments((after - sizes).double(), after.double(), at_or_above.double(), above.double())
+        start = stop

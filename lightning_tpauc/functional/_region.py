@@ -1,0 +1,101 @@
+"""The region of the ROC plane that is scored: its limits, its size in samples, and the scale of the result."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Real
+from typing import Any, Literal, get_args
+
+Edges = Literal["floor", "exact", "round"]
+Scale = Literal["region", "area", "mcclish"]
+Ties = Literal["polygon", "half"]
+
+
+def check_choice(name: str, value: object, choices: Any) -> None:
+    """Refuse a value that is not one of a ``Literal``'s."""
+    if value not in get_args(choices):
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, get_args(choices)))}, got {value!r}.")
+
+
+def check_share(name: str, value: object) -> None:
+    """Refuse anything but a number from 0 to 1."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise ValueError(f"`{name}` must be a number from 0 to 1, got {value!r}.")
+    if not 0 <= float(value) <= 1:
+        hint = f" For {value}%, write {float(value) / 100:g}." if 1 < float(value) <= 100 else ""
+        raise ValueError(f"`{name}` must be a share from 0 to 1, got {value}.{hint}")
+
+
+def typed_decimal(value: float) -> Fraction:
+    """Return the number that the user typed: in floats, ``floor(100 * (1 - 0.8))`` is 19 and not 20."""
+    # The limit also recovers 1/3, and 0.3 from the float 1 - 0.7.
+    return Fraction(str(value)).limit_denominator(10**12)
+
+
+@dataclass(frozen=True)
+class Region:
+    """TPR from ``min_tpr`` to 1 and FPR from ``min_fpr`` to ``max_fpr``, with the rules for scoring it."""
+
+    min_tpr: float
+    max_fpr: float
+    min_fpr: float = 0.0
+    edges: Edges = "floor"
+    scale: Scale = "region"
+    ties: Ties = "polygon"
+
+    def __post_init__(self) -> None:
+        for name in ("min_tpr", "max_fpr", "min_fpr"):
+            check_share(name, getattr(self, name))
+        check_choice("edges", self.edges, Edges)
+        check_choice("scale", self.scale, Scale)
+        check_choice("ties", self.ties, Ties)
+        if self.alpha == 0:
+            raise ValueError("`min_tpr=1` leaves an empty region. Choose a `min_tpr` below 1.")
+        if self.beta <= typed_decimal(self.min_fpr):
+            raise ValueError(f"`max_fpr={self.max_fpr}` leaves an empty region. Choose one above {self.min_fpr:g}.")
+        if self.ties == "half" and self.min_fpr > 0:
+            raise ValueError('`ties="half"` is defined only for `min_fpr=0`. Use `ties="polygon"`.')
+
+    @property
+    def alpha(self) -> Fraction:
+        """The share of the positives that the region covers."""
+        return 1 - typed_decimal(self.min_tpr)
+
+    @property
+    def beta(self) -> Fraction:
+        """The share of the negatives that the region covers."""
+        return typed_decimal(self.max_fpr)
+
+    def require_exact_edges(self) -> None:
+        """Refuse whole-sample edges, which mean nothing once samples have weights."""
+        if self.edges != "exact":
+            raise ValueError('Sample weights need `edges="exact"`, because weighted counts cannot be rounded.')
+
+    def counts(self, positives: float, negatives: float) -> tuple[float, float, float]:
+        """Return the region in samples: the hardest positives, and the first and last of the hardest negatives."""
+        if self.edges == "round":  # in floats and at least one, as LibAUC does
+            return (
+                min(positives, max(1, round(positives * (1 - self.min_tpr)))),
+                round(negatives * self.min_fpr),
+                min(negatives, max(1, round(negatives * self.max_fpr))),
+            )
+        cut = math.floor if self.edges == "floor" else float
+        return (
+            cut(self.alpha * Fraction(positives)),
+            cut(typed_decimal(self.min_fpr) * Fraction(negatives)),
+            cut(self.beta * Fraction(negatives)),
+        )
+
+    def shortage(self, positives: float, negatives: float) -> str | None:
+        """Say how many samples the region needs, if these are too few."""
+        hard_positives, first, last = self.counts(positives, negatives)
+        if hard_positives > 0 and last > first:
+            return None
+        whole = self.edges == "floor"
+        need_positives = math.ceil(1 / self.alpha) if whole else 1
+        few_negatives = whole or (self.edges == "round" and self.min_fpr > 0)
+        need_negatives = math.ceil(1 / (self.beta - typed_decimal(self.min_fpr))) if few_negatives else 1
+        return (
+            f"TPR >= {self.min_tpr} with FPR <= {self.max_fpr} needs at least {need_positives} positives and "
+            f"{need_negatives} negatives, but there are {positives:.12g} positives and {negatives:.12g} negatives"
+        )

@@ -1,0 +1,229 @@
+"""Confidence intervals for one model, and the paired comparison of two."""
+
+import warnings
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._area import exact_value
+from lightning_tpauc.functional._bootstrap import resample_counts, resample_units
+from lightning_tpauc.functional._influence import sample_influence, standard_error
+from lightning_tpauc.functional._inputs import IGNORED, Samples, Task, read_binary
+from lightning_tpauc.functional._polygon import value_range
+from lightning_tpauc.functional._ranking import tally
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties, check_choice, check_share
+
+Method = Literal["bootstrap", "analytic"]
+
+# Where the simulations of docs/statistics.md stop covering.
+_FEWEST_UNITS = 100
+_FEWEST_HARD_UNITS = 10
+_NEAREST_TO_END = {"bootstrap": 0.05, "analytic": 0.1}
+_MOST_RESAMPLES = 1_000_000
+
+
+class UnreliableIntervalWarning(UserWarning):
+    """The interval may cover the true value less often than it says."""
+
+
+class Interval(NamedTuple):
+    """An estimate and its confidence interval."""
+
+    estimate: Tensor
+    low: Tensor
+    high: Tensor
+
+
+class Comparison(NamedTuple):
+    """The first model's value minus the second's, its confidence interval, and the two-sided p-value of zero."""
+
+    difference: Tensor
+    low: Tensor
+    high: Tensor
+    p_value: Tensor
+
+
+def _check_options(confidence: float, resamples: int) -> None:
+    check_share("confidence", confidence)
+    if confidence in (0, 1):
+        raise ValueError(f"`confidence` must lie strictly between 0 and 1, such as 0.95, got {confidence}.")
+    fewest = round(2 / (1 - confidence))
+    if not isinstance(resamples, int) or not fewest <= resamples <= _MOST_RESAMPLES:
+        raise ValueError(f"`resamples` must be from {fewest} to {_MOST_RESAMPLES:,} here, got {resamples!r}.")
+
+
+def _read_units(groups: Any, problem: Samples, target: Any) -> Tensor:
+    """Return the number of the independent unit that each counted sample belongs to."""
+    counted = problem.labels != IGNORED
+    if problem.weights is not None:
+        counted &= problem.weights > 0
+    if groups is None:
+        return torch.arange(int(counted.sum()))
+    names = groups.cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
+    if names.ndim == 1 and 0 < len(names) == len(target):  # one group for all the pixels of an image
+        names = names.repeat(len(counted) // len(names))
+    if names.size != len(counted):
+        raise ValueError(f"`groups` must name a group for each of the {len(counted)} samples, got {names.size}.")
+    names = names.reshape(-1)[counted.numpy()]
+    if names.dtype.kind in "fO" and any(name is None or str(name) in ("nan", "<NA>") for name in names.tolist()):
+        raise ValueError("`groups` has missing values. Give each such sample a group of its own.")
+    return torch.from_numpy(np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1])
+
+
+def _estimate(problem: Samples, region: Region) -> Tensor:
+    return exact_value(Samples(problem.scores[:, None], problem.labels[:, None], problem.weights), Task(), region)
+
+
+def _value_range(problem: Samples, region: Region) -> tuple[Tensor, Tensor]:
+    _, positives, negatives = tally(problem)
+    return value_range(positives.sum(), negatives.sum(), region)
+
+
+def _warn_if_unreliable(problem: Samples, units: Tensor, region: Region, values: Tensor, method: Method) -> None:
+    reasons = []
+    noun = "" if len(units) == int(units.max()) + 1 else "groups with "
+    weights = torch.ones(len(units)) if problem.weights is None else problem.weights
+    for name, members, share in (
+        ("positives", problem.labels == 1, region.alpha),
+        ("negatives", problem.labels != 1, region.beta),
+    ):
+        count = len(units[members].unique())
+        if problem.weights is not None:  # Kish's effective sample size
+            sums = torch.bincount(units[members], weights[members].double())
+            count = round((sums.sum().square() / sums.square().sum()).item())
+        effective = "" if problem.weights is None else "effective "
+        if count < _FEWEST_UNITS:
+            reasons.append(f"there are {count} {effective}{noun}{name}, fewer than {_FEWEST_UNITS}")
+        elif count * share < _FEWEST_HARD_UNITS:
+            reasons.append(f"the region holds {int(count * share)} {noun}{name}, fewer than {_FEWEST_HARD_UNITS}")
+    worst, best = _value_range(problem, region)
+    nearest = _NEAREST_TO_END[method]
+    if (((values - worst) / (best - worst) - 0.5).abs() > 0.5 - nearest).any():
+        reasons.append(f"a value is within {nearest:.0%} of an end of its range")
+    if reasons:
+        message = f"The interval may be too narrow or too wide: {'; '.join(reasons)}."
+        warnings.warn(message, UnreliableIntervalWarning, stacklevel=3)
+
+
+def _percentiles(values: Tensor, confidence: float) -> Tensor:
+    if values.isnan().any():
+        warnings.warn(
+            f"{int(values.isnan().sum())} of {len(values)} resamples had too few samples for the region and were "
+            "left out. More groups or a larger region would avoid that.",
+            UnreliableIntervalWarning,
+            stacklevel=3,
+        )
+    return values.nanquantile(values.new_tensor([(1 - confidence) / 2, (1 + confidence) / 2]))
+
+
+def two_way_partial_auc_interval(
+    preds: Any,
+    target: Any,
+    *,
+    min_tpr: float,
+    max_fpr: float,
+    confidence: float = 0.95,
+    method: Method = "bootstrap",
+    resamples: int = 2000,
+    seed: int = 0,
+    groups: Any = None,
+    sample_weight: Any = None,
+    edges: Edges = "floor",
+    scale: Scale = "region",
+    ties: Ties = "polygon",
+    min_fpr: float = 0.0,
+    ignore_index: int | None = None,
+) -> Interval:
+    """Return the binary two-way partial AUC with a confidence interval, and warn where that is not reliable.
+
+    Options that are not listed here are those of :func:`two_way_partial_auc`.
+
+    Args:
+        confidence: The share of such intervals that should hold the true value.
+        method: ``"bootstrap"`` takes percentiles of resamples that keep the size of each class. ``"analytic"``
+            is the normal interval from the influence function; it is quicker and needs more samples.
+        resamples: The number of bootstrap resamples.
+        seed: Seeds a private generator. Global random state is neither read nor changed.
+        groups: A name for each sample, such as its patient. Samples of one group are resampled together.
+
+    Example:
+        >>> target = torch.arange(1000) % 5 == 0
+        >>> preds = torch.randn(1000, generator=torch.Generator().manual_seed(0)) + 2 * target
+        >>> estimate, low, high = two_way_partial_auc_interval(preds, target, min_tpr=0.7, max_fpr=0.3)
+        >>> bool(low < estimate < high)
+        True
+    """
+    region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
+    check_choice("method", method, Method)
+    _check_options(confidence, resamples)
+    if sample_weight is not None:
+        region.require_exact_edges()
+    if method == "analytic" and ties != "polygon":
+        raise ValueError('The analytic interval is derived for `ties="polygon"`. Use `method="bootstrap"`.')
+    problem = read_binary(preds, target, sample_weight, ignore_index)
+    units, problem = _read_units(groups, problem, target), problem.counted()
+    estimate = _estimate(problem, region)
+    if estimate.isnan():
+        return Interval(estimate, estimate, estimate)
+    _warn_if_unreliable(problem, units, region, estimate, method)
+    if method == "analytic":
+        reach = torch.special.ndtri(estimate.new_tensor((1 + confidence) / 2))
+        reach = reach * standard_error(sample_influence(problem, region), units)
+        return Interval(estimate, *torch.stack([estimate - reach, estimate + reach]).clamp(*_value_range(problem, region)))
+    random = np.random.default_rng(seed)
+    if groups is None and sample_weight is None:
+        values = resample_counts(problem, region, resamples, random)
+    else:
+        values = resample_units([problem], units, region, resamples, random)[0]
+    return Interval(estimate, *_percentiles(values, confidence))
+
+
+def compare_two_way_partial_auc(
+    preds_a: Any,
+    preds_b: Any,
+    target: Any,
+    *,
+    min_tpr: float,
+    max_fpr: float,
+    confidence: float = 0.95,
+    resamples: int = 2000,
+    seed: int = 0,
+    groups: Any = None,
+    sample_weight: Any = None,
+    edges: Edges = "floor",
+    scale: Scale = "region",
+    ties: Ties = "polygon",
+    min_fpr: float = 0.0,
+    ignore_index: int | None = None,
+) -> Comparison:
+    """Compare two models on the same samples, by scoring both on each stratified resample.
+
+    The p-value is twice the share of resamples on the rarer side of zero, so it agrees with the interval, and it
+    is never below ``2 / (resamples + 1)``. The options are those of :func:`two_way_partial_auc_interval`.
+
+    Example:
+        >>> target = torch.arange(1000) % 5 == 0
+        >>> noise = torch.randn(1000, generator=torch.Generator().manual_seed(0))
+        >>> result = compare_two_way_partial_auc(noise + 2.5 * target, noise + 2 * target, target, min_tpr=0.7, max_fpr=0.3)
+        >>> bool(result.low > 0), bool(result.p_value < 0.05)
+        (True, True)
+    """
+    region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
+    _check_options(confidence, resamples)
+    if sample_weight is not None:
+        region.require_exact_edges()
+    problems = [read_binary(preds, target, sample_weight, ignore_index) for preds in (preds_a, preds_b)]
+    units, problems = _read_units(groups, problems[0], target), [problem.counted() for problem in problems]
+    first = _estimate(problems[0], region)
+    if first.isnan():
+        return Comparison(first, first, first, first)
+    second = _estimate(problems[1], region)
+    _warn_if_unreliable(problems[0], units, region, torch.stack([first, second]), "bootstrap")
+    values = resample_units(problems, units, region, resamples, np.random.default_rng(seed))
+    differences = values[0] - values[1]
+    rarer = torch.minimum((differences <= 0).sum(), (differences >= 0).sum()).double()
+    p_value = (2 * (rarer + 1) / ((~differences.isnan()).sum() + 1)).clamp_max(1)
+    low, high = _percentiles(differences, confidence)
+    return Comparison(first - second, low, high, p_value)

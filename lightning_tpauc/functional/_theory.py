@@ -1,0 +1,145 @@
+"""The three risks of the slides, the condition of Proposition 2 and the rate of Theorem 2."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._area import two_way_partial_auc
+from lightning_tpauc.functional._inputs import read_binary
+from lightning_tpauc.functional._pairs import square_pair_sum, tiled_pair_sum, tiles
+from lightning_tpauc.functional._region import Region
+
+Elementwise = Callable[[Tensor], Tensor]
+
+
+class Risks(NamedTuple):
+    """The weighted risk, the surrogate risk of the hardest pairs, and their 0-1 risk."""
+
+    weighted: Tensor
+    hard: Tensor
+    zero_one: Tensor
+
+
+class BoundCondition(NamedTuple):
+    """ρ_p and ξ_q at each p, and whether ρ_p >= ξ_q at any of them."""
+
+    p: Tensor
+    rho: Tensor
+    xi: Tensor
+    holds: bool
+
+
+def _hardest_first(preds: Any, target: Any, region: Region, from_logits: bool) -> tuple[Tensor, Tensor, int, int]:
+    """Return each class's probabilities from the hardest to the easiest, and how many of each are in the region."""
+    scores, labels, _ = read_binary(preds, target)
+    scores = scores.double().sigmoid() if from_logits else scores.double()
+    if ((scores < 0) | (scores > 1)).any():
+        raise ValueError("With `from_logits=False`, `preds` must be probabilities from 0 to 1.")
+    positives, negatives = scores[labels == 1].sort().values, scores[labels != 1].sort(descending=True).values
+    if shortage := region.shortage(len(positives), len(negatives)):
+        raise ValueError(f"The risks are undefined: {shortage}.")
+    hard_positives, _, hard_negatives = region.counts(len(positives), len(negatives))
+    return positives, negatives, int(hard_positives), int(hard_negatives)
+
+
+def tpauc_risks(
+    preds: Any,
+    target: Any,
+    *,
+    min_tpr: float,
+    max_fpr: float,
+    weighting: Elementwise,
+    surrogate: Elementwise | None = None,
+    from_logits: bool = True,
+) -> Risks:
+    """Return the three risks that the slides plot, each divided by the number of all pairs, n₊n₋.
+
+    Only with one divisor can the weighted risk bound the other two. Multiply ``hard`` by n₊n₋/(ab) for OP₀'s risk,
+    and ``zero_one`` for 1 - TPAUC.
+
+    Args:
+        weighting: ψ, a function of hardness such as ``PolynomialWeighting(gamma=11)``.
+        surrogate: ℓ, a function of a positive's probability minus a negative's. By default (1 - t)², in O(n).
+        from_logits: Whether ``preds`` are logits or probabilities.
+
+    Example:
+        >>> risks = tpauc_risks([0.4, 0.9, 0.6, 0.1], [1, 1, 0, 0], min_tpr=0.5, max_fpr=0.5,
+        ...                     weighting=lambda hardness: hardness**0.1, from_logits=False)
+        >>> [round(risk.item(), 3) for risk in risks]
+        [0.516, 0.36, 0.25]
+    """
+    positives, negatives, a, b = _hardest_first(preds, target, Region(min_tpr, max_fpr), from_logits)
+    scores, pairs = torch.cat([positives, negatives]), len(positives) * len(negatives)
+
+    def risk(of_positives: Tensor, of_negatives: Tensor) -> Tensor:
+        weights = torch.block_diag(of_positives, of_negatives).double()
+        total = square_pair_sum(scores, weights, 1.0) if surrogate is None else tiled_pair_sum(scores, weights, surrogate)
+        return total / pairs
+
+    return Risks(
+        risk(weighting(1 - positives), weighting(negatives)),
+        risk(torch.arange(len(positives)) < a, torch.arange(len(negatives)) < b),
+        (1 - two_way_partial_auc(preds, target, min_tpr=min_tpr, max_fpr=max_fpr).cpu()) * a * b / pairs,
+    )
+
+
+def upper_bound_condition(
+    preds: Any,
+    target: Any,
+    *,
+    min_tpr: float,
+    max_fpr: float,
+    weighting: Elementwise,
+    surrogate: Elementwise | None = None,
+    from_logits: bool = True,
+    p: Tensor | None = None,
+) -> BoundCondition:
+    r"""Evaluate Proposition 2's sufficient condition for ``weighted >= hard`` in :func:`tpauc_risks`.
+
+    With I₁ the pairs of a hard positive and a hard negative, I₂ the rest, v a pair's weight, q = -p / (1 - p),
+    and norms that are power means:
+
+    .. math:: \rho_p = \frac{\|v\|_{p, I_2}}{\|1 - v\|_{2, I_1}}, \qquad
+              \xi_q = \frac{|I_1|}{|I_2|} \frac{\|\ell\|_{2, I_1}}{\|\ell\|_{q, I_2}}
+
+    The slides print ξ with the two index sets exchanged; docs/method.md derives this form. It takes O(n₊n₋) time.
+
+    Args:
+        p: The exponents to try, strictly between 0 and 1. By default 0.05, 0.10 and so on to 0.95.
+    """
+    positives, negatives, a, b = _hardest_first(preds, target, Region(min_tpr, max_fpr), from_logits)
+    p = torch.arange(1, 20, dtype=torch.float64) / 20 if p is None else p.double().reshape(-1)
+    hard_pairs, other_pairs = a * b, len(positives) * len(negatives) - a * b
+    if not ((p > 0) & (p < 1)).all() or other_pairs == 0:
+        raise ValueError("Each `p` must lie strictly between 0 and 1, and the region must leave some pairs out.")
+    q = -p / (1 - p)
+    lost_weight = hard_loss = other_weight = torch.zeros(())
+    log_other_loss = torch.full_like(q, -torch.inf)  # in log space, since q is far below zero as p nears 1
+    for rows in tiles(len(positives), len(negatives) * len(p)):
+        differences = positives[rows, None] - negatives
+        loss = (1 - differences).square() if surrogate is None else surrogate(differences)
+        weight = weighting(1 - positives[rows, None]) * weighting(negatives)
+        hard = (torch.arange(len(positives))[rows, None] < a) & (torch.arange(len(negatives)) < b)
+        lost_weight = lost_weight + (1 - weight[hard]).square().sum()
+        hard_loss = hard_loss + loss[hard].square().sum()
+        other_weight = other_weight + (weight[~hard, None] ** p).sum(0)
+        log_other_loss = torch.logaddexp(log_other_loss, (loss[~hard, None].log() * q).logsumexp(0))
+    rho = (other_weight / other_pairs) ** (1 / p) / (lost_weight / hard_pairs).sqrt()
+    other_loss = ((log_other_loss - math.log(other_pairs)) / q).exp()
+    xi = hard_pairs / other_pairs * (hard_loss / hard_pairs).sqrt() / other_loss
+    return BoundCondition(p, rho, xi, bool((rho >= xi).any()))
+
+
+def excess_risk_rate(vc_dimension: float, positives: int, negatives: int) -> float:
+    """Return √(VC/n₊) + √(VC/n₋), the rate of Theorem 2. Its constant and logarithms are unknown: it is no bound.
+
+    Example:
+        >>> excess_risk_rate(4, positives=100, negatives=1600)
+        0.25
+    """
+    if min(vc_dimension, positives, negatives) <= 0:
+        raise ValueError("`vc_dimension`, `positives` and `negatives` must all be above 0.")
+    return math.sqrt(vc_dimension / positives) + math.sqrt(vc_dimension / negatives)

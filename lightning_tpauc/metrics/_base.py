@@ -1,0 +1,84 @@
+"""What the exact and the binned metric share: their options, their plot, and states that keep their dtype."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
+
+
+class RegionMetric(Metric):
+    """A metric of one region of the ROC plane."""
+
+    is_differentiable = False
+    higher_is_better = True
+    full_state_update = False
+    plot_upper_bound = 1.0
+
+    def __init__(
+        self,
+        task: TaskName = "binary",
+        *,
+        min_tpr: float,
+        max_fpr: float,
+        edges: Edges = "floor",
+        scale: Scale = "region",
+        ties: Ties = "polygon",
+        min_fpr: float = 0.0,
+        signed: bool = False,
+        num_classes: int | None = None,
+        num_labels: int | None = None,
+        average: Average = "macro",
+        softmax: bool = False,
+        ignore_index: int | None = None,
+        validate_args: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
+        self._task = Task(task, num_classes, num_labels, average, softmax, ignore_index, validate_args)
+        self._signed = signed
+
+    @property
+    def plot_lower_bound(self) -> float:  # type: ignore[override]
+        return -1.0 if self._signed else 0.0
+
+    @property
+    def plot_legend_name(self) -> str | None:  # type: ignore[override]
+        return {"multiclass": "Class", "multilabel": "Label"}.get(self._task.name)
+
+    def _state_name(self, stem: str) -> str:
+        """Name a state after every option that ``update`` depends on.
+
+        ``MetricCollection`` merges metrics whose states have the same names and are equal after one batch.
+        """
+        task = self._task
+        options = [stem, task.name, str(task.columns)] if task.name != "binary" else [stem]
+        if task.softmax:
+            options.append("softmax")
+        if task.ignore_index is not None:
+            options.append(f"ignoring_{task.ignore_index}".replace("-", "minus_"))
+        return "_".join(options)
+
+    def _read(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None) -> Samples:
+        if sample_weight is not None:
+            self._region.require_exact_edges()
+        return self._task.read(preds, target, sample_weight)
+
+    def _synced(self) -> AbstractContextManager[None]:
+        """Gather the states as ``compute`` does. Every rank must enter."""
+        return self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=self.sync_on_compute)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> torch.nn.Module:
+        # A parent's `.to(bfloat16)` would tie scores and round counts, so follow its device only.
+        device = fn(torch.zeros(1, device=self.device)).device
+        return super()._apply(lambda state: state.to(device), exclude_state)
+
+    def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
+        """Plot one value or several, by default the result of ``compute``. Returns the figure and its axes."""
+        return self._plot(val, ax)

@@ -1,0 +1,94 @@
+"""The metric for streams, whose state has a fixed size."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._area import warn_if_too_few
+from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
+from lightning_tpauc.functional._inputs import IGNORED, TaskName, check_stored_labels
+from lightning_tpauc.metrics._base import RegionMetric
+
+_MOST_BYTES = 8 << 30
+_CHUNK = 1 << 17  # scores binned at a time, so that the temporaries stay in the cache
+
+
+class BinnedTwoWayPartialAUC(RegionMetric):
+    """The two-way partial AUC from a histogram of fixed size, with bounds that are certain to hold the exact value.
+
+    It takes logits or probabilities without being told which, and the options of :class:`TwoWayPartialAUC`.
+
+    Args:
+        precision: There are ``2 ** precision`` bins between two powers of two. One more halves the gap between the
+            bounds and doubles the state, which is 10 MB for each class or label at the default.
+
+    Example:
+        >>> metric = BinnedTwoWayPartialAUC(min_tpr=0.5, max_fpr=0.5)
+        >>> metric.update(torch.tensor([0.9, 0.5, 0.5, 0.1]), torch.tensor([1, 1, 0, 0]))
+        >>> [bound.item() for bound in metric.bounds()]
+        [0.5, 0.0, 1.0]
+    """
+
+    minus_ones: Tensor
+    zeros: Tensor
+
+    def __init__(
+        self, task: TaskName = "binary", *, min_tpr: float, max_fpr: float, precision: int = 10, **kwargs: Any
+    ) -> None:
+        super().__init__(task, min_tpr=min_tpr, max_fpr=max_fpr, **kwargs)
+        if not isinstance(precision, int) or not 0 <= precision <= 16:
+            raise ValueError(f"`precision` must be an integer from 0 to 16, got {precision!r}.")
+        if self._region.ties != "polygon":
+            raise ValueError('Bins cannot tell ties from near scores, so they support only `ties="polygon"`.')
+        shape = (self._task.columns, 2, num_bins(precision))
+        if (size := 8 * shape[0] * shape[1] * shape[2]) > _MOST_BYTES:
+            raise ValueError(f"The state would take {size / 2**30:.0f} GiB, over the limit of 8. Lower `precision`.")
+        self._precision = precision
+        self.add_state(self._state_name("counts"), torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("minus_ones", torch.zeros(self._task.columns, dtype=torch.int64), dist_reduce_fx="sum")
+        self.add_state("zeros", torch.zeros(self._task.columns, dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
+        """Count one batch."""
+        scores, labels, weights = self._read(preds, target, sample_weight)
+        counts = getattr(self, self._state_name("counts"))
+        columns, _, bins = counts.shape
+        offsets = torch.arange(columns, device=counts.device) * (2 * bins)
+        step = max(1, _CHUNK // columns)
+        for start in range(0, len(scores), step):
+            rows = slice(start, start + step)
+            slots = (bin_of(scores[rows], self._precision) + offsets).add_(labels[rows] == 1, alpha=bins)
+            amounts = (labels[rows] != IGNORED).double()
+            if weights is not None:
+                amounts *= weights[rows, None]
+            counts.view(-1).index_add_(0, slots.flatten(), amounts.flatten())
+        if self._task.validate_args:  # to notice 0 in one batch and -1 in another
+            self.minus_ones += (labels == -1).any(0)
+            self.zeros += (labels == 0).any(0)
+
+    def _bounds(self) -> Bounds:
+        if (self.minus_ones * self.zeros).any():
+            check_stored_labels(torch.tensor([-1, 0, 1]))
+        counts = getattr(self, self._state_name("counts"))
+        if self._task.average == "micro":
+            counts = counts.sum(0, keepdim=True)
+        totals = counts.sum(2)
+        rows = []
+        for column, (negatives, positives) in enumerate(totals.tolist()):
+            undefined = warn_if_too_few(self._region, positives, negatives, column if len(counts) > 1 else None)
+            rows.append(
+                counts.new_full((3,), torch.nan)
+                if undefined
+                else histogram_bounds(counts[column], self._region, self._signed)
+            )
+        return Bounds(*(self._task.reduce(values, totals[:, 1]) for values in torch.stack(rows).T))
+
+    def compute(self) -> Tensor:
+        """Return the estimate, which takes the scores of one bin as tied."""
+        return self._bounds().estimate
+
+    def bounds(self) -> Bounds:
+        """Return the estimate with its ``low`` and ``high`` bounds. Every rank must call it."""
+        with self._synced():
+            return self._bounds()

@@ -1,0 +1,73 @@
+"""The exact metric, which keeps every score."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._area import exact_value
+from lightning_tpauc.functional._distributed import gather_uneven
+from lightning_tpauc.functional._inputs import Samples, TaskName
+from lightning_tpauc.functional._operating_point import OperatingPoints, find_operating_points
+from lightning_tpauc.metrics._base import RegionMetric
+
+_STATES = ("scores", "labels", "weights")
+
+
+class TwoWayPartialAUC(RegionMetric):
+    """The exact area under the ROC curve where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
+
+    The options are those of :func:`~lightning_tpauc.functional.two_way_partial_auc` and of
+    :class:`torchmetrics.Metric`. Each score is kept in its own dtype, with one byte for its label.
+
+    Example:
+        >>> metric = TwoWayPartialAUC(min_tpr=0.5, max_fpr=0.5)
+        >>> metric.update(torch.tensor([0.9, 0.8, 0.5, 0.3]), torch.ones(4))
+        >>> metric.update(torch.tensor([0.7, 0.5, 0.4, 0.2, 0.1, 0.0]), torch.zeros(6))
+        >>> metric.compute()
+        tensor(0.2500, dtype=torch.float64)
+    """
+
+    def __init__(self, task: TaskName = "binary", *, min_tpr: float, max_fpr: float, **kwargs: Any) -> None:
+        super().__init__(task, min_tpr=min_tpr, max_fpr=max_fpr, **kwargs)
+        for stem in _STATES:
+            self.add_state(self._state_name(stem), default=[], dist_reduce_fx="cat")
+        # torchmetrics' own gather garbles the data when an empty rank cannot know the others' dtype.
+        self.dist_sync_fn = self.dist_sync_fn or gather_uneven
+
+    def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
+        """Keep a copy of one batch."""
+        scores, labels, weights = self._read(preds, target, sample_weight)
+        scores = scores.clone(memory_format=torch.contiguous_format)  # callers reuse their buffers
+        for stem, values in zip(_STATES, (scores, labels, weights), strict=True):
+            if values is not None:
+                getattr(self, self._state_name(stem)).append(values.flatten())
+
+    def _joined(self, stem: str) -> Tensor:
+        state = getattr(self, self._state_name(stem))
+        if isinstance(state, Tensor):
+            return state
+        state = [part for part in state if len(part)]  # an empty batch must not decide the dtype
+        return state[0] if len(state) == 1 else torch.cat(state or [torch.empty(0, device=self.device)])
+
+    def _samples(self) -> Samples:
+        scores, labels, weights = (self._joined(stem) for stem in _STATES)
+        shape = (-1, self._task.columns)
+        if len(weights) and len(weights) * self._task.columns != len(scores):
+            raise ValueError("Some batches had a `sample_weight` and others had none. Give it to all or to none.")
+        return Samples(scores.reshape(shape), labels.to(torch.int8).reshape(shape), weights if len(weights) else None)
+
+    def _all_samples(self) -> Samples:
+        """Return what every rank has seen. Every rank must call it."""
+        with self._synced():
+            return self._samples()
+
+    def compute(self) -> Tensor:
+        """Return the value of everything seen since the last reset, on all ranks."""
+        return exact_value(self._samples(), self._task, self._region, self._signed)
+
+    def operating_points(self, column: int = 0) -> OperatingPoints:
+        """Return the thresholds that meet both constraints, for one class or label. Every rank must call it."""
+        if self._task.softmax:
+            raise ValueError("Thresholds apply to scores as they were given. Pass probabilities with `softmax=False`.")
+        return find_operating_points(self._all_samples().column(column), self._region)
