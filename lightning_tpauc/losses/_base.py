@@ -1,0 +1,125 @@
+"""The call shape of every objective, and the base of those that work on one binary batch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_tpauc.functional._distributed import world_size
+from lightning_tpauc.losses._batch import Batch, read_batch
+
+
+def check_positive(name: str, value: float) -> float:
+    """Return a finite number above 0, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < torch.inf:
+        raise ValueError(f"`{name}` must be a number above 0, got {value!r}.")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """What the mixin knows of a run. It fills in the options that an objective's parts were not given."""
+
+    min_tpr: float | None = None
+    max_fpr: float | None = None
+    ignore_index: int | None = None
+    class_counts: tuple[int, int] | None = None
+
+    def share_with(self, objective: nn.Module) -> None:
+        """Offer these facts to every part of ``objective``."""
+        for part in objective.modules():
+            if callable(adopt := getattr(part, "_adopt", None)):
+                adopt(self)
+
+
+class Objective(nn.Module, ABC):
+    """Anything called as ``objective(preds, target, index=None)`` that returns a scalar loss."""
+
+    needs_index: bool = False
+    """Whether training needs ``index``, each sample's place in the training set."""
+
+    needs_pairs: bool = True
+    """Whether a batch teaches nothing unless it holds both classes."""
+
+    @abstractmethod
+    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+        """Return the loss of one batch."""
+
+
+class BinaryObjective(Objective):
+    """An objective of one score for each sample. Subclasses write ``risk``.
+
+    Args:
+        from_logits: Whether ``preds`` are logits, or else probabilities.
+        ignore_index: A label whose samples are left out.
+        validate_args: Check the values of scores and labels, which makes the host wait for the device.
+        sync_dist: In training mode, span the batches of all processes; every rank must then make the call.
+    """
+
+    def __init__(
+        self,
+        *,
+        from_logits: bool = True,
+        ignore_index: int | None = None,
+        validate_args: bool = True,
+        sync_dist: bool = True,
+    ) -> None:
+        super().__init__()
+        self.from_logits = from_logits
+        self.ignore_index = ignore_index
+        self.validate_args = validate_args
+        self.sync_dist = sync_dist
+
+    def _adopt(self, facts: RunFacts) -> None:
+        if self.ignore_index is None:
+            self.ignore_index = facts.ignore_index
+
+    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+        """Return the loss of one batch, in float32 or wider.
+
+        Args:
+            preds: Shape (N,), (N, 1), or (N, H, W) and higher for a score at each pixel.
+            target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``.
+            index: Each sample's place in the training set, for objectives that keep a state for each sample.
+        """
+        batch = read_batch(
+            preds,
+            target,
+            index,
+            from_logits=self.from_logits,
+            ignore_index=self.ignore_index,
+            validate_args=self.validate_args,
+            distributed=self.training and self.sync_dist and world_size() > 1,
+        )
+        return self.risk(batch)
+
+    @abstractmethod
+    def risk(self, batch: Batch) -> Tensor:
+        """Return the loss of a checked batch."""
+
+
+class RunningState(nn.Module):
+    """Buffers whose size and dtype follow the data. A checkpoint restores both, and no cast narrows them."""
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__()
+        for name, initial in buffers.items():
+            self.register_buffer(name, initial)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.get_buffer(name)
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        self._buffers[name] = value.detach()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "RunningState":
+        return super()._apply(lambda buffer: buffer.to(fn(buffer[:0] if buffer.ndim else buffer).device), recurse)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+        for name, buffer in list(self.named_buffers()):
+            if prefix + name in state_dict:
+                self[name] = torch.empty_like(state_dict[prefix + name], device=buffer.device)
+        super()._load_from_state_dict(state_dict, prefix, *args)

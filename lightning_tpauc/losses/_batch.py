@@ -1,0 +1,118 @@
+"""One checked batch, in the form that every objective works on."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._distributed import global_batch, global_sum
+from lightning_tpauc.functional._inputs import check_binary_labels, match_shapes
+
+
+class Batch(NamedTuple):
+    """Flat scores in float32 or wider, and the classes as masks, so that no shape depends on the data.
+
+    Attributes:
+        preds: Logits or probabilities, as they were given; shape (n,).
+        classes: Shape (2, n): row 0 is 1 on the positives and row 1 on the negatives. Ignored samples are in neither.
+        index: Each sample's place in the training set, if given.
+        from_logits: Whether ``preds`` are logits.
+        distributed: Whether other processes hold the rest of the batch.
+    """
+
+    preds: Tensor
+    classes: Tensor
+    index: Tensor | None
+    from_logits: bool
+    distributed: bool
+
+    def probabilities(self) -> Tensor:
+        """Return the scores f in [0, 1]."""
+        return self.preds.sigmoid() if self.from_logits else self.preds
+
+    def logits(self) -> Tensor:
+        """Return the scores as logits."""
+        return self.preds if self.from_logits else self.preds.logit(torch.finfo(self.preds.dtype).eps)
+
+    def hardness_logits(self) -> Tensor:
+        """Return the logit of each sample's hardness."""
+        return self.logits() * (self.classes[1] - self.classes[0])
+
+    def hardness(self) -> Tensor:
+        """Return 1 - f for a positive and f for a negative."""
+        if self.from_logits:
+            return self.hardness_logits().sigmoid()
+        return self.classes[0] + self.preds * (self.classes[1] - self.classes[0])
+
+    def total(self, local: Tensor) -> Tensor:
+        """Add up a quantity over the processes."""
+        return global_sum(local) if self.distributed else local
+
+    def gathered(self) -> "Batch":
+        """Return the global batch."""
+        if not self.distributed:
+            return self
+        labels = global_batch((self.classes[0] - self.classes[1]).to(torch.int8))
+        preds = global_batch(self.preds)
+        index = None if self.index is None else global_batch(self.index)
+        return Batch(preds, torch.stack([labels == 1, labels == -1]).to(preds.dtype), index, self.from_logits, False)
+
+
+def check_tensors(preds: Tensor, target: Tensor, index: Tensor | None) -> None:
+    """Check types and shapes, which costs no synchronisation."""
+    if not isinstance(preds, Tensor) or not isinstance(target, Tensor):
+        raise TypeError(f"`preds` and `target` must be tensors, got {type(preds).__name__} and {type(target).__name__}.")
+    if not preds.is_floating_point():
+        raise ValueError(f"`preds` must be floating-point scores, got {preds.dtype}. Are the arguments swapped?")
+    match_shapes(preds, target)
+    if index is not None and (not isinstance(index, Tensor) or index.is_floating_point()):
+        raise ValueError("`index` must be a tensor of integers: each sample's place in the training set.")
+
+
+def _check_scores(preds: Tensor, from_logits: bool) -> None:
+    if preds.numel() == 0:
+        return
+    low, high = torch.aminmax(preds.detach())
+    low, high = low.item(), high.item()
+    if not -torch.inf < low <= high < torch.inf:
+        raise ValueError("`preds` holds NaN or infinite scores. Look for a diverged model, and lower the learning rate.")
+    if not from_logits and (low < 0 or high > 1):
+        raise ValueError(
+            f"With `from_logits=False`, `preds` must be probabilities, but they range from {low:.4g} to {high:.4g}."
+        )
+
+
+def read_batch(
+    preds: Tensor,
+    target: Tensor,
+    index: Tensor | None,
+    *,
+    from_logits: bool,
+    ignore_index: int | None,
+    validate_args: bool,
+    distributed: bool,
+) -> Batch:
+    """Check the arguments of an objective. Extra dimensions, such as pixels, count as samples."""
+    check_tensors(preds, target, index)
+    if preds.ndim == 2 and preds.shape[1] > 1:
+        raise ValueError(
+            f"`preds` has {preds.shape[1]} columns. For several labels, wrap the objective in `PerLabel`; to pool "
+            "all the columns, flatten `preds` and `target`."
+        )
+    if preds.ndim != 1 or target.ndim != 1:
+        preds, target = preds.reshape(-1), target.reshape(-1)
+    if preds.dtype.itemsize < 4:
+        preds = preds.float()
+    positive = target == 1
+    if ignore_index is None:
+        classes = torch.stack([positive, ~positive])
+    else:
+        counted = (target.short() if target.dtype == torch.uint8 else target) != ignore_index
+        classes = torch.stack([positive, ~positive]) & counted
+        preds = torch.where(counted, preds, 0.5)
+    if validate_args:
+        _check_scores(preds, from_logits)
+        check_binary_labels(target if ignore_index is None else target[counted])
+    if index is not None:
+        index = index.reshape(-1).to(preds.device, torch.int64)
+    return Batch(preds, classes.to(preds.dtype), index, from_logits, distributed)

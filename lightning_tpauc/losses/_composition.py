@@ -1,0 +1,100 @@
+"""Objectives made of others: a weighted sum, one for each label, and a memory of recent batches."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from lightning_tpauc.functional._distributed import global_batch, rank, world_size
+from lightning_tpauc.losses._base import Objective, RunningState, check_positive
+from lightning_tpauc.losses._batch import check_tensors
+
+
+class WeightedSum(Objective):
+    """A weighted sum of objectives, such as the pairwise risk with some cross-entropy mixed in.
+
+    Args:
+        objectives: The terms.
+        weights: The factor of each term.
+
+    Example:
+        >>> from lightning_tpauc.losses import CrossEntropyLoss, SquareAUCLoss
+        >>> WeightedSum([SquareAUCLoss(), CrossEntropyLoss()], [1, 0.25])(torch.zeros(2), torch.tensor([1, 0]))
+        tensor(1.1733)
+    """
+
+    def __init__(self, objectives: list[Objective], weights: list[float]) -> None:
+        super().__init__()
+        if not objectives or len(objectives) != len(weights):
+            raise ValueError(f"Give one weight for each objective, got {len(weights)} for {len(objectives)}.")
+        self.objectives = nn.ModuleList(objectives)
+        self.weights = [check_positive("weights", weight) for weight in weights]
+        self.needs_index = any(objective.needs_index for objective in objectives)
+        self.needs_pairs = any(objective.needs_pairs for objective in objectives)
+
+    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+        terms = zip(self.objectives, self.weights, strict=True)
+        return torch.stack([weight * objective(preds, target, index=index) for objective, weight in terms]).sum()
+
+
+class PerLabel(Objective):
+    """The mean of an objective over the labels of inputs shaped (N, labels, ...). Each label has its own copy.
+
+    Args:
+        objective: The objective of one label.
+        num_labels: The number of labels.
+    """
+
+    def __init__(self, objective: Objective, num_labels: int) -> None:
+        super().__init__()
+        check_positive("num_labels", num_labels)
+        self.objectives = nn.ModuleList(deepcopy(objective) for _ in range(num_labels))
+        self.needs_index, self.needs_pairs = objective.needs_index, objective.needs_pairs
+
+    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+        check_tensors(preds, target, index)
+        if preds.ndim < 2 or preds.shape[1] != len(self.objectives):
+            raise ValueError(f"`preds` must have shape (N, {len(self.objectives)}, ...), got {tuple(preds.shape)}.")
+        labels = zip(self.objectives, preds.unbind(1), target.reshape(preds.shape).unbind(1), strict=True)
+        return torch.stack([loss(p.flatten(), t.flatten(), index=index) for loss, p, t in labels]).mean()
+
+
+class WithMemory(Objective):
+    """Pairs each training batch with the scores of recent ones, for small batches and gradient accumulation.
+
+    Remembered scores carry no gradient and go stale as the model moves, so keep the memory to a few batches.
+
+    Args:
+        objective: A pairwise objective without a state for each sample.
+        size: How many samples to remember, over all processes.
+    """
+
+    needs_pairs = False
+
+    def __init__(self, objective: Objective, size: int = 128) -> None:
+        super().__init__()
+        if objective.needs_index or isinstance(objective, PerLabel):
+            raise ValueError(
+                "`WithMemory` takes an objective of one label without a state for each sample. "
+                "For several labels, write `PerLabel(WithMemory(objective), num_labels)`."
+            )
+        self.objective = objective
+        self.size = int(check_positive("size", size))
+        self.memory = RunningState(preds=torch.zeros(0), target=torch.zeros(0))
+
+    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+        check_tensors(preds, target, index)
+        if not self.training or (preds.ndim == 2 and preds.shape[1] > 1):  # the objective refuses those columns
+            return self.objective(preds, target)
+        preds, target = preds.flatten().to(torch.promote_types(preds.dtype, torch.float32)), target.flatten().float()
+        shared = world_size() > 1 and all(getattr(part, "sync_dist", True) for part in self.objective.modules())
+        new_preds, new_target = (global_batch(x) if shared else x for x in (preds.detach(), target))
+        old_preds, old_target = self.memory["preds"].to(preds.dtype), self.memory["target"]
+        # The batch is only a part of the pool, so its gradient is scaled back up to that of a whole batch.
+        gain = len(old_preds) / max(len(new_preds), 1)
+        preds = preds + gain * (preds - preds.detach()).nan_to_num(0.0)
+        mine = slice(rank(), None, world_size()) if shared else slice(None)  # each remembered sample counts once
+        loss = self.objective(torch.cat([old_preds[mine], preds]), torch.cat([old_target[mine], target]))
+        self.memory["preds"] = torch.cat([old_preds, new_preds])[-self.size :].clone()
+        self.memory["target"] = torch.cat([old_target, new_target])[-self.size :].clone()
+        return loss

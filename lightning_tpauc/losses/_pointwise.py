@@ -1,0 +1,103 @@
+"""The competitors that score each sample by itself: cross-entropy, its re-weighted forms and the focal loss."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from lightning_tpauc.losses._base import BinaryObjective, RunFacts, check_positive
+from lightning_tpauc.losses._batch import Batch
+
+
+class CrossEntropyLoss(BinaryObjective):
+    """BCE: binary cross-entropy, as the mean over the samples of all processes."""
+
+    needs_pairs = False
+    focusing = 0.0
+
+    def _class_weights(self) -> tuple[float, float]:
+        return 1.0, 1.0
+
+    def risk(self, batch: Batch) -> Tensor:
+        logits = batch.hardness_logits()
+        losses = -logsigmoid(-logits)
+        if self.focusing:
+            losses = losses * (self.focusing * logsigmoid(logits)).exp()  # no infinite slope below a power of 1
+        of_positives, of_negatives = self._class_weights()
+        total = (losses * (of_positives * batch.classes[0] + of_negatives * batch.classes[1])).sum()
+        return batch.total(total) / batch.total(batch.classes.sum()).clamp_min(1)
+
+
+class FocalLoss(CrossEntropyLoss):
+    """Focal: cross-entropy times hardness to the power ``focusing`` (Lin et al., ICCV 2017).
+
+    Args:
+        focusing: The power, which that paper calls γ.
+    """
+
+    def __init__(self, focusing: float = 2.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.focusing = check_positive("focusing", focusing)
+
+
+class ReweightedLoss(CrossEntropyLoss):
+    """CE-RW: cross-entropy with each class weighed by its inverse frequency. The two weights sum to 2.
+
+    Args:
+        class_counts: The training set's positives and negatives. By default the mixin asks the DataModule.
+    """
+
+    def __init__(self, class_counts: tuple[int, int] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if class_counts is not None and (len(class_counts) != 2 or min(class_counts) <= 0):
+            raise ValueError(f"`class_counts` must be (positives, negatives), both above 0, got {class_counts}.")
+        self.class_counts = class_counts
+
+    def _adopt(self, facts: RunFacts) -> None:
+        super()._adopt(facts)
+        self.class_counts = self.class_counts or facts.class_counts
+
+    def get_extra_state(self) -> list[int]:
+        return [int(count) for count in self.class_counts or ()]
+
+    def set_extra_state(self, state: list[int]) -> None:
+        self.class_counts = self.class_counts or ((state[0], state[1]) if state else None)
+
+    def _effective_number(self, count: int) -> float:
+        return count
+
+    def _class_weights(self) -> tuple[float, float]:
+        if self.class_counts is None:
+            raise ValueError(
+                f"{type(self).__name__} needs `class_counts=(positives, negatives)`. Pass them, or train through "
+                "`TPAUCMixin` with a DataModule that has `class_counts`, such as `LongTailDataModule`."
+            )
+        positives, negatives = map(self._effective_number, self.class_counts)
+        return 2 * negatives / (positives + negatives), 2 * positives / (positives + negatives)
+
+
+class ClassBalancedLoss(ReweightedLoss):
+    """CBCE, or CBFocal with ``focusing``: each class weighed by its inverse effective number (Cui et al., CVPR 2019).
+
+    Args:
+        overlap: That paper's β. A class of n samples counts as (1 - βⁿ) / (1 - β).
+        focusing: The focal loss's power; 0 gives CBCE.
+    """
+
+    def __init__(
+        self,
+        class_counts: tuple[int, int] | None = None,
+        *,
+        overlap: float = 0.999,
+        focusing: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(class_counts, **kwargs)
+        if not 0 < overlap < 1:
+            raise ValueError(f"`overlap` must lie strictly between 0 and 1, such as 0.999, got {overlap}.")
+        self.overlap = overlap
+        self.focusing = focusing and check_positive("focusing", focusing)
+
+    def _effective_number(self, count: int) -> float:
+        return -math.expm1(count * math.log(self.overlap)) / (1 - self.overlap)

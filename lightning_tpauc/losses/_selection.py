@@ -1,0 +1,88 @@
+"""Weightings that select samples: all of them, the hardest, or by the negatives alone."""
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.losses._base import RunFacts
+from lightning_tpauc.losses._batch import Batch
+from lightning_tpauc.losses._weighting import Weighting
+
+
+class RegionOption:
+    """Limits that are given to a constructor, or else taken from the mixin."""
+
+    def __init__(self, min_tpr: float | None, max_fpr: float | None) -> None:
+        self._limits = (min_tpr, max_fpr)
+        self._region: Region | None = None
+        Region(0 if min_tpr is None else min_tpr, 1 if max_fpr is None else max_fpr)  # checks those that are given
+        self.adopt(RunFacts())
+
+    def adopt(self, facts: RunFacts) -> None:
+        """Fill in the limits that were not given."""
+        min_tpr = facts.min_tpr if self._limits[0] is None else self._limits[0]
+        max_fpr = facts.max_fpr if self._limits[1] is None else self._limits[1]
+        if min_tpr is not None and max_fpr is not None:
+            region = Region(min_tpr, max_fpr)
+            self._region = region
+            # Small integers, so that counts are floored exactly and on the device.
+            self._ratios = [share.limit_denominator(10**6).as_integer_ratio() for share in (region.alpha, region.beta)]
+
+    def ratios(self) -> list[tuple[int, int]]:
+        """Return α and β, each as a numerator and a denominator."""
+        if self._region is None:
+            raise ValueError("This objective needs `min_tpr` and `max_fpr`. Pass them, or use it through `TPAUCMixin`.")
+        return self._ratios
+
+
+class UniformWeighting(Weighting):
+    """Every sample has weight 1, which gives a surrogate of the full AUC."""
+
+    def weigh(self, batch: Batch) -> Tensor:
+        return torch.ones_like(batch.preds)
+
+
+class HardestWeighting(Weighting):
+    """The hard selection of OP₀: the mean over pairs of the batch's ⌊αn₊⌋ hardest positives and ⌊βn₋⌋ negatives.
+
+    At least one sample of each class is kept, so that small batches still teach.
+
+    Args:
+        min_tpr: 1 - α; 0 keeps every positive. By default the mixin's.
+        max_fpr: β. By default the mixin's.
+    """
+
+    needs_global_batch = True
+
+    def __init__(self, min_tpr: float | None = None, max_fpr: float | None = None) -> None:
+        super().__init__()
+        self._region = RegionOption(min_tpr, max_fpr)
+
+    def _adopt(self, facts: RunFacts) -> None:
+        self._region.adopt(facts)
+
+    def weigh(self, batch: Batch) -> Tensor:
+        order = (batch.preds.detach() * (batch.classes[0] - batch.classes[1])).argsort(stable=True)
+        weights = torch.zeros_like(batch.preds)
+        for members, (numerator, denominator) in zip(batch.classes[:, order].long(), self._region.ratios(), strict=True):
+            size = members.sum()
+            kept = (size * numerator // denominator).clamp_min(1)
+            # Scaled by n / kept, which turns the divisor n₊n₋ into OP₀'s.
+            weights = weights + members * (members.cumsum(0) <= kept) * (size.to(weights.dtype) / kept)
+        return torch.zeros_like(weights).scatter(0, order, weights)
+
+
+class OneWayWeighting(Weighting):
+    """The one-way objective: the negatives are weighed, and every positive counts fully.
+
+    Args:
+        weighting: The negatives' weighting.
+    """
+
+    def __init__(self, weighting: Weighting) -> None:
+        super().__init__()
+        self.weighting = weighting
+        self.needs_global_batch = weighting.needs_global_batch
+
+    def weigh(self, batch: Batch) -> Tensor:
+        return batch.classes[0] + batch.classes[1] * self.weighting.weigh(batch)

@@ -1,0 +1,79 @@
+"""The weighted pairwise risk of Yang et al. (ICML 2021)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.losses._base import BinaryObjective
+from lightning_tpauc.losses._batch import Batch
+from lightning_tpauc.losses._selection import UniformWeighting
+from lightning_tpauc.losses._surrogates import Surrogate, SurrogateName, make_surrogate
+from lightning_tpauc.losses._weighting import PolynomialWeighting, Weighting
+
+
+class TPAUCLoss(BinaryObjective):
+    r"""The weighted risk of Yang et al., "When All We Need is a Piece of the Pie" (ICML 2021).
+
+    .. math:: \frac{1}{n_+ n_-} \sum_{i} \sum_{j} \psi(1 - f_i) \, \psi(f_j) \, \ell(f_i - f_j)
+
+    With no options this is the slides' formula, which has a trivial minimum where all scores are 0 or 1. To train,
+    start with another loss, and detach and normalise the weights, as :class:`TPAUCMixin` does. A batch that lacks a
+    class gives 0.
+
+    Args:
+        weighting: ψ. By default ``PolynomialWeighting(gamma=11)``.
+        surrogate: ℓ. ``"square"``, ``"exponential"``, ``"hinge"`` and ``"squared_hinge"`` act on probabilities, as
+            does a plain function; ``"logistic"`` and ``"scaled_sigmoid"`` act on logits.
+        margin: The margin of the square and of the hinges.
+        detach_weights: Let no gradient flow through ψ.
+        normalize_weights: Scale the weights to a mean of 1 in each class.
+
+    Example:
+        >>> loss = TPAUCLoss(PolynomialWeighting(gamma=3))
+        >>> loss(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
+        tensor(0.5000)
+    """
+
+    def __init__(
+        self,
+        weighting: Weighting | None = None,
+        *,
+        surrogate: SurrogateName | Surrogate | Callable[[Tensor], Tensor] = "square",
+        margin: float = 1.0,
+        detach_weights: bool = False,
+        normalize_weights: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if weighting is not None and not isinstance(weighting, Weighting):
+            raise TypeError(
+                f"`weighting` must be a weighting such as `PolynomialWeighting(gamma=11)`, got {weighting!r}. "
+                "Wrap a function in `CustomWeighting`."
+            )
+        self.weighting = PolynomialWeighting(gamma=11) if weighting is None else weighting
+        self.surrogate = make_surrogate(surrogate, margin)
+        self.detach_weights = detach_weights
+        self.normalize_weights = normalize_weights
+
+    def risk(self, batch: Batch) -> Tensor:
+        weighting, surrogate = self.weighting, self.surrogate
+        if weighting.needs_global_batch or surrogate.needs_global_batch:
+            batch = batch.gathered()
+        weights = weighting.weigh(batch._replace(preds=batch.preds.detach()) if self.detach_weights else batch)
+        weights = batch.classes * (weights.detach() if self.detach_weights else weights)
+        divisors = batch.total((weights if self.normalize_weights else batch.classes).sum(1, keepdim=True))
+        # The floor leaves room to square the divisor in the backward pass.
+        return surrogate.pair_sum(batch, weights / divisors.clamp_min(torch.finfo(weights.dtype).tiny ** (1 / 3)))
+
+
+class SquareAUCLoss(TPAUCLoss):
+    """SqAUC: the mean of (margin - (fᵢ - fⱼ))² over all pairs, a surrogate of the full AUC.
+
+    Args:
+        margin: The gap that a positive's probability should have over a negative's.
+    """
+
+    def __init__(self, margin: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(weighting=UniformWeighting(), margin=margin, **kwargs)

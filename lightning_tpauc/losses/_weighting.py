@@ -1,0 +1,170 @@
+"""Smooth weightings ψ of a sample's hardness, and their dual penalties φ (Yang et al., ICML 2021)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
+from lightning_tpauc.losses._base import check_positive
+from lightning_tpauc.losses._batch import Batch
+
+
+class Weighting(nn.Module, ABC):
+    """How much each sample counts in the pairs that it is part of."""
+
+    needs_global_batch: bool = False
+    """Whether a sample's weight depends on the other samples."""
+
+    @abstractmethod
+    def weigh(self, batch: Batch) -> Tensor:
+        """Return a weight for each sample."""
+
+
+class Calibration(NamedTuple):
+    """Which conditions of Definition 1 (on φ) and Definition 2 (on ψ) hold."""
+
+    penalty_smooth: bool
+    penalty_increasing: bool
+    penalty_convex: bool
+    penalty_third_derivative_positive: bool
+    weighting_in_unit_range: bool
+    weighting_smooth: bool
+    weighting_increasing: bool
+    weighting_concave: bool
+
+
+class SmoothWeighting(Weighting):
+    """A weighting ψ(t) = argmax over v in [0, 1] of vt - φ(v). Calling it gives ψ, and ``penalty`` gives φ."""
+
+    @abstractmethod
+    def forward(self, hardness: Tensor) -> Tensor:
+        """Return ψ."""
+
+    def penalty(self, weight: Tensor) -> Tensor:
+        """Return φ, the integral of ψ's inverse from 0 (Proposition 1b)."""
+        return integral_of_inverse(self, weight)
+
+    def weigh(self, batch: Batch) -> Tensor:
+        return self(batch.hardness())
+
+    def calibration(self) -> Calibration:
+        """Check Definitions 1 and 2 numerically, on a grid inside ψ's domain and range. It is evidence, not proof."""
+        hardness = torch.linspace(0.01, 0.99, 99, dtype=torch.float64)
+        with torch.no_grad():
+            values = self(torch.linspace(0, 1, 101, dtype=torch.float64))
+            weights = torch.lerp(values.min(), values.max(), hardness)
+            psi, phi = _derivatives(self, 2), _derivatives(self.penalty, 3)
+            return Calibration(
+                all(is_continuous(function, weights) for function in phi),
+                bool((phi[1](weights) > 0).all()),
+                bool((phi[2](weights) > 0).all()),
+                bool((phi[3](weights) > 0).all()),
+                bool(((values >= 0) & (values <= 1)).all()),
+                all(is_continuous(function, hardness) for function in psi),
+                bool((psi[1](hardness) > 0).all()),
+                bool((psi[2](hardness) < 0).all()),
+            )
+
+
+def _derivatives(function: Callable[[Tensor], Tensor], order: int) -> list[Callable[[Tensor], Tensor]]:
+    return [function, *_derivatives(derivative(function), order - 1)] if order else [function]
+
+
+class PolynomialWeighting(SmoothWeighting):
+    """ψ(t) = t^(1 / (γ - 1)), with the penalty φ(v) = v^γ / γ.
+
+    Args:
+        gamma: The slides' γ. Above 2 the weighting is concave, as the paper asks; between 1 and 2 it is convex.
+
+    Example:
+        >>> PolynomialWeighting(gamma=3)(torch.tensor([0.0, 0.25, 1.0]))
+        tensor([0.0000, 0.5000, 1.0000])
+    """
+
+    def __init__(self, gamma: float = 11.0) -> None:
+        super().__init__()
+        self.gamma = check_positive("gamma", gamma)
+        if gamma <= 1:
+            raise ValueError(
+                f"`gamma` is the slides' γ and must be above 1, got {gamma}. If {gamma} is the exponent, as in the "
+                f"authors' code, use gamma={1 + 1 / gamma:g}."
+            )
+
+    def extra_repr(self) -> str:
+        return f"gamma={self.gamma:g}"
+
+    def forward(self, hardness: Tensor) -> Tensor:
+        # The slope at 0 is infinite, so 0 is kept out of the power.
+        positive = hardness > 0
+        return torch.where(positive, hardness, 1.0) ** (1 / (self.gamma - 1)) * positive
+
+    def penalty(self, weight: Tensor) -> Tensor:
+        return weight**self.gamma / self.gamma
+
+    def weigh(self, batch: Batch) -> Tensor:
+        if not batch.from_logits:
+            return super().weigh(batch)
+        return (logsigmoid(batch.hardness_logits()) / (self.gamma - 1)).exp()  # no infinite slope from logits
+
+
+class ExponentialWeighting(SmoothWeighting):
+    """ψ(t) = 1 - exp(-γt), with the penalty φ(v) = ((1 - v)(log(1 - v) - 1) + 1) / γ.
+
+    Args:
+        gamma: The slides' γ. The larger it is, the more evenly samples are weighed.
+
+    Example:
+        >>> ExponentialWeighting(gamma=10)(torch.tensor([0.0, 0.1]))
+        tensor([0.0000, 0.6321])
+    """
+
+    def __init__(self, gamma: float = 10.0) -> None:
+        super().__init__()
+        self.gamma = check_positive("gamma", gamma)
+
+    def extra_repr(self) -> str:
+        return f"gamma={self.gamma:g}"
+
+    def forward(self, hardness: Tensor) -> Tensor:
+        # expm1 is precise for small values, but its gradient rounds to 0 for large ones.
+        exponent = -self.gamma * hardness
+        return torch.where(exponent > -1, -exponent.expm1(), 1 - exponent.exp())
+
+    def penalty(self, weight: Tensor) -> Tensor:
+        return (torch.special.xlog1py(1 - weight, -weight) + weight) / self.gamma
+
+
+class CustomWeighting(SmoothWeighting):
+    """Your own ψ or φ. The other is found numerically, with gradients (Proposition 1).
+
+    Args:
+        weighting: ψ, a rising elementwise function of hardness in [0, 1].
+        penalty: φ, a strictly convex elementwise function of a weight in [0, 1].
+
+    Example:
+        >>> CustomWeighting(penalty=lambda v: v**3 / 3)(torch.tensor([0.25]))
+        tensor([0.5000])
+    """
+
+    def __init__(
+        self, weighting: Callable[[Tensor], Tensor] | None = None, *, penalty: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
+        super().__init__()
+        if (weighting is None) == (penalty is None):
+            raise ValueError("Give exactly one of `weighting` (ψ) and `penalty` (φ). The other is derived from it.")
+        self._weighting, self._penalty = weighting, penalty
+
+    def forward(self, hardness: Tensor) -> Tensor:
+        if self._weighting is None:
+            return inverse(derivative(self.penalty), hardness)
+        # Concave weightings tend to have an infinite slope at 0, so no gradient flows from there.
+        at_zero = hardness < torch.finfo(hardness.dtype).tiny
+        weights = self._weighting(torch.where(at_zero, hardness.detach(), hardness))
+        return torch.where(at_zero, weights.detach(), weights)
+
+    def penalty(self, weight: Tensor) -> Tensor:
+        return super().penalty(weight) if self._penalty is None else self._penalty(weight)
