@@ -1,0 +1,243 @@
+"""The one DataModule: a source, its long tail, its split and its sampling."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
+from torch.utils.data import DataLoader, Dataset
+
+from lightning_tpauc.data._augment import Augmentation
+from lightning_tpauc.data._loader import (
+    EvaluationBatches,
+    ResumableLoader,
+    SplitDataset,
+    TrainingBatches,
+    loader_options,
+)
+from lightning_tpauc.data._long_tail import Imbalance, positive_class_mask, thin
+from lightning_tpauc.data._plan import Plan, fingerprint
+from lightning_tpauc.data._sampler import StratifiedSampler
+from lightning_tpauc.data._split import shuffled_rows, split_rows
+from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
+from lightning_tpauc.functional import _distributed
+from lightning_tpauc.functional._region import Region, check_choice, check_share, typed_decimal
+
+
+class LongTailDataModule(LightningDataModule):
+    """Turns any source into a binary problem, with a seeded split and both classes in every training batch.
+
+    Args:
+        source: Where the samples come from. A torch ``Dataset`` is wrapped in ``TorchDataset``.
+        positive_classes: The positive classes of an image set, by name or index; or a table's positive labels.
+        positive_threshold: Instead, the lowest numeric label that is positive.
+        imbalance: How to thin the classes. By default the benchmarks and digits are exponential, and your own data
+            is not thinned.
+        imbalance_ratio: The size of the last class over that of the first. By default 0.01, or 0.1 for digits.
+        val_share: The share of each class that is held out for validation.
+        test_share: The share of each class that is held out for the test.
+        seed: Decides the long tail, the split, the batches and the augmentation.
+        batch_size: The samples in one process's batch.
+        positives_per_batch: The positives among them. By default a quarter, or their natural share if that is more.
+        flip: Mirror half of the training images.
+        shift: Move training images by up to this many pixels.
+        rotation: Turn training images by up to this many degrees.
+        num_workers: Processes that load batches. Only sources that read image files gain from them.
+        return_indices: Give batches of (x, y, index), for objectives that keep a state for each sample.
+
+    Example:
+        >>> from lightning_tpauc.data import Digits
+        >>> LongTailDataModule(Digits(), positive_classes=[3, 8, 9]).class_counts
+        (84, 420)
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        positive_classes: Sequence[bool | int | float | str] = (),
+        *,
+        positive_threshold: float | None = None,
+        imbalance: Imbalance | None = None,
+        imbalance_ratio: float | None = None,
+        val_share: float = 0.15,
+        test_share: float = 0.15,
+        seed: int = 0,
+        batch_size: int = 128,
+        positives_per_batch: int | None = None,
+        flip: bool = False,
+        shift: int = 0,
+        rotation: float = 0.0,
+        num_workers: int = 0,
+        return_indices: bool = False,
+    ) -> None:
+        super().__init__()
+        self.source = TorchDataset(source) if isinstance(source, Dataset) else source
+        if not isinstance(self.source, Source):
+            raise TypeError(f"`source` must be a source such as `Digits()`, or a torch Dataset, got {source!r}.")
+        self._positive_classes = [positive_classes] if np.isscalar(positive_classes) else list(positive_classes)
+        self._positive_threshold = positive_threshold
+        if bool(self._positive_classes) == (positive_threshold is not None):
+            raise ValueError(
+                "Say which samples are positive with exactly one of `positive_classes` and `positive_threshold`."
+            )
+        self._ratio = imbalance_ratio if imbalance_ratio is not None else self.source.imbalance_ratio
+        self._imbalance: Imbalance = imbalance or ("none" if self._ratio is None else "exponential")
+        check_choice("imbalance", self._imbalance, Imbalance)
+        for name, share in (
+            ("val_share", val_share),
+            ("test_share", test_share),
+            ("imbalance_ratio", imbalance_ratio or 0),
+        ):
+            check_share(name, share)
+        held_out = [typed_decimal(val_share), typed_decimal(test_share)]
+        self._shares = [1 - sum(held_out), *held_out]
+        if min(self._shares) <= 0 or self._ratio == 0:
+            raise ValueError(
+                "`val_share`, `test_share` and `imbalance_ratio` must be above 0, and leave some to train on."
+            )
+        if seed < 0:
+            raise ValueError(f"`seed` cannot be negative, got {seed}.")
+        self.seed, self.batch_size, self.positives_per_batch = seed, batch_size, positives_per_batch
+        self.num_workers, self.return_indices = num_workers, return_indices
+        self._augmentation = Augmentation(flip, shift, rotation)
+        self._made_plan: Plan | None = None
+        self._train_batches: TrainingBatches | None = None
+        self._restored: dict[str, Any] = {}
+
+    def _plan(self, catalog: Catalog | None = None) -> Plan:
+        if self._made_plan is None:
+            catalog = catalog or self.source.catalog()
+            if catalog.classes is None:
+                raise ValueError(
+                    "The data has no labels, so it can only be given to `predict`. Check its path and layout."
+                )
+            mask = positive_class_mask(catalog, self._positive_classes, self._positive_threshold)
+            rows = thin(catalog, shuffled_rows(catalog, self.seed), self._imbalance, self._ratio or 0.01)
+            positive = mask[catalog.classes]
+            # A label that is cut by a threshold may have as many values as samples.
+            strata = catalog.classes if self._positive_threshold is None else positive.astype(np.int64)
+            splits = split_rows(catalog, rows, strata, positive, self._shares, self.seed)
+            self._made_plan = Plan(catalog, catalog.classes, mask, splits)
+        return self._made_plan
+
+    @property
+    def class_counts(self) -> tuple[int, int]:
+        """The positives and the negatives of the training split."""
+        return self._plan().counts("train")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+        self.source.fit(self._plan().splits["train"])
+        return self.source.input_shape()
+
+    @property
+    def _positive_names(self) -> list[str]:
+        return list(compress(self._plan().catalog.class_names, self._plan().positive_classes))
+
+    def ids(self, split: str) -> list[Any]:
+        """Return the ids of the samples of "train", "val" or "test", in the order that their indices follow."""
+        return self._plan().catalog.ids[self._plan().splits[split]].tolist()
+
+    def describe(self) -> dict[str, Any]:
+        """Return the positives and negatives of each split, and under "classes" each class's size in each."""
+        return self._plan().describe()
+
+    def _refuse_small_splits(self, region: Region, splits: Sequence[str]) -> None:
+        for split in splits:
+            if shortage := region.shortage(*self._plan().counts(split)):
+                raise ValueError(
+                    f"The {split} split is too small for the region: {shortage}. Hold out more with `{split}_share`, "
+                    "widen the region, or add data."
+                )
+
+    def prepare_data(self) -> None:
+        self.source.prepare()
+
+    def setup(self, stage: str | None = None) -> None:
+        module = self.trainer and self.trainer.lightning_module
+        if size := getattr(module, "image_size", None):
+            self.source.suggest_image_size(size)
+        if stage == "predict":  # the data may be new, and reading it needs the checkpoint, which is restored later
+            return
+        self._plan()
+        if region := getattr(module, "_tpauc_region", None):
+            self._refuse_small_splits(region, {"validate": ["val"], "test": ["test"]}.get(stage or "", ["val", "test"]))
+
+    def _dataset(self, catalog: Catalog, rows: np.ndarray, target: np.ndarray) -> SplitDataset:
+        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        self.source.open(device if device.type == "cuda" and not self.num_workers else torch.device("cpu"))
+        groups = None if catalog.groups is None else catalog.groups[rows]
+        return SplitDataset(
+            self.source, rows, catalog.ids[rows], target, groups, self._augmentation, self.return_indices
+        )
+
+    def _split_dataset(self, split: str) -> SplitDataset:
+        plan = self._plan()
+        self.source.fit(plan.splits["train"])
+        if self._restored and self._restored["split"] != plan.split_fingerprint:
+            rank_zero_warn(
+                "The data or its split is not the one that the checkpoint was trained with. If the samples are the "
+                "same, training samples are now held out and results are too good: restore `seed` and the shares."
+            )
+        return self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
+
+    def _evaluation_loader(self, dataset: SplitDataset) -> DataLoader[Any]:
+        batches = EvaluationBatches(len(dataset), self.batch_size, _distributed.world_size(), _distributed.rank())
+        return DataLoader(dataset, sampler=batches, **loader_options(self.num_workers, self.seed))
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        dataset = self._split_dataset("train")
+        sampler = StratifiedSampler(dataset.target, self.batch_size, self.positives_per_batch, seed=self.seed)
+        self._train_batches = TrainingBatches(sampler)
+        loader = ResumableLoader(dataset, sampler=self._train_batches, **loader_options(self.num_workers, self.seed))
+        loader.position = self._position
+        # Lightning may ask for this loader before it has restored its own progress.
+        loader.load_state_dict(self._restored.get("position", {"epoch": 0, "batches": 0}))
+        if self.trainer and self.trainer.current_epoch > self._train_batches.epoch:
+            self._train_batches.set_epoch(self.trainer.current_epoch)
+        return loader
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._evaluation_loader(self._split_dataset("val"))
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._evaluation_loader(self._split_dataset("test"))
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        """Load the test split of the data that was trained on, or every sample of any other data."""
+        catalog = self._made_plan.catalog if self._made_plan else self.source.catalog()
+        rows = np.arange(len(catalog.ids))
+        if catalog.classes is not None and self._restored.get("data") in (None, fingerprint(catalog)):
+            self._plan(catalog)
+            return self.test_dataloader()
+        rank_zero_info(f"This is not the data that was trained on, so all {len(rows):,} samples are scored.")
+        target = np.full(len(rows), -1)
+        if catalog.classes is not None and self._restored:
+            known = self._restored["class_targets"]
+            target = np.array([known.get(name, -1) for name in catalog.class_names])[catalog.classes]
+        return self._evaluation_loader(self._dataset(catalog, rows, target))
+
+    def _position(self) -> dict[str, int]:
+        if self.trainer is None or self._train_batches is None:
+            return {"epoch": 0, "batches": 0}
+        epoch, done = self._train_batches.epoch, self.trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        finished = done >= self.trainer.num_training_batches or self.trainer.current_epoch > epoch
+        return {"epoch": epoch + 1, "batches": 0} if finished else {"epoch": epoch, "batches": done}
+
+    def state_dict(self) -> dict[str, Any]:
+        plan = self._plan()
+        return {
+            "source": self.source.state_dict(),
+            "position": self._position(),
+            "class_targets": dict(zip(plan.catalog.class_names, map(int, plan.positive_classes), strict=True)),
+            "data": plan.data_fingerprint,
+            "split": plan.split_fingerprint,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._restored = state_dict
+        self.source.load_state_dict(state_dict["source"])

@@ -1,0 +1,143 @@
+"""DataLoaders that fetch a whole batch at a time, count each sample once, and resume in mid-epoch."""
+
+import math
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from lightning_tpauc.data._augment import Augmentation
+from lightning_tpauc.data._sampler import StratifiedSampler
+from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.functional import _distributed
+
+
+class BatchRequest(NamedTuple):
+    """The places of a batch's samples in their split, and the seed of its augmentation."""
+
+    places: np.ndarray
+    seed: tuple[int, ...] | None = None
+
+
+@dataclass
+class SplitDataset(Dataset[tuple[Tensor, ...]]):
+    """One split of a source, indexed by whole batches. A target of -1 marks a sample that has no label."""
+
+    source: Source
+    rows: np.ndarray
+    ids: np.ndarray
+    target: np.ndarray
+    groups: np.ndarray | None
+    augmentation: Augmentation
+    return_indices: bool
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, request: BatchRequest) -> tuple[Tensor, ...]:
+        places = request.places
+        inputs = self.source.load(self.rows[places] if len(places) else self.rows[:1])[: len(places)]
+        if request.seed is not None:
+            inputs = self.augmentation(inputs, np.random.default_rng(request.seed))
+        batch = (inputs, torch.from_numpy(self.target[places]))
+        return (*batch, torch.from_numpy(places)) if self.return_indices else batch
+
+
+class TrainingBatches(DistributedSampler[BatchRequest]):
+    """The stratified batches of an epoch. Each is a function of the seed, the epoch and its number alone."""
+
+    def __init__(self, sampler: StratifiedSampler) -> None:
+        self._sampler = sampler
+        self.epoch = 0
+        self.resume_at = (0, 0)  # an epoch, and how many of its batches to skip
+
+    def __len__(self) -> int:
+        return len(self._sampler) // self._sampler.batch_size
+
+    def __iter__(self) -> Iterator[BatchRequest]:
+        sampler = self._sampler
+        sampler.set_epoch(self.epoch)
+        skipped = self.resume_at[1] if self.resume_at[0] == self.epoch else 0
+        for number, places in enumerate(sampler._batches()[skipped:], skipped):
+            yield BatchRequest(places, (sampler.seed, self.epoch, number + 1, sampler.rank))
+
+
+class EvaluationBatches(DistributedSampler[BatchRequest]):
+    """Consecutive batches, dealt to the ranks in turn. A rank that runs out gets an empty batch, never a repeat."""
+
+    def __init__(self, size: int, batch_size: int, num_replicas: int, rank: int) -> None:
+        self._size, self._batch_size = size, batch_size
+        self.num_replicas, self.rank, self.shuffle = num_replicas, rank, False
+
+    def places(self, batch_idx: int) -> np.ndarray:
+        """Return the places of this rank's batch."""
+        start = (batch_idx * self.num_replicas + self.rank) * self._batch_size
+        return np.arange(start, min(start + self._batch_size, self._size))
+
+    def __len__(self) -> int:
+        return math.ceil(self._size / (self._batch_size * self.num_replicas))
+
+    def __iter__(self) -> Iterator[BatchRequest]:
+        return (BatchRequest(self.places(batch_idx)) for batch_idx in range(len(self)))
+
+
+def batch_ids(loader: Any, batch_idx: int) -> list[Any] | None:
+    """Return the ids of an evaluation batch, if ``loader`` is one of the DataModule's."""
+    if not isinstance(getattr(loader, "sampler", None), EvaluationBatches):
+        return None
+    return loader.dataset.ids[loader.sampler.places(batch_idx)].tolist()
+
+
+def gathered_groups(loader: Any, size: int) -> np.ndarray | None:
+    """Return the groups of a whole evaluation, in the order that a metric gathers its samples from the ranks."""
+    if not isinstance(getattr(loader, "sampler", None), EvaluationBatches) or loader.dataset.groups is None:
+        return None
+    ranks = np.arange(len(loader.dataset)) // loader.sampler._batch_size % loader.sampler.num_replicas
+    return loader.dataset.groups[np.argsort(ranks, kind="stable")] if size == len(ranks) else None
+
+
+def _outlive_preemption(worker: int) -> None:
+    """A scheduler signals every process of a job. Obey only the parent, which needs its workers until it has saved."""
+    if not hasattr(signal, "sigwaitinfo"):
+        return
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+    def wait_for_parent() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    threading.Thread(target=wait_for_parent, daemon=True).start()
+
+
+def loader_options(num_workers: int, seed: int) -> dict[str, Any]:
+    """Return the DataLoader options that every split shares."""
+    # With a generator of its own, starting an epoch does not draw from the one that dropout uses.
+    generator = torch.Generator().manual_seed(seed + _distributed.rank())
+    return {
+        "batch_size": None,
+        "num_workers": num_workers,
+        "worker_init_fn": _outlive_preemption,
+        "generator": generator,
+    }
+
+
+class ResumableLoader(DataLoader[tuple[Tensor, ...]]):
+    """The training loader. Its position counts batches that were processed, not those that workers fetched ahead."""
+
+    sampler: TrainingBatches
+    position: Callable[[], dict[str, int]]
+
+    def state_dict(self) -> dict[str, int]:
+        return self.position()
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.sampler.set_epoch(state["epoch"])
+        self.sampler.resume_at = (state["epoch"], state["batches"])

@@ -1,0 +1,60 @@
+"""What the DataModule decided about a catalog: the positive classes, and the rows of each split."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lightning_tpauc.data.sources._base import Catalog
+
+
+def fingerprint(catalog: Catalog, rows: np.ndarray | None = None) -> str:
+    """Return a digest of the ids and labels of ``rows``, by default of the whole catalog in any order."""
+    digest = hashlib.sha256()
+    for row in np.argsort(catalog.ids, kind="stable") if rows is None else rows:
+        label = "" if catalog.classes is None else catalog.class_names[catalog.classes[row]]
+        digest.update(f"{catalog.ids[row]}\0{label}\0".encode(errors="backslashreplace"))
+    return digest.hexdigest()
+
+
+@dataclass
+class Plan:
+    """A labelled catalog, whether each of its classes is positive, and the rows of each split."""
+
+    catalog: Catalog
+    classes: np.ndarray
+    positive_classes: np.ndarray
+    splits: dict[str, np.ndarray]
+
+    def target(self, rows: np.ndarray) -> np.ndarray:
+        """Return 1 for each positive row and 0 for each negative."""
+        return self.positive_classes[self.classes[rows]].astype(np.int64)
+
+    def counts(self, split: str) -> tuple[int, int]:
+        """Return a split's positives and negatives."""
+        positives = int(self.target(self.splits[split]).sum())
+        return positives, len(self.splits[split]) - positives
+
+    def describe(self) -> dict[str, Any]:
+        """Return the counts of each split, and of each class in each split."""
+        names = self.catalog.class_names
+        sizes = {split: np.bincount(self.classes[rows], minlength=len(names)) for split, rows in self.splits.items()}
+        classes = [
+            {"name": name, "positive": bool(self.positive_classes[index])}
+            | {split: int(counts[index]) for split, counts in sizes.items()}
+            for index, name in enumerate(names)
+        ]
+        totals = {split: dict(zip(("positives", "negatives"), self.counts(split), strict=True)) for split in sizes}
+        return {**totals, "classes": classes}
+
+    @cached_property
+    def data_fingerprint(self) -> str:
+        """Tells the data that was trained on from new data."""
+        return fingerprint(self.catalog)
+
+    @cached_property
+    def split_fingerprint(self) -> str:
+        """Tells whether the samples that were held out still are."""
+        return fingerprint(self.catalog, np.concatenate(list(self.splits.values())))

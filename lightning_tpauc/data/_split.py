@@ -1,0 +1,75 @@
+"""The seeded split into training, validation and test samples."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from lightning_tpauc.data.sources._base import SPLITS, Catalog
+
+
+def shuffled_rows(catalog: Catalog, seed: int) -> np.ndarray:
+    """Return the rows in an order that depends on their ids and the seed alone."""
+    return np.random.default_rng(seed).permutation(np.argsort(catalog.ids, kind="stable"))
+
+
+def _cuts(size: int, shares: list[Fraction]) -> list[int]:
+    train = math.floor(size * shares[0] / sum(shares))
+    held_out = shares[1] + shares[2]
+    return [train, train + math.floor((size - train) * shares[1] / held_out) if held_out else size]
+
+
+def _assign_samples(strata: np.ndarray, shares: list[Fraction]) -> np.ndarray:
+    assigned = np.empty(len(strata), dtype=np.int64)
+    order = np.argsort(strata, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        assigned[members] = np.searchsorted(_cuts(len(members), shares), np.arange(len(members)), side="right")
+    return assigned
+
+
+def _assign_groups(groups: np.ndarray, positive: np.ndarray, shares: list[Fraction], seed: int) -> np.ndarray:
+    """Give each group to the split that is furthest below its share: of the positives, if the group has any."""
+    _, members = np.unique(groups.astype(str), return_inverse=True)
+    counts = np.stack([np.bincount(members, positive), np.bincount(members, ~positive)], axis=1)
+    targets = np.array([float(share / sum(shares)) for share in shares])
+    filled, assigned = np.zeros((3, 2)), np.empty(len(counts), dtype=np.int64)
+    order = np.random.default_rng(seed).permutation(len(counts))
+    for group in order[np.argsort(counts[order, 0] == 0, kind="stable")]:
+        kind = int(counts[group, 0] == 0)
+        fullness = np.divide(filled[:, kind], targets, out=np.full(3, np.inf), where=targets > 0)
+        assigned[group] = fullness.argmin()
+        filled[assigned[group]] += counts[group]
+    return assigned[members]
+
+
+def _refuse_shared_groups(groups: np.ndarray, splits: np.ndarray) -> None:
+    homes: dict[object, str] = {}
+    for group, split in zip(groups, splits, strict=True):
+        if homes.setdefault(group, split) != split:
+            raise ValueError(
+                f"The group {group!r} is in both the {homes[group]} and the {split} split. Move it into one of "
+                "them, or leave out the ready-made splits."
+            )
+
+
+def split_rows(
+    catalog: Catalog, rows: np.ndarray, strata: np.ndarray, positive: np.ndarray, shares: list[Fraction], seed: int
+) -> dict[str, np.ndarray]:
+    """Split the shuffled ``rows``, each stratum by the same shares. Each split comes back in the order of its ids.
+
+    Ready-made splits are kept, and one that is missing is taken from the training samples.
+    """
+    assigned = np.zeros(len(rows), dtype=np.int64)
+    if catalog.splits is not None:
+        if catalog.groups is not None:
+            _refuse_shared_groups(catalog.groups, catalog.splits)
+        for place in (1, 2):
+            assigned[catalog.splits[rows] == SPLITS[place]] = place
+        shares = [Fraction(0) if place and (assigned == place).any() else share for place, share in enumerate(shares)]
+    free = rows[assigned == 0]
+    if len(free) and catalog.groups is None:
+        assigned[assigned == 0] = _assign_samples(strata[free], shares)
+    elif len(free) and catalog.groups is not None:
+        assigned[assigned == 0] = _assign_groups(catalog.groups[free], positive[free], shares, seed)
+    members = {name: rows[assigned == place] for place, name in enumerate(SPLITS)}
+    return {name: part[np.argsort(catalog.ids[part], kind="stable")] for name, part in members.items()}

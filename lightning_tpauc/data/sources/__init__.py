@@ -1,0 +1,20 @@
+"""Interchangeable sources of samples. Import them from :mod:`lightning_tpauc.data`."""
+
+from lightning_tpauc.data.sources._base import Catalog, Source
+from lightning_tpauc.data.sources._benchmarks import CIFAR10, CIFAR100, Digits, TinyImageNet
+from lightning_tpauc.data.sources._dataset import TorchDataset
+from lightning_tpauc.data.sources._folder import ImageFolder
+from lightning_tpauc.data.sources._tabular import ImageTable, Table
+
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "Catalog",
+    "Digits",
+    "ImageFolder",
+    "ImageTable",
+    "Source",
+    "Table",
+    "TinyImageNet",
+    "TorchDataset",
+]

@@ -1,0 +1,113 @@
+"""What a source must tell the DataModule. The long tail, the split and the sampling are not its concern."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SPLITS = ("train", "val", "test")
+_SPLIT_ALIASES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+
+
+def split_name(name: str) -> str | None:
+    """Return the split that a folder or a cell names, if it names one."""
+    name = _SPLIT_ALIASES.get(name.casefold(), name.casefold())
+    return name if name in SPLITS else None
+
+
+@dataclass
+class Catalog:
+    """Everything about a source's samples except their content. Each array has one entry for each sample.
+
+    Attributes:
+        ids: A unique string or number. The split depends on these, and not on their order.
+        classes: An index into ``class_names``, or None if the samples have no labels.
+        class_names: In the order that the long-tail rule follows.
+        indexed: Whether users may give a class by its index. If not, a number is a label's value.
+        groups: Samples of one group, such as a patient, stay in one split.
+        splits: A ready-made split: "train", "val" or "test".
+        parts: Parts that are thinned separately and then pooled, such as a benchmark's official sets.
+    """
+
+    ids: np.ndarray
+    classes: np.ndarray | None
+    class_names: list[str]
+    indexed: bool = True
+    groups: np.ndarray | None = None
+    splits: np.ndarray | None = None
+    parts: np.ndarray | None = None
+
+
+def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:
+    """Return each label's index, and the distinct labels in order: by value if all are numbers."""
+    labels = list(labels)
+    names = sorted(set(labels))
+    if all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in names):
+        names.sort(key=float)
+    places = {name: place for place, name in enumerate(names)}
+    return np.array([places[label] for label in labels], dtype=np.int64), names
+
+
+class Source(ABC):
+    """Where samples come from. A new source writes ``catalog`` and ``load``."""
+
+    imbalance_ratio: float | None = None
+    """The exponential long tail that a benchmark has by default. None for data that is not thinned unless asked."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Download, if asked to. Runs on one process of each node."""
+
+    @abstractmethod
+    def catalog(self) -> Catalog:
+        """List the samples, without reading more of them than that takes."""
+
+    @abstractmethod
+    def load(self, rows: np.ndarray) -> Tensor:
+        """Return the inputs at these places in the catalog, at least one. Images are (N, C, H, W), from 0 to 1."""
+
+    def fit(self, train_rows: np.ndarray) -> None:  # noqa: B027
+        """Learn any preprocessing from the training split."""
+
+    def open(self, device: torch.device) -> None:  # noqa: B027
+        """Get ready for ``load``, before any worker starts."""
+
+    def input_shape(self) -> tuple[int, ...]:
+        """Return the shape of one input."""
+        return tuple(self.load(np.zeros(1, dtype=np.int64)).shape[1:])
+
+    def suggest_image_size(self, size: int) -> None:  # noqa: B027
+        """Hear the side that the model needs. A source that resizes uses it unless it was given its own."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what ``fit`` learnt, in plain types, for the checkpoint."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take back what ``state_dict`` returned."""
+
+
+class InMemorySource(Source):
+    """A source that is small enough to be one tensor, kept on the training device."""
+
+    _inputs: Tensor | None = None
+
+    @abstractmethod
+    def _read(self) -> Tensor:
+        """Return every input, as floats or as uint8 pixels."""
+
+    def _all_inputs(self) -> Tensor:
+        if self._inputs is None:
+            self._inputs = self._read()
+        return self._inputs
+
+    def open(self, device: torch.device) -> None:
+        self._inputs = self._all_inputs().to(device)
+
+    def load(self, rows: np.ndarray) -> Tensor:
+        everything = self._all_inputs()
+        inputs = everything.index_select(0, torch.from_numpy(rows).to(everything.device))
+        return inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs

@@ -1,0 +1,73 @@
+"""Any torch ``Dataset``."""
+
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset, Subset, TensorDataset
+
+from lightning_tpauc.data.sources._base import Catalog, Source, number_classes
+from lightning_tpauc.data.tables._cells import label_key
+
+
+def _labels_of(dataset: Any) -> np.ndarray:
+    """Find the labels without loading every sample, where the dataset allows."""
+    if isinstance(dataset, Subset):
+        return _labels_of(dataset.dataset)[np.asarray(dataset.indices)]
+    if isinstance(dataset, TensorDataset):
+        return dataset.tensors[1].cpu().numpy()
+    if hasattr(dataset, "targets") and getattr(dataset, "target_transform", None) is None:
+        return np.asarray(dataset.targets)
+    return np.array([np.asarray(dataset[row][1]) for row in range(len(dataset))])
+
+
+class TorchDataset(Source):
+    """A map-style dataset of ``(input, label)`` pairs.
+
+    Args:
+        dataset: Its inputs are tensors, arrays or PIL images of one shape.
+        labels: A label for each sample, if reading them from the dataset would be slow.
+        groups: A name for each sample; samples of one group stay in one split.
+    """
+
+    def __init__(self, dataset: Dataset, labels: Any = None, groups: Any = None) -> None:
+        if not isinstance(dataset, Sized):
+            raise ValueError("The dataset needs a length and `dataset[i]`; an iterable dataset cannot be split.")
+        self.dataset, self.labels, self.groups = dataset, labels, groups
+        self._size = len(dataset)
+
+    def catalog(self) -> Catalog:
+        labels = _labels_of(self.dataset) if self.labels is None else np.asarray(self.labels)
+        groups = None if self.groups is None else np.asarray(self.groups)
+        for name, values in (("labels", labels), ("groups", groups)):
+            if values is not None and values.size != self._size:
+                raise ValueError(f"`{name}` needs one entry for each of the {self._size} samples, got {values.size}.")
+        if labels.dtype.kind == "f" and np.isnan(labels).any():
+            raise ValueError(f"Sample {np.isnan(labels).argmax()} has NaN for its label. Label it or leave it out.")
+        ids, labels = np.arange(self._size), labels.reshape(-1)
+        names = getattr(self.dataset, "classes", None)
+        if (
+            self.labels is None
+            and names
+            and labels.dtype.kind in "iu"
+            and 0 <= labels.min() <= labels.max() < len(names)
+        ):
+            return Catalog(ids, labels, list(map(str, names)), groups=groups)
+        classes, names = number_classes(
+            map(label_key, (labels.astype(int) if labels.dtype == bool else labels).tolist())
+        )
+        return Catalog(ids, classes, names, indexed=False, groups=groups)
+
+    def load(self, rows: np.ndarray) -> Tensor:
+        return torch.stack([_as_input(self.dataset[row][0]) for row in rows.tolist()])
+
+
+def _as_input(value: Any) -> Tensor:
+    if isinstance(value, Image.Image):
+        from torchvision.transforms.functional import to_tensor
+
+        return to_tensor(value)
+    return torch.as_tensor(value)

@@ -1,0 +1,99 @@
+"""Finding and decoding image files, and the base of the sources that read them a batch at a time."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from lightning_tpauc.data.sources._base import Source
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")  # none of which starts another program
+_UNREADABLE = (".heic", ".heif", ".dcm", ".nii", ".nii.gz", ".svs", ".jp2")
+
+
+def existing_folder(root: str | Path, advice: str) -> Path:
+    """Return ``root`` as a path, or say that it is missing."""
+    path = Path(root).expanduser()
+    if not path.is_dir():
+        raise FileNotFoundError(f"The data folder {path} does not exist. {advice}")
+    return path
+
+
+def _is_stray(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def subfolders(folder: Path) -> list[str]:
+    """Return the sorted names of the folders in ``folder``, without hidden ones."""
+    return sorted(entry.name for entry in os.scandir(folder) if entry.is_dir() and not _is_stray(entry.name))
+
+
+def image_files(root: Path, folder: str = "") -> Iterator[str]:
+    """Yield the images at any depth under ``root / folder``, as paths from ``root``."""
+    with os.scandir(root / folder) as entries:
+        for entry in entries:
+            relative = f"{folder}/{entry.name}" if folder else entry.name
+            if _is_stray(entry.name):
+                continue
+            if entry.is_dir():
+                yield from image_files(root, relative)
+            elif entry.name.lower().endswith(_SUFFIXES):
+                yield relative
+            elif entry.name.lower().endswith(_UNREADABLE):
+                raise ValueError(f"{root / relative} is in an image format that cannot be read. Convert it to PNG.")
+
+
+def _unit_range(image: Image.Image, side: int) -> np.ndarray:
+    """Return (side, side, 3) floats from 0 to 1."""
+    size = (side, side)
+    if image.mode.startswith(("I", "F")):  # converting these to RGB would clip everything above 255
+        pixels = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65535)
+        if not 0 <= pixels.min() <= pixels.max() <= 1:
+            raise ValueError("its values fit neither 16 unsigned bits nor floats from 0 to 1")
+        grey = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+        return grey[..., None].repeat(3, 2)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB").resize(size, Image.Resampling.BILINEAR), dtype=np.float32) / 255
+
+
+def read_image(path: Path, side: int) -> Tensor:
+    """Return an image upright, in RGB and resized to a square, as (3, side, side) floats from 0 to 1."""
+    try:
+        with Image.open(path, formats=[name for name in _FORMATS if name in _known_formats()]) as image:
+            image.draft(None, (side, side))  # lets a large JPEG decode at a fraction of its size
+            return torch.from_numpy(_unit_range(ImageOps.exif_transpose(image), side)).permute(2, 0, 1)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"The image {path} cannot be read: {error}. Replace or remove it.") from None
+
+
+def _known_formats() -> list[str]:
+    Image.init()
+    return Image.ID
+
+
+class ImageFileSource(Source):
+    """Images that are read when a batch needs them, so only their paths are kept."""
+
+    _folder: Path
+    _paths: np.ndarray
+
+    def __init__(self, image_size: int | None) -> None:
+        if image_size is not None and not 8 <= image_size <= 4096:
+            raise ValueError(f"`image_size` must be from 8 to 4096 pixels, got {image_size}.")
+        self.image_size = image_size
+        self._side = image_size or 224
+
+    def suggest_image_size(self, size: int) -> None:
+        self._side = self.image_size or size
+
+    def input_shape(self) -> tuple[int, ...]:
+        return (3, self._side, self._side)
+
+    def load(self, rows: np.ndarray) -> Tensor:
+        return torch.stack([read_image(self._folder / path, self._side) for path in self._paths[rows]])

@@ -1,0 +1,209 @@
+"""A user's table: of features, or of the paths of images."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_tpauc.data.sources._base import Catalog, InMemorySource, number_classes, split_name
+from lightning_tpauc.data.sources._images import ImageFileSource, existing_folder
+from lightning_tpauc.data.tables import _table
+from lightning_tpauc.data.tables._cells import DecimalMark
+from lightning_tpauc.data.tables._encoder import ColumnRule, encode, fit_column, rule_width
+from lightning_tpauc.data.tables._read import read_table
+from lightning_tpauc.data.tables._table import Column
+
+
+def _labelled_catalog(
+    table: _table.Table, ids: np.ndarray, label: Column, group: Column | None, split: Column | None
+) -> Catalog:
+    classes, names = number_classes(table.text(table.find(label), as_labels=True))
+    catalog = Catalog(ids, classes, names, indexed=False)
+    if group is not None:
+        catalog.groups = table.text(table.find(group), as_labels=True)
+    if split is not None:
+        cells = table.text(column := table.find(split))
+        splits = [split_name(cell) for cell in cells]
+        if None in splits:
+            row = splits.index(None)
+            raise ValueError(f"{table.where(column, row)}: {cells[row]!r} is not one of train, val and test.")
+        catalog.splits = np.array(splits, dtype=object)
+    return catalog
+
+
+def _refuse_repeats(table: _table.Table, column: int, ids: np.ndarray) -> None:
+    first_rows: dict[str, int] = {}
+    for row, name in enumerate(ids):
+        if (first := first_rows.setdefault(name, row)) != row:
+            raise ValueError(
+                f"{table.where(column, row)}: {name!r} is also on line {table.lines[first]}, so one sample could be "
+                "in two splits. Remove one of the rows; for several rows of one subject, use `group`."
+            )
+
+
+class Table(InMemorySource):
+    """A CSV, TSV or Parquet file with one row for each sample.
+
+    Numeric columns are standardised, with the median and a flag for missing values. Other columns are one-hot
+    encoded. Give columns by name, or by number from 0 (-1 is the last).
+
+    Args:
+        path: The file.
+        label: The column of labels.
+        exclude: Columns that are not features.
+        categorical: Columns of numbers that stand for categories.
+        group: A column whose rows stay in one split, such as the patient.
+        split: A column of ready-made splits: train, val or test.
+        id: A column of unique names for the rows. By default rows are numbered from 0.
+        header: Whether there is a header. By default it is found from the content.
+        decimal: The decimal mark. By default it is found from the content.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        label: Column,
+        exclude: Sequence[Column] = (),
+        categorical: Sequence[Column] = (),
+        group: Column | None = None,
+        split: Column | None = None,
+        id: Column | None = None,
+        header: bool | None = None,
+        decimal: DecimalMark | None = None,
+    ) -> None:
+        self.path, self.label, self.exclude, self.categorical = path, label, exclude, categorical
+        self.group, self.split, self.id, self.header, self.decimal = group, split, id, header, decimal
+        self._rules: list[ColumnRule] = []
+        self._layout: dict[str, Any] = {}  # of the training file: its width, and the places of its label and features
+
+    def catalog(self) -> Catalog:
+        named = [self.label, *self.exclude, *self.categorical, *(rule["name"] for rule in self._rules)]
+        named += [column for column in (self.group, self.split, self.id) if column is not None]
+        table = self._table = read_table(self.path, named, header=self.header, decimal=self.decimal)
+        self._inputs = None
+        if self._layout and table.names is None and len(table.columns) == self._layout["width"] - 1:
+            table.columns.insert(self._layout["label"], [""] * len(table.lines))  # so that numbers mean what they did
+        ids = np.arange(len(table.lines))
+        if self.id is not None:
+            ids = table.text(column := table.find(self.id))
+            _refuse_repeats(table, column, ids)
+        if self._layout and not self._has_labels():
+            return Catalog(ids, None, [])
+        group, split = (self._if_present(column) for column in (self.group, self.split))
+        return _labelled_catalog(table, ids, self.label, group, split)
+
+    def _if_present(self, column: Column | None) -> Column | None:
+        """New data for a trained model may lack the columns that only training needs."""
+        return None if column is None or (self._layout and self._table.lookup(column) is None) else column
+
+    def _has_labels(self) -> bool:
+        column = self._table.lookup(self._layout["label_name"] if self._table.names else self._layout["label"])
+        return column is not None and all(self._table.text(column, allow_missing=True))
+
+    def fit(self, train_rows: np.ndarray) -> None:
+        if self._rules:  # a checkpoint's preprocessing belongs to its weights
+            return
+        table = self._table
+        roles = (self.label, self.group, self.split, self.id, *self.exclude)
+        taken = {table.find(column) for column in roles if column is not None}
+        categorical = {table.find(column) for column in self.categorical}
+        features = [column for column in range(len(table.columns)) if column not in taken]
+        if not features:
+            raise ValueError(f"{table.path} has no column left to use as a feature.")
+        if table.names and (
+            unnamed := [c for c in features if not table.names[c] and any(table.text(c, allow_missing=True))]
+        ):
+            raise ValueError(
+                f"{table.path}: column {unnamed[0]} has no name, as a saved row index has none, and row numbers can "
+                f"give the label away. Name it, or leave it out with `exclude: [{unnamed[0]}]`."
+            )
+        for column in features:
+            table.find(table.name(column))  # refuses a repeated name, which a later file could not be matched by
+        self._rules = [fit_column(table, column, train_rows, column in categorical) for column in features]
+        label = table.find(self.label)
+        self._layout = {
+            "width": len(table.columns),
+            "label": label,
+            "label_name": table.name(label),
+            "features": features,
+        }
+
+    def input_shape(self) -> tuple[int, ...]:
+        return (sum(map(rule_width, self._rules)),)
+
+    def _read(self) -> Tensor:
+        table, width = self._table, self._layout["width"]
+        by_position = table.names is None or all(rule["name"].isdecimal() for rule in self._rules)
+        if by_position and len(table.columns) != width:
+            raise ValueError(
+                f"{table.path} has {len(table.columns)} columns. Columns without names are matched by position, so it "
+                f"needs the {width} of the training table, or all of them but the label and no header."
+            )
+        columns = (
+            self._layout["features"] if table.names is None else [table.find(rule["name"]) for rule in self._rules]
+        )
+        return torch.from_numpy(encode(table, columns, self._rules))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rules": self._rules, "layout": self._layout}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rules, self._layout, self._inputs = state["rules"], state["layout"], None
+
+
+class ImageTable(ImageFileSource):
+    """Images that a CSV, TSV or Parquet file lists. Give columns by name, or by number from 0.
+
+    Args:
+        path: The file.
+        image: The column of paths.
+        label: The column of labels.
+        root: The folder that relative paths start from. By default the file's own.
+        group: A column whose images stay in one split, such as the patient.
+        split: A column of ready-made splits: train, val or test.
+        header: Whether there is a header. By default it is found from the content.
+        image_size: The side that images are resized to. By default the model's.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        image: Column,
+        label: Column,
+        root: str | None = None,
+        group: Column | None = None,
+        split: Column | None = None,
+        header: bool | None = None,
+        image_size: int | None = None,
+    ) -> None:
+        super().__init__(image_size)
+        self.path, self.image, self.label, self.root = path, image, label, root
+        self.group, self.split, self.header = group, split, header
+        self._trained = False
+
+    def catalog(self) -> Catalog:
+        named = [column for column in (self.image, self.label, self.group, self.split) if column is not None]
+        table = read_table(self.path, named, header=self.header)
+        self._folder = existing_folder(self.root or table.path.parent, "Set `root` to the folder of the images.")
+        cells = table.text(column := table.find(self.image))
+        self._paths = np.array(
+            [Path(os.path.normpath(cell.replace("\\", "/"))).as_posix() for cell in cells], dtype=object
+        )
+        _refuse_repeats(table, column, self._paths)
+        for row, path in enumerate(self._paths):
+            if not (self._folder / path).is_file():
+                raise FileNotFoundError(
+                    f"{table.where(column, row)}: there is no file {self._folder / path}. Correct the path, or set "
+                    "`root` to the folder that it starts from."
+                )
+        label = table.lookup(self.label)
+        if self._trained and (label in (None, column) or not all(table.text(label or 0, allow_missing=True))):
+            return Catalog(self._paths, None, [])
+        return _labelled_catalog(table, self._paths, self.label, self.group, self.split)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._trained = True

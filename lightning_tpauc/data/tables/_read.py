@@ -1,0 +1,115 @@
+"""Opening a CSV, TSV or Parquet file, and finding its header."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lightning_tpauc.data.tables._cells import DecimalMark, clean, is_missing, is_number
+from lightning_tpauc.data.tables._delimited import LEADING_ROWS, Rows, column_key, read_rows
+from lightning_tpauc.data.tables._table import Column, Table, as_column_number
+
+_MOST_TEXT_BYTES = 1 << 30
+
+
+def read_table(
+    path: str | Path, wanted: Sequence[Column] = (), *, header: bool | None = None, decimal: DecimalMark | None = None
+) -> Table:
+    """Read every row of a table, or say why that cannot be done.
+
+    Args:
+        path: A CSV, TSV or Parquet file.
+        wanted: The columns that will be used. Their names show which row is the header.
+        header: Whether there is a header; by default it is found from the content.
+        decimal: The decimal mark; by default it is found from the content.
+    """
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no table at {path}. Give the path of a CSV, TSV or Parquet file.")
+    with path.open("rb") as file:
+        is_parquet = file.read(4) == b"PAR1"
+    table = _read_parquet(path) if is_parquet else _read_text(path, wanted, header)
+    if not len(table.lines):
+        raise ValueError(f"{path} has no rows of data.")
+    table.decimal = decimal
+    return table
+
+
+def _read_parquet(path: Path) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.ParquetFile(path).read()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
+    table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+    columns: list[Sequence[str] | np.ndarray] = [
+        column.to_numpy()
+        if pa.types.is_floating(column.type) or (pa.types.is_integer(column.type) and not column.null_count)
+        else ["" if cell is None else str(cell) for cell in column.to_pylist()]
+        for column in table.columns
+    ]
+    return Table(path, table.column_names, columns, range(1, table.num_rows + 1))
+
+
+def _read_text(path: Path, wanted: Sequence[Column], header: bool | None) -> Table:
+    if path.stat().st_size > _MOST_TEXT_BYTES:
+        raise ValueError(f"{path} is over the limit of 1 GiB for a text table. Convert it to Parquet.")
+    names = {column_key(str(column)) for column in wanted if as_column_number(column) is None}
+    rows = read_rows(path, names)
+    if not rows.cells:
+        raise ValueError(f"{path} is empty.")
+    place = None if header is False else _find_header(path, rows, names, known=bool(header))
+    start = 0 if place is None else place + 1
+    cells, lines = rows.cells[start:], rows.lines[start:]
+    width = _usual_width(cells) if place is None else len(rows.cells[place])
+    for row, line in zip(cells, lines, strict=True):
+        if len(row) != width:
+            if "".join(row[width:]).strip() or (len(row) < width and place is None):
+                raise ValueError(
+                    f"{path}, line {line}: the row has {len(row)} cells where {width} are expected. Look for a lost "
+                    f"cell, or for a {rows.delimiter!r} inside a cell that is not in quotes."
+                )
+            row[:] = (row + [""] * width)[:width]  # spreadsheets leave out empty cells at the end of a row
+    columns: list[Sequence[str] | np.ndarray] = list(zip(*cells, strict=True))
+    titles = None if place is None else [clean(cell) for cell in rows.cells[place]]
+    while columns and not (titles and titles[len(columns) - 1]) and not "".join(columns[-1]).strip():
+        columns.pop()  # left by a delimiter at the end of every line
+    return Table(path, titles and titles[: len(columns)], columns, lines, rows.delimiter)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    return Counter(map(len, rows[: 2 * LEADING_ROWS])).most_common(1)[0][0]
+
+
+def _find_header(path: Path, rows: Rows, names: set[str], known: bool) -> int | None:
+    """Return the place of the header among the rows. Only titles and notes may stand above it."""
+    leading = [[clean(cell) for cell in row] for row in rows.cells[:LEADING_ROWS]]
+    matches = [len(names.intersection(map(column_key, row))) for row in leading]
+    if max(matches):
+        place = matches.index(max(matches))
+        for row, line in zip(leading[:place], rows.lines, strict=False):
+            if len(row) == len(leading[place]) and all(row) and sum(map(is_number, row)) > len(row) / 2:
+                raise ValueError(f"{path}, line {line}: data stands above the header on line {rows.lines[place]}.")
+        return place
+    filled = [sum(map(bool, row)) for row in leading]
+    usual = Counter(filled).most_common(1)[0][0]
+    place = next(place for place, count in enumerate(filled) if count > usual / 2)
+    first, below = leading[place], leading[place + 1 :]
+    numeric = [
+        column
+        for column in range(len(first))
+        if sum(column < len(row) and is_number(row[column]) for row in below) > len(below) / 2
+    ]
+    if known or any(not is_number(first[column]) and not is_missing(first[column]) for column in numeric):
+        return place
+    if names and not numeric:
+        return place  # so that the error for the missing column lists the names that there are
+    if not numeric or (len(first) > 2 and first == [str(number) for number in range(len(first))]):
+        raise ValueError(
+            f"{path}, line {rows.lines[place]}: this row may be a header or data. Set the `header` option to true "
+            "or false."
+        )
+    return None

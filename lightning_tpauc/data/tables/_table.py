@@ -1,0 +1,161 @@
+"""A user's table, whose columns are read as numbers or text with errors that name the row."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+import numpy as np
+
+from lightning_tpauc.data.tables._cells import DecimalMark, clean, is_missing, is_number, label_key, parse_number
+from lightning_tpauc.data.tables._delimited import column_key
+
+Column = str | int
+
+_PLAIN = re.compile(r"[-+0-9.eE\n]*")
+_MAYBE_THOUSANDS = re.compile(r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$", re.MULTILINE)
+
+
+def as_column_number(column: Column) -> int | None:
+    """Return the position that ``column`` gives, if it is written as a whole number."""
+    return int(column) if re.fullmatch(r"-?[0-9]+", str(column)) else None
+
+
+@dataclass
+class Table:
+    """Columns of text, or of numbers where the file has types. ``lines`` are the rows' numbers in the file."""
+
+    path: Path
+    names: list[str] | None
+    columns: list[Sequence[str] | np.ndarray]
+    lines: Sequence[int]
+    delimiter: str | None = None
+    decimal: DecimalMark | None = None
+
+    def name(self, column: int) -> str:
+        """Return the column's name, or its number if it has none."""
+        return (self.names and self.names[column]) or str(column)
+
+    def where(self, column: int, row: int) -> str:
+        """Name a cell, for an error message."""
+        return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}, column {self.name(column)!r}"
+
+    def lookup(self, column: Column) -> int | None:
+        """Return the position of a column given by name, or by number from 0 or from -1 at the end."""
+        names = self.names or []
+        matches = [place for place, name in enumerate(names) if name == str(column)] or [
+            place for place, name in enumerate(names) if column_key(name) == column_key(str(column))
+        ]
+        if len(matches) > 1:
+            raise ValueError(f"{self.path} has several columns named {column!r}: {matches}. Give its number instead.")
+        if matches:
+            return matches[0]
+        number, width = as_column_number(column), len(self.columns)
+        return number % width if number is not None and -width <= number < width else None
+
+    def find(self, column: Column) -> int:
+        """Return the position of a column that must exist."""
+        if (place := self.lookup(column)) is not None:
+            return place
+        numbers = f"numbered from 0 to {len(self.columns) - 1}"
+        if self.names is None:
+            raise ValueError(f"{self.path} has no column {column!r}. It has no header, and its columns are {numbers}.")
+        close = get_close_matches(str(column), self.names, n=1)
+        raise ValueError(
+            f"{self.path} has no column {column!r}.{f' Did you mean {close[0]!r}?' if close else ''} Its columns, "
+            f"{numbers}, are {', '.join(map(repr, self.names[:30]))}{' and more' if len(self.names) > 30 else ''}."
+        )
+
+    def _distinct(self, column: int) -> tuple[list[str], np.ndarray]:
+        """Return the distinct cleaned cells in order of appearance, and the place of each row among them."""
+        cells = self.columns[column]
+        places: dict[str, int] = {}
+        rows = [
+            places.setdefault(cell, len(places))
+            for cell in (cells.astype(str) if isinstance(cells, np.ndarray) else cells)
+        ]
+        return [clean(str(cell)) for cell in places], np.array(rows, dtype=np.int64)
+
+    def text(self, column: int, *, as_labels: bool = False, allow_missing: bool = False) -> np.ndarray:
+        """Return a column as strings, with "" where a value is missing. Labels are brought to one spelling."""
+        cells, rows = self._distinct(column)
+        cells = ["" if is_missing(cell) else label_key(cell) if as_labels else cell for cell in cells]
+        values = np.array(cells, dtype=object)[rows]
+        if not allow_missing:
+            self._refuse_missing(column, values == "")
+        return values
+
+    def _refuse_missing(self, column: int, missing: np.ndarray) -> None:
+        if missing.any():
+            others = f", as in {missing.sum() - 1} more rows" if missing.sum() > 1 else ""
+            where = self.where(column, int(missing.argmax()))
+            raise ValueError(f"{where}: the value is missing{others}. Fill it in, or remove the row.")
+
+    def is_numeric(self, column: int) -> bool:
+        """Say whether most of the values that a column has are numbers."""
+        if self._plain_numbers(column) is not None:
+            return True
+        cells, rows = self._distinct(column)
+        votes = np.array([0 if is_missing(cell) else 1 if is_number(cell) else -1 for cell in cells])
+        return bool(votes[rows].sum() >= 0)
+
+    def _plain_numbers(self, column: int) -> np.ndarray | None:
+        """The fast path, for a column that can be read in only one way."""
+        cells = self.columns[column]
+        if isinstance(cells, np.ndarray):
+            return cells.astype(np.float64)
+        text = "\n".join(cells)
+        if self.decimal == "," or not _PLAIN.fullmatch(text):
+            return None
+        if self.delimiter != "," and _MAYBE_THOUSANDS.search(text):
+            return None
+        try:
+            return np.array(cells, dtype=np.float64)
+        except ValueError:
+            return None
+
+    def numbers(self, column: int, *, allow_missing: bool = False, advice: str = "") -> np.ndarray:
+        """Return a column as float64, with NaN where a value is missing."""
+        values = self._plain_numbers(column)
+        if values is None:
+            cells, rows = self._distinct(column)
+            decimal = self.decimal or self._decimal_mark(column, cells, rows)
+            parsed = [np.nan if is_missing(cell) else parse_number(cell, decimal) for cell in cells]
+            if None in parsed:
+                bad = parsed.index(None)
+                reason = f"does not use the decimal mark {decimal!r}" if is_number(cells[bad]) else "is not a number"
+                where = self.where(column, int((rows == bad).argmax()))
+                raise ValueError(f"{where}: {cells[bad]!r} {reason}. Correct the cell{advice}.")
+            values = np.array(parsed, dtype=np.float64)[rows]
+        if not allow_missing:
+            self._refuse_missing(column, np.isnan(values))
+        return values
+
+    def _decimal_mark(self, column: int, cells: list[str], rows: np.ndarray) -> DecimalMark:
+        """Find the decimal mark from the column, then from the other columns, and refuse to guess."""
+        if marks := _proven_marks(cells):
+            return marks[0]
+        doubtful = [place for place, cell in enumerate(cells) if is_number(cell) and ("," in cell or "." in cell)]
+        if not doubtful:
+            return "."
+        others = {
+            mark for other in self.columns if not isinstance(other, np.ndarray) for mark in _proven_marks(other[:1000])
+        }
+        if len(others) == 1:
+            return others.pop()
+        if not others and self.delimiter != ";" and not any("," in cells[place] for place in doubtful):
+            return "."
+        raise ValueError(
+            f"{self.where(column, int((rows == doubtful[0]).argmax()))}: {cells[doubtful[0]]!r} may have a decimal "
+            "mark or a thousands separator. Set the `decimal` option to '.' or ','."
+        )
+
+
+def _proven_marks(cells: Sequence[str]) -> list[DecimalMark]:
+    """Return the decimal mark of the first number that can be read in only one way, if there is one."""
+    for cell in map(clean, cells):
+        with_point, with_comma = parse_number(cell, "."), parse_number(cell, ",")
+        if (with_point is None) != (with_comma is None):
+            return ["," if with_point is None else "."]
+    return []

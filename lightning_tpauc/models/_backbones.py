@@ -1,0 +1,95 @@
+"""torchvision's and timm's networks, each with the input size and normalisation that it needs."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class InputFormat(NamedTuple):
+    """The side of the images that a network was designed for, and the statistics that it subtracts and divides by."""
+
+    size: int
+    mean: Sequence[float]
+    std: Sequence[float]
+
+
+class Backbone(nn.Module):
+    """Takes grey or RGB images from 0 to 1 of any size, and gives a network what it expects."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, inputs: InputFormat) -> None:
+        super().__init__()
+        self.network, self.size = network, inputs.size
+        self.register_buffer("mean", torch.tensor(inputs.mean).reshape(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(inputs.std).reshape(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[-2:] != (self.size, self.size):
+            images = nn.functional.interpolate(images, self.size, mode="bilinear", antialias=True)
+        return self.network((images - self.mean) / self.std)
+
+
+def _timm() -> ModuleType:
+    try:
+        import timm
+    except ImportError:
+        raise ImportError("timm's backbones need timm. Install it with `pip install timm`.") from None
+    return timm
+
+
+def _refuse_unknown(library: str, name: str, known: list[str]) -> None:
+    if name not in known:
+        close = get_close_matches(name, known, n=3)
+        raise ValueError(f"{library} has no model {name!r}.{f' Similar names: {close}.' if close else ''}")
+
+
+def _torchvision_weights(name: str) -> Any:
+    from torchvision import models
+
+    _refuse_unknown("torchvision", name, models.list_models(models))
+    return models.get_model_weights(name)["DEFAULT"]
+
+
+def input_format(library: str, name: str) -> InputFormat:
+    """Return what a backbone needs, without downloading anything."""
+    if library == "torchvision":
+        transform = _torchvision_weights(name).transforms()
+        return InputFormat(transform.crop_size[0], transform.mean, transform.std)
+    _refuse_unknown("timm", name.partition(".")[0], _timm().list_models())
+    try:
+        config = _timm().models.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise ValueError(f"timm has no weights {name!r}: {error}") from None
+    return InputFormat(config.input_size[-1], config.mean, config.std)
+
+
+def _torchvision_network(name: str, pretrained: bool) -> nn.Module:
+    from torchvision import models
+
+    # These two return extra outputs in training, and rescale their input only when they are given weights.
+    special = name in ("googlenet", "inception_v3")
+    options = {"transform_input": True, "init_weights": not pretrained} if special else {}
+    network = models.get_model(name, weights=_torchvision_weights(name) if pretrained else None, **options)
+    if special:
+        network.aux_logits, network.aux1, network.aux2, network.AuxLogits = False, None, None, None
+    path, head = [item for item in network.named_modules() if isinstance(item[1], nn.Linear | nn.Conv2d)][-1]
+    if isinstance(head, nn.Linear):
+        network.set_submodule(path, nn.Linear(head.in_features, 1))
+    else:  # SqueezeNet ends in a convolution and a ReLU, which would forbid negative logits
+        network.set_submodule(path, nn.Conv2d(head.in_channels, 1, 1))
+        network.set_submodule("classifier.2", nn.Identity())
+    return network
+
+
+def build_backbone(library: str, name: str, pretrained: bool) -> Backbone:
+    """Build a backbone with one output. Weights are downloaded only if ``pretrained``."""
+    inputs = input_format(library, name)
+    if library == "torchvision":
+        return Backbone(_torchvision_network(name, pretrained), inputs)
+    return Backbone(_timm().create_model(name, pretrained=pretrained, num_classes=1), inputs)

@@ -1,0 +1,65 @@
+"""Networks by name."""
+
+import math
+from collections.abc import Sequence
+
+from torch import nn
+
+from lightning_tpauc.models._backbones import build_backbone, input_format
+from lightning_tpauc.models._resnet import ResNet20
+
+_OWN = ("linear", "mlp", "resnet20")
+_SMALL_IMAGE = 32
+
+
+def _library_and_name(backbone: str) -> tuple[str, str]:
+    library, _, name = backbone.partition("/")
+    if library not in ("timm", "torchvision") or not name:
+        raise ValueError(
+            f"`backbone` must be {', '.join(map(repr, _OWN))}, 'timm/NAME' or 'torchvision/NAME', got {backbone!r}."
+        )
+    return library, name
+
+
+def image_size_of(backbone: str) -> int:
+    """Return the side that image files should be read at for a network."""
+    return _SMALL_IMAGE if backbone in _OWN else input_format(*_library_and_name(backbone)).size
+
+
+def build_model(
+    backbone: str,
+    input_shape: Sequence[int],
+    *,
+    pretrained: bool = False,
+    hidden_sizes: Sequence[int] = (128, 128),
+    dropout: float = 0.0,
+) -> nn.Module:
+    """Build a network that gives logits of shape (N, 1).
+
+    Args:
+        backbone: ``"linear"``, ``"mlp"``, ``"resnet20"``, ``"timm/NAME"`` or ``"torchvision/NAME"``.
+        input_shape: The shape of one input.
+        pretrained: Download and start from the library's weights.
+        hidden_sizes: The MLP's layers.
+        dropout: The MLP's dropout after each of them.
+
+    Example:
+        >>> import torch
+        >>> build_model("mlp", (6,))(torch.zeros(5, 6)).shape
+        torch.Size([5, 1])
+    """
+    if pretrained and backbone in _OWN:
+        raise ValueError(f"{backbone!r} has no pretrained weights. Use a backbone such as 'timm/resnet18'.")
+    if backbone in ("linear", "mlp"):
+        sizes = [math.prod(input_shape), *(hidden_sizes if backbone == "mlp" else ())]
+        layers: list[nn.Module] = [nn.Flatten()]
+        for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+            layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]
+        return nn.Sequential(*layers, nn.Linear(sizes[-1], 1))
+    if len(input_shape) != 3:
+        raise ValueError(
+            f"{backbone!r} takes images, but the inputs have the shape {tuple(input_shape)}. Use 'linear' or 'mlp'."
+        )
+    if backbone == "resnet20":
+        return ResNet20(input_shape[0])
+    return build_backbone(*_library_and_name(backbone), pretrained)
