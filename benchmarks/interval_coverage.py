@@ -1,4 +1,4 @@
-"""Simulate the intervals and the paired test against known truth: python benchmarks/coverage.py [--trials N].
+"""Simulate the intervals and the paired test against known truth: python benchmarks/interval_coverage.py [--trials N].
 
 Negatives are N(0, 1) and positives N(shift, 1), so the true value is an integral. Prints the tables of
 docs/statistics.md.
@@ -20,6 +20,8 @@ INTERVAL_CASES = [
     (100, 1000, 1.2, 0.5, 0.5, 1),
     (100, 1000, 2.5, 0.8, 0.2, 1),
     (100, 1000, 2.8, 0.9, 0.2, 1),
+    (100, 1000, 3.3, 0.9, 0.2, 1),
+    (100, 1000, 2.6, 0.7, 0.3, 1),
     (300, 3000, 1.6, 0.7, 0.3, 1),
     (1000, 5000, 2.0, 0.7, 0.3, 1),
     (300, 900, 2.0, 0.7, 0.3, 3),
@@ -33,7 +35,7 @@ INTERVAL_CASES = [
 ]
 # positives, negatives, shift, correlation of the two models' noise
 PAIRED_CASES = [(100, 1000, 2.0, 0.0), (100, 1000, 2.0, 0.5), (100, 1000, 2.0, 0.9), (300, 1000, 2.0, 0.5)]
-PAIRED_CASES += [(100, 1000, 1.15, 0.5), (30, 300, 2.0, 0.5)]
+PAIRED_CASES += [(100, 1000, 2.8, 0.5), (100, 1000, 1.5, 0.5), (100, 1000, 1.15, 0.5), (30, 300, 2.0, 0.5)]
 
 
 def true_value(shift: float, min_tpr: float, max_fpr: float) -> float:

@@ -60,6 +60,11 @@ def exact_value(samples: Samples, task: Task, region: Region, signed: bool = Fal
     return task.reduce(*torch.stack(rows).unbind(1))
 
 
+def binary_value(problem: Samples, region: Region, signed: bool = False) -> Tensor:
+    """Return the value of one binary problem that is already checked."""
+    return _problem_value(problem, region, signed, None)[0]
+
+
 def two_way_partial_auc(
     preds: Any,
     target: Any,

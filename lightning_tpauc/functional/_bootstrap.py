@@ -80,3 +80,25 @@ def resample_units(
         blocks = map(torch.from_numpy, sums)
         values.append(torch.stack([tally_value(block[:, 1::2], block[:, ::2], region) for block in blocks]))
     return torch.cat(values, 1)
+
+
+def corrected_percentiles(
+    values: Tensor, estimate: Tensor, influence: Tensor, normal: float, hard_units: float
+) -> Tensor:
+    """Return Efron's bias-corrected and accelerated (BCa) limits, for the normal quantile ``normal``.
+
+    Plain percentiles lie too high, because a few hard samples skew the estimate. Those few also give the variance,
+    so the quantile is widened to Student's, with a degree of freedom for each unit in the region.
+    """
+    freedom = max(hard_units, 2)
+    student = (
+        normal
+        + (normal**3 + normal) / (4 * freedom)
+        + (5 * normal**5 + 16 * normal**3 + 3 * normal) / (96 * freedom**2)
+    )
+    equal = (values - estimate).abs() < 1e-12
+    below = (((values < estimate) & ~equal).sum() + equal.sum() / 2).double() / len(values)
+    bias = torch.special.ndtri(below.clamp(0.5 / len(values), 1 - 0.5 / len(values)))
+    acceleration = influence.pow(3).sum() / (6 * influence.norm().pow(3)).clamp_min(1e-30)
+    shifted = bias + values.new_tensor([-student, student])
+    return values.quantile(torch.special.ndtr(bias + shifted / (1 - acceleration * shifted).clamp_min(1e-3)))

@@ -42,6 +42,14 @@ def gather_uneven(tensor: Tensor, group: Any = None) -> list[Tensor]:
     return [part.view(dtype)[:size] for part, size in zip(parts, sizes, strict=True)]
 
 
+def gather_objects(value: Any) -> list[Any]:
+    """Return every rank's Python object."""
+    values = [value] * world_size()
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
 def _with_gradient_of(value: Tensor, local: Tensor) -> Tensor:
     # DDP averages the ranks' gradients, where the parts of one global loss must add up.
     return value + world_size() * (local - local.detach())

@@ -42,8 +42,3 @@ def sample_influence(problem: Samples, region: Region) -> Tensor:
     influence *= (best - worst) / (alpha * (high - low)) / torch.stack(totals[::-1])[:, None]
     shares = influence[(problem.labels == 1).long(), rank(problem.scores)[1]]
     return shares if problem.weights is None else shares * problem.weights
-
-
-def standard_error(influence: Tensor, units: Tensor) -> Tensor:
-    """Return the standard error, taking only whole units as independent."""
-    return torch.bincount(units, influence).square().sum().sqrt()

@@ -1,16 +1,17 @@
 """Confidence intervals for one model, and the paired comparison of two."""
 
 import warnings
+from statistics import NormalDist
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._area import exact_value
-from lightning_tpauc.functional._bootstrap import resample_counts, resample_units
-from lightning_tpauc.functional._influence import sample_influence, standard_error
-from lightning_tpauc.functional._inputs import IGNORED, Samples, Task, read_binary
+from lightning_tpauc.functional._area import binary_value
+from lightning_tpauc.functional._bootstrap import corrected_percentiles, resample_counts, resample_units
+from lightning_tpauc.functional._influence import sample_influence
+from lightning_tpauc.functional._inputs import IGNORED, Samples, read_binary
 from lightning_tpauc.functional._polygon import value_range
 from lightning_tpauc.functional._ranking import tally
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties, check_choice, check_share
@@ -18,9 +19,9 @@ from lightning_tpauc.functional._region import Edges, Region, Scale, Ties, check
 Method = Literal["bootstrap", "analytic"]
 
 # Where the simulations of docs/statistics.md stop covering.
-_FEWEST_UNITS = 100
-_FEWEST_HARD_UNITS = 10
-_NEAREST_TO_END = {"bootstrap": 0.05, "analytic": 0.1}
+_FEWEST_UNITS = {"bootstrap": 100, "analytic": 300}
+_FEWEST_HARD_UNITS = {"bootstrap": 10, "analytic": 50}
+_RELIABLE_SHARES = {"bootstrap": (0.02, 0.9), "analytic": (0.1, 0.8)}
 _MOST_RESAMPLES = 1_000_000
 
 
@@ -72,42 +73,42 @@ def _read_units(groups: Any, problem: Samples, target: Any) -> Tensor:
     return torch.from_numpy(np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1])
 
 
-def _estimate(problem: Samples, region: Region) -> Tensor:
-    return exact_value(Samples(problem.scores[:, None], problem.labels[:, None], problem.weights), Task(), region)
-
-
 def _value_range(problem: Samples, region: Region) -> tuple[Tensor, Tensor]:
     _, positives, negatives = tally(problem)
     return value_range(positives.sum(), negatives.sum(), region)
 
 
+def _independent_counts(problem: Samples, units: Tensor) -> list[float]:
+    """Return how many independent units have positives, and negatives. With weights, Kish's effective number."""
+    counts = []
+    for members in (problem.labels == 1, problem.labels != 1):
+        if problem.weights is None:
+            counts.append(float(torch.bincount(units[members]).count_nonzero()))
+        else:
+            sums = torch.bincount(units[members], problem.weights[members].double())
+            counts.append((sums.sum().square() / sums.square().sum()).item())
+    return counts
+
+
 def _warn_if_unreliable(problem: Samples, units: Tensor, region: Region, values: Tensor, method: Method) -> None:
     reasons = []
-    noun = "" if len(units) == int(units.max()) + 1 else "groups with "
-    weights = torch.ones(len(units)) if problem.weights is None else problem.weights
-    for name, members, share in (
-        ("positives", problem.labels == 1, region.alpha),
-        ("negatives", problem.labels != 1, region.beta),
-    ):
-        count = len(units[members].unique())
-        if problem.weights is not None:  # Kish's effective sample size
-            sums = torch.bincount(units[members], weights[members].double())
-            count = round((sums.sum().square() / sums.square().sum()).item())
-        effective = "" if problem.weights is None else "effective "
-        if count < _FEWEST_UNITS:
-            reasons.append(f"there are {count} {effective}{noun}{name}, fewer than {_FEWEST_UNITS}")
-        elif count * share < _FEWEST_HARD_UNITS:
-            reasons.append(f"the region holds {int(count * share)} {noun}{name}, fewer than {_FEWEST_HARD_UNITS}")
+    kind = ("" if problem.weights is None else "effective ") + ("groups with " if len(units) > units.max() + 1 else "")
+    counts = _independent_counts(problem, units)
+    for name, count, share in zip(("positives", "negatives"), counts, (region.alpha, region.beta), strict=True):
+        if round(count) < _FEWEST_UNITS[method]:
+            reasons.append(f"there are {count:.0f} {kind}{name}, fewer than {_FEWEST_UNITS[method]}")
+        elif (hard := int(round(count) * share)) < _FEWEST_HARD_UNITS[method]:
+            reasons.append(f"the region holds {hard} {kind}{name}, fewer than {_FEWEST_HARD_UNITS[method]}")
     worst, best = _value_range(problem, region)
-    nearest = _NEAREST_TO_END[method]
-    if (((values - worst) / (best - worst) - 0.5).abs() > 0.5 - nearest).any():
-        reasons.append(f"a value is within {nearest:.0%} of an end of its range")
+    shares, (lowest, highest) = (values - worst) / (best - worst), _RELIABLE_SHARES[method]
+    if shares.min() < lowest or shares.max() > highest:
+        reasons.append(f"the curve covers less than {lowest:.0%} or more than {highest:.0%} of the region")
     if reasons:
         message = f"The interval may be too narrow or too wide: {'; '.join(reasons)}."
         warnings.warn(message, UnreliableIntervalWarning, stacklevel=3)
 
 
-def _percentiles(values: Tensor, confidence: float) -> Tensor:
+def _defined(values: Tensor) -> Tensor:
     if values.isnan().any():
         warnings.warn(
             f"{int(values.isnan().sum())} of {len(values)} resamples had too few samples for the region and were "
@@ -115,7 +116,7 @@ def _percentiles(values: Tensor, confidence: float) -> Tensor:
             UnreliableIntervalWarning,
             stacklevel=3,
         )
-    return values.nanquantile(values.new_tensor([(1 - confidence) / 2, (1 + confidence) / 2]))
+    return values[~values.isnan()]
 
 
 def two_way_partial_auc_interval(
@@ -142,8 +143,8 @@ def two_way_partial_auc_interval(
 
     Args:
         confidence: The share of such intervals that should hold the true value.
-        method: ``"bootstrap"`` takes percentiles of resamples that keep the size of each class. ``"analytic"``
-            is the normal interval from the influence function; it is quicker and needs more samples.
+        method: ``"bootstrap"`` is the BCa interval of resamples that keep the size of each class.
+            ``"analytic"`` is the normal interval from the influence function; it is quicker and needs more samples.
         resamples: The number of bootstrap resamples.
         seed: Seeds a private generator. Global random state is neither read nor changed.
         groups: A name for each sample, such as its patient. Samples of one group are resampled together.
@@ -164,20 +165,23 @@ def two_way_partial_auc_interval(
         raise ValueError('The analytic interval is derived for `ties="polygon"`. Use `method="bootstrap"`.')
     problem = read_binary(preds, target, sample_weight, ignore_index)
     units, problem = _read_units(groups, problem, target), problem.counted()
-    estimate = _estimate(problem, region)
+    estimate = binary_value(problem, region)
     if estimate.isnan():
         return Interval(estimate, estimate, estimate)
     _warn_if_unreliable(problem, units, region, estimate, method)
+    influence = torch.bincount(units, sample_influence(problem, region))
+    normal = NormalDist().inv_cdf((1 + confidence) / 2)
     if method == "analytic":
-        reach = torch.special.ndtri(estimate.new_tensor((1 + confidence) / 2))
-        reach = reach * standard_error(sample_influence(problem, region), units)
-        return Interval(estimate, *torch.stack([estimate - reach, estimate + reach]).clamp(*_value_range(problem, region)))
+        ends = estimate + normal * influence.norm() * estimate.new_tensor([-1, 1])
+        return Interval(estimate, *ends.clamp(*_value_range(problem, region)))
     random = np.random.default_rng(seed)
     if groups is None and sample_weight is None:
         values = resample_counts(problem, region, resamples, random)
     else:
         values = resample_units([problem], units, region, resamples, random)[0]
-    return Interval(estimate, *_percentiles(values, confidence))
+    positives, negatives = _independent_counts(problem, units)
+    hard_units = min(positives * region.alpha, negatives * region.beta)
+    return Interval(estimate, *corrected_percentiles(_defined(values), estimate, influence, normal, hard_units))
 
 
 def compare_two_way_partial_auc(
@@ -216,14 +220,14 @@ def compare_two_way_partial_auc(
         region.require_exact_edges()
     problems = [read_binary(preds, target, sample_weight, ignore_index) for preds in (preds_a, preds_b)]
     units, problems = _read_units(groups, problems[0], target), [problem.counted() for problem in problems]
-    first = _estimate(problems[0], region)
+    first = binary_value(problems[0], region)
     if first.isnan():
         return Comparison(first, first, first, first)
-    second = _estimate(problems[1], region)
+    second = binary_value(problems[1], region)
     _warn_if_unreliable(problems[0], units, region, torch.stack([first, second]), "bootstrap")
     values = resample_units(problems, units, region, resamples, np.random.default_rng(seed))
-    differences = values[0] - values[1]
+    differences = _defined(values[0] - values[1])
     rarer = torch.minimum((differences <= 0).sum(), (differences >= 0).sum()).double()
-    p_value = (2 * (rarer + 1) / ((~differences.isnan()).sum() + 1)).clamp_max(1)
-    low, high = _percentiles(differences, confidence)
+    p_value = (2 * (rarer + 1) / (len(differences) + 1)).clamp_max(1)
+    low, high = differences.quantile(first.new_tensor([1 - confidence, 1 + confidence]) / 2)
     return Comparison(first - second, low, high, p_value)

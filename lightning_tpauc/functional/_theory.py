@@ -76,7 +76,9 @@ def tpauc_risks(
 
     def risk(of_positives: Tensor, of_negatives: Tensor) -> Tensor:
         weights = torch.block_diag(of_positives, of_negatives).double()
-        total = square_pair_sum(scores, weights, 1.0) if surrogate is None else tiled_pair_sum(scores, weights, surrogate)
+        total = (
+            square_pair_sum(scores, weights, 1.0) if surrogate is None else tiled_pair_sum(scores, weights, surrogate)
+        )
         return total / pairs
 
     return Risks(
