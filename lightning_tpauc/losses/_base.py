@@ -19,6 +19,13 @@ def check_positive(name: str, value: float) -> float:
     return float(value)
 
 
+def options_text(part: nn.Module) -> str:
+    """List the options that shape a loss, for its ``repr``. Those that are off, or only plumbing, are left out."""
+    plumbing = ("_", "training", "needs_", "on_logits", "from_logits", "validate_args", "sync_dist", "class_counts")
+    options = {name: value for name, value in vars(part).items() if not name.startswith(plumbing)}
+    return ", ".join(f"{name}={value}" for name, value in options.items() if value and not callable(value))
+
+
 @dataclass(frozen=True)
 class RunFacts:
     """What the mixin knows of a run. It fills in the options that an objective's parts were not given."""
@@ -47,6 +54,9 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
         """Return the loss of one batch."""
+
+    def extra_repr(self) -> str:
+        return options_text(self)
 
 
 class BinaryObjective(Objective):

@@ -61,7 +61,9 @@ class Batch(NamedTuple):
 def check_tensors(preds: Tensor, target: Tensor, index: Tensor | None) -> None:
     """Check types and shapes, which costs no synchronisation."""
     if not isinstance(preds, Tensor) or not isinstance(target, Tensor):
-        raise TypeError(f"`preds` and `target` must be tensors, got {type(preds).__name__} and {type(target).__name__}.")
+        raise TypeError(
+            f"`preds` and `target` must be tensors, got {type(preds).__name__} and {type(target).__name__}."
+        )
     if not preds.is_floating_point():
         raise ValueError(f"`preds` must be floating-point scores, got {preds.dtype}. Are the arguments swapped?")
     match_shapes(preds, target)
@@ -75,7 +77,9 @@ def _check_scores(preds: Tensor, from_logits: bool) -> None:
     low, high = torch.aminmax(preds.detach())
     low, high = low.item(), high.item()
     if not -torch.inf < low <= high < torch.inf:
-        raise ValueError("`preds` holds NaN or infinite scores. Look for a diverged model, and lower the learning rate.")
+        raise ValueError(
+            "`preds` holds NaN or infinite scores. Look for a diverged model, and lower the learning rate."
+        )
     if not from_logits and (low < 0 or high > 1):
         raise ValueError(
             f"With `from_logits=False`, `preds` must be probabilities, but they range from {low:.4g} to {high:.4g}."

@@ -1,5 +1,6 @@
 """Objectives by name, so that any of them is one word in a config."""
 
+import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -55,6 +56,12 @@ _RECIPES: dict[str, Callable[[], Objective]] = {
     "cbfocal": lambda: ClassBalancedLoss(focusing=2.0),
     "sqauc": SquareAUCLoss,
 }
+
+
+def describe_objective(objective: Objective) -> str:
+    """Return an objective's parts and options on one line."""
+    text = re.sub(r"\(\w+\): ", "", repr(objective).replace("(state): RunningState()", ""))
+    return re.sub(r"\s*\n\s*", ", ", re.sub(r"(?<=\()\s+|\s+(?=\))", "", text))
 
 
 def make_objective(objective: ObjectiveName | Objective) -> Objective:

@@ -64,7 +64,9 @@ class HardestWeighting(Weighting):
     def weigh(self, batch: Batch) -> Tensor:
         order = (batch.preds.detach() * (batch.classes[0] - batch.classes[1])).argsort(stable=True)
         weights = torch.zeros_like(batch.preds)
-        for members, (numerator, denominator) in zip(batch.classes[:, order].long(), self._region.ratios(), strict=True):
+        for members, (numerator, denominator) in zip(
+            batch.classes[:, order].long(), self._region.ratios(), strict=True
+        ):
             size = members.sum()
             kept = (size * numerator // denominator).clamp_min(1)
             # Scaled by n / kept, which turns the divisor n₊n₋ into OP₀'s.

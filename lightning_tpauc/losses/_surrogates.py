@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lightning_tpauc.functional._pairs import exponential_pair_sum, hinge_pair_sum, square_pair_sum, tiled_pair_sum
 from lightning_tpauc.functional._region import check_choice
-from lightning_tpauc.losses._base import check_positive
+from lightning_tpauc.losses._base import check_positive, options_text
 from lightning_tpauc.losses._batch import Batch
 
 SurrogateName = Literal["square", "exponential", "hinge", "squared_hinge", "logistic", "scaled_sigmoid"]
@@ -26,6 +26,9 @@ class Surrogate(nn.Module, ABC):
     @abstractmethod
     def forward(self, difference: Tensor) -> Tensor:
         """Return ℓ."""
+
+    def extra_repr(self) -> str:
+        return options_text(self)
 
     def scores(self, batch: Batch) -> Tensor:
         """Return the scores whose differences ℓ takes."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
-from lightning_tpauc.losses._base import check_positive
+from lightning_tpauc.losses._base import check_positive, options_text
 from lightning_tpauc.losses._batch import Batch
 
 
@@ -22,6 +22,9 @@ class Weighting(nn.Module, ABC):
     @abstractmethod
     def weigh(self, batch: Batch) -> Tensor:
         """Return a weight for each sample."""
+
+    def extra_repr(self) -> str:
+        return options_text(self)
 
 
 class Calibration(NamedTuple):
@@ -94,9 +97,6 @@ class PolynomialWeighting(SmoothWeighting):
                 f"authors' code, use gamma={1 + 1 / gamma:g}."
             )
 
-    def extra_repr(self) -> str:
-        return f"gamma={self.gamma:g}"
-
     def forward(self, hardness: Tensor) -> Tensor:
         # The slope at 0 is infinite, so 0 is kept out of the power.
         positive = hardness > 0
@@ -125,9 +125,6 @@ class ExponentialWeighting(SmoothWeighting):
     def __init__(self, gamma: float = 10.0) -> None:
         super().__init__()
         self.gamma = check_positive("gamma", gamma)
-
-    def extra_repr(self) -> str:
-        return f"gamma={self.gamma:g}"
 
     def forward(self, hardness: Tensor) -> Tensor:
         # expm1 is precise for small values, but its gradient rounds to 0 for large ones.

@@ -62,6 +62,13 @@ class TwoWayPartialAUC(RegionMetric):
         with self._synced():
             return self._samples()
 
+    def _num_batches(self) -> int:
+        return len(getattr(self, self._state_name("scores")))
+
+    def _latest_batch(self) -> Samples:
+        scores, labels = (getattr(self, self._state_name(stem))[-1] for stem in ("scores", "labels"))
+        return Samples(scores.reshape(-1, self._task.columns), labels.reshape(-1, self._task.columns))
+
     def compute(self) -> Tensor:
         """Return the value of everything seen since the last reset, on all ranks."""
         return exact_value(self._samples(), self._task, self._region, self._signed)

@@ -1,0 +1,186 @@
+"""A complete LightningModule: a network, the mixin's objective and an optimiser."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities import rank_zero_warn
+from torch import Tensor, nn
+
+from lightning_tpauc._training.mixin import TPAUCMixin
+from lightning_tpauc._training.optimization import OptimizerName, Schedule, apply_new_rates, make_optimization
+from lightning_tpauc.functional._region import check_choice
+from lightning_tpauc.losses import Objective
+from lightning_tpauc.losses._base import check_positive
+from lightning_tpauc.losses._named import ObjectiveName, describe_objective
+from lightning_tpauc.models._build import build_model, image_size_of
+
+CHECKPOINT_KEY = "lightning_tpauc"
+CHECKPOINT_FORMAT = 1
+_OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.")
+
+
+class TPAUCClassifier(TPAUCMixin, LightningModule):
+    """A binary classifier that trains for the two-way partial AUC. Calling it gives one logit for each sample.
+
+    Args:
+        backbone: linear, mlp, resnet20, timm/NAME or torchvision/NAME; or a module that gives one logit a sample.
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
+        objective: A name or an objective. The default is Poly with γ = 3 and detached, normalised weights.
+        warmup_epochs: The warm-up, in epochs.
+        warmup_share: The warm-up, as a share of the run. It is 0.2 if neither is given.
+        warmup_objective: The loss of the warm-up.
+        optimizer: AdamW, or SGD with Nesterov momentum 0.9.
+        learning_rate: The highest learning rate.
+        weight_decay: The optimiser's weight decay.
+        schedule: "linear" rises for a tenth of the run and falls to 0; "exponential" is times 0.99 each epoch.
+        pretrained: Download and start from the backbone's weights.
+        hidden_sizes: The MLP's layers.
+        dropout: The MLP's dropout.
+        input_shape: The shape of one input. By default it is asked of the DataModule.
+    """
+
+    def __init__(
+        self,
+        backbone: str | nn.Module = "linear",
+        *,
+        min_tpr: float,
+        max_fpr: float,
+        objective: ObjectiveName | Objective = "tpauc",
+        warmup_epochs: float | None = None,
+        warmup_share: float | None = None,
+        warmup_objective: ObjectiveName | Objective = "bce",
+        optimizer: OptimizerName = "adamw",
+        learning_rate: float = 3e-3,
+        weight_decay: float = 0.05,
+        schedule: Schedule = "linear",
+        pretrained: bool = False,
+        hidden_sizes: Sequence[int] = (128, 128),
+        dropout: float = 0.0,
+        input_shape: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__()
+        # Modules and NumPy scalars among the hyperparameters would stop a checkpoint from loading with weights_only.
+        given = {"backbone": backbone, "objective": objective, "warmup_objective": warmup_objective}
+        self.save_hyperparameters(ignore=[name for name, value in given.items() if isinstance(value, nn.Module)])
+        self.hparams.update({name: _plain(value) for name, value in self.hparams.items()})
+        check_choice("optimizer", optimizer, OptimizerName)
+        check_choice("schedule", schedule, Schedule)
+        check_positive("learning_rate", self.hparams["learning_rate"])
+        self.setup_tpauc(
+            min_tpr=min_tpr,
+            max_fpr=max_fpr,
+            objective=objective,
+            warmup_epochs=warmup_epochs,
+            warmup_share=warmup_share,
+            warmup_objective=warmup_objective,
+        )
+        self.network = backbone if isinstance(backbone, nn.Module) else None
+        self.image_size = image_size_of(backbone) if isinstance(backbone, str) else None
+        self._trained_with: str | None = None
+        if input_shape is not None and not pretrained:
+            self._build(input_shape, pretrained=False)
+
+    def _build(self, input_shape: Sequence[int], pretrained: bool) -> None:
+        if "backbone" in self.hparams:
+            self.hparams["input_shape"] = [int(size) for size in input_shape]
+            options = {name: self.hparams[name] for name in ("hidden_sizes", "dropout")}
+            network = build_model(self.hparams["backbone"], input_shape, pretrained=pretrained, **options)
+            self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def setup(self, stage: str) -> None:
+        datamodule: Any = getattr(self.trainer, "datamodule", None)
+        if self.tpauc_objective.needs_index and hasattr(datamodule, "return_indices"):
+            datamodule.return_indices = True
+        if self.network is None and stage == "fit":  # in other stages the checkpoint says what to build
+            shape = self.hparams["input_shape"] or getattr(datamodule, "input_shape", None)
+            if shape is None:
+                raise ValueError("Without a `LongTailDataModule`, pass `input_shape`, or a module as `backbone`.")
+            self._build(shape, self.hparams["pretrained"])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.network is None:
+            raise ValueError(
+                "The classifier has no trained weights. Fit it first, or pass a checkpoint as `ckpt_path`."
+            )
+        if inputs.is_floating_point():
+            inputs = inputs.to(self.dtype)
+        if inputs.ndim == 4:
+            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        # Half-precision logits would tie, so scores that are measured or reported are computed without autocast.
+        with nullcontext() if self.training else torch.autocast(inputs.device.type, enabled=False):
+            return self.network(inputs).squeeze(1) if len(inputs) else inputs.new_zeros(0, dtype=self.dtype)
+
+    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
+        return self.tpauc_step(self(batch[0]), batch[1], index=batch[2] if len(batch) > 2 else None)
+
+    def validation_step(self, batch: Sequence[Tensor], batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self.tpauc_step(self(batch[0]), batch[1])
+
+    test_step = validation_step
+
+    def predict_step(self, batch: Sequence[Tensor] | Tensor, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
+    def configure_optimizers(self) -> Any:
+        options = {name: self.hparams[name] for name in ("optimizer", "learning_rate", "weight_decay", "schedule")}
+        return make_optimization(self, **options)
+
+    def on_train_start(self) -> None:
+        if self._trained_with not in (None, objective := describe_objective(self.tpauc_objective)):
+            rank_zero_warn(f"The checkpoint was trained with {self._trained_with}; training goes on with {objective}.")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[CHECKPOINT_KEY] = {
+            "format": CHECKPOINT_FORMAT,
+            "objective": describe_objective(self.tpauc_objective),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if CHECKPOINT_KEY not in checkpoint:
+            raise ValueError(
+                "The checkpoint was not written by `TPAUCClassifier`. Give one from a run's checkpoints folder."
+            )
+        if (version := checkpoint[CHECKPOINT_KEY]["format"]) > CHECKPOINT_FORMAT:
+            raise ValueError(
+                f"The checkpoint has format {version}, and this version reads up to {CHECKPOINT_FORMAT}. "
+                "Upgrade lightning-tpauc."
+            )
+        self._trained_with = checkpoint[CHECKPOINT_KEY]["objective"]
+        stored = checkpoint["hyper_parameters"]
+        if "backbone" not in stored and "backbone" in self.hparams:
+            raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
+        if self.network is None:
+            self._build(stored["input_shape"], pretrained=False)
+        checkpoint["state_dict"] = self._fitting_state(checkpoint["state_dict"], stored)
+        apply_new_rates(checkpoint, self.hparams["learning_rate"], self.hparams["weight_decay"])
+
+    def _fitting_state(self, state: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        """Refuse the weights of another network, and start afresh the state of another objective."""
+
+        def of_network(entries: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in entries.items() if not key.startswith(_OBJECTIVE_STATE)}
+
+        own = self.state_dict()
+        shapes = [
+            {key: getattr(value, "shape", None) for key, value in of_network(side).items()} for side in (state, own)
+        ]
+        if shapes[0] != shapes[1]:
+            theirs, ours = (
+                f"{side.get('backbone', 'a module')} on inputs of {side['input_shape']}"
+                for side in (stored, self.hparams)
+            )
+            raise ValueError(
+                f"The checkpoint holds another network ({theirs}) than this model ({ours}). "
+                "Use the config.yaml of the run that wrote it."
+            )
+        return state if state.keys() == own.keys() else own | of_network(state)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value

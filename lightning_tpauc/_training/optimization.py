@@ -1,0 +1,48 @@
+"""The classifier's optimisers and schedules."""
+
+import math
+from typing import Any, Literal
+
+from lightning.pytorch import LightningModule
+from torch import optim
+
+OptimizerName = Literal["adamw", "sgd"]
+Schedule = Literal["linear", "exponential", "constant"]
+
+
+def _rise_and_fall(step: int, steps: int) -> float:
+    rise = max(1, steps // 10)
+    return (step + 1) / rise if step < rise else max(0.0, (steps - step) / max(1, steps - rise))
+
+
+def make_optimization(
+    module: LightningModule, optimizer: OptimizerName, learning_rate: float, weight_decay: float, schedule: Schedule
+) -> dict[str, Any]:
+    """Return what ``configure_optimizers`` should."""
+    options: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay, "foreach": True}
+    made = (
+        optim.AdamW(module.parameters(), **options)
+        if optimizer == "adamw"
+        else optim.SGD(module.parameters(), momentum=0.9, nesterov=True, **options)
+    )
+    if schedule == "constant":
+        return {"optimizer": made}
+    if schedule == "exponential":
+        return {"optimizer": made, "lr_scheduler": optim.lr_scheduler.ExponentialLR(made, 0.99)}
+    steps = module.trainer.estimated_stepping_batches
+    if steps == math.inf or steps < 0:
+        raise ValueError('The linear schedule needs `max_epochs` or `max_steps`. Or use `schedule="constant"`.')
+    # A plain function, which the scheduler leaves out of its state: a resumed run follows its own length.
+    scheduler = optim.lr_scheduler.LambdaLR(made, lambda step: _rise_and_fall(step, int(steps)))
+    return {"optimizer": made, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+
+def apply_new_rates(checkpoint: dict[str, Any], learning_rate: float, weight_decay: float) -> None:
+    """Make the rates that a run is resumed with win over those in the checkpoint's optimiser."""
+    factor = learning_rate / checkpoint["hyper_parameters"]["learning_rate"]
+    for state in checkpoint.get("optimizer_states", []):
+        for group in state["param_groups"]:
+            group.update({key: group[key] * factor for key in ("lr", "initial_lr") if key in group})
+            group["weight_decay"] = weight_decay
+    for state in checkpoint.get("lr_schedulers", []):
+        state["base_lrs"] = [rate * factor for rate in state["base_lrs"]]

@@ -1,0 +1,72 @@
+"""When the warm-up ends."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_tpauc.functional._region import check_share, typed_decimal
+
+_DEFAULT_SHARE = 0.2
+_EPOCHS_OF_AN_ENDLESS_RUN = 10
+
+
+@dataclass(frozen=True)
+class Warmup:
+    """The length of the warm-up, in epochs or as a share of the run. It keeps no state, so resuming needs none."""
+
+    epochs: float | None = None
+    share: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.share is not None:
+            raise ValueError("Give the warm-up as `warmup_epochs` or as `warmup_share`, not as both.")
+        if self.share is not None:
+            check_share("warmup_share", self.share)
+        if self.epochs is not None and not 0 <= self.epochs < math.inf:
+            raise ValueError(f"`warmup_epochs` must be 0 or more, got {self.epochs}.")
+
+    def length(self, trainer: Any) -> float:
+        """Return the warm-up in epochs."""
+        if self.epochs is not None:
+            return self.epochs
+        share, planned = _DEFAULT_SHARE if self.share is None else self.share, planned_epochs(trainer)
+        if planned == math.inf:
+            return _EPOCHS_OF_AN_ENDLESS_RUN if share else 0
+        return float(typed_decimal(share) * typed_decimal(planned))
+
+    def covers(self, trainer: Any) -> bool:
+        """Say whether the current training batch belongs to the warm-up."""
+        if self.epochs is None and trainer.max_steps > 0 and trainer.num_training_batches == math.inf:
+            return trainer.global_step < (_DEFAULT_SHARE if self.share is None else self.share) * trainer.max_steps
+        return trainer.current_epoch + trainer.fit_loop.batch_idx / trainer.num_training_batches < self.length(trainer)
+
+    def fills_run(self, trainer: Any) -> bool:
+        """Say whether even the last planned batch belongs to the warm-up."""
+        if trainer.num_training_batches == math.inf:
+            return self.share == 1 or self.length(trainer) > planned_epochs(trainer) - 1
+        return self.length(trainer) > planned_epochs(trainer) - 1 / trainer.num_training_batches + 1e-9
+
+    def concern(self, trainer: Any) -> str | None:
+        """Return what the user should know about this warm-up in this run."""
+        if self.fills_run(trainer):
+            return (
+                f"The run is planned for {planned_epochs(trainer):g} epochs and the warm-up lasts "
+                f"{self.length(trainer):g}, so the TPAUC objective will never be used. Train for longer, or shorten "
+                "`warmup_epochs` or `warmup_share`."
+            )
+        open_ended = trainer.max_steps <= 0 and trainer.max_epochs in (None, -1, 1000)  # 1000 is Lightning's default
+        if self.epochs is None and open_ended and self.length(trainer):
+            return (
+                f"The warm-up is a share of the run, but the run has no set length, so it lasts "
+                f"{self.length(trainer):g} epochs. Set `max_epochs` in the Trainer, or give `warmup_epochs`."
+            )
+        return None
+
+
+def planned_epochs(trainer: Any) -> float:
+    """Return the length of the run in epochs, whichever of the Trainer's limits ends it."""
+    epochs = math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs
+    if trainer.max_steps > 0 and trainer.num_training_batches < math.inf:
+        steps_per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        return min(epochs, trainer.max_steps / steps_per_epoch)
+    return epochs
