@@ -1,0 +1,16 @@
+"""What watches a run: its pictures, its risks, its collapse, and its checkpoints."""
+
+from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO, BestCheckpoint
+from lightning_tpauc.callbacks._collapse import CollapseGuard
+from lightning_tpauc.callbacks._report import TPAUCReport
+from lightning_tpauc.callbacks._resume import ResumableCheckpoint
+from lightning_tpauc.callbacks._risks import RiskCurves
+
+__all__ = [
+    "AtomicCheckpointIO",
+    "BestCheckpoint",
+    "CollapseGuard",
+    "ResumableCheckpoint",
+    "RiskCurves",
+    "TPAUCReport",
+]

@@ -1,0 +1,76 @@
+"""Writing checkpoints safely, and choosing the best one."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import CheckpointIO
+
+from lightning_tpauc._files import atomic_write
+from lightning_tpauc.module import TPAUCMixin
+
+
+class AtomicCheckpointIO(CheckpointIO):
+    """A Trainer plugin for local checkpoints. A failed save keeps the previous file, and loading runs no code."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        try:
+            with atomic_write(path) as file:
+                torch.save(checkpoint, file)
+        except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
+            cause = error.__context__ if isinstance(error.__context__, OSError) else error
+            raise OSError(f"Could not write {path}: {cause}. An earlier checkpoint of that name is intact.") from error
+
+    def load_checkpoint(self, path: str | Path, map_location: Any = "cpu", weights_only: bool | None = None) -> Any:
+        try:
+            checkpoint = torch.load(path, map_location=map_location, weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, UnicodeDecodeError):
+            checkpoint = None
+        if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
+            raise ValueError(
+                f"{path} is not a Lightning checkpoint of plain tensors. Give a file from a run's checkpoints folder."
+            )
+        return checkpoint
+
+    def remove_checkpoint(self, path: str | Path) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+class BestCheckpoint(ModelCheckpoint):
+    """Keeps ``best.ckpt``, chosen only after the warm-up: an earlier one would hide an objective that does harm.
+
+    Args:
+        dirpath: The folder.
+        monitor: The logged name to choose by.
+        mode: ``"max"`` or ``"min"``.
+
+    Attributes:
+        best_epoch: The epoch of the best checkpoint, counted from 0.
+    """
+
+    def __init__(self, dirpath: str | Path | None = None, monitor: str = "val_tpauc_signed", mode: str = "max") -> None:
+        super().__init__(dirpath, "best", monitor, mode=mode, enable_version_counter=False)
+        self.best_epoch: int | None = None
+
+    def _should_skip_saving_checkpoint(self, trainer: Trainer) -> bool:
+        module: LightningModule = trainer.lightning_module
+        too_early = isinstance(module, TPAUCMixin) and module._tpauc_objective_is_to_come()
+        return too_early or super()._should_skip_saving_checkpoint(trainer)
+
+    def _save_checkpoint(self, trainer: Trainer, filepath: str) -> None:
+        self.best_epoch = trainer.current_epoch
+        super()._save_checkpoint(trainer, filepath)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "best_epoch": self.best_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        best = Path(self.dirpath or "", "best.ckpt")
+        if state_dict["best_model_score"] is not None and best.is_file():
+            # Told by the file and not by its stored path, so that a run's folder can be moved and then resumed.
+            moved = {"dirpath": self.dirpath, "best_model_path": str(best), "kth_best_model_path": str(best)}
+            super().load_state_dict(state_dict | moved | {"best_k_models": {str(best): state_dict["best_model_score"]}})
+            self.best_epoch = state_dict["best_epoch"]

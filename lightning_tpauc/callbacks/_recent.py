@@ -1,0 +1,53 @@
+"""The base of callbacks that look at the scores that the mixin saw in training."""
+
+from collections import deque
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from lightning_tpauc.functional._distributed import global_batch, world_size
+from lightning_tpauc.functional._inputs import Samples, read_binary
+from lightning_tpauc.module import TPAUCMixin
+
+_MOST_SCORES = 1 << 20
+
+
+class TrainingScores(Callback):
+    """Keeps the latest training scores, up to about a million on each rank. Of several labels it keeps the first."""
+
+    def __init__(self) -> None:
+        self._batches: deque[tuple[Tensor, Tensor]] = deque()
+        self._size = 0
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not isinstance(pl_module, TPAUCMixin):
+            raise TypeError(f"{type(self).__name__} watches `tpauc_step`, so the module must use `TPAUCMixin`.")
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        if pl_module._tpauc_batch is None:
+            return
+        preds, target = pl_module._tpauc_batch
+        if pl_module._tpauc_labels is not None:
+            preds, target = preds[:, 0], target[:, 0]
+        self._batches.append((preds.flatten(), target.flatten()))
+        self._size += preds.numel()
+        while self._size - len(self._batches[0][0]) >= _MOST_SCORES:
+            self._size -= len(self._batches.popleft()[0])
+
+    def _take(self, pl_module: Any) -> Samples | None:
+        """Return all ranks' scores since the last call. Every rank must call it."""
+        if not self._batches:
+            return None
+        preds, target = (torch.cat(parts) for parts in zip(*self._batches, strict=True))
+        self._batches, self._size = deque(), 0
+        if world_size() > 1:
+            preds, target = global_batch(preds), global_batch(target)
+        return read_binary(preds, target, ignore_index=pl_module._tpauc_ignore_index).counted()
+
+
+def log_scalars(trainer: Trainer, values: dict[str, float]) -> None:
+    """Send values that already cover all ranks to the loggers, at the step that Lightning's own metrics have."""
+    for logger in trainer.loggers:
+        logger.log_metrics(values | {"epoch": trainer.current_epoch}, step=max(trainer.global_step - 1, 0))

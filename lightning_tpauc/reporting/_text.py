@@ -1,0 +1,45 @@
+"""Results in words, and users' text made safe for where it is going."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning_tpauc._files import atomic_write
+from lightning_tpauc.functional._operating_point import OperatingPoint
+from lightning_tpauc.functional._region import Region
+
+
+def region_text(region: Region) -> str:
+    """Describe the region."""
+    return f"TPR >= {region.min_tpr:g} and FPR <= {region.max_fpr:g}"
+
+
+def operating_point_text(point: OperatingPoint | None) -> str:
+    """Describe an operating point. Its threshold is given in full, since rounding it could change the rates."""
+    if point is None:
+        return "no threshold meets both limits"
+    return (
+        f"score >= {point.threshold!r} gives TPR {point.tpr:.3f}, FPR {point.fpr:.3f}, precision {point.precision:.3f}"
+    )
+
+
+def printable(text: object) -> str:
+    """Replace control characters, which a terminal would obey and a font cannot draw."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
+
+
+def _as_csv_cell(value: Any) -> Any:
+    # A spreadsheet would run text that starts like a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write a CSV file atomically."""
+    with atomic_write(path) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
+        writer = csv.writer(text)
+        writer.writerow(header)
+        writer.writerows(map(_as_csv_cell, row) for row in rows)
+        text.detach()
