@@ -1,0 +1,23 @@
+# Your images in class folders. Give --data.source.root DIR --data.positive_classes '[NAME]'.
+# Add --model.pretrained true to download ImageNet weights, which small sets need.
+cuda_precision: bf16-mixed
+trainer:
+  max_epochs: 10
+  devices: 1
+model:
+  backbone: torchvision/resnet18
+  learning_rate: 0.0005
+  min_tpr: 0.7
+  max_fpr: 0.3
+  # After a BCE warm-up of a fifth of the run: the paper's Poly, with the two options that keep it from collapsing.
+  objective:
+    class_path: lightning_tpauc.TPAUCLoss
+    init_args:
+      weighting: {class_path: lightning_tpauc.PolynomialWeighting, init_args: {gamma: 3}}
+      detach_weights: true
+      normalize_weights: true
+data:
+  source: lightning_tpauc.data.ImageFolder
+  batch_size: 32
+  flip: true
+  rotation: 15

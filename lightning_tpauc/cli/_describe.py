@@ -1,0 +1,43 @@
+"""``lightning-tpauc describe``."""
+
+import json
+from collections.abc import Sequence
+
+import pandas as pd
+from lightning.pytorch.cli import LightningArgumentParser
+
+from lightning_tpauc.cli._lightning import ConfigOnlyCLI
+from lightning_tpauc.data.sources._base import SPLITS
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.reporting._figures import long_tail_figure, save_figure
+from lightning_tpauc.reporting._text import printable
+
+_MOST_CLASSES_LISTED = 200
+
+
+class _DescribeCLI(ConfigOnlyCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        parser.add_argument("--json", action="store_true", help="Print the counts as JSON.")
+        parser.add_argument("--plot", type=str | None, help="Draw the long tail into this PNG, SVG or PDF file.")
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    """Print the counts of each class and split."""
+    cli = _DescribeCLI(command, arguments)
+    cli.datamodule.prepare_data()
+    counts = cli.datamodule.describe()
+    if cli.config.plot:
+        save_figure(long_tail_figure(counts["classes"]), cli.config.plot)
+    if cli.config.json:
+        print(json.dumps(counts))
+        return
+    classes = pd.DataFrame(counts["classes"])
+    classes["name"] = classes["name"].map(printable)
+    classes["positive"] = classes["positive"].map({True: "yes", False: ""})
+    print(classes.rename(columns={"name": "class"}).to_string(index=False, max_rows=_MOST_CLASSES_LISTED), end="\n\n")
+    print(pd.DataFrame({split: counts[split] for split in SPLITS}).to_string())
+    region = Region(cli.config.model.min_tpr, cli.config.model.max_fpr)
+    for split in SPLITS[1:]:
+        if shortage := region.shortage(counts[split]["positives"], counts[split]["negatives"]):
+            print(f"\nThe {split} split is too small to train with: {shortage}.")

@@ -1,0 +1,240 @@
+"""``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks.progress import ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.utilities import rank_zero_only
+
+from lightning_tpauc._files import write_text
+from lightning_tpauc.callbacks import (
+    AtomicCheckpointIO,
+    BestCheckpoint,
+    CollapseGuard,
+    ResumableCheckpoint,
+    RiskCurves,
+    TPAUCReport,
+)
+from lightning_tpauc.callbacks._predictions import PredictionWriter
+from lightning_tpauc.cli import _results
+from lightning_tpauc.cli._main import COMMANDS, PROGRAM
+from lightning_tpauc.cli._parser import add_shared_options, parse
+from lightning_tpauc.cli._presets import option_values
+from lightning_tpauc.cli._run_folder import command_line, make_folder, run_of, timestamped
+from lightning_tpauc.cli._wandb import ForgivingWandbLogger, start_wandb
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.module import TPAUCClassifier
+
+_ONE_RUN_ONLY = ("config", "ckpt_path", "run_name", "then_test")  # what a saved config must not repeat
+
+
+class ConfigOnlyCLI(LightningCLI):
+    """Parses a config, and builds its model and data."""
+
+    datamodule: LongTailDataModule
+    model: TPAUCClassifier
+
+    def __init__(self, command: str, arguments: Sequence[str]) -> None:
+        self.command, self.arguments = command, arguments
+        super().__init__(
+            TPAUCClassifier,
+            LongTailDataModule,
+            save_config_callback=None,
+            trainer_defaults={"default_root_dir": "runs", "log_every_n_steps": 10, "enable_model_summary": False},
+            seed_everything_default=0,
+            parser_kwargs={"prog": f"{PROGRAM} {command}", "description": COMMANDS[command][1], "exit_on_error": False},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,  # the classifier stores plain hyperparameters by itself
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add_shared_options(parser)
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parse(parser, self.arguments)
+
+    def instantiate_trainer(self, **kwargs: Any) -> Any:
+        return None
+
+
+class _RunCLI(ConfigOnlyCLI):
+    """Adds the Trainer, with its run's folder, loggers and callbacks."""
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        purpose = "to resume from" if self.command == "fit" else "to load, such as RUN/checkpoints/best.ckpt"
+        parser.add_argument("--ckpt_path", type=str | None, help=f"The checkpoint {purpose}.")
+        if self.command == "fit":
+            parser.add_argument(
+                "--run_name",
+                type=str | None,
+                help="A fixed name for the run's folder. If that run was interrupted, the same command resumes it.",
+            )
+            parser.add_argument("--then_test", type=bool, default=False, help="Test the best checkpoint at the end.")
+        if self.command == "predict":
+            parser.add_argument("--out", type=str | None, help="The CSV file. By default it is in the run's folder.")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        checkpoint = next(reversed(option_values(self.arguments, "--ckpt_path")), None)
+        if checkpoint and not option_values(self.arguments, "--config", "-c") and (run := run_of(checkpoint)):
+            self.arguments = ["--config", str(run / "config.yaml"), *self.arguments]
+        if checkpoint and not Path(checkpoint).is_file():
+            raise FileNotFoundError(
+                f"There is no checkpoint at {checkpoint}. Give a path such as RUN/checkpoints/best.ckpt."
+            )
+        super().parse_arguments(parser, args)
+        if self.command != "fit" and not Path(self.config.ckpt_path or "").is_file():
+            raise ValueError(
+                "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
+            )
+
+    def _open_folder(self) -> Path:
+        """Find or create the run's folder. Only rank 0 writes there, and it tells the others what they need."""
+        config = self.config
+        root, earlier = (
+            Path(config.trainer.default_root_dir or "runs").expanduser().absolute(),
+            run_of(config.ckpt_path or ""),
+        )
+        if self.command == "fit" and config.run_name:
+            folder = make_folder(root, config.run_name, reuse=True)
+            if config.ckpt_path is None and (folder / "checkpoints" / "last.ckpt").is_file():
+                config.ckpt_path = str(folder / "checkpoints" / "last.ckpt")
+            return folder
+        if self.command == "fit" and earlier and Path(config.ckpt_path).name == "last.ckpt":
+            return earlier
+        if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
+            return root
+        self.datamodule.prepare_data()  # so that a mistake in the data leaves no empty run behind
+        self.datamodule.setup("predict" if self.command != "fit" else None)
+        first = Path(next(iter(option_values(self.arguments, "--config", "-c")), "run"))
+        if self.command != "fit":
+            return make_folder(
+                root, f"{earlier.name if earlier else timestamped(first.stem)}-{self.command}", reuse=False
+            )
+        return make_folder(root, timestamped("run" if first.stem == "config" else first.stem), reuse=False)
+
+    def _own_callbacks(self) -> list[Callback]:
+        config, checkpoints = self.config_init, self.folder / "checkpoints"
+        if self.command == "predict":
+            self.predictions = PredictionWriter(Path(config.out or self.folder / "predictions.csv").absolute())
+            return [self.predictions]
+        self.report = TPAUCReport(self.folder / "report.html", log_checkpoint=config.wandb.log_checkpoint)
+        if self.command != "fit":
+            return [self.report]
+        self.best = BestCheckpoint(checkpoints, config.checkpoint.monitor, config.checkpoint.mode)
+        last = ResumableCheckpoint(checkpoints, config.checkpoint.every_minutes, config.checkpoint.every_steps)
+        guard = [] if config.on_collapse == "ignore" else [CollapseGuard(stop=config.on_collapse == "stop")]
+        saving = [] if config.trainer.enable_checkpointing is False else [self.best, last]
+        return [self.report, RiskCurves(), *guard, *saving]
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        self.folder = self._open_folder()
+        options = dict(self.config_init.trainer.as_dict())
+        loggers, callbacks, plugins = (_as_list(options.pop(name)) for name in ("logger", "callbacks", "plugins"))
+        if self.config.trainer.logger is not False:
+            loggers.insert(0, CSVLogger(self.folder, name="logs"))
+        if self.config.wandb.project and self.command != "predict":
+            loggers += _as_list(start_wandb(self.config_init.wandb, self.folder, self.command))
+        if options["enable_progress_bar"] is not False and not any(isinstance(item, ProgressBar) for item in callbacks):
+            callbacks.append(_ProgressBar())
+        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+            plugins.append(AtomicCheckpointIO())
+        if self.command != "fit":
+            options["enable_checkpointing"] = False
+        options["precision"] = options["precision"] or _cuda_precision(
+            self.config.cuda_precision, options["accelerator"]
+        )
+        return Trainer(**options, logger=loggers or False, callbacks=self._own_callbacks() + callbacks, plugins=plugins)
+
+    @rank_zero_only
+    def save_config(self) -> None:
+        """Write the run's config with absolute paths, so that it works from any folder."""
+        config = self.config.clone()
+        for key in _ONE_RUN_ONLY:
+            config.pop(key, None)
+        for key in ("data.source.init_args.root", "data.source.init_args.path", "trainer.default_root_dir"):
+            if isinstance(config.get(key), str):
+                config[key] = str(Path(config[key]).expanduser().absolute())
+        path, text = self.folder / "config.yaml", self.parser.dump(config, skip_none=False)
+        if path.is_file() and (earlier := path.read_text(encoding="utf-8")) != text:  # resumed with other settings
+            write_text(self.folder / f"{timestamped('config-until')}.yaml", earlier)
+        write_text(path, text)
+
+
+class _ProgressBar(TQDMProgressBar):
+    def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {name: value for name, value in super().get_metrics(*args, **kwargs).items() if name != "v_num"}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
+
+
+def _cuda_precision(wanted: str | None, accelerator: object) -> str | None:
+    on_cuda = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+    return wanted if on_cuda and (wanted != "bf16-mixed" or torch.cuda.is_bf16_supported(False)) else None
+
+
+def _hide_noise() -> None:
+    """Silence what a user of this program can do nothing about."""
+    for message in (
+        ".*does not have many workers",
+        ".*LeafSpec.* is deprecated",
+        "Checkpoint directory .* exists and is not empty",
+        "The number of training batches .* is smaller than the logging interval",
+        "Be aware that when using `ckpt_path`, callbacks used to create the checkpoint",
+        "Couldn't infer the batch indices",
+        r"Using DistributedSampler with the dataloaders",
+        "It is recommended to use `self.log.*tpauc.*sync_dist=True",
+    ):
+        warnings.filterwarnings("ignore", message)
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_worth_showing)
+
+
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    return not any(noise in record.getMessage() for noise in ("Tip: ", "TPU available", "`Trainer.fit` stopped"))
+
+
+def _fit(cli: _RunCLI, common: dict[str, Any]) -> None:
+    cli.save_config()
+    try:
+        cli.trainer.fit(**common)
+    except SystemExit:
+        if cli.trainer.is_global_zero and (cli.folder / "checkpoints" / "last.ckpt").is_file():
+            print(f"Resume with:\n  {command_line('fit', cli.folder, 'last.ckpt')}")
+        raise
+    if cli.config.then_test and cli.best.best_model_path:
+        cli.trainer.test(**common | {"ckpt_path": cli.best.best_model_path}, verbose=False)
+    _results.print_fit(cli.folder, cli.best, cli.report)
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    """Run one of the Trainer's four methods."""
+    _hide_noise()
+    cli = _RunCLI(command, arguments)
+    common = {"model": cli.model, "datamodule": cli.datamodule, "ckpt_path": cli.config.ckpt_path, "weights_only": True}
+    status = 1
+    try:
+        if command == "fit":
+            _fit(cli, common)
+        elif command == "predict":
+            cli.trainer.predict(**common, return_predictions=False)
+            _results.print_predictions(cli.folder, cli.predictions, cli.config.ckpt_path)
+        else:
+            getattr(cli.trainer, command)(**common, verbose=False)
+            _results.print_evaluation(cli.report, "test" if command == "test" else "val")
+        status = 0
+    finally:
+        for logger in cli.trainer.loggers:
+            if isinstance(logger, ForgivingWandbLogger):
+                logger.close(status)

@@ -1,0 +1,62 @@
+"""Choosing a command, and turning a user's mistakes into short messages. Each command loads only what it needs."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from difflib import get_close_matches
+from importlib import import_module
+
+from lightning_tpauc.cli._presets import preset_names
+
+PROGRAM = "lightning-tpauc"
+COMMANDS = {
+    "fit": ("_lightning", "Train a model, in a folder of its own."),
+    "validate": ("_lightning", "Score a checkpoint on the validation split, and suggest a threshold."),
+    "test": ("_lightning", "Score a checkpoint on the test split."),
+    "predict": ("_lightning", "Write a checkpoint's scores to a CSV file."),
+    "describe": ("_describe", "Count the samples of each class and split."),
+    "score": ("_score", "Score a file of labels and predictions, with an interval."),
+    "dashboard": ("_dashboard", "Create a saved workspace in a wandb project."),
+}
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
+    return (
+        f"usage: {PROGRAM} COMMAND [options]\n\nTrain and test for the two-way partial AUC.\n\ncommands:\n{commands}\n\n"
+        f"presets for --config:\n  {', '.join(preset_names())}\n\n"
+        f"Try `{PROGRAM} fit --config digits`, or `{PROGRAM} COMMAND --help`."
+    )
+
+
+def _is_a_mistake(error: Exception) -> bool:
+    # By name, so that `score` does not import Lightning to know its exceptions.
+    return isinstance(error, ValueError | OSError | ImportError) or type(error).__name__ in (
+        "ArgumentError",
+        "MisconfigurationException",
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the program. A mistake ends in ``SystemExit``; set LIGHTNING_TPAUC_DEBUG=1 to see its traceback."""
+    command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help"):
+        print(_usage())
+        return
+    if command not in COMMANDS:
+        close = get_close_matches(command, COMMANDS, n=1)
+        advice = f"Did you mean {close[0]!r}?" if close else f"See `{PROGRAM} --help`."
+        raise SystemExit(f"{PROGRAM}: error: there is no command {command!r}. {advice}")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            import_module(f"{__package__}.{COMMANDS[command][0]}").run(command, rest)
+    except Exception as error:
+        if os.environ.get("LIGHTNING_TPAUC_DEBUG") or not _is_a_mistake(error):
+            raise
+        message = str(error).strip()
+        if "in DataLoader worker process" in message:  # torch puts the worker's whole traceback into the message
+            message = message.splitlines()[-1].partition(": ")[2]
+        print(f"{PROGRAM} {command}: error: {message}", file=sys.stderr)
+        raise SystemExit(2) from None

@@ -1,0 +1,135 @@
+"""``lightning-tpauc score``. It loads neither Lightning nor torchmetrics."""
+
+import argparse
+import itertools
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from lightning_tpauc.cli._main import COMMANDS, PROGRAM
+from lightning_tpauc.data.tables._labels import read_positives
+from lightning_tpauc.data.tables._read import read_table
+from lightning_tpauc.functional import compare_two_way_partial_auc, operating_points, two_way_partial_auc_interval
+from lightning_tpauc.functional._inputs import read_binary
+from lightning_tpauc.functional._operating_point import OperatingPoint
+from lightning_tpauc.functional._ranking import tally
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
+from lightning_tpauc.reporting._text import operating_point_text, printable, region_text
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"{PROGRAM} score", description=COMMANDS["score"][1], allow_abbrev=False)
+    add, many = parser.add_argument, {"action": "extend", "nargs": "+"}
+    add("file", help="a CSV, TSV or Parquet file; give its columns by name, or by number from 0")
+    add("--label", required=True, metavar="COL", help="the column of labels")
+    add("--score", required=True, metavar="COL", help="a column of scores; several are compared in pairs", **many)  # type: ignore[arg-type]
+    add("--min_tpr", required=True, type=float, help="the lowest true positive rate that counts, from 0 to 1")
+    add("--max_fpr", required=True, type=float, help="the highest false positive rate that counts, from 0 to 1")
+    add(
+        "--positive", default=[], action="append", metavar="LABEL", help="a positive label, unless it is 1, yes or true"
+    )
+    add("--group", metavar="COL", help="a column, such as the patient, whose rows are resampled together")
+    add("--weight", metavar="COL", help="a column of sample weights")
+    add("--edges", choices=get_args(Edges), help="how the region is rounded (default: floor, or exact with --weight)")
+    add("--scale", choices=get_args(Scale), default="region", help="the scale of the value (default: region)")
+    add("--ties", choices=get_args(Ties), default="polygon", help="the rule for tied scores (default: polygon)")
+    add("--confidence", type=float, default=0.95, help="of the intervals (default: 0.95)")
+    add("--resamples", type=int, default=2000, help="of the bootstrap (default: 2000)")
+    add("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
+    add("--header", choices=("true", "false"), help="whether the file has a header, if that is ambiguous")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if that is ambiguous")
+    add("--plot", metavar="FILE", help="draw the ROC curves into this PNG, SVG or PDF file")
+    add("--json", action="store_true", help="print the results as JSON")
+    return parser
+
+
+def _read(args: argparse.Namespace) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """Return each column of scores, the mask of the positives, the groups and the weights."""
+    wanted = [column for column in (args.label, *args.score, args.group, args.weight) if column is not None]
+    table = read_table(args.file, wanted, header=args.header and args.header == "true", decimal=args.decimal)
+    label = table.find(args.label)
+    if label in map(table.find, args.score):
+        raise ValueError(f"Column {table.name(label)!r} is given as both --label and --score.")
+    target, negatives = read_positives(table, label, args.positive)
+    if args.positive and len(negatives) > 1:
+        warnings.warn(f"These {len(negatives)} labels all count as negative: {negatives[:20]}.", stacklevel=1)
+    groups = None if args.group is None else table.text(table.find(args.group), as_labels=True)
+    weights = None if args.weight is None else table.numbers(table.find(args.weight))
+    if weights is not None and (bad := (weights < 0) | np.isinf(weights)).any():
+        where = table.where(table.find(args.weight), int(bad.argmax()))
+        raise ValueError(f"{where}: a weight must be finite and not negative.")
+    return {name: table.numbers(table.find(name)) for name in args.score}, target, groups, weights
+
+
+def _print_text(results: dict[str, dict[str, Any]], region: Region, confidence: float) -> None:
+    first = next(iter(results.values()))
+    print(
+        f"The region {region_text(region)} holds {first['positives_in_region']:,.12g} of {first['positives']:,.12g} "
+        f"positives and {first['negatives_in_region']:,.12g} of {first['negatives']:,.12g} negatives."
+    )
+    interval = f"{100 * confidence:g}% interval {{low:.4f}} to {{high:.4f}}".format_map
+    for name, result in results.items():
+        point = result["operating_point"]
+        print(f"\n{printable(name)}: TPAUC {result['tpauc']:.4f} ({interval(result)})")
+        print(f"  Operating point: {operating_point_text(point and OperatingPoint(**point))}")
+    for a, b in itertools.combinations(results, 2):
+        pair = results[a]["versus"][b]
+        print(
+            f"\n{printable(a)} minus {printable(b)}: {pair['difference']:+.4f} ({interval(pair)}), p = {pair['p_value']:.3g}"
+        )
+    if len(results) > 2:
+        print("\nThe p-values are not corrected for the number of comparisons.")
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    """Print the value, the interval and the operating point of each column, and compare the columns."""
+    args = _parser().parse_args(arguments)
+    edges = args.edges or ("floor" if args.weight is None else "exact")
+    region = Region(args.min_tpr, args.max_fpr, edges=edges, scale=args.scale, ties=args.ties)
+    columns, target, groups, weights = _read(args)
+    totals = [(members if weights is None else weights[members]).sum().item() for members in (target, ~target)]
+    if shortage := region.shortage(*totals):
+        raise ValueError(f"{args.file} has too few samples: {shortage}.")
+    hard_positives, _, hard_negatives = region.counts(*totals)
+    counts = dict(zip(("positives", "negatives"), totals, strict=True))
+    counts |= {"positives_in_region": hard_positives, "negatives_in_region": hard_negatives}
+    options = vars(region) | {"groups": groups, "sample_weight": weights}
+    options |= {"confidence": args.confidence, "resamples": args.resamples, "seed": args.seed}
+    results: dict[str, dict[str, Any]] = {}
+    for name, scores in columns.items():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            estimate, low, high = map(float, two_way_partial_auc_interval(scores, target, **options))
+        cautions = [str(warning.message) for warning in caught]
+        for caution in cautions:
+            print(f"warning: {printable(name)}: {caution}", file=sys.stderr)
+        point = operating_points(
+            scores, target, min_tpr=args.min_tpr, max_fpr=args.max_fpr, sample_weight=weights
+        ).safest
+        results[name] = {"tpauc": estimate, "low": low, "high": high, **counts}
+        results[name] |= {"operating_point": point and point._asdict(), "versus": {}, "warnings": cautions}
+    for a, b in itertools.combinations(columns, 2):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The interval may be")  # each column has said so already
+            difference, low, high, p_value = map(
+                float, compare_two_way_partial_auc(columns[a], columns[b], target, **options)
+            )
+        results[a]["versus"][b] = {"difference": difference, "low": low, "high": high, "p_value": p_value}
+        results[b]["versus"][a] = {"difference": -difference, "low": -high, "high": -low, "p_value": p_value}
+    if args.json:
+        print(json.dumps(results))
+    else:
+        _print_text(results, region, args.confidence)
+    if args.plot:
+        from lightning_tpauc.reporting._figures import roc_figure, save_figure
+        from lightning_tpauc.reporting._roc import roc_curve
+
+        curves = {
+            f"{name}: {results[name]['tpauc']:.3f}": roc_curve(tally(read_binary(scores, target, weights)), region)
+            for name, scores in columns.items()
+        }
+        save_figure(roc_figure(curves, region), args.plot)
