@@ -11,7 +11,7 @@ from lightning_tpauc.losses import SOTAsLoss, STACOLoss, TPAUCLoss
 from lightning_tpauc.reporting._snapshot import sample_weights
 
 _FEWEST_STEPS, _MOST_STEPS = 20, 200  # in one window, which otherwise ends with the epoch
-_SATURATED, _DRAGGED_ALONG, _FLAT = 0.01, 0.8, 0.03
+_SATURATED, _DRAGGED_ALONG, _FLAT = 0.02, 0.6, 0.03
 _ADVICE = (
     "Start with a cross-entropy warm-up (`warmup_share: 0.2`), set `detach_weights` and `normalize_weights`, and choose "
     "a milder weighting or a lower learning rate; or use `objective: logistic`."
@@ -39,9 +39,9 @@ class _Window(NamedTuple):
         means = f"the mean score is {self.positives:.3g} for positives and {self.negatives:.3g} for negatives"
         # Weights also vanish once the classes are apart, so one class must have dragged the other along.
         if on_probabilities and self.positives > 1 - _SATURATED and self.negatives > _DRAGGED_ALONG:
-            return f"the weights of the positives have vanished, because all scores are near 1 ({means})"
+            return f"the weights of the positives are vanishing, as all scores drift to 1 ({means})"
         if on_probabilities and self.negatives < _SATURATED and self.positives < 1 - _DRAGGED_ALONG:
-            return f"the weights of the negatives have vanished, because all scores are near 0 ({means})"
+            return f"the weights of the negatives are vanishing, as all scores drift to 0 ({means})"
         if (self.spread if on_probabilities else self.logit_spread) < _FLAT:
             return f"the scores have become almost constant ({means})"
         return None

@@ -63,9 +63,10 @@ class TPAUCLoss(BinaryObjective):
             batch = batch.gathered()
         weights = weighting.weigh(batch._replace(preds=batch.preds.detach()) if self.detach_weights else batch)
         weights = batch.classes * (weights.detach() if self.detach_weights else weights)
-        divisors = batch.total((weights if self.normalize_weights else batch.classes).sum(1, keepdim=True))
-        # The floor leaves room to square the divisor in the backward pass.
-        return surrogate.pair_sum(batch, weights / divisors.clamp_min(torch.finfo(weights.dtype).tiny ** (1 / 3)))
+        divisors = batch.total((weights if self.normalize_weights else batch.classes).sum(1))
+        # The floor leaves room to square a divisor in the backward pass.
+        positives, negatives = divisors.clamp_min(torch.finfo(weights.dtype).tiny ** (1 / 3))
+        return surrogate.pair_sum(batch, weights) / positives / negatives
 
 
 class SquareAUCLoss(TPAUCLoss):

@@ -1,0 +1,123 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from lightning_tpauc.data.tables import _read
+from lightning_tpauc.data.tables._labels import read_positives
+from lightning_tpauc.data.tables._read import read_table
+
+CLEAN = "name,label,score\nZoë,1,0.91\nBo,0,0.125\nCy,0,-1250.5\nDi,1,0.003\n"
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def labelled(yes, no):
+    return CLEAN.replace(",1,", f",{yes},").replace(",0,", f",{no},")
+
+
+def read(tmp_path, content, label="label", score="score", positive=(), **options):
+    path = tmp_path / "scores.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    table = read_table(path, [label, score], **options)
+    return read_positives(table, table.find(label), positive)[0].tolist(), table.numbers(table.find(score)).tolist()
+
+
+EXPECTED = ([True, False, False, True], [0.91, 0.125, -1250.5, 0.003])
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "thousands": EUROPEAN.replace("1250", "1.250"),
+    "quoted thousands": CLEAN.replace("-1250.5", '"-1,250.5"'),
+    "declared delimiter": "sep=;\n" + EUROPEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "windows-1252": EUROPEAN.encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "empty rows": "\n" + CLEAN.replace("\nBo", "\n\n,,\n \nBo") + ",,\n",
+    "title": "Results, May 2026\nExported by the lab;;\n\n" + EUROPEAN,
+    "header case and spaces": CLEAN.replace("label,score", " Label , SCORE "),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "line break in a cell": CLEAN.replace("Bo", '"B,\no"'),
+    "yes and no": labelled("Yes", "no"),
+    "true and false": labelled("TRUE", "FALSE"),
+    "quoted signs": labelled("'1'", "'-1'"),
+    "floats": labelled("1.0", "0.0"),
+    "spelt otherwise": CLEAN.replace("0.003", "3E-3").replace("0.125", "12.5%").replace("-", "−"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_save_them(tmp_path, form):
+    assert read(tmp_path, FORMS[form]) == EXPECTED
+
+
+@pytest.mark.parametrize("content", [CLEAN, CLEAN.partition("\n")[2], EUROPEAN.partition("\n")[2], "Title\n" + CLEAN])
+def test_columns_by_number_with_or_without_a_header(tmp_path, content):
+    assert read(tmp_path, content, label=1, score="-1") == EXPECTED
+
+
+def test_parquet(tmp_path):
+    frame = pd.DataFrame({"Label": EXPECTED[0], "score": EXPECTED[1]}, index=[5, 1, 3, 2])
+    assert read(tmp_path, frame.to_parquet()) == EXPECTED
+    with pytest.raises(ValueError, match="row 2, column 'score': the value is missing"):
+        read(tmp_path, frame.assign(score=[1, np.nan, 2, 3]).to_parquet())
+
+
+def test_numbers_are_read_to_the_last_bit(tmp_path):
+    scores = np.random.default_rng(0).normal(size=200).tolist()
+    for mark in ".,":
+        content = "label;score\n" + "".join(f"1;{score!r}\n" for score in scores).replace(".", mark)
+        assert read(tmp_path, content)[1] == scores
+
+
+def test_options_settle_what_is_ambiguous(tmp_path):
+    assert read(tmp_path, labelled("sick", "well"), positive=["Sick"]) == EXPECTED
+    assert read(tmp_path, "label;score\n1;1,234\n", decimal=",")[1] == [1.234]
+    assert read(tmp_path, "label;score\n1;1,234\n", decimal=".")[1] == [1234]
+    assert read(tmp_path, "label;score;dose\n1;1.234;0,5\n")[1] == [1234]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("0.125", ""), "line 3, column 'score': the value is missing"),
+        (CLEAN.replace(",0.125", ""), "line 3, column 'score': the value is missing"),
+        (CLEAN.replace("0.125", "NaN").replace("\nBo", "\n\nBo"), "line 4, column 'score': the value is missing"),
+        (CLEAN.replace("0.125", "high"), "line 3, column 'score': 'high' is not a number"),
+        (CLEAN.replace("Bo,0", "Bo,"), "line 3, column 'label': the value is missing"),
+        (CLEAN.replace("Bo,0", "Bo,2"), "line 3, column 'label'.*'2'.*--positive"),
+        (CLEAN.replace("Bo,0", "Bo,-1"), "line 3, column 'label'.*'-1'"),
+        (CLEAN.replace("score", "scores"), "no column 'score'. Did you mean 'scores'"),
+        (CLEAN.replace("name", "score"), "several columns named 'score'"),
+        (CLEAN.replace("0.125", "0,125"), "line 3: the row has 4 cells where 3 are expected"),
+        (CLEAN.replace("Bo", '"Bo'), "line 3: a quotation mark is never closed"),
+        (EUROPEAN.replace("0,125", "0.125"), "line 3, column 'score': '0.125' does not use the decimal mark ','"),
+        ("label;score\n1;1,234\n0;2,500\n", "line 2.*decimal mark or a thousands separator"),
+        ("label;score\n1;1.234\n0;25\n", "line 2.*decimal mark or a thousands separator"),
+        ("Al,1,0.5\n" + CLEAN, "line 1: data stands above the header"),
+        ("label,score\n", "no rows of data"),
+        ("", "is empty"),
+        (b"PK\x03\x04rest", "workbook"),
+        (b"PAR1 cut short", "not a readable Parquet"),
+        (b"\x89PNG\x00\x00\x00\x81", "is not text"),
+    ],
+)
+def test_what_cannot_be_read_is_named(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+
+
+def test_a_header_is_not_guessed_where_all_is_text(tmp_path):
+    with pytest.raises(ValueError, match="may be a header or data"):
+        read(tmp_path, "a,yes\nb,no\n", label=1, score=0)
+
+
+def test_size_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(_read, "_MOST_TEXT_BYTES", 10)
+    with pytest.raises(ValueError, match="Convert it to Parquet"):
+        read(tmp_path, CLEAN)

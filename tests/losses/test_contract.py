@@ -1,0 +1,175 @@
+"""What every objective must do."""
+
+import copy
+import io
+import math
+
+import pytest
+import torch
+
+from lightning_tpauc import losses
+from tests.support.objectives import NAMES, build
+from tests.support.ranks import on_ranks
+from tests.support.reference import scored, value_and_gradient
+
+every_objective = pytest.mark.parametrize("name", NAMES)
+
+
+def step(objective, preds, target, index=None):
+    index = torch.arange(target.numel()) if index is None else index
+    return value_and_gradient(lambda x: objective(x, target, index=index), preds)
+
+
+def test_the_contract_covers_every_exported_objective():
+    covered = {type(part) for name in NAMES for part in build(name).modules()} | {losses.PerLabel}
+    exported = [getattr(losses, name) for name in losses.__all__]
+    abstract = (losses.Objective, losses.BinaryObjective)
+    assert {kind for kind in exported if issubclass(kind, losses.Objective) and kind not in abstract} <= covered
+
+
+AWKWARD = [
+    ([], []),
+    ([0.3], [1]),
+    ([0.3], [0]),
+    ([0.3, -1], [1, 1]),
+    ([0.3, -1], [0, 0]),
+    ([0, 0, 0], [1, 0, 0]),
+    ([1e4, -1e4], [1, 0]),
+    ([-1e4, 1e4], [1, 0]),
+    ([1e4, 1e4], [1, 0]),
+    ([-1e4, -1e4], [1, 0]),
+    ([1e4, -1e4, 0.5, 1e4, -1e4, 90, -90], [1, 1, 1, 0, 0, 1, 0]),
+]
+
+
+@every_objective
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("training", [True, False])
+def test_finite_on_awkward_batches(name, dtype, training):
+    objective = build(name).train(training)
+    for preds, target in AWKWARD:
+        value, gradient = step(objective, torch.tensor(preds, dtype=dtype), torch.tensor(target))
+        assert value.shape == ()
+        assert value.isfinite() and gradient.isfinite().all(), (preds, target)
+
+
+@every_objective
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_changes_nothing_but_the_scores(name, dtype):
+    layer, inputs, target = torch.nn.Linear(4, 1), torch.randn(64, 4), scored(64)[1]
+    with torch.autocast("cpu", dtype):
+        logits = layer(inputs)
+        value = build(name)(logits, target, index=torch.arange(64))
+    value.backward()
+    assert logits.dtype == dtype
+    assert layer.weight.grad.isfinite().all() and layer.weight.grad.any()
+    torch.testing.assert_close(value.detach(), step(build(name), logits.detach().float(), target)[0])
+
+
+@every_objective
+def test_eval_mode_leaves_the_state_alone(name):
+    objective = build(name)
+    step(objective, *scored(40))
+    before = copy.deepcopy(objective.state_dict())
+    with torch.inference_mode():
+        assert objective.eval()(*scored(90, seed=1)).isfinite()
+    torch.testing.assert_close(objective.state_dict(), before, rtol=0, atol=0)
+
+
+@every_objective
+def test_a_checkpoint_restores_the_state_and_no_cast_narrows_it(name):
+    objective, restored, file = build(name), build(name), io.BytesIO()
+    for seed in range(3):
+        step(objective, *scored(40, seed=seed))
+    torch.save(objective.state_dict(), file)
+    restored.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    restored.to(torch.bfloat16)
+    torch.testing.assert_close(step(restored, *scored(40)), step(objective, *scored(40)), rtol=0, atol=0)
+
+
+@every_objective
+def test_shapes_and_label_types_do_not_matter(name):
+    preds, target = scored(48)
+    value, gradient = step(build(name), preds, target)
+    pixels = preds.reshape(3, 1, 4, 4), target.reshape(3, 4, 4)
+    for inputs in ((preds[:, None], target.bool()), (preds, 2.0 * target - 1), pixels):
+        torch.testing.assert_close(step(build(name), *inputs), (value, gradient.reshape(inputs[0].shape)))
+
+
+@every_objective
+def test_ignored_samples_are_as_good_as_absent(name):
+    preds, target = scored(48)
+    value, gradient = step(build(name), preds[8:], target[8:])
+    preds[:8], target[:8] = math.nan, 255
+    torch.testing.assert_close(step(build(name, 255), preds, target), (value, torch.cat([torch.zeros(8), gradient])))
+
+
+@every_objective
+def test_labels_are_scored_one_by_one(name):
+    columns = [scored(48, seed=seed) for seed in range(2)]
+    preds, target = (torch.stack(parts, 1) for parts in zip(*columns, strict=True))
+    values, gradients = zip(*(step(build(name), *column) for column in columns), strict=True)
+    result = step(losses.PerLabel(build(name), 2), preds, target, torch.arange(48))
+    torch.testing.assert_close(result, (sum(values) / 2, torch.stack(gradients, 1) / 2))
+
+
+@every_objective
+@pytest.mark.parametrize(
+    ("preds", "target", "message"),
+    [
+        (torch.tensor([0.1, math.nan]), torch.tensor([0, 1]), "NaN or infinite"),
+        (torch.zeros(3), torch.tensor([0, 1, 2]), "must hold the labels"),
+        (torch.zeros(3), torch.tensor([0, 1]), "same shape"),
+        (torch.tensor([0, 1]), torch.zeros(2), "swapped"),
+        (torch.zeros(3, 2), torch.zeros(3, 2), "PerLabel"),
+    ],
+)
+def test_bad_input_is_named(name, preds, target, message):
+    with pytest.raises(ValueError, match=message):
+        build(name)(preds, target, index=torch.arange(len(target)))
+
+
+# The rows of each rank at each step: uneven, then with a rank that has no positives, then with an empty one.
+CUTS = {1: [[], [], []], 2: [[13], [5], [0]], 3: [[9, 14], [5, 31], [20, 20]]}
+
+
+def training_steps(rank, world):
+    results = {}
+    for name in NAMES:
+        torch.manual_seed(0)
+        layer, objective = torch.nn.Linear(3, 1).double(), build(name)
+        model = torch.nn.parallel.DistributedDataParallel(layer) if world > 1 else layer
+        for number, cuts in enumerate(CUTS[world]):
+            inputs, target = torch.randn(40, 3).double(), scored(40, seed=number)[1]
+            target[:5] = 0
+            rows = torch.arange(40).tensor_split(cuts)[rank]
+            layer.zero_grad()
+            value = objective(model(inputs[rows]), target[rows], index=rows)
+            value.backward()
+            results[f"{name}, step {number}"] = (value.detach(), layer.weight.grad.clone(), layer.bias.grad.clone())
+        results[f"{name}, state"] = dict(objective.named_buffers())
+    return results
+
+
+@pytest.mark.parametrize("world", [2, 3])
+def test_several_processes_give_the_gradient_of_one(world):
+    expected = training_steps(0, 1)
+    for results in on_ranks(training_steps, world):
+        torch.testing.assert_close(results, expected, rtol=0, atol=1e-10)
+
+
+def numbers_exchanged(rank, world):
+    sizes = []
+    torch.distributed.all_gather = lambda *_, **__: sizes.append(math.inf)
+    reduce = torch.distributed.all_reduce
+    torch.distributed.all_reduce = lambda tensor: sizes.append(tensor.numel()) or reduce(tensor)
+    totals = {}
+    for name in ("tpauc", "poly", "exp", "sqauc", "exponential", "one-way", "bce"):
+        step(build(name), *scored(1000, seed=rank))
+        totals[name] = sum(sizes)
+        sizes.clear()
+    return totals
+
+
+def test_factorised_losses_exchange_a_few_numbers():
+    assert all(0 < total <= 8 for total in on_ranks(numbers_exchanged, 2)[0].values())

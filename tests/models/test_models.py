@@ -1,0 +1,58 @@
+import pytest
+import torch
+
+from lightning_tpauc.models import ResNet20, build_model
+
+
+def test_resnet20_has_twenty_layers_and_shortcuts_without_parameters():
+    layers = [part for part in ResNet20().modules() if isinstance(part, torch.nn.Conv2d | torch.nn.Linear)]
+    assert len(layers) == 20
+    assert (
+        sum(map(torch.numel, ResNet20().parameters())) == 269_722 - 9 * 65
+    )  # the ten-class network, less nine outputs
+
+
+@pytest.mark.parametrize(
+    "backbone",
+    [
+        "linear",
+        "mlp",
+        "resnet20",
+        "timm/test_vit",
+        "torchvision/resnet18",
+        "torchvision/squeezenet1_1",
+        "torchvision/googlenet",
+    ],
+)
+def test_every_network_gives_one_logit_for_small_grey_images(backbone):
+    logits = build_model(backbone, (1, 8, 8))(torch.rand(2, 1, 8, 8))
+    assert logits.shape == (2, 1)
+    assert logits.requires_grad
+
+
+@pytest.mark.parametrize(
+    ("backbone", "side", "black"),
+    [
+        ("timm/test_vit", 160, [-1, -1, -1]),
+        ("torchvision/resnet18", 224, [-0.485 / 0.229, -0.456 / 0.224, -0.406 / 0.225]),
+    ],
+)
+def test_a_backbone_gets_the_size_and_normalisation_that_it_needs(backbone, side, black):
+    model = build_model(backbone, (3, 32, 32))
+    model.network = torch.nn.Identity()
+    expected = torch.tensor(black).float()[:, None, None].expand(1, 3, side, side)
+    torch.testing.assert_close(model(torch.zeros(1, 3, 32, 32)), expected)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "shape", "message"),
+    [
+        ("resnet18", (3, 8, 8), "'timm/NAME'"),
+        ("timm/resnet-18", (3, 8, 8), "Similar names.*resnet18"),
+        ("torchvision/resnet19", (3, 8, 8), "no model 'resnet19'"),
+        ("resnet20", (6,), "takes images"),
+    ],
+)
+def test_bad_choices_are_named(backbone, shape, message):
+    with pytest.raises(ValueError, match=message):
+        build_model(backbone, shape)

@@ -1,0 +1,37 @@
+"""Small data sets, written as users have them."""
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+
+def write_image(path, brightness=128, size=(12, 12), seed=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(seed).normal(brightness, 30, (*size[::-1], 3)).clip(0, 255)
+    Image.fromarray(pixels.astype(np.uint8)).save(path)
+
+
+def write_class_folders(root, sizes, name="{row:03d}.png"):
+    """Each later class is brighter."""
+    for place, (folder, size) in enumerate(sizes.items()):
+        for row in range(size):
+            write_image(
+                root / folder / name.format(row=row, patient=row // 2), 100 + 8 * place, seed=1000 * place + row
+            )
+    return root
+
+
+def patients(size=400, seed=0):
+    """A table with numbers, categories, gaps and a column that is no feature."""
+    random = np.random.default_rng(seed)
+    sick = random.random(size) < 0.25
+    return pd.DataFrame(
+        {
+            "note": [f"visit {row}" for row in range(size)],
+            "patient": np.arange(size) // 2,
+            "marker": (random.normal(size=size) + 2 * sick).round(4),
+            "age": np.where(random.random(size) < 0.1, np.nan, random.integers(20, 90, size)),
+            "site": random.choice(["north", "south", "Zürich"], size),
+            "outcome": np.where(sick, "yes", "no"),
+        }
+    )
