@@ -27,7 +27,7 @@ from lightning_tpauc.callbacks import (
 from lightning_tpauc.callbacks._predictions import PredictionWriter
 from lightning_tpauc.cli import _results
 from lightning_tpauc.cli._main import COMMANDS, PROGRAM
-from lightning_tpauc.cli._parser import add_shared_options, parse
+from lightning_tpauc.cli._parser import add_shared_options, parse, short_errors
 from lightning_tpauc.cli._presets import option_values
 from lightning_tpauc.cli._run_folder import command_line, make_folder, run_of, timestamped
 from lightning_tpauc.cli._wandb import ForgivingWandbLogger, start_wandb
@@ -62,6 +62,10 @@ class ConfigOnlyCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parse(parser, self.arguments)
+
+    def instantiate_classes(self) -> None:
+        with short_errors(self.parser):
+            super().instantiate_classes()
 
     def instantiate_trainer(self, **kwargs: Any) -> Any:
         return None
@@ -114,14 +118,21 @@ class _RunCLI(ConfigOnlyCLI):
             return earlier
         if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
             return root
-        self.datamodule.prepare_data()  # so that a mistake in the data leaves no empty run behind
-        self.datamodule.setup("predict" if self.command != "fit" else None)
+        self._find_mistakes_early()
         first = Path(next(iter(option_values(self.arguments, "--config", "-c")), "run"))
         if self.command != "fit":
             return make_folder(
                 root, f"{earlier.name if earlier else timestamped(first.stem)}-{self.command}", reuse=False
             )
         return make_folder(root, timestamped("run" if first.stem == "config" else first.stem), reuse=False)
+
+    def _find_mistakes_early(self) -> None:
+        """Before a folder is made for the run, and before other processes start."""
+        if self.config.ckpt_path:
+            AtomicCheckpointIO().load_checkpoint(self.config.ckpt_path)
+        self.datamodule.prepare_data()
+        if self.command == "fit":
+            self.datamodule._refuse_small_splits(self.model._tpauc_region, ["val", "test"])
 
     def _own_callbacks(self) -> list[Callback]:
         config, checkpoints = self.config_init, self.folder / "checkpoints"

@@ -1,10 +1,9 @@
 """The options that fit, validate, test, predict and describe share, so that one config serves them all."""
 
-import re
 from argparse import ArgumentError
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
@@ -12,11 +11,11 @@ import yaml
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lightning_tpauc.cli._parser_errors import short_message
 from lightning_tpauc.cli._presets import find_config, split_assignments
 
 CONFIG_FORMAT = 1
 _CONFIG_OPTIONS = ("--config", "-c")
-_SLIDE_NAMES = {"alpha": "`min_tpr`, which is 1 - alpha", "beta": "`max_fpr`"}
 
 
 @dataclass
@@ -105,29 +104,15 @@ def _refuse_repeated_keys(node: yaml.MappingNode, path: Path) -> None:
             _refuse_repeated_keys(value, path)
 
 
-def _short_message(error: Exception, parser: LightningArgumentParser) -> str:
-    """Keep the part of a parser's error that helps, and suggest the name that was probably meant."""
-    message = str(error)
-    causes = [
-        line.strip(" -")
-        for line in message.splitlines()
-        if re.search("not accepted|does not accept|is required|arguments are required", line)
-    ]
-    message = causes[0] if causes else " ".join(message.split())[:600]
-    unknown = re.search(
-        r"(?:[Uu]nrecognized arguments: --|Option '|accept (?:nested )?(?:key|option) ')([\w.-]+)", message
-    )
-    if unknown is None:
-        return message + (
-            " Give it, or start from a preset such as `--config digits`." if "required" in message else ""
-        )
-    if (leaf := unknown[1].rpartition(".")[2]) in _SLIDE_NAMES:
-        return f"{message}. Use {_SLIDE_NAMES[leaf]}."
-    known = [action.dest for action in parser._actions]
-    close = get_close_matches(unknown[1], known, n=1, cutoff=0.75) or [
-        name for name in known if name.endswith(f".{leaf}")
-    ]
-    return f"{message}. Did you mean {close[0]}?" if close else message
+@contextmanager
+def short_errors(parser: LightningArgumentParser) -> Iterator[None]:
+    """Shorten what the parser raises, also while it builds the classes."""
+    try:
+        yield
+    except (ArgumentError, ValueError) as error:
+        if isinstance(error, ValueError) and "Union subtypes" not in str(error):
+            raise
+        raise ValueError(short_message(str(error), [action.dest for action in parser._actions])) from error
 
 
 def parse(parser: LightningArgumentParser, arguments: Sequence[str]) -> Namespace:
@@ -136,7 +121,5 @@ def parse(parser: LightningArgumentParser, arguments: Sequence[str]) -> Namespac
     for place, option in enumerate(words[:-1]):
         if option in _CONFIG_OPTIONS:
             words[place + 1] = _config_text(find_config(words[place + 1]))
-    try:
+    with short_errors(parser):
         return parser.parse_args(words)
-    except ArgumentError as error:
-        raise ValueError(_short_message(error, parser)) from None

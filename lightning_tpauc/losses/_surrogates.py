@@ -122,7 +122,7 @@ class CustomSurrogate(Surrogate):
         on_logits: Whether those scores are logits, or else probabilities.
     """
 
-    def __init__(self, function: Callable[[Tensor], Tensor], on_logits: bool = False) -> None:
+    def __init__(self, function: Callable, on_logits: bool = False) -> None:
         super().__init__()
         self.function, self.on_logits = function, on_logits
 

@@ -147,9 +147,7 @@ class CustomWeighting(SmoothWeighting):
         tensor([0.5000])
     """
 
-    def __init__(
-        self, weighting: Callable[[Tensor], Tensor] | None = None, *, penalty: Callable[[Tensor], Tensor] | None = None
-    ) -> None:
+    def __init__(self, weighting: Callable | None = None, *, penalty: Callable | None = None) -> None:
         super().__init__()
         if (weighting is None) == (penalty is None):
             raise ValueError("Give exactly one of `weighting` (ψ) and `penalty` (φ). The other is derived from it.")

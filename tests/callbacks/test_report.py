@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import lightning.pytorch
+import pytest
+import torch
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lightning_tpauc import PolynomialWeighting, TwoWayPartialAUC
+from lightning_tpauc.callbacks import RiskCurves, TPAUCReport
+from lightning_tpauc.functional import tpauc_risks
+from tests.support.program import logged
+from tests.support.reference import polygon_value
+from tests.support.training import loader, own_module, trainer
+
+REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
+
+
+class MetricOnly(lightning.pytorch.LightningModule):
+    """It has a training metric that is never reset, and computes and resets its other one by hand."""
+
+    def __init__(self):
+        super().__init__()
+        self.training_metric, self.metric = TwoWayPartialAUC(**REGION), TwoWayPartialAUC(**REGION)
+        self.training_metric.update(torch.rand(50), torch.arange(50) % 2)
+
+    def test_step(self, batch):
+        self.metric.update(*batch)
+
+    def on_test_epoch_end(self):
+        self.log("mine", self.metric.compute())
+        self.metric.reset()
+
+
+@pytest.mark.parametrize("from_logits", [None, True])
+def test_a_module_with_only_the_metric(from_logits):
+    data, report = loader(600), TPAUCReport("page.html", from_logits=from_logits)
+    trainer(callbacks=[report], logger=CSVLogger(".", name="logs")).test(MetricOnly(), data, verbose=False)
+    signal, target = data.dataset.tensors
+    page, lowest = Path("page.html").read_text(), signal[:, 0].masked_fill(target == 0, 99).argmin().item()
+    assert f"Test: TPAUC {polygon_value(signal[:, 0], target, 0.7, 0.3):.3f} (95% interval" in page
+    assert f"batch {lowest // 50}, sample {lowest % 50}<br>score {signal[lowest, 0]:.4g}" in page
+    assert ("test_risk_weighted" in logged(".")) == bool(from_logits)
+
+
+@pytest.mark.parametrize(("time_share", "steps"), [(0, [3, 15]), (1e6, [3, 7, 11, 15])])
+def test_tensorboard_and_csv_get_pictures_as_often_as_time_allows(time_share, steps):
+    loggers = [CSVLogger("csv"), TensorBoardLogger("board")]
+    callbacks = [TPAUCReport(time_share=time_share)]
+    trainer(max_epochs=4, logger=loggers, callbacks=callbacks).fit(own_module()(), loader(), loader(seed=1))
+    assert [
+        image.step for image in EventAccumulator(loggers[1].log_dir, {"images": 0}).Reload().Images("val_overview")
+    ] == steps
+    assert sorted(int(path.stem[-6:]) for path in Path("csv").rglob("val_overview_*.png")) == steps
+
+
+def test_a_failure_to_write_does_not_end_training():
+    Path("file").touch()
+    fitting = trainer(callbacks=[TPAUCReport("file/page.html")])
+    with pytest.warns(UserWarning, match="Could not write file/page.html"):
+        fitting.fit(own_module()(), loader(), loader())
+    assert fitting.current_epoch == 2
+
+
+def test_risk_curves_are_those_of_each_epochs_scores():
+    module = own_module()()
+    trainer(callbacks=[RiskCurves()], logger=CSVLogger(".", name="logs")).fit(module, loader())
+    rows = logged(".").dropna(subset="train_risk_hard")
+    for epoch in range(2):
+        preds, target = (torch.cat([step[part] for step in module.steps[4 * epoch : 4 * epoch + 4]]) for part in (1, 2))
+        for name, risk in tpauc_risks(preds, target, **REGION, weighting=PolynomialWeighting(3))._asdict().items():
+            assert rows[f"train_risk_{name}"].iloc[epoch] == pytest.approx(risk.item())

@@ -1,0 +1,195 @@
+import json
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+import yaml
+
+from lightning_tpauc import TPAUCClassifier
+from lightning_tpauc.cli._lightning import ConfigOnlyCLI
+from lightning_tpauc.cli._presets import preset_names
+from lightning_tpauc.data import Digits, LongTailDataModule
+from tests.support.files import patients, write_class_folders, write_image
+from tests.support.program import DIGITS, ON_CPU, checkpoint, logged, only, run
+from tests.support.reference import polygon_value
+
+SHORT = [*ON_CPU, "--trainer.max_epochs=2", "--run_name=run"]
+BEST = ["--ckpt_path", "runs/run/checkpoints/best.ckpt"]
+
+
+def test_fit_then_the_printed_command_then_predict(capsys):
+    run("fit", "--config", "digits", "--trainer.accelerator=cpu", "--trainer.max_epochs=10", "--model.warmup_epochs=7")
+    folder, (printed, errors) = only("runs/digits-*"), capsys.readouterr()
+    assert "Epoch 9" in printed
+    assert "warning" not in errors
+    history = logged(folder).dropna(subset="val_tpauc").set_index("epoch")
+    best = int(history.val_tpauc_signed.loc[7:].idxmax())
+    assert f"epoch {best} (counted from 0), val_tpauc {history.val_tpauc[best]:.4f}" in printed
+    assert (checkpoint(folder, "best")["epoch"], checkpoint(folder)["epoch"]) == (best, 9)
+
+    command = shlex.split(printed.splitlines()[-1])[1:]
+    run(*command)
+    tested = logged(only("runs/*-test")).test_tpauc.dropna().item()
+    assert f"test_tpauc: {tested:.4f}" in capsys.readouterr().out
+    run("validate", *command[1:])
+    assert logged(only("runs/*-validate")).val_tpauc.dropna().item() == history.val_tpauc[best]
+    run("predict", *command[1:])
+    assert "warning" not in capsys.readouterr().err
+    scores, data = pd.read_csv(only("runs/*-predict/predictions.csv")), LongTailDataModule(Digits(), [3, 8, 9])
+    assert list(scores) == ["id", "label", "score"]
+    assert scores.id.tolist() == data.ids("test")
+    assert polygon_value(scores.score, scores.label, 0.7, 0.3) == pytest.approx(tested)
+    model = TPAUCClassifier.load_from_checkpoint(command[-1])
+    torch.testing.assert_close(model(next(iter(data.test_dataloader()))[0]), torch.tensor(scores.score).float())
+    assert len(list(Path().glob("runs/*/report.html"))) == 4
+
+
+def test_a_good_warm_up_epoch_is_never_the_best_checkpoint():
+    run("fit", *DIGITS, *SHORT, "--trainer.max_epochs=5", "--model.warmup_epochs=3", "--checkpoint.mode=min")
+    history = logged("runs/run").dropna(subset="val_tpauc")
+    assert history.val_tpauc_signed.argmin() < 3 <= checkpoint("runs/run", "best")["epoch"]
+
+
+def test_a_run_that_is_all_warm_up_warns_and_still_has_a_best_checkpoint(capsys):
+    run("fit", *DIGITS, *SHORT, "--model.warmup_epochs=10")
+    assert "will never be used" in capsys.readouterr().err
+    assert checkpoint("runs/run", "best")["epoch"] in (0, 1)
+
+
+def test_flags_win_over_the_checkpoint_and_a_saved_config_starts_a_new_run():
+    run("fit", *DIGITS, *SHORT)
+    run("test", *BEST, "--model.min_tpr=0", "--model.max_fpr=1")
+    run("predict", *BEST, "--out=scores.csv")
+    scores = pd.read_csv("scores.csv")
+    assert logged("runs/run-test").test_tpauc.dropna().item() == pytest.approx(
+        polygon_value(scores.score, scores.label, 0, 1)
+    )
+    run("fit", "--config=runs/run/config.yaml")
+    torch.testing.assert_close(checkpoint(only("runs/run-2*"))["state_dict"], checkpoint("runs/run")["state_dict"])
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        "staco",
+        "{class_path: FocalLoss, init_args: {focusing: 1}}",
+        "{class_path: TPAUCLoss, init_args: {weighting: HardestWeighting, surrogate: hinge, margin: 0.5}}",
+        "{class_path: TPAUCLoss, init_args: {weighting: {class_path: CustomWeighting, init_args: {weighting: torch.tanh}}}}",
+        "{class_path: WithMemory, init_args: {objective: TPAUCLoss, size: 64}}",
+        "{class_path: WeightedSum, init_args: {objectives: [SOTAsLoss, ReweightedLoss], weights: [1, 0.25]}}",
+    ],
+)
+def test_any_objective_is_one_line_of_yaml(objective):
+    Path("mine.yaml").write_text(f"model:\n  objective: {objective}\n")
+    run("fit", *DIGITS, "--config=mine.yaml", *SHORT)
+    name = "STACOLoss" if objective == "staco" else yaml.safe_load(objective)["class_path"]
+    assert checkpoint("runs/run")["lightning_tpauc"]["objective"].startswith(name)
+    run("validate", *BEST)
+    assert logged("runs/run-validate").val_loss.dropna().item() > 0
+
+
+def test_a_table_then_a_new_unlabelled_file(tmp_path):
+    frame = patients()
+    frame.to_csv("visits.csv", sep=";", decimal=",", index=False, encoding="cp1252")
+    source = ["--data.source.path=visits.csv", "--data.source.label=outcome", "--data.source.id=note"]
+    run("fit", "--config=table", *source, "--data.source.group=patient", "--data.positive_classes=[yes]", *SHORT)
+    run("predict", *BEST, "--out=held-out.csv")
+    (tmp_path / "visits.csv").unlink()
+    frame.loc[0, "note"] = "=1+1"
+    frame[["site", "note", "age", "marker"]].to_parquet("new.parquet")
+    run("predict", *BEST, "--data.source.path=new.parquet", "--out=new.csv")
+    held_out, new = (pd.read_csv(name, index_col="id") for name in ("held-out.csv", "new.csv"))
+    assert (len(new), new.index[0], new.label.count()) == (400, "'=1+1", 0)
+    held_out = held_out.drop("visit 0", errors="ignore")
+    assert new.score[held_out.index].tolist() == pytest.approx(held_out.score.tolist(), abs=1e-6)
+
+
+def test_an_image_folder_then_new_images_and_a_page_that_keeps_names_as_text(tmp_path):
+    write_class_folders(tmp_path / "pets", {"a&b": 40, "$x^$ <i>": 40}, name="<b>${row}$&.png")
+    options = [
+        "--config=images",
+        "--data.source.root=pets",
+        "--data.positive_classes=['$x^$ <i>']",
+        "--model.backbone=mlp",
+    ]
+    run("fit", *options, *SHORT, "--then_test=true")
+    page = Path("runs/run/report.html").read_text()
+    assert "a&amp;b/&lt;b&gt;$" in page and "<b>" not in page and "<i>" not in page
+    assert page.count('src="data:image/png') == page.count("src=") == 2 + 12
+    assert only("runs/run/logs/*/pictures/test_hardest*.png").stat().st_size > 10_000
+    write_image(tmp_path / "new/one.png")
+    run("predict", *BEST, "--data.source.root=new", "--out=new.csv")
+    assert pd.read_csv("new.csv").id.tolist() == ["one.png"]
+    run("describe", *options, "--plot=tail.svg")
+    assert "$x^$ &lt;i&gt;" in Path("tail.svg").read_text()
+
+
+def test_describe_counts_classes_and_splits(capsys):
+    run("describe", "--config=digits", "--json")
+    counts = json.loads(capsys.readouterr().out)
+    sizes = [int(178 * 0.1 ** (digit / 9)) for digit in range(10)]
+    assert [row["train"] + row["val"] + row["test"] for row in counts["classes"]] == sizes
+    positives = sum(sizes[digit] * 7 // 10 for digit in (3, 8, 9))
+    assert counts["train"] == {"positives": positives, "negatives": sum(size * 7 // 10 for size in sizes) - positives}
+    run("describe", "--config=digits", "--model.min_tpr=0.99")
+    assert "too small to train with" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_preset_goes_through_the_real_parser(preset):
+    extra = {
+        "table": ["--data.source.path=a.csv", "--data.source.label=-1", "--data.positive_classes=[1]"],
+        "images": ["--data.source.root=.", "--data.positive_classes=[cat]"],
+    }
+    base = ["--config=digits"] if preset.startswith(("ddp", "wandb")) else []
+    cli = ConfigOnlyCLI("fit", [*base, f"--config={preset}", *extra.get(preset, [])])
+    objective = cli.model.tpauc_objective
+    assert (objective.weighting.gamma, objective.detach_weights, objective.normalize_weights) == (3, True, True)
+    assert (cli.config.checkpoint.monitor, cli.config.on_collapse) == ("val_tpauc_signed", "warn")
+    assert cli.config.trainer.sync_batchnorm == preset.startswith("ddp")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit --config digit", "Did you mean 'digits'"),
+        ("fit", "start from a preset"),
+        ("fit --config digits --model.alpha 0.3", "Use `min_tpr`"),
+        ("fit --config digits --model.learnin_rate 0.3", "Did you mean model.learning_rate"),
+        ("fit --config digits --config typo.yaml", "Did you mean trainer.max_epochs"),
+        ("fit --config digits --config twice.yaml", "line 3: 'model' is given twice"),
+        ("fit --config digits --config later.yaml", "Upgrade"),
+        ("fit --config digits --model.min_tpr 70", "write 0.7"),
+        ("fit --config digits --model.min_tpr 0.99", "too small for the region"),
+        ("fit --config digits --model.objective focus", "'focal'"),
+        ("fit --config digits --model.objective.weighting.gamma 0.1", "use gamma=11"),
+        ("fit --config digits --trainer.default_root_dir typo.yaml/runs", "Cannot create the run's folder"),
+        ("fit --config cifar10-lt-1 --data.source.root nowhere", "data folder nowhere does not exist"),
+        ("fit --config table", "Add --data.source.path and --data.source.label"),
+        ("fit --config digits --data.source Tabel", "no class 'Tabel'"),
+        ("fit --config digits --data.positive_classes 3", "Expected a list"),
+        ("test --config digits", "no trained weights"),
+        ("test --config digits --ckpt_path last", "no checkpoint at last"),
+        ("test --config digits --ckpt_path typo.yaml", "not a Lightning checkpoint"),
+    ],
+)
+def test_a_mistake_ends_in_a_short_message(arguments, message, capsys):
+    Path("typo.yaml").write_text("trainer:\n  max_epoch: 3\n")
+    Path("twice.yaml").write_text("model:\n  min_tpr: 0.8\nmodel:\n  max_fpr: 0.1\n")
+    Path("later.yaml").write_text("config_format: 2\nnew_key: 1\n")
+    with pytest.raises(SystemExit) as stop:
+        run(*arguments.split())
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert stop.value.code == 2
+    assert message in last and len(last) < 450
+    assert not list(Path().glob("runs/*"))
+
+
+@pytest.mark.parametrize("command", ["fit", "validate", "test", "predict", "describe", "score", "dashboard"])
+def test_help(command, capsys):
+    with pytest.raises(SystemExit) as stop:
+        run(command, "--help")
+    assert stop.value.code == 0
+    assert capsys.readouterr().out.startswith(f"usage: lightning-tpauc {command}")

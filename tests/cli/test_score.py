@@ -1,0 +1,89 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from lightning_tpauc.functional import compare_two_way_partial_auc, operating_points, two_way_partial_auc_interval
+from tests.support.program import run
+from tests.support.reference import polygon_value, scored
+
+REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
+FLAGS = ["--min_tpr=0.7", "--max_fpr=0.3", "--label=truth"]
+
+
+@pytest.fixture
+def frame():
+    preds, target = scored(900, shift=2)
+    columns = {"truth": target, "new": preds, "$_old^$": preds + torch.randn(900) / 2}
+    frame = pd.DataFrame(columns | {"patient": torch.arange(900) // 2, "weight": torch.rand(900).double() + 1})
+    frame.to_csv("scores.csv", index=False)
+    return frame
+
+
+def score(capsys, *arguments, file="scores.csv"):
+    run("score", file, *FLAGS, "--json", *arguments)
+    return json.loads(capsys.readouterr().out)
+
+
+def test_value_interval_counts_and_operating_point(frame, capsys):
+    result = score(capsys, "--score=new")["new"]
+    assert result["tpauc"] == pytest.approx(polygon_value(frame.new, frame.truth, 0.7, 0.3))
+    assert (result["low"], result["high"]) == two_way_partial_auc_interval(frame.new, frame.truth, **REGION)[1:]
+    assert result["positives_in_region"] == frame.truth.sum() * 3 // 10
+    assert result["negatives_in_region"] == (1 - frame.truth).sum() * 3 // 10
+    assert result["operating_point"] == operating_points(frame.new, frame.truth, **REGION).safest._asdict()
+
+
+def test_groups_weights_and_pairs(frame, capsys):
+    results = score(
+        capsys, "--score", "new", "--score", "$_old^$", "--group=patient", "--weight=weight", "--resamples=200"
+    )
+    options = REGION | {
+        "groups": frame.patient.astype(str),
+        "sample_weight": frame.weight,
+        "edges": "exact",
+        "resamples": 200,
+    }
+    assert results["new"]["low"] == two_way_partial_auc_interval(frame.new, frame.truth, **options).low
+    assert (
+        results["new"]["versus"]["$_old^$"]
+        == compare_two_way_partial_auc(frame.new, frame["$_old^$"], frame.truth, **options)._asdict()
+    )
+
+
+def test_a_spreadsheet_export_and_parquet_give_the_same(frame, capsys):
+    expected = score(capsys, "--score=new")
+    frame.to_parquet("scores.parquet")
+    export = frame.assign(truth=frame.truth.map({1: "krank", 0: "gesund"})).rename(columns=str.upper)
+    Path("export.csv").write_bytes(
+        ("Studie Zürich\r\n\r\n" + export.to_csv(sep=";", decimal=",", index=False)).encode("utf-16")
+    )
+    assert score(capsys, "--score=new", "--positive=Krank", file="export.csv") == expected
+    assert score(capsys, "--score=new", file="scores.parquet") == expected
+
+
+def test_text_and_plot(frame, capsys):
+    run("score", "scores.csv", *FLAGS, "--score", "new", "$_old^$", "--plot=roc.svg", "--resamples=100")
+    printed = capsys.readouterr().out
+    assert f"new: TPAUC {polygon_value(frame.new, frame.truth, 0.7, 0.3):.4f} (95% interval" in printed
+    values = [polygon_value(frame[name], frame.truth, 0.7, 0.3) for name in ("new", "$_old^$")]
+    assert f"new minus $_old^$: {values[0] - values[1]:+.4f}" in printed
+    assert "$_old^$: 0." in Path("roc.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--score=nwe"], "no column 'nwe'"),
+        (["--score=truth"], "both --label and --score"),
+        (["--score=new", "--positive=7"], "no row has the label '7'"),
+        (["--score=new", "--weight=new"], "column 'new': a weight must be"),
+        (["--score=new", "--min_tpr=0.999"], "needs at least 1000 positives"),
+    ],
+)
+def test_mistakes_are_named(frame, capsys, arguments, message):
+    with pytest.raises(SystemExit, match="2"):
+        score(capsys, *arguments)
+    assert message in capsys.readouterr().err

@@ -1,0 +1,122 @@
+"""The real wandb, offline, read back from its run file."""
+
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import wandb
+import yaml
+
+from lightning_tpauc.cli._lightning import ConfigOnlyCLI
+from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
+from tests.support.program import DIGITS, ROOT, checkpoint, finish, logged, run, start
+from tests.support.reference import polygon_value
+from tests.support.wandb_file import read_run
+
+FIT = ["fit", *DIGITS, "--config=wandb", "--run_name=run", "--trainer.max_epochs=8", "--model.learning_rate=0.02"]
+
+
+@pytest.fixture(autouse=True)
+def end_wandb():
+    yield
+    wandb.teardown()
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_the_run_file_agrees_with_the_metric_and_feeds_every_panel(devices, capsys):
+    # A constant rate that is far too high makes the last epoch worse than the best.
+    noisy = [
+        "--model.schedule=constant",
+        "--model.learning_rate=2",
+        "--model.objective=TPAUCLoss",
+        "--on_collapse=warn",
+    ]
+    output = finish(
+        start(*FIT, *noisy, f"--trainer.devices={devices}", "--then_test=true", "--wandb.log_checkpoint=true")
+    )
+    assert "no wandb login" in output and "wandb sync" in output
+    logs = read_run("runs")
+    run("predict", "--ckpt_path=runs/run/checkpoints/best.ckpt", "--trainer.devices=1", "--out=scores.csv")
+    scores = pd.read_csv("scores.csv")
+    exact = polygon_value(scores.score, scores.label, 0.7, 0.3)
+
+    assert logs.series("test_tpauc") == [pytest.approx(exact)]
+    assert logs.summary["test_tpauc_low"] < exact < logs.summary["test_tpauc_high"]
+    curve = logs.table("test_roc_region_table").query("series == 'curve'")
+    areas = np.diff(curve.fpr) * ((curve.tpr.to_numpy()[1:] + curve.tpr.to_numpy()[:-1]) / 2 - 0.7)
+    assert areas.sum() / 0.09 == pytest.approx(polygon_value(scores.score, scores.label, 0.7, 0.3, edges="exact"))
+    hardest = logs.table("test_hardest")
+    assert (
+        hardest.query("label == 1").id.astype(int).tolist()
+        == scores.query("label == 1").nsmallest(8, "score").id.tolist()
+    )
+    assert (
+        hardest.query("label == 0").id.astype(int).tolist()
+        == scores.query("label == 0").nlargest(8, "score").id.tolist()
+    )
+
+    values, best_epoch = logs.series("val_tpauc"), checkpoint("runs/run", "best")["epoch"]
+    assert values == pytest.approx(logged("runs/run").val_tpauc.dropna().tolist())
+    assert logs.summary["best_epoch"] == best_epoch
+    assert logs.summary["val_tpauc"] == values[best_epoch] == max(values[1:]) > values[-1]
+    assert (logs.config["min_tpr"], logs.config["max_fpr"]) == (0.7, 0.3)
+    assert (logs.config["train_positives"], logs.config["test_positives"]) == (84, scores.label.sum())
+    assert "PolynomialWeighting(gamma=3.0)" in logs.config["tpauc_objective"]
+    (model,) = (artifact for artifact in logs.artifacts if artifact.type == "model")
+    assert [entry.path for entry in model.manifest.contents] == ["best.ckpt"]
+
+    for panel in itertools.chain(*SECTIONS.values()):
+        assert set(panel.logged) <= {key.partition(".")[0] for row in logs.history for key in row}, panel
+        assert set(panel.config) <= set(logs.config), panel
+    for panel in itertools.chain(*(section.panels for section in build_workspace("team", "project", "name").sections)):
+        if hasattr(panel, "chart_fields"):
+            assert set(panel.chart_fields.values()) == set(logs.table(panel.query["summaryTable"]["tableKey"]))
+
+
+def test_training_outlives_a_wandb_run_that_has_ended(capsys):
+    Path("ender.py").write_text(
+        "import lightning, wandb\n"
+        "class Ender(lightning.Callback):\n"
+        "    def on_train_epoch_start(self, trainer, module):\n"
+        "        wandb.finish()\n"
+    )
+    output = finish(start(*FIT, "--trainer.callbacks=ender.Ender"))
+    assert "Could not log to wandb" in output
+    assert checkpoint("runs/run")["epoch"] == 7
+
+
+def test_the_dry_run_prints_what_would_be_saved(capsys):
+    run("dashboard", "--dry-run", "--project=mine")
+    printed = json.loads(capsys.readouterr().out)
+    saved = build_workspace("team", "mine", printed["name"])._to_model().model_dump_json()
+    assert list(printed["sections"]) == ["Overview", "Region", "Objective health", "Runs compared"]
+    for panel in itertools.chain(*printed["sections"].values()):
+        assert all(name in saved for name in panel["logged"] + panel["config"])
+
+
+def test_the_dashboard_asks_for_a_login_without_prompting(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("dashboard")
+    assert "wandb login" in capsys.readouterr().err
+
+
+def test_the_cli_accepts_every_command_line_of_the_sweep():
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+
+    sweep = yaml.safe_load((ROOT / "examples/sweep.yaml").read_text())
+    names = sorted(sweep["parameters"])
+    assert sweep["metric"]["name"] == "val_tpauc_signed"
+    assert sweep["command"][:3] == ["${env}", "lightning-tpauc", "fit"] and sweep["command"][-1] == "${args}"
+    for values in itertools.product(*(sweep["parameters"][name]["values"] for name in names)):
+        chosen = dict(zip(names, values, strict=True))
+        for order in (names, names[::-1]):
+            generated = create_sweep_command_args({"args": {name: {"value": chosen[name]} for name in order}})["args"]
+            model = ConfigOnlyCLI("fit", [*sweep["command"][3:-1], *generated]).model
+            assert model.tpauc_objective.weighting.gamma == chosen["model.objective.weighting.gamma"]
+            assert model.hparams.warmup_share == chosen["model.warmup_share"]
+            assert (
+                type(model.tpauc_objective.surrogate).__name__.lower().startswith(chosen["model.objective.surrogate"])
+            )
