@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.functional._inputs import Samples
-from lightning_tpauc.functional._polygon import tally_value
+from lightning_tpauc.functional._polygon import Segments, region_value, tally_value
 from lightning_tpauc.functional._ranking import rank, tally
 from lightning_tpauc.functional._region import Region
 
@@ -29,6 +29,16 @@ def _block_sizes(resamples: int, width: int) -> Iterator[int]:
     return (min(size, resamples - start) for start in range(0, resamples, size))
 
 
+def _draw_counts(counts: np.ndarray, size: int, random: np.random.Generator) -> Tensor:
+    """Return ``size`` rows of how many samples each cell gets when all of them are drawn again."""
+    total = counts.sum()
+    if total > 10 * len(counts):  # a binomial for each cell costs about as much as ten single draws
+        return torch.from_numpy(random.multinomial(total, counts / total, size)).double()
+    cells = np.repeat(np.arange(len(counts)), counts).take(random.integers(total, size=(size, total)))
+    cells += np.arange(size)[:, None] * len(counts)
+    return torch.from_numpy(np.bincount(cells.ravel(), minlength=size * len(counts))).double().reshape(size, -1)
+
+
 def resample_counts(problem: Samples, region: Region, resamples: int, random: np.random.Generator) -> Tensor:
     """Return the value of each resample of unweighted, independent samples, by drawing counts and not samples."""
     _, positives, negatives = tally(problem)
@@ -41,16 +51,19 @@ def resample_counts(problem: Samples, region: Region, resamples: int, random: np
     if not reachable.any():  # the curve is far from the region, so no resample differs
         return tally_value(positives, negatives, region).expand(resamples)
     cells = _cells(positives, negatives, reachable)
-    shares = [
-        torch.bincount(cells, weights).numpy() / total
-        for weights, total in zip((positives, negatives), totals, strict=True)
-    ]
+    sizes = [torch.bincount(cells, weights).long().numpy() for weights in (positives, negatives)]
+    has_positives, has_negatives = (size > 0 for size in sizes)
+    # For each cell of positives: how many cells of negatives lie below it, and below or in it.
+    up_to = torch.from_numpy(has_negatives.cumsum()[has_positives])
+    below = up_to - torch.from_numpy(has_negatives[has_positives]).long()
+    untied, class_totals = torch.equal(below, up_to), torch.tensor(totals, dtype=torch.float64)
     values = []
-    for size in _block_sizes(resamples, len(shares[0])):
-        drawn = np.zeros((2, size, len(shares[0])))
-        for counts, share, total in zip(drawn, shares, totals, strict=True):
-            counts[:, share > 0] = random.multinomial(total, share[share > 0], size)
-        values.append(tally_value(torch.from_numpy(drawn[0]), torch.from_numpy(drawn[1]), region))
+    for size in _block_sizes(resamples, len(has_positives)):
+        drawn, others = (_draw_counts(counts[counts > 0], size, random) for counts in sizes)
+        misses, left = drawn.cumsum(1), totals[1] - torch.nn.functional.pad(others.cumsum(1), (1, 0))
+        above = left.gather(1, up_to.expand(size, -1))
+        curves = Segments(misses - drawn, misses, above if untied else left.gather(1, below.expand(size, -1)), above)
+        values.append(region_value([curves], *class_totals[:, None].expand(2, size), region))
     return torch.cat(values)
 
 
@@ -88,7 +101,7 @@ def corrected_percentiles(
     """Return Efron's bias-corrected and accelerated (BCa) limits, for the normal quantile ``normal``.
 
     Plain percentiles lie too high, because a few hard samples skew the estimate. Those few also give the variance,
-    so the quantile is widened to Student's, with a degree of freedom for each unit in the region.
+    so the quantile is widened to Student's, with a degree of freedom for each unit that carries the error.
     """
     freedom = max(hard_units, 2)
     student = (

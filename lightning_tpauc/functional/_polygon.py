@@ -39,6 +39,8 @@ def corner_area(segments: Segments, misses: Tensor | float, alarms: Tensor | flo
     """Return the area under the curve with at most ``misses`` misses and ``alarms`` false alarms."""
     before, after, alarms_before, alarms_after = segments
     width = (after.clamp_max(misses) - before).clamp_min(0)
+    if alarms_before is alarms_after:  # no ties between the classes, so the curve is a staircase
+        return width.mul_((alarms - alarms_after).clamp_min_(0)).sum(-1)
     start, end = alarms - alarms_before, alarms - alarms_after
     if half_ties:  # select first, so a tie that crosses an edge becomes a diagonal of what is left
         return (width * (start.clamp_min(0) + end.clamp_min(0))).sum(-1) / 2

@@ -180,7 +180,10 @@ def two_way_partial_auc_interval(
     else:
         values = resample_units([problem], units, region, resamples, random)[0]
     positives, negatives = _independent_counts(problem, units)
-    hard_units = min(positives * region.alpha, negatives * region.beta)
+    worst, best = _value_range(problem, region)
+    # As the curve fills the region, ever fewer of the samples in it carry the error.
+    carrying = min(1.0, 2 * float((best - estimate) / (best - worst)))
+    hard_units = min(positives * region.alpha, negatives * region.beta) * carrying
     return Interval(estimate, *corrected_percentiles(_defined(values), estimate, influence, normal, hard_units))
 
 

@@ -58,6 +58,11 @@ class Batch(NamedTuple):
         return Batch(preds, torch.stack([labels == 1, labels == -1]).to(preds.dtype), index, self.from_logits, False)
 
 
+def divisor_floor(dtype: torch.dtype) -> float:
+    """Return the least that a sum of weights counts as. It leaves room to square it in the backward pass."""
+    return torch.finfo(dtype).tiny ** (1 / 3)
+
+
 def check_tensors(preds: Tensor, target: Tensor, index: Tensor | None) -> None:
     """Check types and shapes, which costs no synchronisation."""
     if not isinstance(preds, Tensor) or not isinstance(target, Tensor):

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.losses._base import BinaryObjective
-from lightning_tpauc.losses._batch import Batch
+from lightning_tpauc.losses._batch import Batch, divisor_floor
 from lightning_tpauc.losses._selection import UniformWeighting
-from lightning_tpauc.losses._surrogates import Surrogate, SurrogateName, make_surrogate
-from lightning_tpauc.losses._weighting import PolynomialWeighting, Weighting
+from lightning_tpauc.losses._square_risk import SquareRisk
+from lightning_tpauc.losses._surrogates import SquareSurrogate, Surrogate, SurrogateName, make_surrogate
+from lightning_tpauc.losses._weighting import ExponentialWeighting, PolynomialWeighting, Weighting
+
+_WITH_KNOWN_SLOPE = (PolynomialWeighting, ExponentialWeighting)
 
 
 class TPAUCLoss(BinaryObjective):
@@ -58,14 +61,21 @@ class TPAUCLoss(BinaryObjective):
         self.normalize_weights = normalize_weights
 
     def risk(self, batch: Batch) -> Tensor:
+        closed_form = type(self.surrogate) is SquareSurrogate and type(self.weighting) in _WITH_KNOWN_SLOPE
+        # A compiler fuses the general path by itself, and torch.func needs plain operations.
+        traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+        if closed_form and batch.from_logits and not traced:
+            return SquareRisk.apply(batch.preds, batch, self)
+        return self._general_risk(batch)
+
+    def _general_risk(self, batch: Batch) -> Tensor:
         weighting, surrogate = self.weighting, self.surrogate
         if weighting.needs_global_batch or surrogate.needs_global_batch:
             batch = batch.gathered()
         weights = weighting.weigh(batch._replace(preds=batch.preds.detach()) if self.detach_weights else batch)
         weights = batch.classes * (weights.detach() if self.detach_weights else weights)
         divisors = batch.total((weights if self.normalize_weights else batch.classes).sum(1))
-        # The floor leaves room to square a divisor in the backward pass.
-        positives, negatives = divisors.clamp_min(torch.finfo(weights.dtype).tiny ** (1 / 3))
+        positives, negatives = divisors.clamp_min(divisor_floor(weights.dtype))
         return surrogate.pair_sum(batch, weights) / positives / negatives
 
 

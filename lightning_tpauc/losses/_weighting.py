@@ -108,7 +108,14 @@ class PolynomialWeighting(SmoothWeighting):
     def weigh(self, batch: Batch) -> Tensor:
         if not batch.from_logits:
             return super().weigh(batch)
-        return (logsigmoid(batch.hardness_logits()) / (self.gamma - 1)).exp()  # no infinite slope from logits
+        return self._from_logits(batch.hardness_logits())
+
+    def _from_logits(self, hardness_logits: Tensor, hardness: Tensor | None = None) -> Tensor:
+        return logsigmoid(hardness_logits).mul(1 / (self.gamma - 1)).exp_()  # which has no infinite slope
+
+    def _log_slope(self, hardness: Tensor, weights: Tensor) -> Tensor:
+        """Return t ψ'(t)."""
+        return weights * (1 / (self.gamma - 1))
 
 
 class ExponentialWeighting(SmoothWeighting):
@@ -133,6 +140,14 @@ class ExponentialWeighting(SmoothWeighting):
 
     def penalty(self, weight: Tensor) -> Tensor:
         return (torch.special.xlog1py(1 - weight, -weight) + weight) / self.gamma
+
+    def _from_logits(self, hardness_logits: Tensor, hardness: Tensor) -> Tensor:
+        return (hardness * -self.gamma).expm1_().neg_()
+
+    def _log_slope(self, hardness: Tensor, weights: Tensor) -> Tensor:
+        """Return t ψ'(t)."""
+        exponent = hardness * self.gamma
+        return exponent * (-exponent).exp_()
 
 
 class CustomWeighting(SmoothWeighting):

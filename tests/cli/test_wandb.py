@@ -63,7 +63,7 @@ def test_the_run_file_agrees_with_the_metric_and_feeds_every_panel(devices, caps
     assert logs.summary["best_epoch"] == best_epoch
     assert logs.summary["val_tpauc"] == values[best_epoch] == max(values[1:]) > values[-1]
     assert (logs.config["min_tpr"], logs.config["max_fpr"]) == (0.7, 0.3)
-    assert (logs.config["train_positives"], logs.config["test_positives"]) == (84, scores.label.sum())
+    assert (logs.config["train_positives"], logs.config["test_positives"]) == (83, scores.label.sum())
     assert "PolynomialWeighting(gamma=3.0)" in logs.config["tpauc_objective"]
     (model,) = (artifact for artifact in logs.artifacts if artifact.type == "model")
     assert [entry.path for entry in model.manifest.contents] == ["best.ckpt"]

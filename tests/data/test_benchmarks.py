@@ -95,7 +95,7 @@ def test_a_download_is_whole_or_absent(kind, classes, serve, monkeypatch, tmp_pa
 
 def test_cifar_from_class_folders(tmp_path):
     for part, size in (("train", 3), ("test", 1)):
-        write_class_folders(tmp_path / "all/cifar10-lt" / part, {name: size for name in "jihgfedcba"})
+        write_class_folders(tmp_path / "all/cifar10-lt" / part, dict.fromkeys("jihgfedcba", size))
     for root in ("all", "all/cifar10-lt"):
         source = CIFAR10(root)
         catalog = source.catalog()

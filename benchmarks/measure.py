@@ -1,0 +1,84 @@
+"""Timing and table helpers that the benchmarks share."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import torch
+
+NOT_RUN = "not run"
+REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
+Work = Callable[[], object]
+
+
+def scores(size: int, share: float, device: str = "cpu", seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
+    """Float32 logits from N(2, 1) for the positives and N(0, 1) for the negatives, and int64 labels."""
+    generator = torch.Generator().manual_seed(seed)
+    target = (torch.rand(size, generator=generator) < share).long()
+    return (torch.randn(size, generator=generator) + 2 * target).to(device), target.to(device)
+
+
+def _once(work: Work, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / calls
+
+
+def in_turn(*works: Work | None, rounds: int = 7, warm_up: bool = True) -> list[float | None]:
+    """Return each one's median seconds. They take turns, so that a drift in the machine's speed touches all alike."""
+    present = [work for work in works if work is not None]
+    calls = [max(1, int(0.1 / min(_once(work, 1), _once(work, 1)))) if warm_up else 1 for work in present]
+    times = [[_once(work, count) for work, count in zip(present, calls, strict=True)] for _ in range(rounds)]
+    medians = iter(map(statistics.median, zip(*times, strict=True)))
+    return [None if work is None else next(medians) for work in works]
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return NOT_RUN
+    return f"{value:.3g} s" if value >= 0.9995 else f"{value * 1e3:.3g} ms"
+
+
+def faster(work: str, ours: float | None, peer_name: str, peer: float | None, target: float | None) -> list[str]:
+    """A row whose target is to be ``target`` times faster than the peer."""
+    wanted = "report" if target is None else f"{target:g}× faster"
+    if ours is None or peer is None:
+        return [work, seconds(ours), f"{peer_name}: {seconds(peer)}", NOT_RUN, wanted, ""]
+    verdict = "" if target is None else "met" if peer / ours >= target else "**missed**"
+    return [work, seconds(ours), f"{peer_name}: {seconds(peer)}", f"{peer / ours:,.1f}× faster", wanted, verdict]
+
+
+def within(work: str, ours: float | None, peer_name: str, peer: float | None, target: float) -> list[str]:
+    """A row whose target is to take at most ``target`` times the peer's time."""
+    if ours is None or peer is None:
+        return [work, NOT_RUN, f"{peer_name}: {NOT_RUN}", NOT_RUN, f"within {target:g}×", ""]
+    verdict = "met" if ours / peer <= target else "**missed**"
+    return [
+        work,
+        seconds(ours),
+        f"{peer_name}: {seconds(peer)}",
+        f"{ours / peer:.2f}× the time",
+        f"within {target:g}×",
+        verdict,
+    ]
+
+
+COMPARISON = ("work", "ours", "peer", "ratio", "target", "")
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def python(*arguments: str) -> str:
+    """Run Python in a new process, from the repository's root."""
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, cwd=Path(__file__).parents[1]).stdout

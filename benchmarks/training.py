@@ -1,0 +1,139 @@
+"""An epoch of ``fit`` on CIFAR-10-LT-1, with the preset's callbacks, against two plain loops."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback
+from torch.utils.data import DataLoader
+from torchvision.transforms import v2
+
+from benchmarks.measure import COMPARISON, faster, print_table, within
+from lightning_tpauc import TPAUCLoss
+from lightning_tpauc.callbacks import TPAUCReport
+from lightning_tpauc.cli._lightning import _hide_noise, _RunCLI
+from lightning_tpauc.data import CIFAR10, LongTailDataModule, StratifiedSampler
+from lightning_tpauc.models import ResNet20
+
+EPOCHS = 4  # of which the first only warms up
+
+
+class PlainLoop:
+    """The same network, optimiser and validation pass, without Lightning."""
+
+    def __init__(self, train: Iterable[Any], val: list[Any], device: str) -> None:
+        self.train, self.val, self.device = train, val, device
+        self.network = ResNet20().to(device, memory_format=torch.channels_last)
+        self.optimizer = torch.optim.AdamW(self.network.parameters(), 1e-3, foreach=True)
+        self.loss = TPAUCLoss(detach_weights=True, normalize_weights=True)
+        self.seconds: list[float] = []
+
+    def epoch(self) -> None:
+        start = time.perf_counter()
+        self.network.train()
+        for images, target in self.train:
+            with torch.autocast("cuda", torch.bfloat16, enabled=self.device != "cpu"):
+                logits = self.network(images.to(self.device, memory_format=torch.channels_last))
+            self.optimizer.zero_grad()
+            self.loss(logits, target.to(self.device)).backward()
+            self.optimizer.step()
+        with torch.inference_mode():
+            self.network.eval()
+            torch.cat([self.network(images) for images, _ in self.val]).cpu()
+        self.seconds.append(time.perf_counter() - start)
+
+
+class Stopwatch(Callback):
+    """Times each of the Trainer's epochs with its validation and checkpoints, and runs the plain loop between them."""
+
+    def __init__(self, peer: PlainLoop) -> None:
+        self.peer, self.seconds, self.start = peer, [], None
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        self.on_train_end()
+        self.peer.epoch()
+        self.start = time.perf_counter()
+
+    def on_train_end(self, *_: Any) -> None:
+        if self.start is not None:
+            self.seconds.append(time.perf_counter() - self.start)
+
+
+class PerImage(torch.utils.data.Dataset):
+    """The usual way: each image is augmented by itself."""
+
+    transform = v2.Compose([v2.RandomCrop(32, padding=4), v2.RandomHorizontalFlip()])
+
+    def __init__(self, images: torch.Tensor, target: torch.Tensor) -> None:
+        self.images, self.target = images, target
+
+    def __getitem__(self, row: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.transform(self.images[row]), self.target[row]
+
+
+def _peer(root: str, device: str) -> PlainLoop:
+    data = LongTailDataModule(CIFAR10(root), [2])
+    train, val = (
+        [(images.to(device, memory_format=torch.channels_last), target) for images, target in loader]
+        for loader in (data.train_dataloader(), data.val_dataloader())
+    )
+    if device == "cpu":
+        return PlainLoop(train, val, device)
+    split = data.train_dataloader().dataset
+    target = torch.from_numpy(split.target)
+    sampler = StratifiedSampler(target, 128)
+    usual = DataLoader(PerImage(split.source.load(split.rows), target), 128, sampler=sampler, num_workers=4)
+    return PlainLoop(usual, val, device)
+
+
+def rows(root: str | None, device: str) -> Iterator[list[str]]:
+    ours = peer = pictures = None
+    if root is not None:
+        _hide_noise()
+        with tempfile.TemporaryDirectory() as folder:
+            options = f"--config=cifar10-lt-1 --trainer.max_epochs={EPOCHS} --trainer.accelerator={device}".split()
+            cli = _RunCLI("fit", [*options, f"--data.source.root={root}", f"--trainer.default_root_dir={folder}"])
+            watch = Stopwatch(_peer(root, device))
+            spent = _time_hooks(cli.report)
+            cli.trainer.callbacks.insert(0, watch)
+            cli.trainer.progress_bar_callback.disable()
+            cli.trainer.fit(cli.model, cli.datamodule)
+        ours, peer = (statistics.median(seconds[1:]) for seconds in (watch.seconds, watch.peer.seconds))
+        pictures = sum(spent) / (sum(watch.seconds) - sum(spent))
+    if device == "cpu":
+        yield within("a `fit` epoch", ours, "a bare loop over ready tensors", peer, 1.1)
+    else:
+        yield faster("a `fit` epoch", ours, "a DataLoader with per-image transforms", peer, 3)
+    if pictures is not None:
+        yield [
+            "of which the pictures",
+            f"{pictures:.1%} more",
+            "",
+            "",
+            "under 5%",
+            "met" if pictures < 0.05 else "**missed**",
+        ]
+
+
+def _time_hooks(report: TPAUCReport) -> list[float]:
+    """Make every validation draw, which is the worst case, and collect the seconds that this takes."""
+    report.time_share, spent = 1.0, []
+
+    def timed(hook: Any) -> Any:
+        def call(*arguments: Any) -> None:
+            start = time.perf_counter()
+            hook(*arguments)
+            spent.append(time.perf_counter() - start)
+
+        return call
+
+    for name in ("on_validation_epoch_start", "on_validation_epoch_end", "on_validation_end"):
+        setattr(report, name, timed(getattr(report, name)))
+    return spent
+
+
+def report(root: str | None, device: str) -> None:
+    print_table("Training on CIFAR-10-LT-1", COMPARISON, rows(root, device))
