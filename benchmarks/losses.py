@@ -48,7 +48,7 @@ def rows(device: str) -> Iterator[list[str]]:
 
 
 def sota_agreement() -> str:
-    """Return the largest difference from LibAUC's gradient over 50 steps of overlapping batches, relative to its size."""
+    """Return the largest relative difference from LibAUC's gradient, over 50 steps of overlapping batches."""
     if (module := libauc("losses.auc")) is None:
         return NOT_RUN
     ours, theirs = SOTAsLoss(0.5, 0.7, margin=0.6), module.tpAUC_KL_Loss(256, 0.7, 0.5, margin=0.6, device="cpu")

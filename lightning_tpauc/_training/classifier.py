@@ -112,7 +112,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         # Half-precision logits would tie, so scores that are measured or reported are computed without autocast.
         with nullcontext() if self.training else torch.autocast(inputs.device.type, enabled=False):
-            return self.network(inputs).squeeze(1) if len(inputs) else inputs.new_zeros(0, dtype=self.dtype)
+            return self.network(inputs).squeeze(1) if len(inputs) else inputs.new_zeros(0).to(self.dtype)
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         return self.tpauc_step(self(batch[0]), batch[1], index=batch[2] if len(batch) > 2 else None)

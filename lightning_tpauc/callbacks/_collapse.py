@@ -13,8 +13,8 @@ from lightning_tpauc.reporting._snapshot import sample_weights
 _FEWEST_STEPS, _MOST_STEPS = 20, 200  # in one window, which otherwise ends with the epoch
 _SATURATED, _DRAGGED_ALONG, _FLAT = 0.02, 0.6, 0.03
 _ADVICE = (
-    "Start with a cross-entropy warm-up (`warmup_share: 0.2`), set `detach_weights` and `normalize_weights`, and choose "
-    "a milder weighting or a lower learning rate; or use `objective: logistic`."
+    "Start with a cross-entropy warm-up (`warmup_share: 0.2`), set `detach_weights` and `normalize_weights`, and "
+    "choose a milder weighting or a lower learning rate; or use `objective: logistic`."
 )
 
 

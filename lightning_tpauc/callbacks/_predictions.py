@@ -10,7 +10,7 @@ from lightning_tpauc.reporting._text import write_csv
 
 
 class PredictionWriter(Callback):
-    """Writes the id, the label if it is known, and the logit of each sample, in the same order on any number of ranks."""
+    """Writes each sample's id, label if known, and logit, in the same order on any number of ranks."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

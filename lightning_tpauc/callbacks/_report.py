@@ -90,7 +90,7 @@ class TPAUCReport(Callback):
 
     def _observe(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Take a snapshot now, before the module or Lightning resets the metric."""
-        metric = self._watch and self._watch.agreed()
+        metric = self._watch.agreed() if self._watch else None
         if metric is None:
             rank_zero_warn("`TPAUCReport` has nothing to draw: no `TwoWayPartialAUC` of the module was updated.")
             return

@@ -225,7 +225,7 @@ def _fit(cli: _RunCLI, common: dict[str, Any]) -> None:
             print(f"Resume with:\n  {command_line('fit', cli.folder, 'last.ckpt')}")
         raise
     if cli.config.then_test and cli.best.best_model_path:
-        cli.trainer.test(**common | {"ckpt_path": cli.best.best_model_path}, verbose=False)
+        cli.trainer.test(cli.model, datamodule=cli.datamodule, ckpt_path=cli.best.best_model_path, verbose=False)
     _results.print_fit(cli.folder, cli.best, cli.report)
 
 

@@ -24,7 +24,8 @@ COMMANDS = {
 def _usage() -> str:
     commands = "\n".join(f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
     return (
-        f"usage: {PROGRAM} COMMAND [options]\n\nTrain and test for the two-way partial AUC.\n\ncommands:\n{commands}\n\n"
+        f"usage: {PROGRAM} COMMAND [options]\n\nTrain and test for the two-way partial AUC.\n\n"
+        f"commands:\n{commands}\n\n"
         f"presets for --config:\n  {', '.join(preset_names())}\n\n"
         f"Try `{PROGRAM} fit --config digits`, or `{PROGRAM} COMMAND --help`."
     )

@@ -109,7 +109,7 @@ def short_errors(parser: LightningArgumentParser) -> Iterator[None]:
     """Shorten what the parser raises, also while it builds the classes."""
     try:
         yield
-    except (ArgumentError, ValueError) as error:
+    except (ArgumentError, TypeError, ValueError) as error:
         if isinstance(error, ValueError) and "Union subtypes" not in str(error):
             raise
         raise ValueError(short_message(str(error), [action.dest for action in parser._actions])) from error

@@ -6,7 +6,8 @@ from difflib import get_close_matches
 
 _SLIDE_NAMES = {"alpha": "`min_tpr`, which is 1 - alpha", "beta": "`max_fpr`"}
 _SCAFFOLDING = re.compile(
-    r"Parser key|Does not validate|Subtypes:|Errors:|Given value|Problem with given|Expected a (path|dot import|<class 'None)"
+    r"Parser key|Does not validate|Subtypes:|Errors:|Given value|Problem with given"
+    r"|Expected a (path|dot import|<class 'None)"
 )
 _UNKNOWN = re.compile(
     r"nrecognized arguments: --([\w.-]+)|Option '([\w.-]+)'|Group '([\w.]+)' does not accept option '(.+)'"

@@ -20,9 +20,8 @@ def print_evaluation(report: TPAUCReport, stage: str) -> None:
         return
     low, high = snapshot.interval
     print(f"\n{stage}_tpauc: {snapshot.value:.4f} (95% interval {low:.4f} to {high:.4f})")
-    print(
-        f"  Region: {region_text(snapshot.region)}, on {snapshot.counts[0]:,.0f} positives and {snapshot.counts[1]:,.0f} negatives"
-    )
+    positives, negatives = snapshot.counts
+    print(f"  Region: {region_text(snapshot.region)}, on {positives:,.0f} positives and {negatives:,.0f} negatives")
     print(f"  Operating point: {operating_point_text(snapshot.operating_point)}")
     if snapshot.interval_caveat:
         print(f"  {snapshot.interval_caveat}")

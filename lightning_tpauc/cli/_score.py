@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     add, many = parser.add_argument, {"action": "extend", "nargs": "+"}
     add("file", help="a CSV, TSV or Parquet file; give its columns by name, or by number from 0")
     add("--label", required=True, metavar="COL", help="the column of labels")
-    add("--score", required=True, metavar="COL", help="a column of scores; several are compared in pairs", **many)  # type: ignore[arg-type]
+    add("--score", required=True, metavar="COL", help="a column of scores; several are compared in pairs", **many)
     add("--min_tpr", required=True, type=float, help="the lowest true positive rate that counts, from 0 to 1")
     add("--max_fpr", required=True, type=float, help="the highest false positive rate that counts, from 0 to 1")
     add(
@@ -78,9 +78,8 @@ def _print_text(results: dict[str, dict[str, Any]], region: Region, confidence: 
         print(f"  Operating point: {operating_point_text(point and OperatingPoint(**point))}")
     for a, b in itertools.combinations(results, 2):
         pair = results[a]["versus"][b]
-        print(
-            f"\n{printable(a)} minus {printable(b)}: {pair['difference']:+.4f} ({interval(pair)}), p = {pair['p_value']:.3g}"
-        )
+        difference = f"{pair['difference']:+.4f} ({interval(pair)})"
+        print(f"\n{printable(a)} minus {printable(b)}: {difference}, p = {pair['p_value']:.3g}")
     if len(results) > 2:
         print("\nThe p-values are not corrected for the number of comparisons.")
 
@@ -88,7 +87,7 @@ def _print_text(results: dict[str, dict[str, Any]], region: Region, confidence: 
 def run(command: str, arguments: Sequence[str]) -> None:
     """Print the value, the interval and the operating point of each column, and compare the columns."""
     args = _parser().parse_args(arguments)
-    edges = args.edges or ("floor" if args.weight is None else "exact")
+    edges: Any = args.edges or ("floor" if args.weight is None else "exact")
     region = Region(args.min_tpr, args.max_fpr, edges=edges, scale=args.scale, ties=args.ties)
     columns, target, groups, weights = _read(args)
     totals = [(members if weights is None else weights[members]).sum().item() for members in (target, ~target)]
@@ -97,7 +96,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     hard_positives, _, hard_negatives = region.counts(*totals)
     counts = dict(zip(("positives", "negatives"), totals, strict=True))
     counts |= {"positives_in_region": hard_positives, "negatives_in_region": hard_negatives}
-    options = vars(region) | {"groups": groups, "sample_weight": weights}
+    options: dict[str, Any] = vars(region) | {"groups": groups, "sample_weight": weights}
     options |= {"confidence": args.confidence, "resamples": args.resamples, "seed": args.seed}
     results: dict[str, dict[str, Any]] = {}
     for name, scores in columns.items():

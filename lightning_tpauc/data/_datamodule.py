@@ -77,7 +77,9 @@ class LongTailDataModule(LightningDataModule):
         self.source = TorchDataset(source) if isinstance(source, Dataset) else source
         if not isinstance(self.source, Source):
             raise TypeError(f"`source` must be a source such as `Digits()`, or a torch Dataset, got {source!r}.")
-        self._positive_classes = [positive_classes] if np.isscalar(positive_classes) else list(positive_classes)
+        self._positive_classes: list[Any] = (
+            [positive_classes] if np.isscalar(positive_classes) else list(positive_classes)
+        )
         self._positive_threshold = positive_threshold
         if bool(self._positive_classes) == (positive_threshold is not None):
             raise ValueError(
@@ -93,7 +95,7 @@ class LongTailDataModule(LightningDataModule):
         ):
             check_share(name, share)
         held_out = [typed_decimal(val_share), typed_decimal(test_share)]
-        self._shares = [1 - sum(held_out), *held_out]
+        self._shares = [1 - held_out[0] - held_out[1], *held_out]
         if min(self._shares) <= 0 or self._ratio == 0:
             raise ValueError(
                 "`val_share`, `test_share` and `imbalance_ratio` must be above 0, and leave some to train on."
@@ -224,7 +226,8 @@ class LongTailDataModule(LightningDataModule):
     def _position(self) -> dict[str, int]:
         if self.trainer is None or self._train_batches is None:
             return {"epoch": 0, "batches": 0}
-        epoch, done = self._train_batches.epoch, self.trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        progress: Any = self.trainer.fit_loop.epoch_loop.batch_progress.current
+        epoch, done = self._train_batches.epoch, progress.processed
         finished = done >= self.trainer.num_training_batches or self.trainer.current_epoch > epoch
         return {"epoch": epoch + 1, "batches": 0} if finished else {"epoch": epoch, "batches": done}
 

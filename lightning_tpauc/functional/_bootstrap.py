@@ -60,10 +60,10 @@ def resample_counts(problem: Samples, region: Region, resamples: int, random: np
     values = []
     for size in _block_sizes(resamples, len(has_positives)):
         drawn, others = (_draw_counts(counts[counts > 0], size, random) for counts in sizes)
-        misses, left = drawn.cumsum(1), totals[1] - torch.nn.functional.pad(others.cumsum(1), (1, 0))
+        missed, left = drawn.cumsum(1), totals[1] - torch.nn.functional.pad(others.cumsum(1), (1, 0))
         above = left.gather(1, up_to.expand(size, -1))
-        curves = Segments(misses - drawn, misses, above if untied else left.gather(1, below.expand(size, -1)), above)
-        values.append(region_value([curves], *class_totals[:, None].expand(2, size), region))
+        curves = Segments(missed - drawn, missed, above if untied else left.gather(1, below.expand(size, -1)), above)
+        values.append(region_value([curves], class_totals[0].expand(size), class_totals[1].expand(size), region))
     return torch.cat(values)
 
 

@@ -213,7 +213,8 @@ def compare_two_way_partial_auc(
     Example:
         >>> target = torch.arange(1000) % 5 == 0
         >>> noise = torch.randn(1000, generator=torch.Generator().manual_seed(0))
-        >>> result = compare_two_way_partial_auc(noise + 2.5 * target, noise + 2 * target, target, min_tpr=0.7, max_fpr=0.3)
+        >>> better, worse = noise + 2.5 * target, noise + 2 * target
+        >>> result = compare_two_way_partial_auc(better, worse, target, min_tpr=0.7, max_fpr=0.3)
         >>> bool(result.low > 0), bool(result.p_value < 0.05)
         (True, True)
     """

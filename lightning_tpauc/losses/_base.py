@@ -128,7 +128,7 @@ class RunningState(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "RunningState":
         return super()._apply(lambda buffer: buffer.to(fn(buffer[:0] if buffer.ndim else buffer).device), recurse)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, buffer in list(self.named_buffers()):
             if prefix + name in state_dict:
                 self[name] = torch.empty_like(state_dict[prefix + name], device=buffer.device)

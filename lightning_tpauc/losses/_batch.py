@@ -15,14 +15,14 @@ class Batch(NamedTuple):
     Attributes:
         preds: Logits or probabilities, as they were given; shape (n,).
         classes: Shape (2, n): row 0 is 1 on the positives and row 1 on the negatives. Ignored samples are in neither.
-        index: Each sample's place in the training set, if given.
+        sample_index: Each sample's place in the training set, if given.
         from_logits: Whether ``preds`` are logits.
         distributed: Whether other processes hold the rest of the batch.
     """
 
     preds: Tensor
     classes: Tensor
-    index: Tensor | None
+    sample_index: Tensor | None
     from_logits: bool
     distributed: bool
 
@@ -54,7 +54,7 @@ class Batch(NamedTuple):
             return self
         labels = global_batch((self.classes[0] - self.classes[1]).to(torch.int8))
         preds = global_batch(self.preds)
-        index = None if self.index is None else global_batch(self.index)
+        index = None if self.sample_index is None else global_batch(self.sample_index)
         return Batch(preds, torch.stack([labels == 1, labels == -1]).to(preds.dtype), index, self.from_logits, False)
 
 
@@ -79,8 +79,7 @@ def check_tensors(preds: Tensor, target: Tensor, index: Tensor | None) -> None:
 def _check_scores(preds: Tensor, from_logits: bool) -> None:
     if preds.numel() == 0:
         return
-    low, high = torch.aminmax(preds.detach())
-    low, high = low.item(), high.item()
+    low, high = map(float, torch.aminmax(preds.detach()))
     if not -torch.inf < low <= high < torch.inf:
         raise ValueError(
             "`preds` holds NaN or infinite scores. Look for a diverged model, and lower the learning rate."

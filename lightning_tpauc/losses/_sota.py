@@ -18,7 +18,7 @@ def _log_mean_exp(values: Tensor) -> Tensor:
 class SOTAsLoss(PerSampleObjective):
     r"""SOTA-s: soft maxima of the squared hinge, over the negatives and then over the positives.
 
-    .. math:: \tau \log \operatorname{mean}_i \left( \operatorname{mean}_j e^{L_{ij} / \lambda} \right)^{\lambda / \tau},
+    .. math:: \tau \log \operatorname{mean}_i (\operatorname{mean}_j e^{L_{ij} / \lambda})^{\lambda / \tau},
               \qquad L_{ij} = (m - f_i + f_j)_+^2
 
     The value is this objective on the batch. In training, the gradient takes both means from moving averages, kept

@@ -27,8 +27,8 @@ class PerSampleObjective(BinaryObjective):
 
     def risk(self, batch: Batch) -> Tensor:
         if not self.training:
-            batch = batch._replace(index=None)
-        elif batch.index is None or len(batch.index) != len(batch.preds):
+            batch = batch._replace(sample_index=None)
+        elif batch.sample_index is None or len(batch.sample_index) != len(batch.preds):
             raise ValueError(
                 f"{type(self).__name__} keeps a state for each sample, so it needs `index=` with one entry for each "
                 "score. `LongTailDataModule(return_indices=True)` supplies it."
@@ -38,9 +38,9 @@ class PerSampleObjective(BinaryObjective):
         positives, negatives = scores[positive], scores[negative]
         if len(positives) == 0 or len(negatives) == 0:
             return scores.sum() * 0
-        if batch.index is None:
+        if batch.sample_index is None:
             return self._evaluate(positives, negatives)
-        low, high = (int(bound) for bound in torch.aminmax(batch.index))
+        low, high = (int(bound) for bound in torch.aminmax(batch.sample_index))
         if low < 0 or high >= _MOST_SAMPLES:
             raise ValueError(f"`index` must count samples from 0 to below {_MOST_SAMPLES:,}, got {low} to {high}.")
         for name, initial in self._initial.items():
@@ -49,7 +49,7 @@ class PerSampleObjective(BinaryObjective):
             if high >= len(table):  # in powers of two, so that growing stays cheap
                 table = torch.nn.functional.pad(table, (0, (1 << high.bit_length()) - len(table)), value=initial)
             self.state[name] = table
-        return self._step(positives, negatives, batch.index[positive])
+        return self._step(positives, negatives, batch.sample_index[positive])
 
     def _store(self, name: str, index: Tensor, values: Tensor) -> None:
         # A batch may hold a positive twice, and every rank must keep the same one of its two values.

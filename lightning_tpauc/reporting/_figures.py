@@ -27,7 +27,7 @@ _RISK_NAMES = {"weighted": "weighted", "hard": "hardest pairs, square", "zero_on
 
 
 def _label(text: object, longest: int = 48) -> str:
-    """Return text that matplotlib shows as it is: it reads $...$ as mathematics, and hides legends that start with _."""
+    """Keep text as text: matplotlib reads $...$ as mathematics, and hides legends that start with _."""
     shown = printable(text)
     shown = shown if len(shown) <= longest else "…" + shown[1 - longest :]
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")

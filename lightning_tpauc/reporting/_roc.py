@@ -19,7 +19,7 @@ class Curve(NamedTuple):
 
 
 def roc_curve(counts: Tally, region: Region) -> Curve:
-    """Return at most about 2,000 points. Inside the region no point moves by more than 1/800 of its width plus height."""
+    """Return at most about 2,000 points. In the region none moves by over 1/800 of its width plus height."""
     _, hits, alarms = hits_and_alarms(counts)
     fpr, tpr = (np.concatenate([[0], (totals / totals[-1]).numpy()]) for totals in (alarms, hits))
     on_a_straight = (fpr[2:] == fpr[:-2]) | (tpr[2:] == tpr[:-2])

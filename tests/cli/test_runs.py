@@ -76,7 +76,8 @@ def test_flags_win_over_the_checkpoint_and_a_saved_config_starts_a_new_run():
         "staco",
         "{class_path: FocalLoss, init_args: {focusing: 1}}",
         "{class_path: TPAUCLoss, init_args: {weighting: HardestWeighting, surrogate: hinge, margin: 0.5}}",
-        "{class_path: TPAUCLoss, init_args: {weighting: {class_path: CustomWeighting, init_args: {weighting: torch.tanh}}}}",
+        "{class_path: TPAUCLoss, init_args: "
+        "{weighting: {class_path: CustomWeighting, init_args: {weighting: torch.tanh}}}}",
         "{class_path: WithMemory, init_args: {objective: TPAUCLoss, size: 64}}",
         "{class_path: WeightedSum, init_args: {objectives: [SOTAsLoss, ReweightedLoss], weights: [1, 0.25]}}",
     ],
@@ -161,6 +162,7 @@ def test_every_preset_goes_through_the_real_parser(preset):
         ("fit --config digits --config typo.yaml", "Did you mean trainer.max_epochs"),
         ("fit --config digits --config twice.yaml", "line 3: 'model' is given twice"),
         ("fit --config digits --config later.yaml", "Upgrade"),
+        ("fit --config digits --config empty.yaml", "objective"),
         ("fit --config digits --model.min_tpr 70", "write 0.7"),
         ("fit --config digits --model.min_tpr 0.99", "too small for the region"),
         ("fit --config digits --model.objective focus", "'focal'"),
@@ -178,6 +180,7 @@ def test_every_preset_goes_through_the_real_parser(preset):
 def test_a_mistake_ends_in_a_short_message(arguments, message, capsys):
     Path("typo.yaml").write_text("trainer:\n  max_epoch: 3\n")
     Path("twice.yaml").write_text("model:\n  min_tpr: 0.8\nmodel:\n  max_fpr: 0.1\n")
+    Path("empty.yaml").write_text("model:\n  objective:\n")
     Path("later.yaml").write_text("config_format: 2\nnew_key: 1\n")
     with pytest.raises(SystemExit) as stop:
         run(*arguments.split())

@@ -44,6 +44,7 @@ FORMS = {
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "line break in a cell": CLEAN.replace("Bo", '"B,\no"'),
     "yes and no": labelled("Yes", "no"),
+    "full-width and a full stop": labelled("ｙｅｓ", "No."),
     "true and false": labelled("TRUE", "FALSE"),
     "quoted signs": labelled("'1'", "'-1'"),
     "floats": labelled("1.0", "0.0"),

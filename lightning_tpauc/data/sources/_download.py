@@ -21,11 +21,14 @@ def download_folder(url: str, md5: str, root: Path, folder: str) -> None:
         archive = Path(scratch, url.rpartition("/")[2])
         digest = hashlib.md5(usedforsecurity=False)
         try:
-            with urllib.request.urlopen(url, timeout=60) as response, archive.open("wb") as file:
-                with tqdm(desc=archive.name, total=response.length, unit="B", unit_scale=True) as progress:
-                    while chunk := response.read(1 << 20):
-                        digest.update(chunk)
-                        progress.update(file.write(chunk))
+            with (
+                urllib.request.urlopen(url, timeout=60) as response,
+                archive.open("wb") as file,
+                tqdm(desc=archive.name, total=response.length, unit="B", unit_scale=True) as progress,
+            ):
+                while chunk := response.read(1 << 20):
+                    digest.update(chunk)
+                    progress.update(file.write(chunk))
         except (OSError, http.client.HTTPException) as error:
             raise OSError(f"Could not download {url}: {error}. Try again, or unpack it into {root} yourself.") from None
         if digest.hexdigest() != md5:

@@ -1,6 +1,7 @@
 """What the text of one cell means: a number in either decimal convention, a label, or nothing."""
 
 import re
+import unicodedata
 from typing import Literal
 
 DecimalMark = Literal[".", ","]
@@ -46,8 +47,8 @@ def is_number(cell: str) -> bool:
 
 
 def label_key(value: object) -> str:
-    """Return one spelling for the ways in which a label is typed: ``Yes`` and `` yes``, or ``1``, ``'1'`` and ``1,0``."""
-    cell = clean(str(value))
+    """Return one spelling for the ways that a label is typed: ``Yes`` and `` yes``, or ``1``, ``'1'`` and ``1,0``."""
+    cell = clean(unicodedata.normalize("NFKC", str(value)))
     if re.fullmatch(r"[-+−]?[0-9]{1,15}([.,]([0-9]{0,2}|[0-9]{4,}|0+))?", cell):
         return f"{float(cell.replace(',', '.').replace('−', '-')) + 0:.15g}"
-    return " ".join(cell.casefold().split())
+    return " ".join(cell.casefold().split()).rstrip(".") or cell

@@ -4,10 +4,11 @@ import codecs
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _DELIMITERS = "\t;|,"  # the comma is last, because it may be a decimal mark
 _END = "\x1eend of file"
@@ -31,7 +32,7 @@ class Rows(NamedTuple):
 
 def column_key(name: str) -> str:
     """Return a column's name without the differences of case and spacing that people do not mean."""
-    return re.sub(r"[\s_\ufeff\u200b]+", " ", name).strip(" '\"").casefold()
+    return re.sub(r"[\s_\ufeff\u200b]+", " ", unicodedata.normalize("NFKC", name)).strip(" '\"").casefold()
 
 
 def _decode(data: bytes, path: Path) -> str:
@@ -50,7 +51,7 @@ def _decode(data: bytes, path: Path) -> str:
     raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
 
 
-def _reader(text: str, delimiter: str) -> "csv._reader":
+def _reader(text: str, delimiter: str) -> Any:
     return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
 
 
