@@ -10,7 +10,8 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc._training.mixin import TPAUCMixin
-from lightning_tpauc._training.optimization import OptimizerName, Schedule, apply_new_rates, make_optimization
+from lightning_tpauc._training.optimization import OptimizerName, Schedule, apply_new_options, make_optimization
+from lightning_tpauc._training.warmup import Warmup
 from lightning_tpauc.functional._region import check_choice
 from lightning_tpauc.losses import Objective
 from lightning_tpauc.losses._base import check_positive
@@ -95,7 +96,11 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         datamodule: Any = getattr(self.trainer, "datamodule", None)
         if self.tpauc_objective.needs_index and hasattr(datamodule, "return_indices"):
             datamodule.return_indices = True
-        if self.network is None and stage == "fit":  # in other stages the checkpoint says what to build
+
+    def configure_model(self) -> None:
+        # Outside `fit`, the checkpoint says what to build.
+        if self.network is None and self._trainer is not None and self.trainer.state.fn == "fit":
+            datamodule = getattr(self.trainer, "datamodule", None)
             shape = self.hparams["input_shape"] or getattr(datamodule, "input_shape", None)
             if shape is None:
                 raise ValueError("Without a `LongTailDataModule`, pass `input_shape`, or a module as `backbone`.")
@@ -137,6 +142,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         checkpoint[CHECKPOINT_KEY] = {
             "format": CHECKPOINT_FORMAT,
             "objective": describe_objective(self.tpauc_objective),
+            "finished_warmup_epochs": None if self.tpauc_warming_up else self._tpauc_warmup.length(self.trainer),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -151,12 +157,17 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             )
         self._trained_with = checkpoint[CHECKPOINT_KEY]["objective"]
         stored = checkpoint["hyper_parameters"]
+        same_warmup = all(stored[name] == self.hparams[name] for name in ("warmup_epochs", "warmup_share"))
+        resuming = self._trainer is not None and self.trainer.state.fn == "fit"
+        if resuming and same_warmup and (finished := checkpoint[CHECKPOINT_KEY]["finished_warmup_epochs"]) is not None:
+            # A share of a run that has been made longer must not start the warm-up again.
+            self._tpauc_warmup = Warmup(epochs=min(finished, checkpoint["epoch"] + 1))
         if "backbone" not in stored and "backbone" in self.hparams:
             raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
         if self.network is None:
             self._build(stored["input_shape"], pretrained=False)
         checkpoint["state_dict"] = self._fitting_state(checkpoint["state_dict"], stored)
-        apply_new_rates(checkpoint, self.hparams["learning_rate"], self.hparams["weight_decay"])
+        apply_new_options(checkpoint, self.hparams)
 
     def _fitting_state(self, state: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
         """Refuse the weights of another network, and start afresh the state of another objective."""

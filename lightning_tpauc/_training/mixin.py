@@ -1,36 +1,23 @@
 """The mixin. It uses no hook, so it works whatever the module overrides, and with both Lightning packages."""
 
-import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._training.balance import BalanceWatch
+from lightning_tpauc._training.stage_metrics import StageLoss, StageValue
 from lightning_tpauc._training.warmup import Warmup
-from lightning_tpauc.functional import TooFewSamplesWarning
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.losses import CrossEntropyLoss, Objective, PerLabel
 from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._named import ObjectiveName, make_objective
-from lightning_tpauc.metrics import TwoWayPartialAUC
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule as _Host
 else:
     _Host = object
-
-
-class _StageMetric(TwoWayPartialAUC):
-    """Quiet in the sanity check, whose two batches are often too few for the region through no fault of the user."""
-
-    quiet = False
-
-    def compute(self) -> Tensor:
-        with warnings.catch_warnings():
-            if self.quiet:
-                warnings.simplefilter("ignore", TooFewSamplesWarning)
-            return super().compute()
 
 
 class TPAUCMixin(_Host):
@@ -44,6 +31,8 @@ class TPAUCMixin(_Host):
         tpauc_objective: The objective that follows the warm-up.
         tpauc_warming_up: Whether the latest training step belonged to the warm-up.
     """
+
+    __jit_ignored_attributes__ = ["tpauc_objective", "_tpauc_warmup_objective", "_tpauc_metrics"]
 
     def setup_tpauc(
         self,
@@ -119,13 +108,15 @@ class TPAUCMixin(_Host):
             self._tpauc_log("train_loss", loss, prog_bar=True, batch_size=len(target))
             self._tpauc_watch_balance(target)
         else:
-            self._tpauc_evaluate(preds, target, loss)
+            self._tpauc_evaluate(preds, target, objective)
         return loss
 
     def _tpauc_share_class_counts(self) -> None:
         self._tpauc_has_counts = True
-        if self._tpauc_labels is None:
-            facts = RunFacts(class_counts=getattr(getattr(self.trainer, "datamodule", None), "class_counts", None))
+        counts: Any = getattr(getattr(self.trainer, "datamodule", None), "class_counts", None)
+        # Only named counts are trusted: a user's own `class_counts` is likelier to list the negatives first.
+        if self._tpauc_labels is None and hasattr(counts, "positives"):
+            facts = RunFacts(class_counts=(counts.positives, counts.negatives))
             facts.share_with(self.tpauc_objective)
             facts.share_with(self._tpauc_warmup_objective)
 
@@ -151,29 +142,28 @@ class TPAUCMixin(_Host):
         ):
             rank_zero_warn(warning)
 
-    def _tpauc_evaluate(self, preds: Tensor, target: Tensor, loss: Tensor) -> None:
+    def _tpauc_evaluate(self, preds: Tensor, target: Tensor, objective: Objective) -> None:
         stage = "test" if self.trainer.testing else "val"
-        self._tpauc_log(f"{stage}_loss", loss, batch_size=len(target), sync_dist=True)
         # Each dataloader has metrics of its own, and Lightning adds its index to their names.
         loader = getattr(self.trainer._results, "dataloader_idx", None) or 0
-        for name, signed in ((f"{stage}_tpauc", False), (f"{stage}_tpauc_signed", True)):
-            key = f"{name}_{loader}"
+        for quantity, kind in (("tpauc", StageValue), ("tpauc_signed", StageValue), ("loss", StageLoss)):
+            name, key = f"{stage}_{quantity}", f"{stage}_{quantity}_{loader}"
             if key not in self._tpauc_metrics:
-                self._tpauc_metrics[key] = _StageMetric(
+                self._tpauc_metrics[key] = kind(
                     "binary" if self._tpauc_labels is None else "multilabel",
                     min_tpr=self._tpauc_region.min_tpr,
                     max_fpr=self._tpauc_region.max_fpr,
-                    signed=signed,
+                    signed=quantity == "tpauc_signed",
                     num_labels=self._tpauc_labels,
                     ignore_index=self._tpauc_ignore_index,
                 ).to(preds.device)
             metric: Any = self._tpauc_metrics[key]
-            metric.quiet = self.trainer.sanity_checking
+            # Through a partial, so that the objective does not become a part of the metric's state_dict too.
+            metric.quiet, metric.objective = self.trainer.sanity_checking, partial(objective)
             if self._tpauc_names.get(name, True):
                 metric.update(preds, target)
-            self._tpauc_log(
-                name, metric, prog_bar=not signed, batch_size=len(target), metric_attribute=f"_tpauc_metrics.{key}"
-            )
+            options = {"batch_size": len(target), "metric_attribute": f"_tpauc_metrics.{key}"}
+            self._tpauc_log(name, metric, prog_bar=quantity == "tpauc", **options)
 
     def _tpauc_log(self, name: str, value: Any, **options: Any) -> None:
         if self._tpauc_names.setdefault(name, True):

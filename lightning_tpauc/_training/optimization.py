@@ -1,6 +1,7 @@
 """The classifier's optimisers and schedules."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from lightning.pytorch import LightningModule
@@ -37,9 +38,12 @@ def make_optimization(
     return {"optimizer": made, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
 
-def apply_new_rates(checkpoint: dict[str, Any], learning_rate: float, weight_decay: float) -> None:
-    """Make the rates that a run is resumed with win over those in the checkpoint's optimiser."""
-    factor = learning_rate / checkpoint["hyper_parameters"]["learning_rate"]
+def apply_new_options(checkpoint: dict[str, Any], options: Mapping[str, Any]) -> None:
+    """Make the options that a run is resumed with win over the checkpoint's optimiser."""
+    stored = checkpoint["hyper_parameters"]
+    if any(stored[name] != options[name] for name in ("optimizer", "schedule")):  # whose states do not carry over
+        checkpoint.update(optimizer_states=[], lr_schedulers=[])
+    factor, weight_decay = options["learning_rate"] / stored["learning_rate"], options["weight_decay"]
     for state in checkpoint.get("optimizer_states", []):
         for group in state["param_groups"]:
             group.update({key: group[key] * factor for key in ("lr", "initial_lr") if key in group})

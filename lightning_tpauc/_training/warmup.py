@@ -36,14 +36,18 @@ class Warmup:
 
     def covers(self, trainer: Any) -> bool:
         """Say whether the current training batch belongs to the warm-up."""
+        share = _DEFAULT_SHARE if self.share is None else self.share
         if self.epochs is None and trainer.max_steps > 0 and trainer.num_training_batches == math.inf:
-            return trainer.global_step < (_DEFAULT_SHARE if self.share is None else self.share) * trainer.max_steps
+            # Either limit may end a stream's run first.
+            within_epochs = planned_epochs(trainer) == math.inf or trainer.current_epoch < self.length(trainer)
+            return within_epochs and trainer.global_step < share * trainer.max_steps
         return trainer.current_epoch + trainer.fit_loop.batch_idx / trainer.num_training_batches < self.length(trainer)
 
     def fills_run(self, trainer: Any) -> bool:
         """Say whether even the last planned batch belongs to the warm-up."""
         if trainer.num_training_batches == math.inf:
-            return self.share == 1 or self.length(trainer) > planned_epochs(trainer) - 1
+            by_steps = self.epochs is None and trainer.max_steps > 0
+            return self.share == 1 or (not by_steps and self.length(trainer) > planned_epochs(trainer) - 1)
         return self.length(trainer) > planned_epochs(trainer) - 1 / trainer.num_training_batches + 1e-9
 
     def concern(self, trainer: Any) -> str | None:
@@ -53,6 +57,11 @@ class Warmup:
                 f"The run is planned for {planned_epochs(trainer):g} epochs and the warm-up lasts "
                 f"{self.length(trainer):g}, so the TPAUC objective will never be used. Train for longer, or shorten "
                 "`warmup_epochs` or `warmup_share`."
+            )
+        if self.epochs and trainer.max_steps > 0 and trainer.num_training_batches == math.inf:
+            return (
+                "The warm-up is in epochs, but the data has no length, so `max_steps` may end the run before the "
+                "TPAUC objective is used. Give `warmup_share` instead."
             )
         open_ended = trainer.max_steps <= 0 and trainer.max_epochs in (None, -1, 1000)  # 1000 is Lightning's default
         if self.epochs is None and open_ended and self.length(trainer):

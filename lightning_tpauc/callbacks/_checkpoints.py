@@ -29,7 +29,7 @@ class AtomicCheckpointIO(CheckpointIO):
             checkpoint = torch.load(path, map_location=map_location, weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, UnicodeDecodeError):
             checkpoint = None
-        if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
+        if not isinstance(checkpoint, dict):
             raise ValueError(
                 f"{path} is not a Lightning checkpoint of plain tensors. Give a file from a run's checkpoints folder."
             )

@@ -12,6 +12,7 @@ from lightning_tpauc.callbacks._metric_watch import HardestSamples, MetricWatch
 from lightning_tpauc.callbacks._outputs import never_fatal, send_pictures, wandb_runs
 from lightning_tpauc.callbacks._recent import log_scalars
 from lightning_tpauc.data._loader import batch_ids, gathered_groups
+from lightning_tpauc.data._plan import ClassCounts
 from lightning_tpauc.functional._inputs import Samples
 from lightning_tpauc.losses._named import describe_objective
 from lightning_tpauc.module import TPAUCMixin
@@ -51,6 +52,7 @@ class TPAUCReport(Callback):
         self.hardest, self.time_share, self.log_checkpoint = hardest, time_share, log_checkpoint
         self._snapshots: dict[str, Snapshot] = {}
         self._history: list[dict[str, float]] = []
+        self._limits: list[float] = []
         self._best: dict[str, float] = {}
         self._watch: MetricWatch | None = None
         self._hardest = HardestSamples(hardest)
@@ -116,6 +118,8 @@ class TPAUCReport(Callback):
             log_scalars(trainer, _scalars(snapshot))
 
     def _remember(self, snapshot: Snapshot, pl_module: LightningModule) -> None:
+        if self._limits != (limits := [float(snapshot.region.min_tpr), float(snapshot.region.max_fpr)]):
+            self._limits, self._history = limits, []  # the restored values are of another region
         warming_up = isinstance(pl_module, TPAUCMixin) and pl_module._tpauc_objective_is_to_come()
         row = {
             "epoch": snapshot.epoch,
@@ -171,8 +175,8 @@ class TPAUCReport(Callback):
                 f"{snapshot.stage}_positives": snapshot.counts[0],
                 f"{snapshot.stage}_negatives": snapshot.counts[1],
             }
-        if counts := getattr(getattr(trainer, "datamodule", None), "class_counts", None):
-            settings |= {"train_positives": counts[0], "train_negatives": counts[1]}
+        if isinstance(counts := getattr(getattr(trainer, "datamodule", None), "class_counts", None), ClassCounts):
+            settings |= {"train_positives": counts.positives, "train_negatives": counts.negatives}
         if isinstance(pl_module, TPAUCMixin):
             settings["tpauc_objective"] = describe_objective(pl_module.tpauc_objective)
             if trainer.state.fn == "fit":
@@ -209,11 +213,11 @@ class TPAUCReport(Callback):
             write_report(path, path.resolve().parent.name, facts, snapshots, self._history)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self._history, "best": self._best}
+        return {"history": self._history, "best": self._best, "limits": self._limits}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if len(state_dict["history"]) > len(self._history):  # testing the best checkpoint must not cut the run short
-            self._history, self._best = state_dict["history"], state_dict["best"]
+            self._history, self._best, self._limits = state_dict["history"], state_dict["best"], state_dict["limits"]
 
 
 def _scalars(snapshot: Snapshot) -> dict[str, float]:

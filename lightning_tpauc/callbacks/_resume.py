@@ -73,8 +73,11 @@ class ResumableCheckpoint(Checkpoint):
         self._random_states, self._saved_at = [], time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        # Accumulated gradients are not saved, and the last batch is followed by the save that ends the epoch.
-        if trainer.fit_loop._should_accumulate() or trainer.fit_loop.epoch_loop._num_ready_batches_reached():
+        # Accumulated gradients are not saved, a resumed run would skip a validation that is due now, and the last
+        # batch is followed by the save that ends the epoch.
+        loop: Any = trainer.fit_loop
+        validates = loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+        if loop._should_accumulate() or validates or loop.epoch_loop._num_ready_batches_reached():
             return
         due = self._terminating or time.monotonic() - self._saved_at >= 60 * self.every_minutes
         due |= self.every_steps is not None and trainer.global_step % self.every_steps == 0

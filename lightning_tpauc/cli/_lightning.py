@@ -13,9 +13,8 @@ from lightning.pytorch.callbacks.progress import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import CheckpointIO
-from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities import rank_zero_only, rank_zero_warn
 
-from lightning_tpauc._files import write_text
 from lightning_tpauc.callbacks import (
     AtomicCheckpointIO,
     BestCheckpoint,
@@ -30,11 +29,10 @@ from lightning_tpauc.cli._main import COMMANDS, PROGRAM
 from lightning_tpauc.cli._parser import add_shared_options, parse, short_errors
 from lightning_tpauc.cli._presets import option_values
 from lightning_tpauc.cli._run_folder import command_line, make_folder, run_of, timestamped
+from lightning_tpauc.cli._saved_config import SavedConfig
 from lightning_tpauc.cli._wandb import ForgivingWandbLogger, start_wandb
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.module import TPAUCClassifier
-
-_ONE_RUN_ONLY = ("config", "ckpt_path", "run_name", "then_test")  # what a saved config must not repeat
 
 
 class ConfigOnlyCLI(LightningCLI):
@@ -90,13 +88,15 @@ class _RunCLI(ConfigOnlyCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         checkpoint = next(reversed(option_values(self.arguments, "--ckpt_path")), None)
-        if checkpoint and not option_values(self.arguments, "--config", "-c") and (run := run_of(checkpoint)):
+        if checkpoint and (run := run_of(checkpoint)):
             self.arguments = ["--config", str(run / "config.yaml"), *self.arguments]
         if checkpoint and not Path(checkpoint).is_file():
             raise FileNotFoundError(
                 f"There is no checkpoint at {checkpoint}. Give a path such as RUN/checkpoints/best.ckpt."
             )
         super().parse_arguments(parser, args)
+        if any(kind in str(self.config.trainer.strategy) for kind in ("spawn", "fork", "notebook")):
+            raise ValueError("Spawned processes cannot hand their results back. Use --trainer.strategy ddp.")
         if self.command != "fit" and not Path(self.config.ckpt_path or "").is_file():
             raise ValueError(
                 "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
@@ -111,10 +111,13 @@ class _RunCLI(ConfigOnlyCLI):
         )
         if self.command == "fit" and config.run_name:
             folder = make_folder(root, config.run_name, reuse=True)
-            if config.ckpt_path is None and (folder / "checkpoints" / "last.ckpt").is_file():
-                config.ckpt_path = str(folder / "checkpoints" / "last.ckpt")
+            if (folder / "checkpoints" / "last.ckpt").is_file():
+                if changed := self.saved_config.changed_measures(folder):
+                    raise ValueError(f"The run {folder} exists with another {changed[0]}. Choose another --run_name.")
+                config.ckpt_path = config.ckpt_path or str(folder / "checkpoints" / "last.ckpt")
             return folder
-        if self.command == "fit" and earlier and Path(config.ckpt_path).name == "last.ckpt":
+        resumes = self.command == "fit" and Path(config.ckpt_path or "").name == "last.ckpt"
+        if resumes and earlier and not self.saved_config.changed_measures(earlier):
             return earlier
         if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
             return root
@@ -128,8 +131,12 @@ class _RunCLI(ConfigOnlyCLI):
 
     def _find_mistakes_early(self) -> None:
         """Before a folder is made for the run, and before other processes start."""
-        if self.config.ckpt_path:
-            AtomicCheckpointIO().load_checkpoint(self.config.ckpt_path)
+        path, out = self.config.ckpt_path, self.config.get("out")
+        if path and "state_dict" not in AtomicCheckpointIO().load_checkpoint(path):
+            raise ValueError(f"{path} holds bare weights. Give a file from a run's checkpoints folder.")
+        inputs = [Path(name).resolve() for name in (path, getattr(self.datamodule.source, "path", None)) if name]
+        if out and Path(out).resolve() in inputs:
+            raise ValueError(f"--out {out} would overwrite an input. Choose another file.")
         self.datamodule.prepare_data()
         if self.command == "fit":
             self.datamodule._refuse_small_splits(self.model._tpauc_region, ["val", "test"])
@@ -146,9 +153,10 @@ class _RunCLI(ConfigOnlyCLI):
         last = ResumableCheckpoint(checkpoints, config.checkpoint.every_minutes, config.checkpoint.every_steps)
         guard = [] if config.on_collapse == "ignore" else [CollapseGuard(stop=config.on_collapse == "stop")]
         saving = [] if config.trainer.enable_checkpointing is False else [self.best, last]
-        return [self.report, RiskCurves(), *guard, *saving]
+        return [self.saved_config, self.report, RiskCurves(), *guard, *saving]
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        self.saved_config = SavedConfig(self.parser, self.config)
         self.folder = self._open_folder()
         options = dict(self.config_init.trainer.as_dict())
         loggers, callbacks, plugins = (_as_list(options.pop(name)) for name in ("logger", "callbacks", "plugins"))
@@ -166,20 +174,6 @@ class _RunCLI(ConfigOnlyCLI):
             self.config.cuda_precision, options["accelerator"]
         )
         return Trainer(**options, logger=loggers or False, callbacks=self._own_callbacks() + callbacks, plugins=plugins)
-
-    @rank_zero_only
-    def save_config(self) -> None:
-        """Write the run's config with absolute paths, so that it works from any folder."""
-        config = self.config.clone()
-        for key in _ONE_RUN_ONLY:
-            config.pop(key, None)
-        for key in ("data.source.init_args.root", "data.source.init_args.path", "trainer.default_root_dir"):
-            if isinstance(config.get(key), str):
-                config[key] = str(Path(config[key]).expanduser().absolute())
-        path, text = self.folder / "config.yaml", self.parser.dump(config, skip_none=False)
-        if path.is_file() and (earlier := path.read_text(encoding="utf-8")) != text:  # resumed with other settings
-            write_text(self.folder / f"{timestamped('config-until')}.yaml", earlier)
-        write_text(path, text)
 
 
 class _ProgressBar(TQDMProgressBar):
@@ -217,13 +211,16 @@ def _is_worth_showing(record: logging.LogRecord) -> bool:
 
 
 def _fit(cli: _RunCLI, common: dict[str, Any]) -> None:
-    cli.save_config()
+    if cli.trainer.is_global_zero:
+        cli.saved_config.keep_in(cli.folder)
     try:
         cli.trainer.fit(**common)
     except SystemExit:
         if cli.trainer.is_global_zero and (cli.folder / "checkpoints" / "last.ckpt").is_file():
             print(f"Resume with:\n  {command_line('fit', cli.folder, 'last.ckpt')}")
         raise
+    if cli.saved_config.unused:
+        rank_zero_warn("The run had already ended, so the new settings were not used. Raise --trainer.max_epochs.")
     if cli.config.then_test and cli.best.best_model_path:
         cli.trainer.test(cli.model, datamodule=cli.datamodule, ckpt_path=cli.best.best_model_path, verbose=False)
     _results.print_fit(cli.folder, cli.best, cli.report)

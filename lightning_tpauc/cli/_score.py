@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -120,7 +121,8 @@ def run(command: str, arguments: Sequence[str]) -> None:
         results[a]["versus"][b] = {"difference": difference, "low": low, "high": high, "p_value": p_value}
         results[b]["versus"][a] = {"difference": -difference, "low": -high, "high": -low, "p_value": p_value}
     if args.json:
-        print(json.dumps(results))
+        # JSON has no infinity, which a threshold can be, but a number this large is read as one.
+        print(re.sub(r'("threshold": -?)Infinity', r"\g<1>1e999", json.dumps(results)))
     else:
         _print_text(results, region, args.confidence)
     if args.plot:

@@ -18,8 +18,8 @@ from lightning_tpauc.data._loader import (
     TrainingBatches,
     loader_options,
 )
-from lightning_tpauc.data._long_tail import Imbalance, positive_class_mask, thin
-from lightning_tpauc.data._plan import Plan, fingerprint
+from lightning_tpauc.data._long_tail import Imbalance, positive_class_mask, reaches, thin
+from lightning_tpauc.data._plan import ClassCounts, Plan, fingerprint
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import shuffled_rows, split_rows
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
@@ -51,7 +51,7 @@ class LongTailDataModule(LightningDataModule):
     Example:
         >>> from lightning_tpauc.data import Digits
         >>> LongTailDataModule(Digits(), positive_classes=[3, 8, 9]).class_counts
-        (83, 421)
+        ClassCounts(positives=83, negatives=421)
     """
 
     def __init__(
@@ -96,10 +96,8 @@ class LongTailDataModule(LightningDataModule):
             check_share(name, share)
         held_out = [typed_decimal(val_share), typed_decimal(test_share)]
         self._shares = [1 - held_out[0] - held_out[1], *held_out]
-        if min(self._shares) <= 0 or self._ratio == 0:
-            raise ValueError(
-                "`val_share`, `test_share` and `imbalance_ratio` must be above 0, and leave some to train on."
-            )
+        if self._shares[0] < 0 or self._ratio == 0:
+            raise ValueError("`val_share` and `test_share` cannot add up to over 1, and `imbalance_ratio` cannot be 0.")
         if seed < 0:
             raise ValueError(f"`seed` cannot be negative, got {seed}.")
         self.seed, self.batch_size, self.positives_per_batch = seed, batch_size, positives_per_batch
@@ -126,7 +124,7 @@ class LongTailDataModule(LightningDataModule):
         return self._made_plan
 
     @property
-    def class_counts(self) -> tuple[int, int]:
+    def class_counts(self) -> ClassCounts:
         """The positives and the negatives of the training split."""
         return self._plan().counts("train")
 
@@ -180,12 +178,31 @@ class LongTailDataModule(LightningDataModule):
     def _split_dataset(self, split: str) -> SplitDataset:
         plan = self._plan()
         self.source.fit(plan.splits["train"])
-        if self._restored and self._restored["split"] != plan.split_fingerprint:
-            rank_zero_warn(
-                "The data or its split is not the one that the checkpoint was trained with. If the samples are the "
-                "same, training samples are now held out and results are too good: restore `seed` and the shares."
-            )
+        if self._restored and (difference := self._difference_from_checkpoint(plan)):
+            rank_zero_warn(difference)
         return self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
+
+    def _difference_from_checkpoint(self, plan: Plan) -> str | None:
+        if self._restored["data"] != plan.data_fingerprint:
+            if self._shares[0] == 0:
+                return None
+            return (
+                "This is not the data that the checkpoint was trained with, and it is split anew. If it holds the old "
+                "samples, results are too good. If it is all new, test all of it with `test_share=1` and `val_share=0`."
+            )
+        if self._restored["split"] != plan.split_fingerprint:
+            return (
+                "This is not the split that the checkpoint was trained with, so training samples are now held out and "
+                "results are too good. Restore `seed` and the shares."
+            )
+        if self._restored["class_targets"] != self._class_targets(plan):
+            return "The positive classes are not those that the checkpoint was trained for."
+        return None
+
+    def _class_targets(self, plan: Plan) -> dict[str, int]:
+        if self._positive_threshold is not None:  # whose labels may be as many as the samples
+            return {}
+        return dict(zip(plan.catalog.class_names, map(int, plan.positive_classes), strict=True))
 
     def _evaluation_loader(self, dataset: SplitDataset) -> DataLoader[Any]:
         batches = EvaluationBatches(len(dataset), self.batch_size, _distributed.world_size(), _distributed.rank())
@@ -218,7 +235,9 @@ class LongTailDataModule(LightningDataModule):
             return self.test_dataloader()
         rank_zero_info(f"This is not the data that was trained on, so all {len(rows):,} samples are scored.")
         target = np.full(len(rows), -1)
-        if catalog.classes is not None and self._restored:
+        if catalog.classes is not None and self._positive_threshold is not None:
+            target = reaches(catalog.class_names, self._positive_threshold).astype(np.int64)[catalog.classes]
+        elif catalog.classes is not None:
             known = self._restored["class_targets"]
             target = np.array([known.get(name, -1) for name in catalog.class_names])[catalog.classes]
         return self._evaluation_loader(self._dataset(catalog, rows, target))
@@ -236,7 +255,7 @@ class LongTailDataModule(LightningDataModule):
         return {
             "source": self.source.state_dict(),
             "position": self._position(),
-            "class_targets": dict(zip(plan.catalog.class_names, map(int, plan.positive_classes), strict=True)),
+            "class_targets": self._class_targets(plan),
             "data": plan.data_fingerprint,
             "split": plan.split_fingerprint,
         }

@@ -42,6 +42,8 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
         return len(self.rows)
 
     def __getitem__(self, request: BatchRequest) -> tuple[Tensor, ...]:
+        if not isinstance(request, BatchRequest):  # Lightning has replaced the sampler
+            raise ValueError("`LongTailDataModule` does not support `overfit_batches`. Use `limit_train_batches`.")
         places = request.places
         inputs = self.source.load(self.rows[places] if len(places) else self.rows[:1])[: len(places)]
         if request.seed is not None:

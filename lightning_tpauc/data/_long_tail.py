@@ -40,16 +40,21 @@ def _find_class(catalog: Catalog, wanted: str | float) -> int:
     )
 
 
+def reaches(labels: Sequence[str], threshold: float) -> np.ndarray:
+    """Return whether each numeric label is at least ``threshold``."""
+    values = [parse_number(label, ".") for label in labels]
+    for label, value in zip(labels, values, strict=True):
+        if value is None or "," in label:
+            raise ValueError(f"`positive_threshold` needs labels that are plain numbers, but one is {label!r}.")
+    return np.array(values) >= threshold
+
+
 def positive_class_mask(catalog: Catalog, classes: Sequence[str | float], threshold: float | None) -> np.ndarray:
     """Return, for each class, whether it is positive."""
     if threshold is None:
         mask = np.isin(np.arange(len(catalog.class_names)), [_find_class(catalog, wanted) for wanted in classes])
     else:
-        values = [parse_number(name, ".") for name in catalog.class_names]
-        for name, value in zip(catalog.class_names, values, strict=True):
-            if value is None or "," in name:
-                raise ValueError(f"`positive_threshold` needs labels that are plain numbers, but one is {name!r}.")
-        mask = np.array(values) >= threshold
+        mask = reaches(catalog.class_names, threshold)
     if mask.all() or not mask.any():
         raise ValueError(
             f"{'Every' if mask.all() else 'No'} class is positive, with labels from {catalog.class_names[0]!r} to "

@@ -3,11 +3,18 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_tpauc.data.sources._base import Catalog
+
+
+class ClassCounts(NamedTuple):
+    """The size of each class."""
+
+    positives: int
+    negatives: int
 
 
 def fingerprint(catalog: Catalog, rows: np.ndarray | None = None) -> str:
@@ -32,10 +39,10 @@ class Plan:
         """Return 1 for each positive row and 0 for each negative."""
         return self.positive_classes[self.classes[rows]].astype(np.int64)
 
-    def counts(self, split: str) -> tuple[int, int]:
+    def counts(self, split: str) -> ClassCounts:
         """Return a split's positives and negatives."""
         positives = int(self.target(self.splits[split]).sum())
-        return positives, len(self.splits[split]) - positives
+        return ClassCounts(positives, len(self.splits[split]) - positives)
 
     def describe(self) -> dict[str, Any]:
         """Return the counts of each split, and of each class in each split."""
@@ -46,7 +53,7 @@ class Plan:
             | {split: int(counts[index]) for split, counts in sizes.items()}
             for index, name in enumerate(names)
         ]
-        totals = {split: dict(zip(("positives", "negatives"), self.counts(split), strict=True)) for split in sizes}
+        totals = {split: self.counts(split)._asdict() for split in sizes}
         return {**totals, "classes": classes}
 
     @cached_property

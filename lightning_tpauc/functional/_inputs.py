@@ -117,17 +117,17 @@ class Task:
             ("multiclass", "num_classes", self.num_classes, 2),
             ("multilabel", "num_labels", self.num_labels, 1),
         ):
-            if self.name == task and (not isinstance(size, int) or size < least):
+            if self.name == task and (not isinstance(size, int | np.integer) or size < least):
                 raise ValueError(f"The {task} task needs `{option}`, an integer of at least {least}, got {size!r}.")
         if self.softmax and self.name != "multiclass":
             raise ValueError("`softmax=True` applies to the multiclass task only. Other tasks take scores as they are.")
-        if self.ignore_index is not None and not isinstance(self.ignore_index, int):
+        if self.ignore_index is not None and not isinstance(self.ignore_index, int | np.integer):
             raise ValueError(f"`ignore_index` must be an integer or None, got {self.ignore_index!r}.")
 
     @property
     def columns(self) -> int:
         """The number of scores that each sample has."""
-        return {"multiclass": self.num_classes, "multilabel": self.num_labels}.get(self.name) or 1
+        return int({"multiclass": self.num_classes, "multilabel": self.num_labels}.get(self.name) or 1)
 
     def read(self, preds: Any, target: Any, sample_weight: Any = None) -> Samples:
         """Check one batch and lay it out. The scores may share memory with ``preds``."""
@@ -139,8 +139,8 @@ class Task:
             target = target.reshape(-1, 1)
         else:
             scores, target, sample_shape = self._classes_last(preds, target)
-        if target.dtype == torch.uint8:  # where -1 would wrap round to 255
-            target = target.short()
+        if not target.dtype.is_signed and target.dtype != torch.bool:  # where -1 would wrap round
+            target = target.int()
         ignored = None if self.ignore_index is None else target == self.ignore_index
         if self.validate_args:
             _refuse_nan(scores, ignored)

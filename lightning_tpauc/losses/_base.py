@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from lightning_tpauc.losses._batch import Batch, read_batch
 
 def check_positive(name: str, value: float) -> float:
     """Return a finite number above 0, or refuse it."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < torch.inf:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < torch.inf:
         raise ValueError(f"`{name}` must be a number above 0, got {value!r}.")
     return float(value)
 
@@ -112,24 +113,33 @@ class BinaryObjective(Objective):
 
 
 class RunningState(nn.Module):
-    """Buffers whose size and dtype follow the data. A checkpoint restores both, and no cast narrows them."""
+    """Tensors whose size and dtype follow the data. They are in the ``state_dict``, and no cast narrows them.
 
-    def __init__(self, **buffers: Tensor) -> None:
+    They are not buffers, because weight averaging copies buffers on the assumption that their shapes are fixed.
+    """
+
+    def __init__(self, **tensors: Tensor) -> None:
         super().__init__()
-        for name, initial in buffers.items():
-            self.register_buffer(name, initial)
+        self._tensors = tensors
 
     def __getitem__(self, name: str) -> Tensor:
-        return self.get_buffer(name)
+        return self._tensors[name]
 
     def __setitem__(self, name: str, value: Tensor) -> None:
-        self._buffers[name] = value.detach()
+        self._tensors[name] = value.detach()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "RunningState":
-        return super()._apply(lambda buffer: buffer.to(fn(buffer[:0] if buffer.ndim else buffer).device), recurse)
+        self._tensors = {name: value.to(fn(value.new_zeros(1)).device) for name, value in self._tensors.items()}
+        return self
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        for name, buffer in list(self.named_buffers()):
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: value for name, value in self._tensors.items()})
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: Any, strict: bool, missing_keys: list[str], *_: Any
+    ) -> None:
+        for name, value in self._tensors.items():
             if prefix + name in state_dict:
-                self[name] = torch.empty_like(state_dict[prefix + name], device=buffer.device)
-        super()._load_from_state_dict(state_dict, prefix, *args)
+                self[name] = state_dict[prefix + name].to(value.device, copy=True)
+            else:
+                missing_keys.append(prefix + name)

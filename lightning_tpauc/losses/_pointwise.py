@@ -52,14 +52,14 @@ class ReweightedLoss(CrossEntropyLoss):
         super().__init__(**kwargs)
         if class_counts is not None and (len(class_counts) != 2 or min(class_counts) <= 0):
             raise ValueError(f"`class_counts` must be (positives, negatives), both above 0, got {class_counts}.")
-        self.class_counts = class_counts
+        self.class_counts = None if class_counts is None else (int(class_counts[0]), int(class_counts[1]))
 
     def _adopt(self, facts: RunFacts) -> None:
         super()._adopt(facts)
         self.class_counts = self.class_counts or facts.class_counts
 
     def get_extra_state(self) -> list[int]:
-        return [int(count) for count in self.class_counts or ()]
+        return list(self.class_counts or ())
 
     def set_extra_state(self, state: list[int]) -> None:
         self.class_counts = self.class_counts or ((state[0], state[1]) if state else None)
@@ -71,7 +71,7 @@ class ReweightedLoss(CrossEntropyLoss):
         if self.class_counts is None:
             raise ValueError(
                 f"{type(self).__name__} needs `class_counts=(positives, negatives)`. Pass them, or train through "
-                "`TPAUCMixin` with a DataModule that has `class_counts`, such as `LongTailDataModule`."
+                "`TPAUCMixin` with a `LongTailDataModule`."
             )
         positives, negatives = map(self._effective_number, self.class_counts)
         return 2 * negatives / (positives + negatives), 2 * positives / (positives + negatives)

@@ -45,7 +45,7 @@ class PerSampleObjective(BinaryObjective):
             raise ValueError(f"`index` must count samples from 0 to below {_MOST_SAMPLES:,}, got {low} to {high}.")
         for name, initial in self._initial.items():
             table = self.state[name]
-            table = table.to(torch.promote_types(table.dtype, scores.dtype))
+            table = table.to(torch.promote_types(table.dtype, scores.dtype), copy=table.is_inference())
             if high >= len(table):  # in powers of two, so that growing stays cheap
                 table = torch.nn.functional.pad(table, (0, (1 << high.bit_length()) - len(table)), value=initial)
             self.state[name] = table

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc.functional._area import warn_if_too_few
 from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
@@ -11,6 +12,7 @@ from lightning_tpauc.functional._inputs import IGNORED, TaskName, check_stored_l
 from lightning_tpauc.metrics._base import RegionMetric
 
 _MOST_BYTES = 8 << 30
+_WIDE_GAP = 0.01
 _CHUNK = 1 << 17  # scores binned at a time, so that the temporaries stay in the cache
 
 
@@ -52,6 +54,10 @@ class BinnedTwoWayPartialAUC(RegionMetric):
     def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
         """Count one batch."""
         scores, labels, weights = self._read(preds, target, sample_weight)
+        if not torch.is_inference_mode_enabled():  # a reset in `Trainer.validate` leaves states that are read-only
+            for name, state in self.metric_state.items():
+                if isinstance(state, Tensor) and state.is_inference():
+                    setattr(self, name, state.clone())
         counts = getattr(self, self._state_name("counts"))
         columns, _, bins = counts.shape
         offsets = torch.arange(columns, device=counts.device) * (2 * bins)
@@ -85,8 +91,14 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         return Bounds(*(self._task.reduce(values, totals[:, 1]) for values in torch.stack(rows).T))
 
     def compute(self) -> Tensor:
-        """Return the estimate, which takes the scores of one bin as tied."""
-        return self._bounds().estimate
+        """Return the estimate, which takes the scores of one bin as tied. Warns if the bounds are far apart."""
+        estimate, low, high = self._bounds()
+        if (gap := (high - low).nan_to_num().max().item()) > _WIDE_GAP:
+            rank_zero_warn(
+                f"The binned estimate may be off by {gap:.2g}, because many scores share a bin. Unless they are truly "
+                "tied, raise `precision`, or pass logits that are centred on 0."
+            )
+        return estimate
 
     def bounds(self) -> Bounds:
         """Return the estimate with its ``low`` and ``high`` bounds. Every rank must call it."""

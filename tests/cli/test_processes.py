@@ -120,3 +120,10 @@ def test_two_torchrun_nodes_on_loopback():
     for node in nodes:
         finish(node)
     torch.testing.assert_close(checkpoint(only("runs/digits-*"))["state_dict"], expected, atol=1e-4, rtol=0)
+
+
+def test_sigterm_does_not_skip_a_validation_that_is_due():
+    arguments = [*STATEFUL, "--trainer.val_check_interval=3", "--run_name=run"]
+    interrupted("SIGTERM 11 all", arguments, 143)
+    run("fit", *arguments)
+    assert logged("runs/run").dropna(subset="val_tpauc").step.tolist() == list(range(2, 27, 3))

@@ -196,3 +196,45 @@ def test_help(command, capsys):
         run(command, "--help")
     assert stop.value.code == 0
     assert capsys.readouterr().out.startswith(f"usage: lightning-tpauc {command}")
+
+
+def test_resuming_with_other_settings_never_passes_the_old_model_off_as_new(capsys):
+    run("fit", *DIGITS, *SHORT)
+    config, last = Path("runs/run/config.yaml").read_text(), "--ckpt_path=runs/run/checkpoints/last.ckpt"
+    run("fit", *DIGITS, *SHORT, "--model.objective=bce")
+    assert "the new settings were not used" in capsys.readouterr().err
+    for refused in ([*DIGITS, *SHORT, "--data.positive_classes=[1]"], [last, "--model.backbone=mlp"]):
+        with pytest.raises(SystemExit, match="2"):
+            run("fit", *refused, "--trainer.max_epochs=3")
+    assert Path("runs/run/config.yaml").read_text() == config
+    run("fit", last, "--model.min_tpr=0.8", "--trainer.max_epochs=3")
+    assert checkpoint(only("runs/run-2*"), "best")["epoch"] == 2
+    run("fit", last, "--model.optimizer=sgd", "--model.schedule=constant", "--trainer.max_epochs=3")
+    assert checkpoint("runs/run")["optimizer_states"][0]["param_groups"][0]["lr"] == 0.1
+    assert only("runs/run/config-until-*.yaml").read_text() == config != Path("runs/run/config.yaml").read_text()
+
+
+def test_new_labelled_data_can_be_tested_whole_and_is_never_overwritten(capsys):
+    for name, seed in (("old", 0), ("new", 1)):
+        patients(seed=seed)[["marker", "age"]].assign(level=lambda f: f.marker + 0.01).to_csv(
+            f"{name}.csv", index=False
+        )
+    run(
+        "fit",
+        "--config=table",
+        "--data.source.path=old.csv",
+        "--data.source.label=level",
+        "--data.positive_threshold=1.5",
+        *SHORT,
+    )
+    new = [*BEST, "--data.source.path=new.csv"]
+    run("test", *new, "--data.test_share=1", "--data.val_share=0")
+    run("predict", *new, "--out=scores.csv")
+    scores = pd.read_csv("scores.csv")
+    assert scores.label.tolist() == (pd.read_csv("new.csv").level >= 1.5).tolist()
+    assert logged("runs/run-test").test_tpauc.dropna().item() == pytest.approx(
+        polygon_value(scores.score, scores.label, 0.7, 0.3)
+    )
+    with pytest.raises(SystemExit, match="2"):
+        run("predict", *new, "--out=new.csv")
+    assert "would overwrite an input" in capsys.readouterr().err

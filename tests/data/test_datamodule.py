@@ -168,7 +168,7 @@ def test_a_number_that_is_both_a_name_and_an_index_is_not_guessed():
         ({}, "exactly one of"),
         ({"positive_threshold": 1}, "plain numbers"),
         ({"positive_classes": [1], "val_share": 15}, "write 0.15"),
-        ({"positive_classes": [1], "val_share": 0.5, "test_share": 0.5}, "leave some to train on"),
+        ({"positive_classes": [1], "val_share": 0.5, "test_share": 0.6}, "add up to over 1"),
         ({"positive_classes": [1], "flip": True, "batch_size": 8}, "need images"),
     ],
 )

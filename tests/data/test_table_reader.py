@@ -47,6 +47,8 @@ FORMS = {
     "full-width and a full stop": labelled("ｙｅｓ", "No."),
     "true and false": labelled("TRUE", "FALSE"),
     "quoted signs": labelled("'1'", "'-1'"),
+    "signs": labelled("+", "-"),
+    "savetxt": labelled("1.000000000000000000e+00", "0.000000000000000000e+00"),
     "floats": labelled("1.0", "0.0"),
     "spelt otherwise": CLEAN.replace("0.003", "3E-3").replace("0.125", "12.5%").replace("-", "−"),
 }
@@ -101,6 +103,9 @@ def test_options_settle_what_is_ambiguous(tmp_path):
         ("label;score\n1;1,234\n0;2,500\n", "line 2.*decimal mark or a thousands separator"),
         ("label;score\n1;1.234\n0;25\n", "line 2.*decimal mark or a thousands separator"),
         ("Al,1,0.5\n" + CLEAN, "line 1: data stands above the header"),
+        ("yes,0.5\nlabel,score\nno,0.1\n", "line 1: data stands above the header"),
+        (CLEAN.replace("Zoë", '"Zoë').replace("Cy", 'Cy"'), "line 2: .* takes in the rows up to line 4"),
+        ("label;score\n1;0,5\n0;1.250\n", "line 3.*decimal mark or a thousands separator"),
         ("label,score\n", "no rows of data"),
         ("", "is empty"),
         (b"PK\x03\x04rest", "workbook"),
@@ -113,9 +118,12 @@ def test_what_cannot_be_read_is_named(tmp_path, content, message):
         read(tmp_path, content)
 
 
-def test_a_header_is_not_guessed_where_all_is_text(tmp_path):
+@pytest.mark.parametrize(
+    "content", ["a,yes\nb,no\n", "#DIV/0!,0\n0.5,1\n0.2,0\n", "None,no\n0.5,yes\n0.2,no\n", "0,1\n0.5,1\n0.2,0\n"]
+)
+def test_a_doubtful_first_row_is_not_guessed(tmp_path, content):
     with pytest.raises(ValueError, match="may be a header or data"):
-        read(tmp_path, "a,yes\nb,no\n", label=1, score=0)
+        read(tmp_path, content, label=1, score=0)
 
 
 def test_size_limit(tmp_path, monkeypatch):

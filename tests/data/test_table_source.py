@@ -79,3 +79,21 @@ def test_columns_with_a_role_are_not_features():
 def test_what_would_mislead_a_model_is_refused(change, options, message):
     with pytest.raises(ValueError, match=message):
         module(patients().assign(**change), **options).test_dataloader()
+
+
+def test_an_empty_last_column_is_not_taken_for_an_absent_label():
+    frame = patients()[["outcome", "marker", "age"]]
+    trained = module(frame, header=False, label=0, exclude=[])
+    trained.test_dataloader()
+    features = []
+    for gap in ("NA", ""):
+        data = module(frame[:9].assign(age=gap), header=False, label=0, exclude=[])
+        data.load_state_dict(trained.state_dict())
+        features.append(next(iter(data.predict_dataloader()))[0])
+    assert torch.equal(*features)
+
+
+def test_copies_on_both_sides_of_the_split_are_mentioned(caplog):
+    with caplog.at_level("INFO"):
+        module(pd.concat([patients()] * 2)).test_dataloader()
+    assert "same features as a training row" in caplog.text

@@ -147,7 +147,7 @@ def training_steps(rank, world):
             value = objective(model(inputs[rows]), target[rows], index=rows)
             value.backward()
             results[f"{name}, step {number}"] = (value.detach(), layer.weight.grad.clone(), layer.bias.grad.clone())
-        results[f"{name}, state"] = dict(objective.named_buffers())
+        results[f"{name}, state"] = objective.state_dict()
     return results
 
 

@@ -59,3 +59,17 @@ def test_counts_stay_exact_past_float32_and_int32():
 def test_an_oversized_state_is_refused():
     with pytest.raises(ValueError, match="Lower `precision`"):
         BinnedTwoWayPartialAUC("multiclass", num_classes=1000, **REGION)
+
+
+def test_scores_that_share_bins_get_a_warning():
+    preds, target = scored(1000, shift=2)
+    with pytest.warns(UserWarning, match="may be off by"):
+        BinnedTwoWayPartialAUC(**REGION)(1000 + preds, target)
+
+
+def test_updates_after_a_reset_in_inference_mode():
+    metric = BinnedTwoWayPartialAUC(**REGION)
+    with torch.inference_mode():
+        metric.reset()
+    metric.update(*scored(100))
+    assert metric.counts.sum() == 100

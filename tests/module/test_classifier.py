@@ -3,11 +3,12 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import Callback, WeightAveraging
 
 from lightning_tpauc import TPAUCClassifier, TPAUCLoss
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.losses._named import ObjectiveName
-from tests.support.training import trainer
+from tests.support.training import own_module, trainer
 
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
 
@@ -90,3 +91,28 @@ def test_testing_on_another_split_warns_of_the_leak():
     fitted(TPAUCClassifier(**REGION))
     with pytest.warns(UserWarning, match="training samples are now held out"):
         trainer().test(TPAUCClassifier(**REGION), digits(seed=1), ckpt_path="model.ckpt")
+
+
+def test_a_run_that_is_made_longer_does_not_warm_up_again():
+    fitted(TPAUCClassifier(**REGION))
+    model = TPAUCClassifier(**REGION)
+    trainer(max_epochs=20, callbacks=[StopSoon()]).fit(model, digits(), ckpt_path="model.ckpt")
+    assert model.current_epoch == 3 and not model.tpauc_warming_up
+
+
+class StopSoon(Callback):
+    def on_train_epoch_end(self, trainer, pl_module):
+        trainer.should_stop = True
+
+
+def test_weight_averaging_and_torchscript_work_with_a_stateful_objective():
+    model = TPAUCClassifier(**REGION, objective="sota-s", learning_rate=0.05)
+    fitting = trainer(max_epochs=6, callbacks=[WeightAveraging()])
+    fitting.fit(model, digits())
+    assert fitting.callback_metrics["val_tpauc"] > 0.8
+    scriptable = type("Scriptable", (own_module(),), {"forward": identity})(objective="sota-s")
+    assert scriptable.to_torchscript()(torch.ones(1)) == 1
+
+
+def identity(self, inputs):
+    return inputs

@@ -142,3 +142,30 @@ def test_mistakes_are_named():
         type("Backwards", (lightning.pytorch.LightningModule, TPAUCMixin), {})().setup_tpauc(min_tpr=0.7, max_fpr=0.3)
     with pytest.raises(RuntimeError, match="setup_tpauc"):
         type("Unset", (TPAUCMixin, lightning.pytorch.LightningModule), {})().tpauc_step(torch.ones(1), torch.ones(1))
+
+
+def test_the_validation_loss_does_not_depend_on_the_order_of_the_data():
+    signal, target = loader().dataset.tensors
+    module, by_class = Own(), DataLoader(TensorDataset(signal[target.argsort()], target.sort().values), batch_size=20)
+    expected = pair_matrix_risk(module.net(signal)[:, 0], target, torch.sqrt, lambda t: (1 - t) ** 2, normalize=True)
+    assert trainer().validate(module, by_class, verbose=False)[0]["val_loss"] == pytest.approx(expected.item())
+
+
+def test_a_users_own_class_counts_are_not_taken_for_ours():
+    data = lightning.pytorch.LightningDataModule.from_datasets(loader().dataset, batch_size=50)
+    data.class_counts = [140, 60]
+    with pytest.raises(ValueError, match="needs `class_counts="):
+        trainer().fit(Own(objective="ce-rw"), datamodule=data)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(loader())
+
+
+def test_a_stream_without_a_length():
+    module, stream = Own(), DataLoader(Stream(), batch_size=None)
+    trainer(max_epochs=5, max_steps=1000).fit(module, stream)
+    assert [step[0] for step in module.steps] == [True] * 4 + [False] * 16
+    with pytest.warns(UserWarning, match="the data has no length"):
+        trainer(max_steps=3).fit(Own(warmup_epochs=1), stream)

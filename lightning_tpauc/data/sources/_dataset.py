@@ -24,6 +24,10 @@ def _labels_of(dataset: Any) -> np.ndarray:
     return np.array([np.asarray(dataset[row][1]) for row in range(len(dataset))])
 
 
+def _class_names_of(dataset: Any) -> Any:
+    return _class_names_of(dataset.dataset) if isinstance(dataset, Subset) else getattr(dataset, "classes", None)
+
+
 class TorchDataset(Source):
     """A map-style dataset of ``(input, label)`` pairs.
 
@@ -48,7 +52,7 @@ class TorchDataset(Source):
         if labels.dtype.kind == "f" and np.isnan(labels).any():
             raise ValueError(f"Sample {np.isnan(labels).argmax()} has NaN for its label. Label it or leave it out.")
         ids, labels = np.arange(self._size), labels.reshape(-1)
-        names = getattr(self.dataset, "classes", None)
+        names = _class_names_of(self.dataset)
         if (
             self.labels is None
             and names

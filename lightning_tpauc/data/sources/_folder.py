@@ -9,13 +9,13 @@ from lightning_tpauc.data.sources._base import Catalog, split_name
 from lightning_tpauc.data.sources._images import ImageFileSource, existing_folder, image_files, subfolders
 
 
-def list_class_folders(root: Path) -> Catalog:
+def list_class_folders(root: Path, may_be_unlabelled: bool = False) -> Catalog:
     """List ``root/CLASS/...`` or ``root/SPLIT/CLASS/...``. Images straight in ``root`` have no labels."""
     folders = subfolders(root)
     paths = np.array(sorted(image_files(root)), dtype=object)
     if not len(paths):
         raise ValueError(f"There are no images under {root}. It should hold one folder of images for each class.")
-    if not any("/" in path for path in paths):
+    if not (all if may_be_unlabelled else any)("/" in path for path in paths):
         return Catalog(paths, None, [])
     depth = int(any(split_name(folder) and subfolders(root / folder) for folder in folders))
     if stray := next((path for path in paths if path.count("/") <= depth), None):
@@ -54,7 +54,7 @@ class ImageFolder(ImageFileSource):
         self._folder = existing_folder(
             self.root, "Set `root` to a folder that has one folder of images for each class."
         )
-        catalog = list_class_folders(self._folder)
+        catalog = list_class_folders(self._folder, may_be_unlabelled=self._trained)
         self._paths = catalog.ids
         if self._pattern is not None and catalog.classes is not None:
             catalog.groups = np.array([_group_of(path, self._pattern) for path in catalog.ids], dtype=object)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -82,6 +83,7 @@ class ImageFileSource(Source):
 
     _folder: Path
     _paths: np.ndarray
+    _trained = False  # after which the data may be new, and lack labels
 
     def __init__(self, image_size: int | None) -> None:
         if image_size is not None and not 8 <= image_size <= 4096:
@@ -91,6 +93,9 @@ class ImageFileSource(Source):
 
     def suggest_image_size(self, size: int) -> None:
         self._side = self.image_size or size
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._trained = True
 
     def input_shape(self) -> tuple[int, ...]:
         return (3, self._side, self._side)

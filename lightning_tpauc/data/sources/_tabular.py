@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from lightning_tpauc.data.sources._base import Catalog, InMemorySource, number_classes, split_name
@@ -33,6 +34,11 @@ def _labelled_catalog(
             raise ValueError(f"{table.where(column, row)}: {cells[row]!r} is not one of train, val and test.")
         catalog.splits = np.array(splits, dtype=object)
     return catalog
+
+
+def _unless_absent(table: _table.Table, column: Column | None, trained: bool) -> Column | None:
+    """New data for a trained model may lack the columns that only training needs."""
+    return None if column is None or (trained and table.lookup(column) is None) else column
 
 
 def _refuse_repeats(table: _table.Table, column: int, ids: np.ndarray) -> None:
@@ -85,6 +91,8 @@ class Table(InMemorySource):
         named += [column for column in (self.group, self.split, self.id) if column is not None]
         table = self._table = read_table(self.path, named, header=self.header, decimal=self.decimal)
         self._inputs = None
+        if self._layout and table.names is None:  # a last column may be empty here and not have been in training
+            table.columns += [[""] * len(table.lines)] * (table.empty_tail - self._layout["empty_tail"])
         if self._layout and table.names is None and len(table.columns) == self._layout["width"] - 1:
             table.columns.insert(self._layout["label"], [""] * len(table.lines))  # so that numbers mean what they did
         ids = np.arange(len(table.lines))
@@ -93,12 +101,8 @@ class Table(InMemorySource):
             _refuse_repeats(table, column, ids)
         if self._layout and not self._has_labels():
             return Catalog(ids, None, [])
-        group, split = (self._if_present(column) for column in (self.group, self.split))
+        group, split = (_unless_absent(table, column, bool(self._layout)) for column in (self.group, self.split))
         return _labelled_catalog(table, ids, self.label, group, split)
-
-    def _if_present(self, column: Column | None) -> Column | None:
-        """New data for a trained model may lack the columns that only training needs."""
-        return None if column is None or (self._layout and self._table.lookup(column) is None) else column
 
     def _has_labels(self) -> bool:
         column = self._table.lookup(self._layout["label_name"] if self._table.names else self._layout["label"])
@@ -115,7 +119,9 @@ class Table(InMemorySource):
         if not features:
             raise ValueError(f"{table.path} has no column left to use as a feature.")
         if table.names and (
-            unnamed := [c for c in features if not table.names[c] and any(table.text(c, allow_missing=True))]
+            unnamed := [
+                c for c in features if table.names[c] in ("", "Unnamed: 0") and any(table.text(c, allow_missing=True))
+            ]
         ):
             raise ValueError(
                 f"{table.path}: column {unnamed[0]} has no name, as a saved row index has none, and row numbers can "
@@ -127,10 +133,23 @@ class Table(InMemorySource):
         label = table.find(self.label)
         self._layout = {
             "width": len(table.columns),
+            "empty_tail": table.empty_tail,
             "label": label,
             "label_name": table.name(label),
             "features": features,
         }
+        self._mention_copies(train_rows)
+
+    def _mention_copies(self, train_rows: np.ndarray) -> None:
+        rows = self._all_inputs().numpy()
+        seen = {rows[row].tobytes() for row in train_rows}
+        held_out = np.setdiff1d(np.arange(len(rows)), train_rows)
+        copies = sum(rows[row].tobytes() in seen for row in held_out)
+        if self.group is None and copies > len(held_out) / 100:
+            rank_zero_info(
+                f"{copies:,} of the {len(held_out):,} held-out rows have the same features as a training row. If they "
+                "are copies of one sample, results will be too good: remove them, or name a `group` column."
+            )
 
     def input_shape(self) -> tuple[int, ...]:
         return (sum(map(rule_width, self._rules)),)
@@ -183,7 +202,6 @@ class ImageTable(ImageFileSource):
         super().__init__(image_size)
         self.path, self.image, self.label, self.root = path, image, label, root
         self.group, self.split, self.header = group, split, header
-        self._trained = False
 
     def catalog(self) -> Catalog:
         named = [column for column in (self.image, self.label, self.group, self.split) if column is not None]
@@ -203,7 +221,5 @@ class ImageTable(ImageFileSource):
         label = table.lookup(self.label)
         if self._trained and (label in (None, column) or not all(table.text(label or 0, allow_missing=True))):
             return Catalog(self._paths, None, [])
-        return _labelled_catalog(table, self._paths, self.label, self.group, self.split)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._trained = True
+        group, split = (_unless_absent(table, column, self._trained) for column in (self.group, self.split))
+        return _labelled_catalog(table, self._paths, self.label, group, split)

@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lightning_tpauc.data.tables._cells import is_number
+
 _DELIMITERS = "\t;|,"  # the comma is last, because it may be a decimal mark
 _END = "\x1eend of file"
 _BYTE_ORDER_MARKS = (
@@ -74,6 +76,16 @@ def _find_delimiter(text: str, names: set[str]) -> str:
     return best if merit(best)[0] >= 0 else ";"  # one column, whose commas can only be decimal marks
 
 
+def _swallows_rows(row: list[str], delimiter: str) -> bool:
+    """Tell rows that lie between two stray quotes from a cell of text with line breaks."""
+    for cell in row:
+        breaks = len([line for line in cell.splitlines() if line.strip()]) - 1
+        pieces = re.split(f"[\r\n{re.escape(delimiter)}]", cell)
+        if breaks > 0 and _END not in cell and cell.count(delimiter) >= breaks * (len(row) - 1):
+            return sum(is_number(piece.strip()) for piece in pieces) >= breaks
+    return False
+
+
 def read_rows(path: Path, names: set[str]) -> Rows:
     """Read a delimited file whose header, if it has one, should hold the column keys ``names``."""
     text = _decode(path.read_bytes(), path)
@@ -85,6 +97,11 @@ def read_rows(path: Path, names: set[str]) -> Rows:
     cells, lines, line = [], [], 1
     try:
         for row in reader:
+            if reader.line_num > line and _swallows_rows(row, delimiter):
+                raise ValueError(
+                    f"{path}, line {line}: a quotation mark that opens here takes in the rows up to line "
+                    f"{reader.line_num}. Close it or remove it."
+                )
             if "".join(row).strip():
                 cells.append(row)
                 lines.append(line)

@@ -5,8 +5,8 @@ import numpy as np
 from lightning_tpauc.data.tables._cells import label_key
 from lightning_tpauc.data.tables._table import Table
 
-_POSITIVE = {"1", "yes", "y", "true", "t", "positive", "pos", "ja", "wahr", "oui", "vrai", "sí", "verdadero"}
-_NEGATIVE = {"0", "-1", "no", "n", "false", "f", "negative", "neg", "nein", "falsch", "non", "faux", "falso"}
+_POSITIVE = {"1", "+", "yes", "y", "true", "t", "positive", "pos", "ja", "wahr", "oui", "vrai", "sí", "verdadero"}
+_NEGATIVE = {"0", "-1", "-", "no", "n", "false", "f", "negative", "neg", "nein", "falsch", "non", "faux", "falso"}
 
 
 def read_positives(table: Table, column: int, positive: list[str]) -> tuple[np.ndarray, list[str]]:

@@ -77,7 +77,7 @@ def _read_text(path: Path, wanted: Sequence[Column], header: bool | None) -> Tab
     titles = None if place is None else [clean(cell) for cell in rows.cells[place]]
     while columns and not (titles and titles[len(columns) - 1]) and not "".join(columns[-1]).strip():
         columns.pop()  # left by a delimiter at the end of every line
-    return Table(path, titles and titles[: len(columns)], columns, lines, rows.delimiter)
+    return Table(path, titles and titles[: len(columns)], columns, lines, rows.delimiter, width - len(columns))
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -90,8 +90,14 @@ def _find_header(path: Path, rows: Rows, names: set[str], known: bool) -> int | 
     matches = [len(names.intersection(map(column_key, row))) for row in leading]
     if max(matches):
         place = matches.index(max(matches))
+        used = [column for column, name in enumerate(leading[place]) if column_key(name) in names]
         for row, line in zip(leading[:place], rows.lines, strict=False):
-            if len(row) == len(leading[place]) and all(row) and sum(map(is_number, row)) > len(row) / 2:
+            if (
+                len(row) > used[-1]
+                and all(row[column] for column in used)
+                and sum(map(bool, row)) >= len(leading[place]) / 2
+                and any(map(is_number, row))
+            ):
                 raise ValueError(f"{path}, line {line}: data stands above the header on line {rows.lines[place]}.")
         return place
     filled = [sum(map(bool, row)) for row in leading]
@@ -103,11 +109,16 @@ def _find_header(path: Path, rows: Rows, names: set[str], known: bool) -> int | 
         for column in range(len(first))
         if sum(column < len(row) and is_number(row[column]) for row in below) > len(below) / 2
     ]
-    if known or any(not is_number(first[column]) and not is_missing(first[column]) for column in numeric):
+    words = [column for column in numeric if not is_number(first[column]) and not is_missing(first[column])]
+    repeated = any(
+        cell and cell in (row[column] for row in below if column < len(row)) for column, cell in enumerate(first)
+    )
+    if known or (words and len(words) >= 0.75 * len(numeric) and not repeated):
         return place
-    if names and not numeric:
+    if names and (words or not numeric):
         return place  # so that the error for the missing column lists the names that there are
-    if not numeric or (len(first) > 2 and first == [str(number) for number in range(len(first))]):
+    numbered = [cell for cell in first if cell]  # as pandas names the columns that have no names
+    if words or not numeric or (len(numbered) > 1 and numbered == [str(number) for number in range(len(numbered))]):
         raise ValueError(
             f"{path}, line {rows.lines[place]}: this row may be a header or data. Set the `header` option to true "
             "or false."

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Table:
     columns: list[Sequence[str] | np.ndarray]
     lines: Sequence[int]
     delimiter: str | None = None
+    empty_tail: int = 0  # columns at the end that had no name and no value, and were left out
     decimal: DecimalMark | None = None
 
     def name(self, column: int) -> str:
@@ -80,7 +82,10 @@ class Table:
     def text(self, column: int, *, as_labels: bool = False, allow_missing: bool = False) -> np.ndarray:
         """Return a column as strings, with "" where a value is missing. Labels are brought to one spelling."""
         cells, rows = self._distinct(column)
-        cells = ["" if is_missing(cell) else label_key(cell) if as_labels else cell for cell in cells]
+        signs = ("-",) if "+" in cells else ()  # elsewhere a dash stands for no value
+        cells = [
+            "" if is_missing(cell) and cell not in signs else label_key(cell) if as_labels else cell for cell in cells
+        ]
         values = np.array(cells, dtype=object)[rows]
         if not allow_missing:
             self._refuse_missing(column, values == "")
@@ -134,20 +139,33 @@ class Table:
 
     def _decimal_mark(self, column: int, cells: list[str], rows: np.ndarray) -> DecimalMark:
         """Find the decimal mark from the column, then from the other columns, and refuse to guess."""
+        points, commas = ([parse_number(cell, mark) for cell in cells] for mark in get_args(DecimalMark))
+        doubtful = [
+            place
+            for place, pair in enumerate(zip(points, commas, strict=True))
+            if None not in pair and pair[0] != pair[1]
+        ]
         if marks := _proven_marks(cells):
+            values, others = (points, commas) if marks[0] == "." else (commas, points)
+            grouped = [place for place in doubtful if abs(values[place] or 0) > abs(others[place] or 0)]
+            largest = max(abs(values[place] or 0) for place in set(range(len(cells))).difference(grouped))
+            if grouped and largest < 100:  # thousands among small numbers are likelier typed with the other mark
+                raise self._ambiguity(column, cells, rows, grouped[0])
             return marks[0]
-        doubtful = [place for place, cell in enumerate(cells) if is_number(cell) and ("," in cell or "." in cell)]
         if not doubtful:
             return "."
-        others = {
+        elsewhere = {
             mark for other in self.columns if not isinstance(other, np.ndarray) for mark in _proven_marks(other[:1000])
         }
-        if len(others) == 1:
-            return others.pop()
-        if not others and self.delimiter != ";" and not any("," in cells[place] for place in doubtful):
+        if len(elsewhere) == 1:
+            return elsewhere.pop()
+        if not elsewhere and self.delimiter != ";" and not any("," in cells[place] for place in doubtful):
             return "."
-        raise ValueError(
-            f"{self.where(column, int((rows == doubtful[0]).argmax()))}: {cells[doubtful[0]]!r} may have a decimal "
+        raise self._ambiguity(column, cells, rows, doubtful[0])
+
+    def _ambiguity(self, column: int, cells: list[str], rows: np.ndarray, place: int) -> ValueError:
+        return ValueError(
+            f"{self.where(column, int((rows == place).argmax()))}: {cells[place]!r} may have a decimal "
             "mark or a thousands separator. Set the `decimal` option to '.' or ','."
         )
 

@@ -1,0 +1,43 @@
+"""The metrics that the mixin logs in validation and test."""
+
+import math
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional import TooFewSamplesWarning
+from lightning_tpauc.functional._inputs import IGNORED
+from lightning_tpauc.metrics import TwoWayPartialAUC
+
+_PART = 4096  # samples that are paired at a time, which bounds the time of the O(n₊n₋) surrogates
+
+
+class StageValue(TwoWayPartialAUC):
+    """Quiet in the sanity check, whose two batches are often too few for the region through no fault of the user."""
+
+    quiet = False
+
+    def compute(self) -> Tensor:
+        with warnings.catch_warnings():
+            if self.quiet:
+                warnings.simplefilter("ignore", TooFewSamplesWarning)
+            return super().compute()
+
+
+class StageLoss(TwoWayPartialAUC):
+    """The objective over a whole evaluation. A mean over batches would be near 0 for data that is sorted by class."""
+
+    objective: Callable[[Tensor, Tensor], Tensor]
+
+    def compute(self) -> Tensor:
+        scores, labels, _ = self._samples()
+        target = labels.long().masked_fill(labels == IGNORED, self._task.ignore_index or 0)
+        if self._task.name == "binary":
+            scores, target = scores[:, 0], target[:, 0]
+        # Every part takes every so-manyth sample in order of score, so the order of the data does not matter.
+        order = (scores if scores.ndim == 1 else scores[:, 0]).argsort()
+        count = max(1, math.ceil(len(order) / _PART))
+        parts = (order[start::count] for start in range(count))
+        return torch.stack([self.objective(scores[rows], target[rows]) for rows in parts]).mean()
