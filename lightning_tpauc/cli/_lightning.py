@@ -203,11 +203,15 @@ def _hide_noise() -> None:
         "It is recommended to use `self.log.*tpauc.*sync_dist=True",
     ):
         warnings.filterwarnings("ignore", message)
+    warnings.filterwarnings("ignore", r"\s*(By default only one Jsonargparse|``instantiate_classes`` was deprecated)")
     logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_worth_showing)
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:
-    return not any(noise in record.getMessage() for noise in ("Tip: ", "TPU available", "`Trainer.fit` stopped"))
+    return not any(
+        noise in record.getMessage()
+        for noise in ("Tip: ", "TPU available", "estimate number of stepping", "`Trainer.fit` stopped")
+    )
 
 
 def _fit(cli: _RunCLI, common: dict[str, Any]) -> None:

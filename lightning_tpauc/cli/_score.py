@@ -133,4 +133,4 @@ def run(command: str, arguments: Sequence[str]) -> None:
             f"{name}: {results[name]['tpauc']:.3f}": roc_curve(tally(read_binary(scores, target, weights)), region)
             for name, scores in columns.items()
         }
-        save_figure(roc_figure(curves, region), args.plot)
+        save_figure(roc_figure(curves, region, totals), args.plot)

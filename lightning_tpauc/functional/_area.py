@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName, check_stored_labels
-from lightning_tpauc.functional._polygon import distance_to_region, region_value, tally_value, value_range
+from lightning_tpauc.functional._polygon import region_value, signed_value, tally_value, value_range
 from lightning_tpauc.functional._ranking import split_classes, tail_segments, tally
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 
@@ -43,7 +43,7 @@ def _problem_value(problem: Samples, region: Region, signed: bool, column: int |
     else:
         value = tally_value(positives, negatives, region)
     if signed and value <= value_range(totals[0], totals[1], region)[0]:
-        value = value - distance_to_region(*tally(problem)[1:], region)
+        value = signed_value(value, *tally(problem)[1:], region)
     return torch.stack([value, totals[0]])
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._polygon import distance_to_region, region_value, segments_of
+from lightning_tpauc.functional._polygon import signed_value, tally_value
 from lightning_tpauc.functional._region import Region
 
 _MANTISSA_BITS = 23
@@ -49,8 +49,8 @@ def histogram_bounds(counts: Tensor, region: Region, signed: bool) -> Tensor:
     empty = torch.zeros_like(positives)
 
     def value(positives: Tensor, negatives: Tensor) -> Tensor:
-        area = region_value([segments_of(positives, negatives)], positives.sum(), negatives.sum(), region)
-        return area - distance_to_region(positives, negatives, region) if signed else area
+        area = tally_value(positives, negatives, region)
+        return signed_value(area, positives, negatives, region) if signed else area
 
     def in_turn(first: Tensor, second: Tensor) -> Tensor:
         return torch.stack([first, second], 1).flatten()

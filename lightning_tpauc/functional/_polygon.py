@@ -88,8 +88,10 @@ def value_range(positives: Tensor, negatives: Tensor, region: Region) -> tuple[T
     return worst, best
 
 
-def distance_to_region(positives: Tensor, negatives: Tensor, region: Region) -> Tensor:
-    """Return how far both limits must be loosened, in rates, before the curve touches the region."""
+def signed_value(value: Tensor, positives: Tensor, negatives: Tensor, region: Region) -> Tensor:
+    """If the curve has no area in the region, subtract how far both limits must be loosened for it to touch."""
+    if value > value_range(positives.sum(), negatives.sum(), region)[0]:
+        return value
     total_positives, total_negatives = positives.sum().item(), negatives.sum().item()
     misses, _, alarms = region.counts(total_positives, total_negatives)
     curve = segments_of(positives, negatives)
@@ -98,4 +100,6 @@ def distance_to_region(positives: Tensor, negatives: Tensor, region: Region) -> 
     rise, fall = positives / total_positives, negatives / total_negatives
     # Along a segment the larger excess is smallest where the two are equal.
     along = ((too_many_alarms - too_many_misses) / (rise + fall).clamp_min(1e-300)).clamp(0, 1)
-    return torch.maximum(too_many_misses + along * rise, too_many_alarms - along * fall).min().clamp_min(0)
+    distance = torch.maximum(too_many_misses + along * rise, too_many_alarms - along * fall).min().clamp_min(0)
+    # The distance moves in whole samples, so models often tie on it. The full AUC decides between those.
+    return value - distance - 1e-4 * (1 - tally_value(positives, negatives, Region(0, 1, edges="exact")))

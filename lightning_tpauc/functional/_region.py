@@ -86,6 +86,11 @@ class Region:
             cut(self.beta * Fraction(negatives)),
         )
 
+    def as_scored(self, positives: float, negatives: float) -> "Region":
+        """Return the region that these totals are really scored on, once its edges are rounded."""
+        misses, first, last = self.counts(positives, negatives)
+        return Region(1 - misses / positives, last / negatives, first / negatives, "exact", self.scale, self.ties)
+
     def shortage(self, positives: float, negatives: float) -> str | None:
         """Say how many samples the region needs, if these are too few."""
         hard_positives, first, last = self.counts(positives, negatives)

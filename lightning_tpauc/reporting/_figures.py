@@ -33,7 +33,8 @@ def _label(text: object, longest: int = 48) -> str:
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
 
 
-def _draw_roc(whole: Axes, zoom: Axes, curves: Mapping[str, Curve], region: Region) -> None:
+def _draw_roc(whole: Axes, zoom: Axes, curves: Mapping[str, Curve], asked: Region, counts: Sequence[float]) -> None:
+    region = asked.as_scored(*counts)
     width, height = region.max_fpr - region.min_fpr, 1 - region.min_tpr
     for axes in (whole, zoom):
         axes.add_patch(Rectangle((region.min_fpr, region.min_tpr), width, height, color=_REGION_COLOUR, alpha=0.12))
@@ -52,16 +53,16 @@ def _draw_roc(whole: Axes, zoom: Axes, curves: Mapping[str, Curve], region: Regi
     if not entered:
         zoom.text(0.5, 0.5, "the curve misses the region", ha="center", transform=zoom.transAxes)
     whole.set(title="ROC curve", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-    zoom.set(title=region_text(region), xlim=(region.min_fpr, region.max_fpr), ylim=(region.min_tpr, 1 + height / 100))
+    zoom.set(title=region_text(asked), xlim=(region.min_fpr, region.max_fpr), ylim=(region.min_tpr, 1 + height / 100))
     if any(curves):
         whole.legend(loc="lower right")
 
 
-def roc_figure(curves: Mapping[str, Curve], region: Region) -> Figure:
+def roc_figure(curves: Mapping[str, Curve], region: Region, counts: Sequence[float]) -> Figure:
     """Draw ROC curves with the region shaded, beside a zoom on it."""
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     whole, zoom = figure.subplots(1, 2)
-    _draw_roc(whole, zoom, curves, region)
+    _draw_roc(whole, zoom, curves, region, counts)
     return figure
 
 
@@ -102,7 +103,7 @@ def _draw_progress(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
     if warm := [row["epoch"] for row in history if row["warming_up"]]:
         axes.axvspan(epochs[0], warm[-1], color="grey", alpha=0.15, label="warm-up")
         axes.legend(fontsize="small", loc="lower right")
-    axes.set(title="Validation TPAUC (below 0: outside the region)", xlabel="epoch")
+    axes.set(title="Validation TPAUC", xlabel="epoch", ylabel="below 0: outside the region")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
@@ -116,12 +117,14 @@ def snapshot_figure(snapshot: "Snapshot", history: Sequence[Mapping[str, float]]
     rows, columns = (1, 3) if panels == 3 else (2, (panels + 1) // 2)
     # Fixed margins, since a layout engine would draw everything twice.
     figure = Figure(figsize=(4.4 * columns, 3.7 * rows + 0.4))
-    margins = {"left": 0.18 / columns, "right": 0.985, "top": 1 - 0.19 / rows, "bottom": 0.14 / rows}
+    margins = {"left": 0.18 / columns, "right": 1 - 0.06 / columns, "top": 1 - 0.19 / rows, "bottom": 0.14 / rows}
     grid = figure.add_gridspec(rows, columns, wspace=0.25, hspace=0.34, **margins)
     axes = [figure.add_subplot(grid[place]) for place in range(panels)]
-    _draw_roc(axes[0], axes[1], {"": snapshot.curve}, snapshot.region)
+    _draw_roc(axes[0], axes[1], {"": snapshot.curve}, snapshot.region, snapshot.counts)
     if (point := snapshot.operating_point) is not None:
-        axes[1].plot(point.fpr, point.tpr, "o", color=_CLASS_COLOURS["positives"], label="operating point")
+        axes[1].plot(
+            point.fpr, point.tpr, "o", color=_CLASS_COLOURS["positives"], label="operating point", clip_on=False
+        )
         axes[1].legend(fontsize="small", loc="upper left")
     for panel, (draw, subject) in zip(axes[2:], extras, strict=True):
         draw(panel, subject)

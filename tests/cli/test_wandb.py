@@ -45,9 +45,9 @@ def test_the_run_file_agrees_with_the_metric_and_feeds_every_panel(devices, caps
 
     assert logs.series("test_tpauc") == [pytest.approx(exact)]
     assert logs.summary["test_tpauc_low"] < exact < logs.summary["test_tpauc_high"]
-    curve = logs.table("test_roc_region_table").query("series == 'curve'")
-    areas = np.diff(curve.fpr) * ((curve.tpr.to_numpy()[1:] + curve.tpr.to_numpy()[:-1]) / 2 - 0.7)
-    assert areas.sum() / 0.09 == pytest.approx(polygon_value(scores.score, scores.label, 0.7, 0.3, edges="exact"))
+    curve, outline = (logs.table("test_roc_region_table").query(f"series == '{name}'") for name in ("curve", "region"))
+    areas = np.diff(curve.fpr) * ((curve.tpr.to_numpy()[1:] + curve.tpr.to_numpy()[:-1]) / 2 - outline.tpr.min())
+    assert areas.sum() / (outline.fpr.max() * (1 - outline.tpr.min())) == pytest.approx(exact)
     hardest = logs.table("test_hardest")
     assert (
         hardest.query("label == 1").id.astype(int).tolist()

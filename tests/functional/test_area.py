@@ -111,6 +111,12 @@ def test_signed_value_orders_models_outside_the_region_and_agrees_inside():
     assert signed[4:] == plain[4:]
 
 
+def test_signed_value_orders_models_that_only_touch_the_region():
+    worse, better = (joined([1, 1, top, top], [2, 2, 0, 0]) for top in (1.5, 3))
+    values = [two_way_partial_auc(*model, min_tpr=0.5, max_fpr=0.5, signed=True) for model in (worse, better)]
+    assert -1e-4 < values[0] < values[1] < 0
+
+
 def test_signed_value_is_minus_the_loosening_that_reaches_the_curve():
     preds, target = scored(300, shift=0.3)
     preds = preds.round()
