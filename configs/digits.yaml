@@ -4,7 +4,7 @@ trainer:
   devices: 1
 model:
   backbone: linear
-  learning_rate: 0.1
+  learning_rate: 0.01
   min_tpr: 0.7
   max_fpr: 0.3
   # After a BCE warm-up of a fifth of the run: the paper's Poly, with the two options that keep it from collapsing.

@@ -47,11 +47,18 @@ def hinge_sums(thresholds: Tensor, scores: Tensor, weights: Tensor) -> tuple[Ten
     return count, first - thresholds * count, second - thresholds * (2 * first - thresholds * count)
 
 
+def _rising_order(values: Tensor) -> Tensor:
+    if values.is_cpu and not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():
+        return torch.from_numpy(values.detach().numpy().argsort())  # NumPy's sort is vectorised
+    return values.argsort()
+
+
 def hinge_pair_sum(scores: Tensor, weights: Tensor, margin: float, power: int) -> Tensor:
     """ℓ(t) = max(margin - t, 0) to the power 1 or 2, from one sort and prefix sums: O(n log n)."""
     # With the positives lowered by the margin, a pair counts when its positive comes first.
-    shifted, order = torch.where(weights[1] == 0, scores - margin, scores).sort()
-    positive, negative = weights.index_select(1, order)
+    shifted = scores - margin * (weights[1] == 0).to(scores.dtype)
+    order = _rising_order(shifted)
+    shifted, (positive, negative) = shifted.gather(0, order), weights.gather(1, order.expand(2, -1))
     first = positive * shifted
     count, first, second = torch.stack([positive, first, first * shifted]).cumsum(1)
     per_negative = shifted * count - first if power == 1 else shifted * (shifted * count - 2 * first) + second

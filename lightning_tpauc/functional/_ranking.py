@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -52,15 +53,24 @@ def split_classes(samples: Samples) -> tuple[Tensor, Tensor]:
     if scores.device.type != "cpu":
         return scores[labels == 1], scores[labels < 1]
     values, marks = scores.numpy(), labels.numpy()
-    buffer = np.empty(len(values), values.dtype)  # positives fill it from the left, and negatives from the right
-    left, right = 0, len(values)
-    for start in range(0, len(values), _CHUNK):
-        chunk, chunk_marks = values[start : start + _CHUNK], marks[start : start + _CHUNK]
-        positives, negatives = chunk.compress(chunk_marks == 1), chunk.compress(chunk_marks < 1)
-        buffer[left : left + len(positives)] = positives
-        buffer[right - len(negatives) : right] = negatives
-        left, right = left + len(positives), right - len(negatives)
-    return torch.from_numpy(buffer[:left]), torch.from_numpy(buffer[right:])
+    chunks = [slice(start, start + _CHUNK) for start in range(0, len(values), _CHUNK)]
+    sizes = [(np.count_nonzero(marks[chunk] == 1), np.count_nonzero(marks[chunk] < 1)) for chunk in chunks]
+    ends = np.cumsum([(0, 0), *sizes], axis=0)
+    positives, negatives = (np.empty(total, values.dtype) for total in ends[-1])
+
+    def split(number: int) -> None:
+        chunk, chunk_marks, (start, stop) = values[chunks[number]], marks[chunks[number]], ends[number : number + 2]
+        negative, count = chunk_marks < 1, stop[1] - start[1]
+        others = np.flatnonzero(~negative)
+        positives[start[0] : stop[0]] = chunk.take(others).compress(chunk_marks.take(others) == 1)
+        # Most samples are negatives and their order is free, so copy a block and fill its few holes from the rest.
+        block = negatives[start[1] : stop[1]]
+        block[:] = chunk[:count]
+        block[others[: others.searchsorted(count)]] = chunk[count:].compress(negative[count:])
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # NumPy uses one thread, and lets others run
+        list((pool.map if len(chunks) > 1 else map)(split, range(len(chunks))))
+    return torch.from_numpy(positives), torch.from_numpy(negatives)
 
 
 def _sorted_tail(scores: Tensor, size: int, highest: bool) -> tuple[Tensor, int]:
@@ -94,8 +104,12 @@ def tail_segments(positives: Tensor, negatives: Tensor, misses: float, alarms: f
         if stop == len(hard_positives):
             sizes[-1] += more_positives
         after = start + sizes.cumsum(0)
-        at_or_above = len(hard_negatives) - torch.searchsorted(hard_negatives, scores)
-        above = len(hard_negatives) - torch.searchsorted(hard_negatives, scores, right=True)
+        below = torch.searchsorted(hard_negatives, scores)
+        at_or_above = len(hard_negatives) - below
+        tied = (hard_negatives.take(below.clamp_max(len(hard_negatives) - 1)) == scores).nonzero()[:, 0]
+        above = at_or_above.index_put(
+            (tied,), len(hard_negatives) - torch.searchsorted(hard_negatives, scores[tied], right=True)
+        )
         at_or_above[0] += more_negatives * (scores[0] == hard_negatives[0])
         yield Segments((after - sizes).double(), after.double(), at_or_above.double(), above.double())
         start = stop

@@ -96,16 +96,21 @@ class BinaryObjective(Objective):
             target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``.
             index: Each sample's place in the training set, for objectives that keep a state for each sample.
         """
-        batch = read_batch(
+        return self.risk(self._read(preds, target, index))
+
+    def _is_distributed(self) -> bool:
+        return self.training and self.sync_dist and world_size() > 1
+
+    def _read(self, preds: Tensor, target: Tensor, index: Tensor | None) -> Batch:
+        return read_batch(
             preds,
             target,
             index,
             from_logits=self.from_logits,
             ignore_index=self.ignore_index,
             validate_args=self.validate_args,
-            distributed=self.training and self.sync_dist and world_size() > 1,
+            distributed=self._is_distributed(),
         )
-        return self.risk(batch)
 
     @abstractmethod
     def risk(self, batch: Batch) -> Tensor:

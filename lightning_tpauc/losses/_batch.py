@@ -60,7 +60,7 @@ class Batch(NamedTuple):
 
 def divisor_floor(dtype: torch.dtype) -> float:
     """Return the least that a sum of weights counts as. It leaves room to square it in the backward pass."""
-    return torch.finfo(dtype).tiny ** (1 / 3)
+    return 1e-100 if dtype == torch.float64 else 1e-13
 
 
 def check_tensors(preds: Tensor, target: Tensor, index: Tensor | None) -> None:

@@ -6,7 +6,7 @@ moments (Σw, √2 Σwg, Σwg²) with the other's in reverse.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,30 +15,6 @@ from lightning_tpauc.functional._distributed import world_size
 from lightning_tpauc.losses._batch import Batch, divisor_floor
 
 _ROOT_TWO = math.sqrt(2)
-_CHUNK = 1 << 16  # samples at a time on the CPU, so that the temporaries stay in its cache
-
-
-def _pieces(*tensors: Tensor) -> list[tuple[Tensor, ...]]:
-    if tensors[0].shape[-1] <= _CHUNK or not tensors[0].is_cpu:
-        return [tensors]
-    return list(zip(*(tensor.split(_CHUNK, -1) for tensor in tensors), strict=True))
-
-
-class _Terms(NamedTuple):
-    signs: Tensor
-    hardness: Tensor
-    weights: Tensor
-    gaps: Tensor
-
-
-def _terms(logits: Tensor, classes: Tensor, loss: Any) -> _Terms:
-    positive, negative = classes.unbind()
-    signs = negative - positive
-    hardness_logits = logits * signs
-    hardness = hardness_logits.sigmoid()
-    margin = loss.surrogate.margin
-    gaps = hardness if margin == 1 else hardness + (margin - 1) / 2
-    return _Terms(signs, hardness, loss.weighting._from_logits(hardness_logits, hardness), gaps)
 
 
 class SquareRisk(torch.autograd.Function):
@@ -46,21 +22,23 @@ class SquareRisk(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, batch: Batch, loss: Any) -> Tensor:
-        pieces, sums = [], []
-        for piece, classes in _pieces(logits, batch.classes):
-            terms = _terms(piece, classes, loss)
-            weighted = classes * terms.weights
-            first = weighted * terms.gaps
-            sums.append(torch.stack([classes, weighted, first, first * terms.gaps]).sum(2))
-            pieces.append(terms)
-        totals = batch.total(sums[0] if len(sums) == 1 else torch.stack(sums).sum(0))
+        classes, margin = batch.classes, loss.surrogate.margin
+        positive, negative = classes.unbind()
+        signs = negative - positive
+        hardness_logits = logits * signs
+        hardness = hardness_logits.sigmoid()
+        gaps = hardness if margin == 1 else hardness + (margin - 1) / 2
+        weights = loss.weighting._from_logits(hardness_logits, hardness)
+        weighted = classes * weights
+        first = weighted * gaps
+        totals = batch.total(torch.stack([classes, weighted, first, first * gaps]).sum(2))
         divisors = totals[int(loss.normalize_weights)].clamp_min(divisor_floor(logits.dtype))
         moments = totals[1:] / divisors
         moments[1].mul_(_ROOT_TWO)
         opposite = moments.flip(0, 1)
         risk = (moments * opposite).sum().mul_(0.5)
         ctx.save_for_backward(logits, opposite.div_(divisors), divisors, risk)
-        ctx.pieces, ctx.batch, ctx.loss = pieces, batch, loss
+        ctx.terms, ctx.batch, ctx.loss = (positive, negative, signs, hardness, weights, gaps), batch, loss
         return risk
 
     @staticmethod
@@ -71,14 +49,10 @@ class SquareRisk(torch.autograd.Function):
         if loss.normalize_weights and not loss.detach_weights:
             slopes = torch.cat([slopes[:1] - risk / divisors * (divisors > divisor_floor(risk.dtype)), slopes[1:]])
         slopes = slopes * (upstream * world_size() if batch.distributed else upstream)  # DDP averages the ranks
-        of_positives, of_negatives = slopes[:, :1], slopes[:, 1:]
-        gradients = []
-        for (classes,), (signs, hardness, weights, gaps) in zip(_pieces(batch.classes), ctx.pieces, strict=True):
-            positive, negative = classes.unbind()
-            constant, linear, quadratic = (of_positives * positive).addcmul_(of_negatives, negative).unbind()
-            middle = linear.mul_(_ROOT_TWO).addcmul_(quadratic, gaps)
-            gradient = middle.addcmul(quadratic, gaps).mul_(weights).mul_(hardness)
-            if not loss.detach_weights:
-                gradient.addcmul_(constant.addcmul_(middle, gaps), loss.weighting._log_slope(hardness, weights))
-            gradients.append(gradient.mul_(signs.addcmul(signs, hardness, value=-1)))
-        return gradients[0] if len(gradients) == 1 else torch.cat(gradients), None, None
+        positive, negative, signs, hardness, weights, gaps = ctx.terms
+        constant, linear, quadratic = (slopes[:, :1] * positive).addcmul_(slopes[:, 1:], negative).unbind()
+        middle = linear.mul_(_ROOT_TWO).addcmul_(quadratic, gaps)
+        gradient = middle.addcmul(quadratic, gaps).mul_(weights).mul_(hardness)
+        if not loss.detach_weights:
+            gradient.addcmul_(constant.addcmul_(middle, gaps), loss.weighting._log_slope(hardness, weights))
+        return gradient.mul_(signs.addcmul(signs, hardness, value=-1)), None, None

@@ -210,7 +210,7 @@ def test_resuming_with_other_settings_never_passes_the_old_model_off_as_new(caps
     run("fit", last, "--model.min_tpr=0.8", "--trainer.max_epochs=3")
     assert checkpoint(only("runs/run-2*"), "best")["epoch"] == 2
     run("fit", last, "--model.optimizer=sgd", "--model.schedule=constant", "--trainer.max_epochs=3")
-    assert checkpoint("runs/run")["optimizer_states"][0]["param_groups"][0]["lr"] == 0.1
+    assert checkpoint("runs/run")["optimizer_states"][0]["param_groups"][0]["lr"] == 0.01
     assert only("runs/run/config-until-*.yaml").read_text() == config != Path("runs/run/config.yaml").read_text()
 
 

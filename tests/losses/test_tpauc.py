@@ -49,6 +49,7 @@ def test_matches_the_pair_matrix(weighting, surrogate, detach, normalize, monkey
     loss, of_probabilities = TPAUCLoss(weighting, **options), TPAUCLoss(weighting, from_logits=False, **options)
     assert loss.surrogate.on_logits == on_logits
     assert_same(lambda z: loss(z, target), reference, logits)
+    assert_same(lambda z: loss(z, 2 * target - 1), reference, logits)  # which NumPy's path leaves to torch's
     assert_same(lambda z: of_probabilities(z.sigmoid(), target), reference, logits)
 
 
@@ -60,7 +61,8 @@ def test_no_options_give_the_slides_formula():
 
 def test_second_derivatives_are_right():
     logits, target = scored(12)
-    assert torch.autograd.gradgradcheck(lambda z: TPAUCLoss()(z, target), logits.requires_grad_())
+    for labels in (target, 2 * target - 1):
+        assert torch.autograd.gradgradcheck(lambda z, y=labels: TPAUCLoss()(z, y), logits.requires_grad_())
 
 
 @pytest.mark.parametrize("name", ["poly", "tpauc", "squared_hinge", "exponential"])
