@@ -38,7 +38,7 @@ def _measure(kind: str, size: int) -> tuple[float, str]:
     spent += time.perf_counter() - start
     states = [state if isinstance(state, list) else [state] for state in metric.metric_state.values()]
     kept = sum(part.untyped_storage().nbytes() for state in states for part in state)
-    return spent, f"{kept / 1e6:,.1f} MB, {kept / size:.2g} B a score"
+    return spent, f"{kept / 1e6:,.1f} MB"
 
 
 def _print_rows(kind: str) -> None:

@@ -1,12 +1,13 @@
 """The exact two-way partial AUC."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName, check_stored_labels
+from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName, check_stored_labels, joined
 from lightning_tpauc.functional._polygon import region_value, signed_value, tally_value, value_range
 from lightning_tpauc.functional._ranking import split_classes, tail_segments, tally
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
@@ -25,25 +26,25 @@ def warn_if_too_few(region: Region, positives: float, negatives: float, column: 
     return shortage is not None
 
 
-def _problem_value(problem: Samples, region: Region, signed: bool, column: int | None) -> Tensor:
+def _problem_value(parts: Sequence[Samples], region: Region, signed: bool, column: int | None) -> Tensor:
     """Return the value of one binary problem, and the total of its positives."""
-    check_stored_labels(problem.labels)
-    if problem.weights is None:
-        positives, negatives = split_classes(problem)
+    check_stored_labels([part.labels for part in parts])
+    if unweighted := parts[0].weights is None:
+        positives, negatives = split_classes(parts)
         totals = torch.tensor([len(positives), len(negatives)], dtype=torch.float64, device=positives.device)
     else:
-        _, positives, negatives = tally(problem)
+        _, positives, negatives = tally(joined(parts))
         totals = torch.stack([positives.sum(), negatives.sum()])
     counts = totals.tolist()
     if warn_if_too_few(region, counts[0], counts[1], column):
         return totals.new_tensor([torch.nan, 0])
-    if problem.weights is None:
+    if unweighted:
         misses, _, alarms = region.counts(*counts)
         value = region_value(tail_segments(positives, negatives, misses, alarms), totals[0], totals[1], region)
     else:
         value = tally_value(positives, negatives, region)
     if signed and value <= value_range(totals[0], totals[1], region)[0]:
-        value = signed_value(value, *tally(problem)[1:], region)
+        value = signed_value(value, *tally(joined(parts))[1:], region)
     return torch.stack([value, totals[0]])
 
 
@@ -54,15 +55,15 @@ def exact_value(samples: Samples, task: Task, region: Region, signed: bool = Fal
         samples = Samples(samples.scores.cpu(), samples.labels.cpu(), weights)
     problems = task.problems(samples)
     rows = [
-        _problem_value(problem, region, signed, column if len(problems) > 1 else None)
+        _problem_value([problem], region, signed, column if len(problems) > 1 else None)
         for column, problem in enumerate(problems)
     ]
     return task.reduce(*torch.stack(rows).unbind(1))
 
 
-def binary_value(problem: Samples, region: Region, signed: bool = False) -> Tensor:
-    """Return the value of one binary problem that is already checked."""
-    return _problem_value(problem, region, signed, None)[0]
+def binary_value(problem: Samples | Sequence[Samples], region: Region, signed: bool = False) -> Tensor:
+    """Return the value of one binary problem that is already checked, whole or in batches."""
+    return _problem_value([problem] if isinstance(problem, Samples) else problem, region, signed, None)[0]
 
 
 def two_way_partial_auc(

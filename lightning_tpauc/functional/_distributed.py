@@ -42,6 +42,13 @@ def gather_uneven(tensor: Tensor, group: Any = None) -> list[Tensor]:
     return [part.view(dtype)[:size] for part, size in zip(parts, sizes, strict=True)]
 
 
+def gather_as_sum(tensor: Tensor, group: Any = None) -> list[Tensor]:
+    """Stand in for a gather whose parts will only be added up: return the one sum."""
+    total = tensor.clone()
+    dist.all_reduce(total, group=group)
+    return [total]
+
+
 def gather_objects(value: Any) -> list[Any]:
     """Return every rank's Python object."""
     values = [value] * world_size()

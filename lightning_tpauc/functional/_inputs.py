@@ -1,5 +1,6 @@
 """Checking scores, labels and weights, and bringing every task to one layout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -33,6 +34,17 @@ class Samples(NamedTuple):
             return self if keep.all() else Samples(self.scores[keep], self.labels[keep])
         keep &= self.weights > 0
         return Samples(self.scores[keep], self.labels[keep], self.weights[keep])
+
+
+def concatenated(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors, without copying a single one."""
+    return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
+
+
+def joined(parts: Sequence[Samples]) -> Samples:
+    """Join batches end to end."""
+    scores, labels, weights = zip(*parts, strict=True)
+    return Samples(concatenated(scores), concatenated(labels), None if weights[0] is None else concatenated(weights))
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -74,9 +86,10 @@ def check_binary_labels(target: Tensor) -> None:
     )
 
 
-def check_stored_labels(labels: Tensor) -> None:
+def check_stored_labels(batches: Sequence[Tensor]) -> None:
     """Refuse 0 in one batch and -1 in another, which no check of a single batch can see."""
-    if labels.numel() and labels.min() < 0:
+    if any(labels.numel() and labels.min() < 0 for labels in batches):
+        labels = concatenated(batches)
         check_binary_labels(labels[labels != IGNORED])
 
 

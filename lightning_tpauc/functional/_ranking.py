@@ -1,7 +1,7 @@
 """Putting scores in order: the whole curve, or only the two tails that the region needs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._inputs import Samples
+from lightning_tpauc.functional._inputs import Samples, concatenated, joined
 from lightning_tpauc.functional._polygon import Segments
 
 _CHUNK = 1 << 18  # fits the cache, and bounds the memory of temporary masks
@@ -47,19 +47,34 @@ def tally(samples: Samples) -> Tally:
     return Tally(distinct, sums[1::2], sums[::2])
 
 
-def split_classes(samples: Samples) -> tuple[Tensor, Tensor]:
-    """Return new tensors of the positives' and the negatives' scores."""
-    scores, labels = _widen(samples.scores), samples.labels
-    if scores.device.type != "cpu":
-        return scores[labels == 1], scores[labels < 1]
-    values, marks = scores.numpy(), labels.numpy()
-    chunks = [slice(start, start + _CHUNK) for start in range(0, len(values), _CHUNK)]
-    sizes = [(np.count_nonzero(marks[chunk] == 1), np.count_nonzero(marks[chunk] < 1)) for chunk in chunks]
-    ends = np.cumsum([(0, 0), *sizes], axis=0)
-    positives, negatives = (np.empty(total, values.dtype) for total in ends[-1])
+def _chunked(parts: Sequence[Samples]) -> list[list[Samples]]:
+    """Cut large batches and group small ones, without copying either."""
+    chunks: list[list[Samples]] = []
+    room = 0
+    for part in parts:
+        for piece in map(Samples, part.scores.split(_CHUNK), part.labels.split(_CHUNK)):
+            if len(piece.scores) > room or not chunks:
+                chunks.append([])
+                room = _CHUNK
+            chunks[-1].append(piece)
+            room -= len(piece.scores)
+    return chunks
+
+
+def split_classes(parts: Sequence[Samples]) -> tuple[Tensor, Tensor]:
+    """Return new tensors of the positives' and the negatives' scores. On the CPU the parts are never all joined."""
+    if parts[0].scores.device.type != "cpu":
+        scores, labels, _ = joined(parts)
+        return _widen(scores[labels == 1]), _widen(scores[labels < 1])
+    chunks = _chunked(parts)
+    marks = (concatenated([piece.labels for piece in chunk]).numpy() for chunk in chunks)
+    ends = np.cumsum([(0, 0), *((np.count_nonzero(each == 1), np.count_nonzero(each < 1)) for each in marks)], axis=0)
+    wide = any(part.scores.dtype == torch.float64 for part in parts)
+    positives, negatives = (np.empty(total, np.float64 if wide else np.float32) for total in ends[-1])
 
     def split(number: int) -> None:
-        chunk, chunk_marks, (start, stop) = values[chunks[number]], marks[chunks[number]], ends[number : number + 2]
+        scores, labels, _ = joined(chunks[number])
+        chunk, chunk_marks, (start, stop) = _widen(scores).numpy(), labels.numpy(), ends[number : number + 2]
         negative, count = chunk_marks < 1, stop[1] - start[1]
         others = np.flatnonzero(~negative)
         positives[start[0] : stop[0]] = chunk.take(others).compress(chunk_marks.take(others) == 1)

@@ -1,4 +1,4 @@
-"""The risk of ``_square_risk`` for the usual batch on the CPU, in NumPy, whose operations cost a quarter as much to call."""
+"""The risk of ``_square_risk`` for the usual batch on the CPU, in NumPy, whose operations are cheaper to call."""
 
 from collections.abc import Callable
 from typing import Any
@@ -49,7 +49,7 @@ def _is_plain(preds: Tensor, target: Tensor) -> bool:
 
 
 def cpu_square_risk(preds: Tensor, target: Tensor, loss: Any, rebuild: Callable[[], Tensor]) -> Tensor | None:
-    """Return Poly's risk, or None for anything but moderate logits with labels 0 and 1. That is also the input check."""
+    """Return Poly's risk, or None unless the logits are moderate and the labels 0 and 1. That checks the input."""
     weighting = loss.weighting
     if type(weighting) is not PolynomialWeighting or not _is_plain(preds, target):
         return None
@@ -59,7 +59,7 @@ def cpu_square_risk(preds: Tensor, target: Tensor, loss: Any, rebuild: Callable[
     for start in range(0, len(logits), _CHUNK):
         piece, piece_labels = logits[start : start + _CHUNK], labels[start : start + _CHUNK]
         positive = piece_labels == 1
-        count = np.count_nonzero(positive)
+        count = int(np.count_nonzero(positive))
         if count != np.count_nonzero(piece_labels) or not np.abs(piece).max() < _LARGEST_LOGIT:
             return None
         classes, terms = np.empty((2, len(piece)), dtype), np.empty((3, len(piece)), dtype)

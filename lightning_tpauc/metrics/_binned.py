@@ -7,6 +7,7 @@ from torch import Tensor
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc.functional._area import warn_if_too_few
+from lightning_tpauc.functional._distributed import gather_as_sum
 from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
 from lightning_tpauc.functional._inputs import IGNORED, TaskName, check_stored_labels
 from lightning_tpauc.metrics._base import RegionMetric
@@ -47,6 +48,8 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         if (size := 8 * shape[0] * shape[1] * shape[2]) > _MOST_BYTES:
             raise ValueError(f"The state would take {size / 2**30:.0f} GiB, over the limit of 8. Lower `precision`.")
         self._precision = precision
+        # torchmetrics would gather every rank's histogram on every rank before it adds them.
+        self.dist_sync_fn = self.dist_sync_fn or gather_as_sum
         self.add_state(self._state_name("counts"), torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("minus_ones", torch.zeros(self._task.columns, dtype=torch.int64), dist_reduce_fx="sum")
         self.add_state("zeros", torch.zeros(self._task.columns, dtype=torch.int64), dist_reduce_fx="sum")
@@ -75,7 +78,7 @@ class BinnedTwoWayPartialAUC(RegionMetric):
 
     def _bounds(self) -> Bounds:
         if (self.minus_ones * self.zeros).any():
-            check_stored_labels(torch.tensor([-1, 0, 1]))
+            check_stored_labels([torch.tensor([-1, 0, 1])])
         counts = getattr(self, self._state_name("counts"))
         if self._task.average == "micro":
             counts = counts.sum(0, keepdim=True)

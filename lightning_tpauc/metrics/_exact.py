@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._area import exact_value
+from lightning_tpauc.functional._area import binary_value, exact_value
 from lightning_tpauc.functional._distributed import gather_uneven
-from lightning_tpauc.functional._inputs import Samples, TaskName
+from lightning_tpauc.functional._inputs import Samples, TaskName, concatenated
 from lightning_tpauc.functional._operating_point import OperatingPoints, find_operating_points
 from lightning_tpauc.metrics._base import RegionMetric
 
@@ -48,7 +48,7 @@ class TwoWayPartialAUC(RegionMetric):
         if isinstance(state, Tensor):
             return state
         state = [part for part in state if len(part)]  # an empty batch must not decide the dtype
-        return state[0] if len(state) == 1 else torch.cat(state or [torch.empty(0, device=self.device)])
+        return concatenated(state or [torch.empty(0, device=self.device)])
 
     def _samples(self) -> Samples:
         scores, labels, weights = (self._joined(stem) for stem in _STATES)
@@ -71,6 +71,9 @@ class TwoWayPartialAUC(RegionMetric):
 
     def compute(self) -> Tensor:
         """Return the value of everything seen since the last reset, on all ranks."""
+        scores, labels, weights = (getattr(self, self._state_name(stem)) for stem in _STATES)
+        if self._task.name == "binary" and isinstance(scores, list) and scores and scores[0].is_cpu and not weights:
+            return binary_value(list(map(Samples, scores, labels)), self._region, self._signed)  # with no joined copy
         return exact_value(self._samples(), self._task, self._region, self._signed)
 
     def operating_points(self, column: int = 0) -> OperatingPoints:

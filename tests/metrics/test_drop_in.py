@@ -12,7 +12,7 @@ from torchmetrics.wrappers import ClasswiseWrapper, MetricTracker
 
 from lightning_tpauc import BinnedTwoWayPartialAUC, TwoWayPartialAUC
 from lightning_tpauc.functional import TooFewSamplesWarning, operating_points, two_way_partial_auc
-from tests.support.reference import scored
+from tests.support.reference import polygon_value, scored
 
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
 
@@ -184,3 +184,12 @@ def test_weights_are_for_all_batches_or_none():
     metric.update(*coarse())
     with pytest.raises(ValueError, match="all or to none"):
         metric.compute()
+
+
+def test_batches_of_any_size_and_dtype_are_read_without_joining_them(monkeypatch):
+    monkeypatch.setattr("lightning_tpauc.functional._ranking._CHUNK", 16)
+    metric, (preds, target) = TwoWayPartialAUC(**REGION, ignore_index=5), coarse()
+    target[::7] = 5
+    for number, rows in enumerate(torch.arange(400).tensor_split([0, 3, 5, 5, 100, 110, 111, 300])):
+        metric.update(preds[rows].to((torch.float16, torch.float64, torch.bfloat16)[number % 3]), target[rows])
+    assert metric.compute().item() == pytest.approx(polygon_value(preds[target != 5], target[target != 5], 0.7, 0.3))
