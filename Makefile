@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/lightning-tpauc fit --config digits --then_test true
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -39,6 +39,36 @@ class MetricWatch:
         return next((self._metrics()[name] for name in self.updated()), None)
 
 
+def _tensors_of(batch: Any) -> list[Tensor]:
+    parts = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, list | tuple) else [batch]
+    return [part for part in parts if isinstance(part, Tensor) and part.ndim]
+
+
+def _scores_per_input(scores: Tensor, batch: Any) -> int:
+    inputs = next(map(len, _tensors_of(batch)), 0)
+    return len(scores) // inputs if 0 < inputs < len(scores) and len(scores) % inputs == 0 else 1
+
+
+class PixelGroups:
+    """Notes which scores come from one input. The pixels of a mask are not independent samples."""
+
+    def __init__(self) -> None:
+        self._batches: list[tuple[int, int]] = []
+
+    def add(self, scores: Tensor, batch: Any) -> None:
+        """Note one batch."""
+        pixels = _scores_per_input(scores, batch)
+        self._batches.append((len(scores) // pixels, pixels))
+
+    def gathered(self) -> np.ndarray | None:
+        """Return the input of each score of all ranks, unless each has only one. Every rank must call it."""
+        batches = [batch for batches in gather_objects(self._batches) for batch in batches]
+        if all(pixels == 1 for _, pixels in batches):
+            return None
+        inputs, pixels = zip(*batches, strict=True)
+        return np.repeat(np.arange(sum(inputs)), np.repeat(pixels, inputs))
+
+
 def _thumbnail(image: Tensor) -> np.ndarray:
     image = image.detach().float().cpu()
     if image.min() < 0 or image.max() > 1:  # normalised by the user in a way that is not known here
@@ -63,18 +93,20 @@ class HardestSamples:
         ]
 
     def add(self, scores: Tensor, labels: Tensor, batch: Any, names: list[Any] | None, batch_name: str) -> None:
-        """Consider one batch. Its inputs are shown if they are images, one for each score."""
-        parts = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, list | tuple) else [batch]
-        images = next((part for part in parts if isinstance(part, Tensor) and part.ndim == 4), None)
-        if images is not None and (len(images) != len(scores) or images.shape[1] not in (1, 3)):
+        """Consider one batch. Its inputs are shown if they are images."""
+        images = next((part for part in _tensors_of(batch) if part.ndim == 4), None)
+        pixels = _scores_per_input(scores, batch)
+        if images is not None and (len(images) * pixels != len(scores) or images.shape[1] not in (1, 3)):
             images = None
-        names = names if names is not None and len(names) == len(scores) else None
+        names = names if names is not None and len(names) * pixels == len(scores) else None
         for positive, members in ((True, labels == 1), (False, (labels != 1) & (labels != IGNORED))):
             places = members.nonzero()[:, 0]
             hardest = scores[places].float().topk(min(self._per_class, len(places)), largest=not positive).indices
             for place in places[hardest].tolist():
-                name = f"{batch_name}, sample {place}" if names is None else str(names[place])
-                image = None if images is None else _thumbnail(images[place])
+                row, pixel = divmod(place, pixels)
+                name = f"{batch_name}, sample {row}" if names is None else str(names[row])
+                name += f", pixel {pixel}" * (pixels > 1)
+                image = None if images is None else _thumbnail(images[row])
                 self._kept.append(HardSample(name, positive, scores[place].item(), image))
         self._kept = self._hardest_of(self._kept)
 

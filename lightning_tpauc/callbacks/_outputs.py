@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_warn
 from PIL import Image
 
 from lightning_tpauc._files import atomic_write
+from lightning_tpauc.callbacks._packages import TENSORBOARD_LOGGERS, WANDB_LOGGERS
 from lightning_tpauc.reporting._charts import wandb_charts
 from lightning_tpauc.reporting._figures import hardest_figure, render, snapshot_figure
 from lightning_tpauc.reporting._snapshot import Snapshot
@@ -30,7 +30,7 @@ def never_fatal(action: str) -> Iterator[None]:
 def wandb_runs(trainer: Trainer) -> list[Any]:
     """Return the wandb runs that this process logs to."""
     loggers = trainer.loggers if trainer.is_global_zero else []
-    return [logger.experiment for logger in loggers if isinstance(logger, WandbLogger)]
+    return [logger.experiment for logger in loggers if isinstance(logger, WANDB_LOGGERS)]
 
 
 def send_pictures(trainer: Trainer, snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> None:
@@ -39,16 +39,16 @@ def send_pictures(trainer: Trainer, snapshot: Snapshot, history: Sequence[Mappin
     with never_fatal("send the charts to wandb"):
         for run in wandb_runs(trainer):
             run.log(wandb_charts(snapshot) | {"trainer/global_step": step})
-    others = [logger for logger in trainer.loggers if not isinstance(logger, WandbLogger)]
+    others = [logger for logger in trainer.loggers if not isinstance(logger, WANDB_LOGGERS)]
     if not others:
         return
     with never_fatal("save the pictures"):
         pictures = {f"{snapshot.stage}_overview": render(snapshot_figure(snapshot, history))}
-        if snapshot.hardest:
+        if any(sample.image is not None for sample in snapshot.hardest):
             pictures[f"{snapshot.stage}_hardest"] = render(hardest_figure(snapshot.hardest))
         for logger in others:
             for name, png in pictures.items():
-                if isinstance(logger, TensorBoardLogger):
+                if isinstance(logger, TENSORBOARD_LOGGERS):
                     pixels = np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))
                     logger.experiment.add_image(name, pixels, step, dataformats="HWC")
                 elif folder := logger.log_dir or logger.save_dir:

@@ -7,6 +7,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from lightning_tpauc.callbacks._packages import OtherCallback
 from lightning_tpauc.functional._distributed import global_batch, world_size
 from lightning_tpauc.functional._inputs import Samples, read_binary
 from lightning_tpauc.module import TPAUCMixin
@@ -14,7 +15,7 @@ from lightning_tpauc.module import TPAUCMixin
 _MOST_SCORES = 1 << 20
 
 
-class TrainingScores(Callback):
+class TrainingScores(Callback, OtherCallback):
     """Keeps the latest training scores, up to about a million on each rank. Of several labels it keeps the first."""
 
     def __init__(self) -> None:

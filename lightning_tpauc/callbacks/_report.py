@@ -1,6 +1,5 @@
 """The callback that shows a run."""
 
-import math
 import time
 from pathlib import Path
 from typing import Any
@@ -8,20 +7,19 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc.callbacks._metric_watch import HardestSamples, MetricWatch
+from lightning_tpauc.callbacks._facts import page_facts, run_settings, snapshot_scalars
+from lightning_tpauc.callbacks._metric_watch import HardestSamples, MetricWatch, PixelGroups
 from lightning_tpauc.callbacks._outputs import never_fatal, send_pictures, wandb_runs
+from lightning_tpauc.callbacks._packages import OtherCallback
 from lightning_tpauc.callbacks._recent import log_scalars
 from lightning_tpauc.data._loader import batch_ids, gathered_groups
-from lightning_tpauc.data._plan import ClassCounts
 from lightning_tpauc.functional._inputs import Samples
-from lightning_tpauc.losses._named import describe_objective
 from lightning_tpauc.module import TPAUCMixin
 from lightning_tpauc.reporting._html import write_report
 from lightning_tpauc.reporting._snapshot import Snapshot, add_statistics, take_snapshot
-from lightning_tpauc.reporting._text import region_text
 
 
-class TPAUCReport(Callback):
+class TPAUCReport(Callback, OtherCallback):
     """Draws the ROC curve and its region, the scores, the objective's weights and the risks, at each validation.
 
     The test adds the interval, the operating point and the hardest samples. It works in any module that uses
@@ -55,7 +53,7 @@ class TPAUCReport(Callback):
         self._limits: list[float] = []
         self._best: dict[str, float] = {}
         self._watch: MetricWatch | None = None
-        self._hardest = HardestSamples(hardest)
+        self._hardest, self._pixels = HardestSamples(hardest), PixelGroups()
         self._undrawn: Snapshot | None = None
         self._logged_names: list[str] = []
         self._started, self._drawing_seconds, self._last_drawing_seconds = time.monotonic(), 0.0, 0.0
@@ -64,7 +62,7 @@ class TPAUCReport(Callback):
         self._started = time.monotonic()
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._watch, self._hardest = MetricWatch(pl_module), HardestSamples(self.hardest)
+        self._watch, self._hardest, self._pixels = MetricWatch(pl_module), HardestSamples(self.hardest), PixelGroups()
 
     on_test_epoch_start = on_validation_epoch_start
 
@@ -77,11 +75,16 @@ class TPAUCReport(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
+        if trainer.state.fn == "fit":
+            return
         with never_fatal("collect the hardest samples"):
             if dataloader_idx == 0 and self._watch and (metric := self._watch.local()) is not None:
                 scores, labels, _ = metric._latest_batch().column(self.column)
                 place = f"rank {trainer.global_rank}, " * (trainer.world_size > 1) + f"batch {batch_idx}"
-                self._hardest.add(scores, labels, batch, batch_ids(trainer.test_dataloaders, batch_idx), place)
+                self._hardest.add(scores, labels, batch, batch_ids(_loader(trainer), batch_idx), place)
+                self._pixels.add(scores, batch)
+
+    on_validation_batch_end = on_test_batch_end
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
@@ -96,33 +99,37 @@ class TPAUCReport(Callback):
         if metric is None:
             rank_zero_warn("`TPAUCReport` has nothing to draw: no `TwoWayPartialAUC` of the module was updated.")
             return
-        samples, hardest = metric._all_samples(), self._hardest.gathered() if stage == "test" else []
+        if not 0 <= self.column < metric._task.columns:
+            raise ValueError(f"`column` must be from 0 to {metric._task.columns - 1} here, got {self.column}.")
+        samples, fitting = metric._all_samples(), trainer.state.fn == "fit"
+        hardest, groups = ([], None) if fitting else (self._hardest.gathered(), self._pixels.gathered())
         if not trainer.is_global_zero:
             return
         with never_fatal("summarise the evaluation"):
-            samples = Samples(*(part if part is None else part.cpu() for part in samples.column(self.column))).counted()  # type: ignore[arg-type]
+            samples = Samples(*(part if part is None else part.cpu() for part in samples.column(self.column)))  # type: ignore[arg-type]
             objective = getattr(pl_module, "tpauc_objective", None)
             from_logits = True if objective is not None else self.from_logits
-            snapshot = take_snapshot(samples, metric._region, stage, trainer.current_epoch, objective, from_logits)
+            epoch = trainer.current_epoch if fitting else None
+            snapshot = take_snapshot(samples.counted(), metric._region, stage, epoch, objective, from_logits)
             if snapshot is None:
                 return
-            snapshot.hardest = hardest
-            if trainer.state.fn != "fit":
-                loader = trainer.test_dataloaders if stage == "test" else trainer.val_dataloaders
-                add_statistics(snapshot, samples, gathered_groups(loader, len(samples.scores)))
-            else:
+            snapshot.hardest, snapshot.column = hardest, self.column if metric._task.columns > 1 else None
+            if fitting:
                 self._remember(snapshot, pl_module)
+            else:
+                groups = gathered_groups(_loader(trainer), len(samples.scores)) if groups is None else groups
+                add_statistics(snapshot, samples, groups)
             results = trainer._results.values() if trainer._results else ()
             self._logged_names = [result.meta.name for result in results if result.value is metric]
             self._snapshots[stage] = self._undrawn = snapshot
-            log_scalars(trainer, _scalars(snapshot))
+            log_scalars(trainer, snapshot_scalars(snapshot))
 
     def _remember(self, snapshot: Snapshot, pl_module: LightningModule) -> None:
         if self._limits != (limits := [float(snapshot.region.min_tpr), float(snapshot.region.max_fpr)]):
             self._limits, self._history = limits, []  # the restored values are of another region
         warming_up = isinstance(pl_module, TPAUCMixin) and pl_module._tpauc_objective_is_to_come()
         row = {
-            "epoch": snapshot.epoch,
+            "epoch": pl_module.current_epoch,
             "value": snapshot.value,
             "signed": snapshot.signed_value,
             "warming_up": warming_up,
@@ -133,26 +140,26 @@ class TPAUCReport(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":
-            self._finish(trainer, pl_module)
+            self._finish(trainer)
         elif self._undrawn is not None:
-            self._describe_to_wandb(trainer, pl_module)
+            self._describe_to_wandb(trainer)
             budget = self.time_share * (time.monotonic() - self._started)
             if self._drawing_seconds + self._last_drawing_seconds <= budget:
                 self._draw(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._finish(trainer, pl_module)
+        self._finish(trainer)
         best = getattr(trainer.checkpoint_callback, "best_model_path", "")
         with never_fatal("store the checkpoint in wandb"):
             for run in wandb_runs(trainer) if self.log_checkpoint and best else ():
                 run.log_artifact(best, name=f"model-{run.id}", type="model", aliases=["best"])
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._finish(trainer, pl_module)
+        self._finish(trainer)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if self._snapshots:  # a run that was stopped still shows how far it came
-            self._write_page(trainer, pl_module)
+            self._write_page(trainer)
 
     def _draw(self, trainer: Trainer) -> None:
         if self._undrawn is not None:
@@ -161,56 +168,28 @@ class TPAUCReport(Callback):
             self._undrawn, self._last_drawing_seconds = None, time.monotonic() - start
             self._drawing_seconds += self._last_drawing_seconds
 
-    def _finish(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def _finish(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
-            self._describe_to_wandb(trainer, pl_module)
+            self._describe_to_wandb(trainer)
             self._draw(trainer)
-            self._write_page(trainer, pl_module)
+            self._write_page(trainer)
 
-    def _settings(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
-        settings: dict[str, Any] = {}
-        for snapshot in self._snapshots.values():
-            settings |= {"min_tpr": snapshot.region.min_tpr, "max_fpr": snapshot.region.max_fpr}
-            settings |= {
-                f"{snapshot.stage}_positives": snapshot.counts[0],
-                f"{snapshot.stage}_negatives": snapshot.counts[1],
-            }
-        if isinstance(counts := getattr(getattr(trainer, "datamodule", None), "class_counts", None), ClassCounts):
-            settings |= {"train_positives": counts.positives, "train_negatives": counts.negatives}
-        if isinstance(pl_module, TPAUCMixin):
-            settings["tpauc_objective"] = describe_objective(pl_module.tpauc_objective)
-            if trainer.state.fn == "fit":
-                settings["tpauc_warmup_epochs"] = pl_module._tpauc_warmup.length(trainer)
-        return settings
-
-    def _describe_to_wandb(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def _describe_to_wandb(self, trainer: Trainer) -> None:
         """Runs after Lightning has logged the latest value, which would otherwise stay in the summary."""
         with never_fatal("update the wandb summary"):
             for run in wandb_runs(trainer):
-                run.config.update(self._settings(trainer, pl_module), allow_val_change=True)
-                if self._best and trainer.state.fn == "fit":
-                    best = {"val_tpauc": self._best["value"], "val_tpauc_signed": self._best["signed"]}
-                    own_names = dict.fromkeys(self._logged_names, self._best["value"])
-                    run.summary.update(own_names | best | {"best_epoch": self._best["epoch"]})
+                run.config.update(run_settings(trainer, list(self._snapshots.values())), allow_val_change=True)
+                if trainer.state.fn == "fit" and (val := self._snapshots.get("val")):
+                    names = [*(self._logged_names if val.column is None else ()), f"{val.prefix}_tpauc"]
+                    others = {f"{val.prefix}_tpauc_signed": self._best["signed"], "best_epoch": self._best["epoch"]}
+                    run.summary.update(dict.fromkeys(names, self._best["value"]) | others)
 
-    def _write_page(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.html_path is None:
-            return
-        with never_fatal(f"write {self.html_path}"):
-            settings, snapshots = self._settings(trainer, pl_module), list(self._snapshots.values())[::-1]
-            facts: dict[str, object] = {"Region": region_text(snapshots[0].region)} if snapshots else {}
-            if "tpauc_objective" in settings:
-                facts["Objective"] = settings["tpauc_objective"]
-            if "train_positives" in settings:
-                facts["Trained on"] = (
-                    f"{settings['train_positives']:,} positives and {settings['train_negatives']:,} negatives"
-                )
-            if names := getattr(getattr(trainer, "datamodule", None), "_positive_names", None):
-                facts["Positive classes"] = ", ".join(names[:20]) + " and more" * (len(names) > 20)
-            if self._best and math.isfinite(self._best["value"]):
-                facts["Best validation"] = f"TPAUC {self._best['value']:.4f} at epoch {self._best['epoch']}"
-            path = Path(self.html_path)
-            write_report(path, path.resolve().parent.name, facts, snapshots, self._history)
+    def _write_page(self, trainer: Trainer) -> None:
+        if self.html_path is not None:
+            with never_fatal(f"write {self.html_path}"):
+                path, snapshots = Path(self.html_path), list(self._snapshots.values())[::-1]
+                facts = page_facts(trainer, snapshots, self._best)
+                write_report(path, path.resolve().parent.name, facts, snapshots, self._history)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self._history, "best": self._best, "limits": self._limits}
@@ -220,10 +199,5 @@ class TPAUCReport(Callback):
             self._history, self._best, self._limits = state_dict["history"], state_dict["best"], state_dict["limits"]
 
 
-def _scalars(snapshot: Snapshot) -> dict[str, float]:
-    values = {f"risk_{name}": risk for name, risk in snapshot.risks.items()}
-    if snapshot.interval is not None:
-        values |= {"tpauc_low": snapshot.interval[0], "tpauc_high": snapshot.interval[1]}
-    if snapshot.operating_point is not None:
-        values |= {f"operating_{name}": value for name, value in snapshot.operating_point._asdict().items()}
-    return {f"{snapshot.stage}_{name}": value for name, value in values.items()}
+def _loader(trainer: Trainer) -> Any:
+    return trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders

@@ -204,7 +204,8 @@ def _hide_noise() -> None:
     ):
         warnings.filterwarnings("ignore", message)
     warnings.filterwarnings("ignore", r"\s*(By default only one Jsonargparse|``instantiate_classes`` was deprecated)")
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_worth_showing)
+    for package in ("lightning.pytorch", "pytorch_lightning"):  # the one that is imported last does the logging
+        logging.getLogger(f"{package}.utilities.rank_zero").addFilter(_is_worth_showing)
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:

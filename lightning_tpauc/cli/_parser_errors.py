@@ -16,7 +16,7 @@ _UNKNOWN = re.compile(
 
 def _plain_types(line: str) -> str:
     line = re.sub(r"a typing\.Literal\[(.*)\]", r"one of \1", line)
-    line = re.sub(r"<class 'collections\.abc\.Sequence'>", "list, such as '[1]'", line)
+    line = re.sub(r"<class 'collections\.abc\.Sequence'>", "list, such as '[1]' or '[yes]'", line)
     return re.sub(r"a <class '(?:[\w.]+\.)?(\w+)'>", r"a value of type \1", line)
 
 

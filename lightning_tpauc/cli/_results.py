@@ -8,7 +8,7 @@ from lightning_tpauc.callbacks import BestCheckpoint, TPAUCReport
 from lightning_tpauc.callbacks._predictions import PredictionWriter
 from lightning_tpauc.cli._run_folder import command_line, shown
 from lightning_tpauc.reporting._html import write_report
-from lightning_tpauc.reporting._text import operating_point_text, region_text
+from lightning_tpauc.reporting._text import OPTIMISTIC_THRESHOLD, operating_point_text, region_text
 
 
 @rank_zero_only
@@ -23,6 +23,8 @@ def print_evaluation(report: TPAUCReport, stage: str) -> None:
     positives, negatives = snapshot.counts
     print(f"  Region: {region_text(snapshot.region)}, on {positives:,.0f} positives and {negatives:,.0f} negatives")
     print(f"  Operating point: {operating_point_text(snapshot.operating_point)}")
+    if stage == "test" and snapshot.operating_point:
+        print(f"    {OPTIMISTIC_THRESHOLD}")
     if snapshot.interval_caveat:
         print(f"  {snapshot.interval_caveat}")
     print(f"  Report: {shown(Path(report.html_path or ''))}")

@@ -15,6 +15,7 @@ from lightning_tpauc.cli._main import COMMANDS, PROGRAM
 from lightning_tpauc.data.tables._labels import read_positives
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.functional import compare_two_way_partial_auc, operating_points, two_way_partial_auc_interval
+from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._inputs import read_binary
 from lightning_tpauc.functional._operating_point import OperatingPoint
 from lightning_tpauc.functional._ranking import tally
@@ -77,6 +78,8 @@ def _print_text(results: dict[str, dict[str, Any]], region: Region, confidence: 
         point = result["operating_point"]
         print(f"\n{printable(name)}: TPAUC {result['tpauc']:.4f} ({interval(result)})")
         print(f"  Operating point: {operating_point_text(point and OperatingPoint(**point))}")
+        if point is None and (gap := result["tpauc"] - result["tpauc_signed"]) > 0:
+            print(f"  The curve misses the region by {gap:.3f} in both rates.")
     for a, b in itertools.combinations(results, 2):
         pair = results[a]["versus"][b]
         difference = f"{pair['difference']:+.4f} ({interval(pair)})"
@@ -111,6 +114,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
             scores, target, min_tpr=args.min_tpr, max_fpr=args.max_fpr, sample_weight=weights
         ).safest
         results[name] = {"tpauc": estimate, "low": low, "high": high, **counts}
+        results[name]["tpauc_signed"] = binary_value(read_binary(scores, target, weights), region, signed=True).item()
         results[name] |= {"operating_point": point and point._asdict(), "versus": {}, "warnings": cautions}
     for a, b in itertools.combinations(columns, 2):
         with warnings.catch_warnings():

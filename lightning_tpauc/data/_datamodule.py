@@ -232,8 +232,9 @@ class LongTailDataModule(LightningDataModule):
         rows = np.arange(len(catalog.ids))
         if catalog.classes is not None and self._restored.get("data") in (None, fingerprint(catalog)):
             self._plan(catalog)
+            rank_zero_info("This is the data that was trained on, so its test split is scored.")
             return self.test_dataloader()
-        rank_zero_info(f"This is not the data that was trained on, so all {len(rows):,} samples are scored.")
+        rank_zero_info("This is not the data that was trained on, so every sample is scored.")
         target = np.full(len(rows), -1)
         if catalog.classes is not None and self._positive_threshold is not None:
             target = reaches(catalog.class_names, self._positive_threshold).astype(np.int64)[catalog.classes]

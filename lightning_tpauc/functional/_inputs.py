@@ -62,7 +62,7 @@ def match_shapes(preds: Tensor, other: Tensor, name: str = "target") -> None:
     if preds.shape != other.shape and preds.squeeze().shape != other.squeeze().shape:
         raise ValueError(
             f"`preds` and `{name}` must have the same shape, got {tuple(preds.shape)} and {tuple(other.shape)}. "
-            "Pass one score for each sample, such as `logits[:, 1] - logits[:, 0]` for two outputs."
+            "Pass one score for each label: `logits[:, 1] - logits[:, 0]` for two outputs, or one-hot labels for more."
         )
 
 

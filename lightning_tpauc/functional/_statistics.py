@@ -101,8 +101,10 @@ def _warn_if_unreliable(problem: Samples, units: Tensor, region: Region, values:
             reasons.append(f"the region holds {hard} {kind}{name}, fewer than {_FEWEST_HARD_UNITS[method]}")
     worst, best = _value_range(problem, region)
     shares, (lowest, highest) = (values - worst) / (best - worst), _RELIABLE_SHARES[method]
-    if shares.min() < lowest or shares.max() > highest:
-        reasons.append(f"the curve covers less than {lowest:.0%} or more than {highest:.0%} of the region")
+    if shares.min() < lowest:
+        reasons.append(f"the curve covers less than {lowest:.0%} of the region, so a wider region would say more")
+    if shares.max() > highest:
+        reasons.append(f"the curve covers more than {highest:.0%} of the region")
     if reasons:
         message = f"The interval may be too narrow or too wide: {'; '.join(reasons)}."
         warnings.warn(message, UnreliableIntervalWarning, stacklevel=3)

@@ -101,9 +101,9 @@ def _draw_progress(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
     axes.plot(epochs, [row["signed"] for row in history], color="black", marker="." if len(history) < 20 else None)
     axes.axhline(0, color="grey", linewidth=0.8)
     if warm := [row["epoch"] for row in history if row["warming_up"]]:
-        axes.axvspan(epochs[0], warm[-1], color="grey", alpha=0.15, label="warm-up")
+        axes.axvspan(epochs[0] - 0.5, warm[-1] + 0.5, color="grey", alpha=0.15, label="warm-up")
         axes.legend(fontsize="small", loc="lower right")
-    axes.set(title="Validation TPAUC", xlabel="epoch", ylabel="below 0: outside the region")
+    axes.set(title="Validation TPAUC", xlabel="epoch", ylabel="TPAUC (below 0: outside the region)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
@@ -125,7 +125,7 @@ def snapshot_figure(snapshot: "Snapshot", history: Sequence[Mapping[str, float]]
         axes[1].plot(
             point.fpr, point.tpr, "o", color=_CLASS_COLOURS["positives"], label="operating point", clip_on=False
         )
-        axes[1].legend(fontsize="small", loc="upper left")
+        axes[1].legend(fontsize="small", loc="best", markerscale=0.6)
     for panel, (draw, subject) in zip(axes[2:], extras, strict=True):
         draw(panel, subject)
     figure.suptitle(snapshot.title, fontweight="bold")
@@ -133,7 +133,7 @@ def snapshot_figure(snapshot: "Snapshot", history: Sequence[Mapping[str, float]]
 
 
 def hardest_figure(samples: Sequence["HardSample"]) -> Figure:
-    """Draw the hardest positives above the hardest negatives, as images where they have one."""
+    """Draw the hardest positives above the hardest negatives, with their images."""
     rows = [[sample for sample in samples if sample.positive == positive] for positive in (True, False)]
     columns = max(map(len, rows))
     figure = Figure(figsize=(max(1.7 * columns, 4), 4.6), layout="constrained")
@@ -142,7 +142,7 @@ def hardest_figure(samples: Sequence["HardSample"]) -> Figure:
         part.suptitle(title)
         for place, sample in enumerate(row):
             axes = part.add_subplot(1, columns, place + 1)
-            axes.set_title(f"{_label(sample.name, 22)}\nscore {sample.score:.3g}", fontsize="small")
+            axes.set_title(f"{_label(sample.name, 18)}\nscore {sample.score:.3g}", fontsize="small")
             axes.axis("off")
             if sample.image is not None:
                 axes.imshow(sample.image)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lightning_tpauc.functional import tpauc_risks, two_way_partial_auc_interval
 from lightning_tpauc.functional._area import binary_value
-from lightning_tpauc.functional._inputs import Samples
+from lightning_tpauc.functional._inputs import IGNORED, Samples
 from lightning_tpauc.functional._operating_point import OperatingPoint, find_operating_points
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._region import Region
@@ -36,7 +36,7 @@ class Snapshot:
     """One evaluation. Pairs of things are for the positives and then the negatives."""
 
     stage: str
-    epoch: int
+    epoch: int | None  # None outside training
     region: Region
     value: float
     signed_value: float
@@ -51,11 +51,19 @@ class Snapshot:
     interval_caveat: str = ""
     operating_point: OperatingPoint | None = None
     hardest: list[HardSample] = field(default_factory=list)
+    column: int | None = None  # the class or label that it is of, if there are several
+
+    @property
+    def prefix(self) -> str:
+        """The start of its logged names, which must not pass one column off as the metric's average."""
+        return self.stage if self.column is None else f"{self.stage}_column_{self.column}"
 
     @property
     def title(self) -> str:
         """The stage and the value, in a few words."""
-        stage = "Test" if self.stage == "test" else f"Validation, epoch {self.epoch}"
+        stage = "Test" if self.stage == "test" else "Validation"
+        stage += "" if self.column is None else f" of class or label {self.column}"
+        stage += "" if self.epoch is None else f", epoch {self.epoch}"
         interval = "" if self.interval is None else f" (95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f})"
         return f"{stage}: TPAUC {self.value:.3f}{interval}"
 
@@ -118,7 +126,12 @@ def _region_thresholds(counts: Tally, region: Region) -> tuple[float, float]:
 
 @torch.no_grad()
 def take_snapshot(
-    samples: Samples, region: Region, stage: str, epoch: int, objective: nn.Module | None, from_logits: bool | None
+    samples: Samples,
+    region: Region,
+    stage: str,
+    epoch: int | None,
+    objective: nn.Module | None,
+    from_logits: bool | None,
 ) -> Snapshot | None:
     """Summarise one binary problem on the CPU, or return None if it is too small for the region."""
     counts = tally(samples)
@@ -150,7 +163,7 @@ def take_snapshot(
 def add_statistics(snapshot: Snapshot, samples: Samples, groups: np.ndarray | None) -> None:
     """Add the interval and the operating point."""
     region = snapshot.region
-    quick = len(samples.scores) > _MOST_FOR_BOOTSTRAP and region.ties == "polygon"
+    quick = len(samples.scores) > _MOST_FOR_BOOTSTRAP / (1 if groups is None else 10) and region.ties == "polygon"
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         _, low, high = two_way_partial_auc_interval(
@@ -158,6 +171,7 @@ def add_statistics(snapshot: Snapshot, samples: Samples, groups: np.ndarray | No
             samples.labels,
             sample_weight=samples.weights,
             groups=groups,
+            ignore_index=IGNORED,
             method="analytic" if quick else "bootstrap",
             **vars(region),
         )

@@ -10,6 +10,8 @@ from lightning_tpauc._files import atomic_write
 from lightning_tpauc.functional._operating_point import OperatingPoint
 from lightning_tpauc.functional._region import Region
 
+OPTIMISTIC_THRESHOLD = "It was chosen on the test samples, so its rates are optimistic. Deploy the one from `validate`."
+
 
 def region_text(region: Region) -> str:
     """Describe the region."""

@@ -2,13 +2,15 @@ from pathlib import Path
 
 import lightning.pytorch
 import pytest
+import pytorch_lightning
 import torch
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_tpauc import PolynomialWeighting, TwoWayPartialAUC
-from lightning_tpauc.callbacks import RiskCurves, TPAUCReport
-from lightning_tpauc.functional import tpauc_risks
+from lightning_tpauc.callbacks import CollapseGuard, RiskCurves, TPAUCReport
+from lightning_tpauc.functional import tpauc_risks, two_way_partial_auc_interval
 from tests.support.program import logged
 from tests.support.reference import polygon_value
 from tests.support.training import loader, own_module, trainer
@@ -70,3 +72,35 @@ def test_risk_curves_are_those_of_each_epochs_scores():
         preds, target = (torch.cat([step[part] for step in module.steps[4 * epoch : 4 * epoch + 4]]) for part in (1, 2))
         for name, risk in tpauc_risks(preds, target, **REGION, weighting=PolynomialWeighting(3))._asdict().items():
             assert rows[f"train_risk_{name}"].iloc[epoch] == pytest.approx(risk.item())
+
+
+def test_the_watching_callbacks_work_with_pytorch_lightning():
+    logger = pytorch_lightning.loggers.TensorBoardLogger("board")
+    callbacks = [TPAUCReport("page.html"), RiskCurves(), CollapseGuard()]
+    fitting = trainer(pytorch_lightning, max_epochs=5, logger=logger, callbacks=callbacks)
+    fitting.fit(own_module(pytorch_lightning)(), loader(), loader(seed=1))
+    tags = EventAccumulator(logger.log_dir).Reload().Tags()
+    assert tags["images"] == ["val_overview"]
+    assert {"train_risk_hard", "train_score_spread"} <= set(tags["scalars"])
+    assert "Validation, epoch 4" in Path("page.html").read_text()
+
+
+def test_one_class_of_several_is_named_as_such():
+    module, target = MetricOnly(), torch.randint(3, (600,))
+    module.metric = TwoWayPartialAUC("multiclass", num_classes=3, **REGION)
+    data = DataLoader(TensorDataset(torch.randn(600, 3) + 2 * torch.eye(3)[target], target), 100)
+    trainer(callbacks=[TPAUCReport("page.html", column=1)], logger=CSVLogger(".", name="logs")).test(
+        module, data, verbose=False
+    )
+    assert "Test of class or label 1: TPAUC" in Path("page.html").read_text()
+    assert "test_column_1_tpauc_low" in logged(".") and "test_tpauc_low" not in logged(".")
+
+
+@pytest.mark.filterwarnings("ignore::lightning_tpauc.functional.UnreliableIntervalWarning")
+def test_the_interval_of_masks_resamples_whole_images():
+    masks = (torch.rand(30, 1, 8, 8) < 0.3).long()
+    preds = torch.randn(30, 1, 8, 8) + 2.5 * masks + torch.randn(30, 1, 1, 1) / 2
+    testing = trainer(callbacks=[TPAUCReport()], logger=CSVLogger(".", name="logs"))
+    testing.test(MetricOnly(), DataLoader(TensorDataset(preds, masks), 8), verbose=False)
+    expected = two_way_partial_auc_interval(preds, masks, **REGION, groups=torch.arange(30))
+    assert logged(".").test_tpauc_low.dropna().item() == pytest.approx(expected.low.item())
