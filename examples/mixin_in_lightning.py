@@ -28,7 +28,9 @@ class Screen(TPAUCMixin, L.LightningModule):
 
 def main() -> None:
     L.seed_everything(0)
-    x, y = (torch.tensor(array).float() for array in make_classification(4000, weights=[0.95], random_state=0))
+    x, y = (
+        torch.tensor(array).float() for array in make_classification(4000, weights=[0.95], flip_y=0, random_state=0)
+    )
     train = DataLoader(TensorDataset(x[:2800], y[:2800]), 128, sampler=StratifiedSampler(y[:2800], 128))
     callbacks = [CollapseGuard(), TPAUCReport("figures/report.html")]
     trainer = L.Trainer(max_epochs=5, callbacks=callbacks, logger=False, enable_checkpointing=False)

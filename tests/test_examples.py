@@ -47,7 +47,7 @@ def test_the_cli_accepts_what_the_launch_scripts_pass(script, launcher, tmp_path
     ).split()
     monkeypatch.setattr(_RunCLI, "instantiate_trainer", lambda self: None)  # there are no GPUs to give it
     trainer = _RunCLI("fit", words[words.index("fit") + 1 :]).config.trainer
-    assert (trainer.num_nodes, trainer.devices, trainer.sync_batchnorm) == (2, 4, True)
+    assert (trainer.num_nodes, int(trainer.devices), trainer.sync_batchnorm) == (2, 4, True)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

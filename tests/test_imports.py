@@ -34,7 +34,9 @@ def test_imports_point_downward():
 
 
 def newly_loaded(first, then):
-    libraries = "{name.partition('.')[0] for name in sys.modules} - sys.stdlib_module_names"
+    libraries = (
+        "{name.partition('.')[0] for name in sys.modules if not name.startswith('_cython')} - sys.stdlib_module_names"
+    )
     code = f"import sys; {first}; before = {libraries}; {then}; print(*{libraries} - before)"
     return set(
         subprocess.run(

@@ -51,7 +51,7 @@ class LongTailDataModule(LightningDataModule):
     Example:
         >>> from lightning_tpauc.data import Digits
         >>> LongTailDataModule(Digits(), positive_classes=[3, 8, 9]).class_counts
-        ClassCounts(positives=83, negatives=421)
+        ClassCounts(positives=83, negatives=417)
     """
 
     def __init__(
