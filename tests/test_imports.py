@@ -10,13 +10,14 @@ from tests.support.program import ROOT
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
+    {"experiments"},
     {"callbacks"},
     {"module"},
     {"_training"},
     {"reporting"},
     {"losses", "metrics", "data", "models"},
     {"functional"},
-    {"_files", "_lazy"},
+    {"_files", "_lazy", "_noise"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

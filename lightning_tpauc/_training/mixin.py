@@ -33,6 +33,7 @@ class TPAUCMixin(_Host):
     """
 
     __jit_ignored_attributes__ = ["tpauc_objective", "_tpauc_warmup_objective", "_tpauc_metrics"]
+    _tpauc_logs = True  # `compare` turns this off where nothing listens, since it is a quarter of a small model's step
 
     def setup_tpauc(
         self,
@@ -107,7 +108,7 @@ class TPAUCMixin(_Host):
         if trainer.training:
             self._tpauc_log("train_loss", loss, prog_bar=True, batch_size=len(target))
             self._tpauc_watch_balance(target)
-        else:
+        elif self._tpauc_logs:
             self._tpauc_evaluate(preds, target, objective)
         return loss
 
@@ -166,7 +167,7 @@ class TPAUCMixin(_Host):
             self._tpauc_log(name, metric, prog_bar=quantity == "tpauc", **options)
 
     def _tpauc_log(self, name: str, value: Any, **options: Any) -> None:
-        if self._tpauc_names.setdefault(name, True):
+        if self._tpauc_logs and self._tpauc_names.setdefault(name, True):
             super().log(name, value, **options)
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:

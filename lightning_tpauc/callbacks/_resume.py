@@ -1,40 +1,20 @@
 """Surviving interruption."""
 
-import random
 import signal
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_info
 
+from lightning_tpauc.callbacks._random_state import random_state, set_random_state
 from lightning_tpauc.functional._distributed import gather_objects
 
 _TERMINATED = 128 + signal.SIGTERM
-
-
-def _random_state(device: torch.device) -> dict[str, Any]:
-    name, keys, *rest = np.random.get_state()
-    return {
-        "python": random.getstate(),
-        "numpy": (name, np.asarray(keys).tolist(), *rest),
-        "torch": torch.get_rng_state().tolist(),
-        "cuda": torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None,
-    }
-
-
-def _set_random_state(state: dict[str, Any], device: torch.device) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(torch.tensor(state["torch"], dtype=torch.uint8))
-    if state["cuda"] is not None and device.type == "cuda":
-        torch.cuda.set_rng_state(torch.tensor(state["cuda"], dtype=torch.uint8), device)
 
 
 class ResumableCheckpoint(Checkpoint):
@@ -69,7 +49,7 @@ class ResumableCheckpoint(Checkpoint):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_sanity_check_start(trainer, pl_module)
         if len(self._random_states) == trainer.world_size:
-            _set_random_state(self._random_states[trainer.global_rank], pl_module.device)
+            set_random_state(self._random_states[trainer.global_rank], pl_module.device)
         self._random_states, self._saved_at = [], time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
@@ -89,7 +69,7 @@ class ResumableCheckpoint(Checkpoint):
 
     def _save(self, trainer: Trainer) -> None:
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            self._random_states = gather_objects(_random_state(trainer.strategy.root_device))
+            self._random_states = gather_objects(random_state(trainer.strategy.root_device))
             trainer.save_checkpoint(self.path, weights_only=False)
         self._random_states, self._saved_at = [], time.monotonic()
         if trainer.strategy.reduce_boolean_decision(self._terminating, all=False):

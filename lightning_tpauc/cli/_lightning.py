@@ -1,12 +1,9 @@
 """``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
 
-import logging
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress import ProgressBar
@@ -15,6 +12,7 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_only, rank_zero_warn
 
+from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.callbacks import (
     AtomicCheckpointIO,
     BestCheckpoint,
@@ -26,7 +24,7 @@ from lightning_tpauc.callbacks import (
 from lightning_tpauc.callbacks._predictions import PredictionWriter
 from lightning_tpauc.cli import _results
 from lightning_tpauc.cli._main import COMMANDS, PROGRAM
-from lightning_tpauc.cli._parser import add_shared_options, parse, short_errors
+from lightning_tpauc.cli._parser import CONFIG_OPTIONS, add_shared_options, parse, precision_of, short_errors
 from lightning_tpauc.cli._presets import option_values
 from lightning_tpauc.cli._run_folder import command_line, make_folder, run_of, timestamped
 from lightning_tpauc.cli._saved_config import SavedConfig
@@ -122,7 +120,7 @@ class _RunCLI(ConfigOnlyCLI):
         if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
             return root
         self._find_mistakes_early()
-        first = Path(next(iter(option_values(self.arguments, "--config", "-c")), "run"))
+        first = Path(next(iter(option_values(self.arguments, *CONFIG_OPTIONS)), "run"))
         if self.command != "fit":
             return make_folder(
                 root, f"{earlier.name if earlier else timestamped(first.stem)}-{self.command}", reuse=False
@@ -170,9 +168,7 @@ class _RunCLI(ConfigOnlyCLI):
             plugins.append(AtomicCheckpointIO())
         if self.command != "fit":
             options["enable_checkpointing"] = False
-        options["precision"] = options["precision"] or _cuda_precision(
-            self.config.cuda_precision, options["accelerator"]
-        )
+        options["precision"] = precision_of(self.config)
         return Trainer(**options, logger=loggers or False, callbacks=self._own_callbacks() + callbacks, plugins=plugins)
 
 
@@ -183,36 +179,6 @@ class _ProgressBar(TQDMProgressBar):
 
 def _as_list(value: Any) -> list[Any]:
     return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
-
-
-def _cuda_precision(wanted: str | None, accelerator: object) -> str | None:
-    on_cuda = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
-    return wanted if on_cuda and (wanted != "bf16-mixed" or torch.cuda.is_bf16_supported(False)) else None
-
-
-def _hide_noise() -> None:
-    """Silence what a user of this program can do nothing about."""
-    for message in (
-        ".*does not have many workers",
-        ".*LeafSpec.* is deprecated",
-        "Checkpoint directory .* exists and is not empty",
-        "The number of training batches .* is smaller than the logging interval",
-        "Be aware that when using `ckpt_path`, callbacks used to create the checkpoint",
-        "Couldn't infer the batch indices",
-        r"Using DistributedSampler with the dataloaders",
-        "It is recommended to use `self.log.*tpauc.*sync_dist=True",
-    ):
-        warnings.filterwarnings("ignore", message)
-    warnings.filterwarnings("ignore", r"\s*(By default only one Jsonargparse|``instantiate_classes`` was deprecated)")
-    for package in ("lightning.pytorch", "pytorch_lightning"):  # the one that is imported last does the logging
-        logging.getLogger(f"{package}.utilities.rank_zero").addFilter(_is_worth_showing)
-
-
-def _is_worth_showing(record: logging.LogRecord) -> bool:
-    return not any(
-        noise in record.getMessage()
-        for noise in ("Tip: ", "TPU available", "estimate number of stepping", "`Trainer.fit` stopped")
-    )
 
 
 def _fit(cli: _RunCLI, common: dict[str, Any]) -> None:
@@ -233,7 +199,7 @@ def _fit(cli: _RunCLI, common: dict[str, Any]) -> None:
 
 def run(command: str, arguments: Sequence[str]) -> None:
     """Run one of the Trainer's four methods."""
-    _hide_noise()
+    hide_noise()
     cli = _RunCLI(command, arguments)
     common = {"model": cli.model, "datamodule": cli.datamodule, "ckpt_path": cli.config.ckpt_path, "weights_only": True}
     status = 1

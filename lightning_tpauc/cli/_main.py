@@ -15,6 +15,7 @@ COMMANDS = {
     "validate": ("_lightning", "Score a checkpoint on the validation split, and suggest a threshold."),
     "test": ("_lightning", "Score a checkpoint on the test split."),
     "predict": ("_lightning", "Write a checkpoint's scores to a CSV file."),
+    "compare": ("_compare", "Find out which objective wins on your data, and whether it beats BCE."),
     "describe": ("_describe", "Count the samples of each class and split."),
     "score": ("_score", "Score a file of labels and predictions, with an interval."),
     "dashboard": ("_dashboard", "Create a saved workspace in a wandb project."),

@@ -4,18 +4,17 @@ from argparse import ArgumentError
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-import yaml
+import torch
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lightning_tpauc.cli._config_files import CONFIG_FORMAT, config_texts
 from lightning_tpauc.cli._parser_errors import short_message
-from lightning_tpauc.cli._presets import find_config, split_assignments
+from lightning_tpauc.cli._presets import split_assignments
 
-CONFIG_FORMAT = 1
-_CONFIG_OPTIONS = ("--config", "-c")
+CONFIG_OPTIONS = ("--config", "-c")
 
 
 @dataclass
@@ -72,36 +71,16 @@ def add_shared_options(parser: LightningArgumentParser) -> None:
     parser.add_argument("--config_format", type=int, default=CONFIG_FORMAT, help="The format of a saved config.")
 
 
-def _config_text(path: Path) -> str:
-    """Read a config as an editor may have saved it, and refuse what YAML would silently drop."""
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    try:
-        root = yaml.compose(text, yaml.SafeLoader)
-    except yaml.YAMLError as error:
-        raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(root, yaml.MappingNode):
-        raise ValueError(f"{path} is not a config. It should hold keys such as `model:` and `data:`.")
-    _refuse_repeated_keys(root, path)
-    version = next((value.value for key, value in root.value if key.value == "config_format"), CONFIG_FORMAT)
-    if str(version).isdecimal() and int(version) > CONFIG_FORMAT:
-        raise ValueError(
-            f"{path} has format {version}, and this version reads up to {CONFIG_FORMAT}. Upgrade lightning-tpauc."
-        )
-    return text
+def uses_cuda(config: Namespace) -> bool:
+    """Say whether a config will train on this machine's CUDA devices."""
+    return config.trainer.accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
 
 
-def _refuse_repeated_keys(node: yaml.MappingNode, path: Path) -> None:
-    seen = set()
-    for key, value in node.value:
-        if str(key.value) in seen:
-            raise ValueError(f"{path}, line {key.start_mark.line + 1}: {key.value!r} is given twice. Merge the two.")
-        seen.add(str(key.value))
-        if isinstance(value, yaml.MappingNode) and value.start_mark.index > key.start_mark.index:  # not an alias
-            _refuse_repeated_keys(value, path)
+def precision_of(config: Namespace) -> Any:
+    """Return the Trainer's precision on this machine."""
+    wanted = config.cuda_precision
+    usable = uses_cuda(config) and (wanted != "bf16-mixed" or torch.cuda.is_bf16_supported(False))
+    return config.trainer.precision or (wanted if usable else None)
 
 
 @contextmanager
@@ -117,9 +96,12 @@ def short_errors(parser: LightningArgumentParser) -> Iterator[None]:
 
 def parse(parser: LightningArgumentParser, arguments: Sequence[str]) -> Namespace:
     """Parse a command line whose ``--config`` options name files or presets."""
-    words = split_assignments(arguments, *_CONFIG_OPTIONS)
-    for place, option in enumerate(words[:-1]):
-        if option in _CONFIG_OPTIONS:
-            words[place + 1] = _config_text(find_config(words[place + 1]))
+    words: list[str] = []
+    given = iter(split_assignments(arguments, *CONFIG_OPTIONS))
+    for word in given:
+        if word in CONFIG_OPTIONS and (name := next(given, None)) is not None:
+            words += [part for text in config_texts(name) for part in (word, text)]
+        else:
+            words.append(word)
     with short_errors(parser):
         return parser.parse_args(words)

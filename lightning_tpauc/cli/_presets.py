@@ -11,7 +11,7 @@ _FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.
 
 def preset_names() -> list[str]:
     """Return the names that ``--config`` takes."""
-    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+    return sorted(path.relative_to(_FOLDER).with_suffix("").as_posix() for path in _FOLDER.rglob("*.yaml"))
 
 
 def find_config(name: str) -> Path:

@@ -1,5 +1,6 @@
 """A run's config.yaml, and what it means to resume that run with other settings."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,17 +30,22 @@ _WHAT_IS_MEASURED = {
 }
 
 
+def config_text(parser: LightningArgumentParser, config: Namespace, leave_out: Sequence[str] = ()) -> str:
+    """Return a config that ``fit`` can use from any folder."""
+    config = config.clone()
+    for key in _PATHS:
+        if isinstance(config.get(key), str):
+            config[key] = str(Path(config[key]).expanduser().absolute())
+    settings = yaml.safe_load(parser.dump(config, skip_unset=False))
+    kept = {key: value for key, value in settings.items() if key not in (*_ONE_RUN_ONLY, *leave_out)}
+    return yaml.safe_dump(kept, sort_keys=False, allow_unicode=True)
+
+
 class SavedConfig(Callback):
     """Replaces the config of a resumed run only once it trains, so that a refused resumption changes nothing."""
 
     def __init__(self, parser: LightningArgumentParser, config: Namespace) -> None:
-        config = config.clone()
-        for key in _ONE_RUN_ONLY:
-            config.pop(key, None)
-        for key in _PATHS:  # absolute, so that the config works from any folder
-            if isinstance(config.get(key), str):
-                config[key] = str(Path(config[key]).expanduser().absolute())
-        self._text = parser.dump(config, skip_unset=False)
+        self._text = config_text(parser, config)
         self._pending: Path | None = None
 
     def changed_measures(self, folder: Path) -> list[str]:

@@ -25,20 +25,20 @@ class ForgivingWandbLogger(WandbLogger):
             super().log_hyperparams(*args, **kwargs)
 
     @rank_zero_only
-    def close(self, exit_code: int) -> None:
+    def close(self, exit_code: int, *, advise: bool = True) -> None:
         """End the run, and say how to upload it if it stayed here."""
         with never_fatal("finish the wandb run"):
             run = self.experiment
             folder, offline = Path(run.dir).parent, run.offline
             run.finish(exit_code)
-            if offline:
+            if offline and advise:
                 print(f"wandb was offline. To upload the run: wandb login && wandb sync {shlex.quote(str(folder))}")
 
 
-def start_wandb(options: WandbOptions, folder: Path, job: str) -> ForgivingWandbLogger | None:
+def start_wandb(options: WandbOptions, folder: Path, job: str, name: str | None = None) -> ForgivingWandbLogger | None:
     """Start a run: online if there is a login and the service answers, else offline, else not at all."""
     settings = {"project": options.project, "entity": options.entity, "group": options.group, "job_type": job}
-    settings |= {"name": folder.name, "save_dir": str(folder), "resume": None}
+    settings |= {"name": name or folder.name, "save_dir": str(folder), "resume": None}
     if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
         return ForgivingWandbLogger(**settings)  # type: ignore[arg-type]
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # nothing is sent that was not asked for

@@ -1,6 +1,7 @@
 """The one DataModule: a source, its long tail, its split and its sampling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -21,10 +22,12 @@ from lightning_tpauc.data._loader import (
 from lightning_tpauc.data._long_tail import Imbalance, positive_class_mask, reaches, thin
 from lightning_tpauc.data._plan import ClassCounts, Plan, fingerprint
 from lightning_tpauc.data._sampler import StratifiedSampler
-from lightning_tpauc.data._split import shuffled_rows, split_rows
+from lightning_tpauc.data._split import fold_rows, shuffled_rows, split_rows
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
 from lightning_tpauc.functional import _distributed
 from lightning_tpauc.functional._region import Region, check_choice, check_share, typed_decimal
+
+_BATCHES_PER_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH = 16, 16, 1024  # for `batch_size=None`
 
 
 class LongTailDataModule(LightningDataModule):
@@ -40,7 +43,7 @@ class LongTailDataModule(LightningDataModule):
         val_share: The share of each class that is held out for validation.
         test_share: The share of each class that is held out for the test.
         seed: Decides the long tail, the split, the batches and the augmentation.
-        batch_size: The samples in one process's batch.
+        batch_size: The samples in one process's batch. None takes a sixteenth of the training split, from 16 to 1,024.
         positives_per_batch: The positives among them. By default a quarter, or their natural share if that is more.
         flip: Mirror half of the training images.
         shift: Move training images by up to this many pixels.
@@ -65,7 +68,7 @@ class LongTailDataModule(LightningDataModule):
         val_share: float = 0.15,
         test_share: float = 0.15,
         seed: int = 0,
-        batch_size: int = 128,
+        batch_size: int | None = 128,
         positives_per_batch: int | None = None,
         flip: bool = False,
         shift: int = 0,
@@ -146,6 +149,21 @@ class LongTailDataModule(LightningDataModule):
         """Return the positives and negatives of each split, and under "classes" each class's size in each."""
         return self._plan().describe()
 
+    def _hold_out_fold(self, fold: int, folds: int) -> None:
+        """Validate on one fold of the training and validation samples, and train on the others."""
+        plan = self._plan()
+        rows = np.concatenate([plan.splits["train"], plan.splits["val"]])
+        train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed)
+        self._made_plan = replace(plan, splits=plan.splits | {"train": train, "val": val})
+
+    def _batch_size(self) -> int:
+        if self.batch_size is not None:
+            return self.batch_size
+        if self._made_plan is None:  # new data, for `predict`
+            return _LARGEST_BATCH
+        share = len(self._made_plan.splits["train"]) // _distributed.world_size()
+        return min(max(share // _BATCHES_PER_EPOCH, _SMALLEST_BATCH), _LARGEST_BATCH)
+
     def _refuse_small_splits(self, region: Region, splits: Sequence[str]) -> None:
         for split in splits:
             if shortage := region.shortage(*self._plan().counts(split)):
@@ -205,12 +223,12 @@ class LongTailDataModule(LightningDataModule):
         return dict(zip(plan.catalog.class_names, map(int, plan.positive_classes), strict=True))
 
     def _evaluation_loader(self, dataset: SplitDataset) -> DataLoader[Any]:
-        batches = EvaluationBatches(len(dataset), self.batch_size, _distributed.world_size(), _distributed.rank())
+        batches = EvaluationBatches(len(dataset), self._batch_size(), _distributed.world_size(), _distributed.rank())
         return DataLoader(dataset, sampler=batches, **loader_options(self.num_workers, self.seed))
 
     def train_dataloader(self) -> DataLoader[Any]:
         dataset = self._split_dataset("train")
-        sampler = StratifiedSampler(dataset.target, self.batch_size, self.positives_per_batch, seed=self.seed)
+        sampler = StratifiedSampler(dataset.target, self._batch_size(), self.positives_per_batch, seed=self.seed)
         self._train_batches = TrainingBatches(sampler)
         loader = ResumableLoader(dataset, sampler=self._train_batches, **loader_options(self.num_workers, self.seed))
         loader.position = self._position

@@ -44,6 +44,11 @@ class Plan:
         positives = int(self.target(self.splits[split]).sum())
         return ClassCounts(positives, len(self.splits[split]) - positives)
 
+    def test_overlap(self) -> float:
+        """Return the chance that a test sample is also one under another seed."""
+        ready_made = self.catalog.splits is not None and (self.catalog.splits == "test").any()
+        return 1.0 if ready_made else len(self.splits["test"]) / sum(map(len, self.splits.values()))
+
     def describe(self) -> dict[str, Any]:
         """Return the counts of each split, and of each class in each split."""
         names = self.catalog.class_names

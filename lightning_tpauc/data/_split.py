@@ -73,3 +73,15 @@ def split_rows(
         assigned[assigned == 0] = _assign_groups(catalog.groups[free], positive[free], shares, seed)
     members = {name: rows[assigned == place] for place, name in enumerate(SPLITS)}
     return {name: part[np.argsort(catalog.ids[part], kind="stable")] for name, part in members.items()}
+
+
+def fold_rows(
+    catalog: Catalog, rows: np.ndarray, target: np.ndarray, fold: int, folds: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ``rows`` outside one stratified fold, and those in it. A group stays in one fold."""
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    groups = None if catalog.groups is None else catalog.groups[rows].astype(str)
+    splitter = (StratifiedKFold if groups is None else StratifiedGroupKFold)(folds, shuffle=True, random_state=seed)
+    outside, inside = list(splitter.split(rows, target, groups))[fold]
+    return rows[outside], rows[inside]

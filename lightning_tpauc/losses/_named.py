@@ -45,7 +45,7 @@ _RECIPES: dict[str, Callable[[], Objective]] = {
     "poly": TPAUCLoss,
     "exp": lambda: TPAUCLoss(ExponentialWeighting(gamma=10)),
     "hardest": lambda: TPAUCLoss(HardestWeighting()),
-    "scaled-sigmoid": lambda: TPAUCLoss(HardestWeighting(), surrogate="scaled_sigmoid"),
+    "scaled-sigmoid": lambda: TPAUCLoss(HardestWeighting(widening=1.25), surrogate="scaled_sigmoid"),
     "sota-s": SOTAsLoss,
     "sopa-s": SOPAsLoss,
     "staco": STACOLoss,

@@ -1,10 +1,12 @@
 """Weightings that select samples: all of them, the hardest, or by the negatives alone."""
 
+from fractions import Fraction
+
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._region import Region
-from lightning_tpauc.losses._base import RunFacts
+from lightning_tpauc.functional._region import Region, typed_decimal
+from lightning_tpauc.losses._base import RunFacts, check_positive
 from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.losses._weighting import Weighting
 
@@ -12,8 +14,8 @@ from lightning_tpauc.losses._weighting import Weighting
 class RegionOption:
     """Limits that are given to a constructor, or else taken from the mixin."""
 
-    def __init__(self, min_tpr: float | None, max_fpr: float | None) -> None:
-        self._limits = (min_tpr, max_fpr)
+    def __init__(self, min_tpr: float | None, max_fpr: float | None, widening: float = 1.0) -> None:
+        self._limits, self._widening = (min_tpr, max_fpr), typed_decimal(widening)
         self._region: Region | None = None
         Region(0 if min_tpr is None else min_tpr, 1 if max_fpr is None else max_fpr)  # checks those that are given
         self.adopt(RunFacts())
@@ -26,7 +28,8 @@ class RegionOption:
             region = Region(min_tpr, max_fpr)
             self._region = region
             # Small integers, so that counts are floored exactly and on the device.
-            self._ratios = [share.limit_denominator(10**6).as_integer_ratio() for share in (region.alpha, region.beta)]
+            shares = (min(share * self._widening, Fraction(1)) for share in (region.alpha, region.beta))
+            self._ratios = [share.limit_denominator(10**6).as_integer_ratio() for share in shares]
 
     def ratios(self) -> list[tuple[int, int]]:
         """Return α and β, each as a numerator and a denominator."""
@@ -50,13 +53,15 @@ class HardestWeighting(Weighting):
     Args:
         min_tpr: 1 - α; 0 keeps every positive. By default the mixin's.
         max_fpr: β. By default the mixin's.
+        widening: A factor on α and β. Above 1, samples near the region's edges teach too, which overfits less.
     """
 
     needs_global_batch = True
 
-    def __init__(self, min_tpr: float | None = None, max_fpr: float | None = None) -> None:
+    def __init__(self, min_tpr: float | None = None, max_fpr: float | None = None, widening: float = 1.0) -> None:
         super().__init__()
-        self._region = RegionOption(min_tpr, max_fpr)
+        self.widening = check_positive("widening", widening)
+        self._region = RegionOption(min_tpr, max_fpr, self.widening)
 
     def _adopt(self, facts: RunFacts) -> None:
         self._region.adopt(facts)

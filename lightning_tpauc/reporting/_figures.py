@@ -26,7 +26,7 @@ _REGION_COLOUR = "#009e73"
 _RISK_NAMES = {"weighted": "weighted", "hard": "hardest pairs, square", "zero_one": "hardest pairs, 0-1"}
 
 
-def _label(text: object, longest: int = 48) -> str:
+def plot_label(text: object, longest: int = 48) -> str:
     """Keep text as text: matplotlib reads $...$ as mathematics, and hides legends that start with _."""
     shown = printable(text)
     shown = shown if len(shown) <= longest else "…" + shown[1 - longest :]
@@ -42,7 +42,7 @@ def _draw_roc(whole: Axes, zoom: Axes, curves: Mapping[str, Curve], asked: Regio
     whole.plot([0, 1], [0, 1], ":", color="grey", linewidth=1)
     entered = False
     for name, curve in curves.items():
-        (line,) = whole.plot(*curve, label=_label(name), color="black" if len(curves) == 1 else None)
+        (line,) = whole.plot(*curve, label=plot_label(name), color="black" if len(curves) == 1 else None)
         zoom.plot(*curve, color=line.get_color())
         inside = inside_region(curve, region)
         entered |= len(inside.fpr) > 0
@@ -142,7 +142,7 @@ def hardest_figure(samples: Sequence["HardSample"]) -> Figure:
         part.suptitle(title)
         for place, sample in enumerate(row):
             axes = part.add_subplot(1, columns, place + 1)
-            axes.set_title(f"{_label(sample.name, 18)}\nscore {sample.score:.3g}", fontsize="small")
+            axes.set_title(f"{plot_label(sample.name, 18)}\nscore {sample.score:.3g}", fontsize="small")
             axes.axis("off")
             if sample.image is not None:
                 axes.imshow(sample.image)
@@ -160,7 +160,7 @@ def long_tail_figure(classes: Sequence[Mapping[str, Any]]) -> Figure:
         axes.bar(places, train, color=colour, label=f"{name}, training")
         axes.bar(places, held_out, bottom=train, color=colour, alpha=0.4, label=f"{name}, held out")
     if len(classes) <= 40:
-        axes.set_xticks(range(len(classes)), [_label(row["name"], 24) for row in classes], rotation=45, ha="right")
+        axes.set_xticks(range(len(classes)), [plot_label(row["name"], 24) for row in classes], rotation=45, ha="right")
     axes.set(title="Samples in each class", xlabel="class", ylabel="samples")
     axes.legend()
     return figure

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,18 @@ def operating_point_text(point: OperatingPoint | None) -> str:
 def printable(text: object) -> str:
     """Replace control characters, which a terminal would obey and a font cannot draw."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
+
+
+def markdown_text(text: object) -> str:
+    """Escape what Markdown would read as formatting, a link, HTML or the end of a cell."""
+    return re.sub(r"[\\`*\[\]&|~$]|<(?![= ])|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(text))
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Return a table whose columns also line up in a terminal."""
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def _as_csv_cell(value: Any) -> Any:

@@ -171,7 +171,8 @@ class Table(InMemorySource):
         return {"rules": self._rules, "layout": self._layout}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._rules, self._layout, self._inputs = state["rules"], state["layout"], None
+        if state != self.state_dict():
+            self._rules, self._layout, self._inputs = state["rules"], state["layout"], None
 
 
 class ImageTable(ImageFileSource):

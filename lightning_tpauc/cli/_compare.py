@@ -1,0 +1,101 @@
+"""``lightning-tpauc compare``."""
+
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import yaml
+
+from lightning_tpauc._files import write_text
+from lightning_tpauc._noise import hide_noise
+from lightning_tpauc.cli._compare_options import CompareCLI, read_subsets
+from lightning_tpauc.cli._compare_wandb import WandbGroup
+from lightning_tpauc.cli._main import PROGRAM
+from lightning_tpauc.cli._parser import uses_cuda
+from lightning_tpauc.cli._run_folder import shown
+from lightning_tpauc.experiments._report import comparison_figure, markdown
+from lightning_tpauc.experiments._results import COLUMNS, Standings
+from lightning_tpauc.experiments._runs import RunFolder
+from lightning_tpauc.experiments._schedule import Scheduler
+from lightning_tpauc.experiments._study import Outcomes
+from lightning_tpauc.experiments._workers import make_workers
+from lightning_tpauc.reporting._figures import save_figure
+from lightning_tpauc.reporting._text import write_csv
+
+
+def _open_folder(out: str) -> Path:
+    folder = Path(out).expanduser().absolute()
+    if not (folder / "runs" / "locks").is_dir() and any(
+        (folder / f"results.{kind}").exists() for kind in ("csv", "md")
+    ):
+        raise ValueError(f"{out} holds results that `compare` would overwrite. Choose another --out.")
+    try:
+        (folder / "runs" / "locks").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
+    return folder
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    """End an interruption with advice and a status that says so, where Lightning would exit with 0."""
+    received = [signal.SIGINT]
+
+    def terminate(*_: object) -> None:
+        received.append(signal.SIGTERM)
+        raise SystemExit
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, terminate) if in_main_thread else None
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        print("\nInterrupted. The same command resumes the comparison.", file=sys.stderr)
+        raise SystemExit(128 + received[-1]) from None
+    finally:
+        if in_main_thread:
+            signal.signal(signal.SIGTERM, before)
+
+
+def _write_winner(cli: CompareCLI, standings: Standings, folder: Path) -> None:
+    if winner := standings.winner():
+        path = folder / ("-".join(filter(None, ["winner", standings.study.name])) + ".yaml")
+        config = cli.fit_config | {"model": winner[0].models[winner[1]]}
+        write_text(path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        print(f"Train the winner with:\n  {shlex.join([PROGRAM, 'fit', '--config', shown(path)])}")
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    """Make the runs that are missing, and then write the results."""
+    hide_noise()
+    subsets = read_subsets(arguments)
+    clis = [CompareCLI(command, ["--config", subset, *arguments] if subset else arguments) for subset in subsets]
+    studies = [cli.study(Path(subset).name.removesuffix(".yaml")) for cli, subset in zip(clis, subsets, strict=True)]
+    config = clis[0].config
+    folder = _open_folder(config.out)
+    outcomes = Outcomes(RunFolder(folder / "runs"))
+    group = WandbGroup(clis[0].config_init.wandb, folder, studies, outcomes.folder)
+    workers = make_workers(config.jobs, torch.cuda.device_count() if uses_cuda(config) else 0)
+    with _resumable():
+        Scheduler(studies, outcomes, workers, group.log).run(config.trainer.enable_progress_bar is not False)
+
+    by_study = [[Standings(study, region, outcomes) for region in range(len(study.regions))] for study in studies]
+    everything = [standings for regions in by_study for standings in regions]
+    if outcomes.errors and not any(standings.winner() for standings in everything):
+        raise ValueError(f"Every objective failed. The first error was {next(iter(outcomes.errors.values()))}")
+    write_csv(folder / "results.csv", COLUMNS, [row for standings in everything for row in standings.rows()])
+    write_text(folder / "results.md", text := markdown(everything, config.published))
+    save_figure(comparison_figure(everything), folder / "results.png")
+    print(f"\n{text}\nresults.csv, results.md and results.png are in {shown(folder)}.")
+    if outcomes.errors:
+        print(
+            f"Runs that failed: {len(outcomes.errors)}. See `error` in results.csv; the same command tries them again."
+        )
+    group.advise()
+    for cli, regions in zip(clis, by_study, strict=True):
+        _write_winner(cli, regions[0], folder)

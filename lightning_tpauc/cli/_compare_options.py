@@ -1,0 +1,142 @@
+"""The options of ``compare``, and the study that they describe."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.utilities import rank_zero_warn
+
+from lightning_tpauc.cli._config_files import config_texts
+from lightning_tpauc.cli._lightning import ConfigOnlyCLI
+from lightning_tpauc.cli._parser import CONFIG_OPTIONS, precision_of, short_errors
+from lightning_tpauc.cli._presets import option_values
+from lightning_tpauc.cli._saved_config import config_text
+from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, make_candidates
+from lightning_tpauc.experiments._runs import Limits, Options
+from lightning_tpauc.experiments._study import Study, data_digest, default_folds
+from lightning_tpauc.functional._region import Region
+
+_MOST_RUNS = 200_000
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "out": {"type": str, "required": True, "help": "The folder of the results. Give it again to resume."},
+    "objectives": {
+        "type": list[str] | dict[str, dict | None] | None,
+        "help": f"Names, or for each name the model's options. By default [{', '.join(DEFAULT_OBJECTIVES)}] and the "
+        "config's own. BCE is always added.",
+    },
+    "seeds": {
+        "type": int | list[int] | None,
+        "help": "A count, from --data.seed on, or a list. By default 10 for a linear model or an MLP, else 3.",
+    },
+    "search": {
+        "type": dict | None,
+        "help": "Values of the model's options to try, such as '{weight_decay: [0, 0.1]}', or '{}' for no tuning. By "
+        "default the learning rate times 0.1, 1 and 3.",
+    },
+    "trials": {"type": int | None, "help": "Try only this many settings of the search, drawn at random."},
+    "folds": {
+        "type": int | None,
+        "help": "Folds of cross-validation, or 1 for none. By default 3 below 100 validation positives, else 1.",
+    },
+    "regions": {
+        "type": list[tuple[float, float]] | None,
+        "help": "Pairs of [min_tpr, max_fpr]. By default the model's.",
+    },
+    "subsets": {"type": list[str] | None, "help": "Configs of several data sets. All other options apply to each."},
+    "published": {
+        "type": dict[str, dict[str, list[float]]],
+        "default": {},
+        "help": "Figures to print beside yours: by subset and objective, TPAUC x 100 in each region.",
+    },
+    "jobs": {"type": int | None, "help": "Runs at a time. By default one for each GPU, or for each core up to 8."},
+}
+# A run has one device and writes nothing of its own. Without these, a result is also found from another machine.
+_UNUSED_TRAINER_OPTIONS = (
+    *("devices", "strategy", "num_nodes", "sync_batchnorm", "default_root_dir", "logger", "log_every_n_steps"),
+    *("enable_progress_bar", "enable_model_summary", "enable_checkpointing", "num_sanity_val_steps", "profiler"),
+)
+
+
+def read_subsets(arguments: Sequence[str]) -> list[str]:
+    """Return the configs of ``subsets``, or one empty name. They go first, so they are needed before parsing."""
+    try:
+        files = [text for name in option_values(arguments, *CONFIG_OPTIONS) for text in config_texts(name)]
+        given = [found["subsets"] for found in map(yaml.safe_load, files) if "subsets" in found]
+        subsets = [None, *given, *map(yaml.safe_load, option_values(arguments, "--subsets"))][-1] or [""]
+    except yaml.YAMLError as error:
+        raise ValueError(f"An option is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(subsets, list) or len({Path(str(name)).name for name in subsets}) < len(subsets):
+        raise ValueError("--subsets takes a list of configs with different names, such as '[cifar10-lt-1]'.")
+    return list(map(str, subsets))
+
+
+class CompareCLI(ConfigOnlyCLI):
+    """Parses a config of ``fit`` with the options of ``compare``."""
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        group = parser.add_argument_group("What to compare")
+        for name, settings in _OPTIONS.items():
+            group.add_argument(f"--{name}", **settings)
+
+    @cached_property
+    def fit_config(self) -> Options:
+        """The config without the options of ``compare``, in plain types."""
+        return yaml.safe_load(config_text(self.parser, self.config, leave_out=list(_OPTIONS)))
+
+    def _seeds(self) -> list[int]:
+        seeds, first = self.config.seeds, self.config.data.seed
+        if seeds is None:
+            seeds = 10 if self.config.model.backbone in ("linear", "mlp") else 3
+        seeds = list(range(first, first + min(seeds, _MOST_RUNS))) if isinstance(seeds, int) else seeds
+        if not seeds or len(set(seeds)) < len(seeds) or not 0 <= min(seeds) <= max(seeds) < 2**32:
+            raise ValueError("--seeds takes a count above 0, or a list of different seeds from 0 to 2^32 - 1.")
+        return seeds
+
+    def _regions(self) -> tuple[Limits, ...]:
+        model = self.config.model
+        regions = tuple(dict.fromkeys(map(tuple, self.config.regions or [(model.min_tpr, model.max_fpr)])))
+        for by_objective in self.config.published.values():
+            if any(len(figures) != len(regions) for figures in by_objective.values()):
+                raise ValueError(
+                    "`published` needs a figure for each region. With other --regions, add --published '{}'."
+                )
+        return regions
+
+    def _folds(self, regions: Sequence[Limits]) -> int:
+        """Return the number of folds, once every split that will be scored is known to be large enough."""
+        data = self.datamodule
+        folds = default_folds(data) if self.config.folds is None else self.config.folds
+        if not 1 <= folds <= data._plan().counts("train").positives:
+            raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
+        for region in regions:
+            data._refuse_small_splits(Region(*region), ["val", "test"])
+            for fold in range(folds if folds > 1 else 0):
+                (folded := copy.copy(data))._hold_out_fold(fold, folds)
+                if shortage := Region(*region).shortage(*folded._plan().counts("val")):
+                    raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
+        return folds
+
+    def study(self, name: str) -> Study:
+        """Check everything that can be checked before training, and return what to run."""
+        config, data, plain = self.config, self.datamodule, self.fit_config
+        if config.jobs is not None and config.jobs < 1:
+            raise ValueError(f"--jobs must be at least 1, got {config.jobs}.")
+        if str(config.trainer.devices) not in ("1", "auto") or config.trainer.strategy != "auto":
+            rank_zero_warn("Each run uses one device, and --jobs says how many run at a time.")
+        with short_errors(self.parser):
+            given = yaml.safe_load(self.parser.dump(config))
+            candidates = make_candidates(plain["model"], given.get("objectives"), given.get("search"), config.trials)
+        seeds, regions = self._seeds(), self._regions()
+        data.prepare_data()
+        folds = self._folds(regions)
+        if (runs := len(seeds) * len(candidates) * len(candidates[0].settings) * folds) > _MOST_RUNS:
+            raise ValueError(f"That is {runs:,} runs, and the limit is {_MOST_RUNS:,}. Use fewer --seeds or --trials.")
+        trainer = {key: value for key, value in plain["trainer"].items() if key not in _UNUSED_TRAINER_OPTIONS}
+        trainer["precision"] = precision_of(config)
+        overlap = data._plan().test_overlap()
+        return Study(name, trainer, plain["data"], data_digest(data), candidates, seeds, regions, folds, overlap)

@@ -1,0 +1,50 @@
+"""A comparison as one group of wandb runs."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lightning_tpauc.callbacks._outputs import never_fatal
+from lightning_tpauc.cli._parser import WandbOptions
+from lightning_tpauc.cli._run_folder import shown
+from lightning_tpauc.cli._wandb import start_wandb
+from lightning_tpauc.experiments._runs import Run, RunFolder
+from lightning_tpauc.experiments._study import Study
+
+
+class WandbGroup:
+    """Logs each full run when it ends, for the first region. Folds and shared warm-ups would only be clutter."""
+
+    def __init__(self, options: WandbOptions, folder: Path, studies: Sequence[Study], runs: RunFolder) -> None:
+        self._options = replace(options, group=options.group or folder.name)
+        self._folder, self._runs = folder, runs
+        self._labels = {
+            study.full_run(seed, candidate.name, setting).key: (study.name, candidate.name, f"seed-{seed}")
+            for study in (studies if options.project else ())
+            for seed in study.seeds
+            for candidate in study.candidates
+            for setting in range(study.trials)
+        }
+
+    def log(self, run: Run) -> None:
+        """Send a finished run's validation curve and its test value."""
+        if run.key not in self._labels or not (record := self._runs.record(run)):
+            return
+        subset, objective, _ = labels = self._labels[run.key]
+        if logger := start_wandb(self._options, self._folder, "compare", "-".join(filter(None, labels))):
+            logger.log_hyperparams(run.model | {"objective": objective, "seed": run.data["seed"], "subset": subset})
+            for row in record["history"]:
+                value = row["values"][0]
+                logger.log_metrics({"epoch": row["epoch"], "val_tpauc": max(value, 0), "val_tpauc_signed": value})
+            with never_fatal("log to wandb"):
+                summary = {f"{stage}_tpauc": max(record[stage][0], 0) for stage in ("val", "test")}
+                logger.experiment.summary.update(summary | {"val_tpauc_signed": record["val"][0]})
+                self._options.offline |= logger.experiment.offline  # so that the reason is given only once
+            logger.close(0, advise=False)
+
+    def advise(self) -> None:
+        """Say how to upload the runs that stayed here."""
+        if self._options.project and any((self._folder / "wandb").glob("offline-run-*")):
+            runs = shlex.quote(shown(self._folder / "wandb"))
+            print(f"wandb was offline. To upload the runs: wandb login && wandb sync {runs}/offline-run-*")

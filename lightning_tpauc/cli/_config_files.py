@@ -1,0 +1,56 @@
+"""Reading the files that ``--config`` names."""
+
+from pathlib import Path
+
+import yaml
+
+from lightning_tpauc.cli._presets import find_config
+
+CONFIG_FORMAT = 1
+_DEEPEST_EXTENSION = 10
+
+
+def _config_text(path: Path) -> str:
+    """Read a config as an editor may have saved it, and refuse what YAML would silently drop."""
+    data = path.read_bytes()
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(root, yaml.MappingNode):
+        raise ValueError(f"{path} is not a config. It should hold keys such as `model:` and `data:`.")
+    _refuse_repeated_keys(root, path)
+    version = next((value.value for key, value in root.value if key.value == "config_format"), CONFIG_FORMAT)
+    if str(version).isdecimal() and int(version) > CONFIG_FORMAT:
+        raise ValueError(
+            f"{path} has format {version}, and this version reads up to {CONFIG_FORMAT}. Upgrade lightning-tpauc."
+        )
+    return text
+
+
+def _refuse_repeated_keys(node: yaml.MappingNode, path: Path) -> None:
+    seen = set()
+    for key, value in node.value:
+        if str(key.value) in seen:
+            raise ValueError(f"{path}, line {key.start_mark.line + 1}: {key.value!r} is given twice. Merge the two.")
+        seen.add(str(key.value))
+        if isinstance(value, yaml.MappingNode) and value.start_mark.index > key.start_mark.index:  # not an alias
+            _refuse_repeated_keys(value, path)
+
+
+def config_texts(name: str, beside: Path | None = None, depth: int = 0) -> list[str]:
+    """Return the text of a file or a preset, after those of the configs that it names under ``extends``."""
+    path = beside / name if beside and (beside / name).is_file() else find_config(name)
+    text = _config_text(path)
+    if not any(key.value == "extends" for key, _ in yaml.compose(text, yaml.SafeLoader).value):
+        return [text]
+    own = yaml.safe_load(text)
+    bases = own.pop("extends")
+    if not isinstance(bases, list) or depth > _DEEPEST_EXTENSION:
+        raise ValueError(f"{path}: `extends` takes a list of other configs, such as [digits], and cannot form a loop.")
+    earlier = [text for base in bases for text in config_texts(str(base), path.parent, depth + 1)]
+    return [*earlier, *([yaml.safe_dump(own, sort_keys=False)] if own else [])]

@@ -1,0 +1,1 @@
+"""Comparing objectives over seeds, for ``lightning-tpauc compare``. Nothing here is public."""

@@ -1,0 +1,110 @@
+"""A comparison in words, in a Markdown table and in a plot."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+
+from lightning_tpauc.experiments._candidates import BASELINE
+from lightning_tpauc.experiments._results import Gain, Standings, Summary
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.reporting._figures import plot_label
+from lightning_tpauc.reporting._text import markdown_table, markdown_text, printable, region_text
+
+Published = Mapping[str, Mapping[str, Sequence[float]]]  # by subset and objective, a figure for each region
+
+_NOTE = (
+    "Values are TPAUC × 100. Test values are at each run's best validation epoch, ± their standard deviation over the "
+    "seeds. The intervals of the paired differences from BCE hold together at 95%."
+)
+
+
+def _points(value: float) -> str:
+    return "–" if math.isnan(value) else f"{100 * value:.1f}"
+
+
+def _gain_text(gain: Gain | None) -> str:
+    return "" if gain is None else f"{100 * gain.mean:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+
+
+def _title(standings: Standings) -> str:
+    return ": ".join(filter(None, [standings.study.name, region_text(Region(*standings.limits))]))
+
+
+def verdict(standings: Standings) -> str:
+    """Say which objective validation chose, and whether the test bears it out."""
+    if (winner := standings.winner()) is None:
+        return "There is no winner, since no run finished."
+    name, setting = printable(winner[0].name), winner[0].settings[winner[1]]
+    chose = f"Validation chose {name}" + "".join(f", {key} {json.dumps(value)}" for key, value in setting.items())
+    summaries = {summary.name: summary for summary in standings.summaries()}
+    if not any(summary.gain for summary in summaries.values()):
+        return f"{chose}. Nothing was compared with BCE."
+    if (gain := summaries[winner[0].name].gain) is None:
+        return f"{chose}. There is no clear gain over BCE."
+    finding = "a clear gain" if gain.low > 0 else "no clear gain"
+    worse = " It is clearly worse, so keep BCE." * (gain.high < 0)
+    return f"{chose}. On the test data there is {finding} over BCE: {_gain_text(gain)} points.{worse}"
+
+
+def _method(standings: Standings) -> str:
+    study = standings.study
+    judged = f"{study.folds}-fold cross-validation" if study.folds > 1 else "the validation split"
+    text = f"Seeds: {len(study.seeds)}. Settings tried for each objective: {study.trials}, judged by {judged}."
+    return text + " With one seed, the intervals leave out the noise of training." * (len(study.seeds) == 1)
+
+
+def _summaries(standings: Standings) -> list[Summary]:
+    several = len(standings.study.seeds) > 1 and len(standings.study.candidates) > 1
+    return standings.summaries() + ([standings.summary_of_choosing()] if several else [])
+
+
+def _table(standings: Standings, published: Published) -> str:
+    study, rows = standings.study, []
+    known = published.get(study.name, {})
+    for summary in _summaries(standings):
+        test = _points(summary.test) + (f" ± {_points(summary.spread)}" if summary.seeds > 1 else "")
+        missing = f" ({summary.seeds} of {len(study.seeds)} seeds)" * (summary.seeds < len(study.seeds))
+        rows.append([markdown_text(summary.name) + missing, _points(summary.val), test, _points(summary.test_last)])
+        rows[-1].append(_gain_text(summary.gain))
+        if known:
+            figures = known.get(summary.name)
+            rows[-1].append(f"{figures[study.regions.index(standings.limits)]:g}" if figures else "")
+    header = ["objective", "validation", "test", "test, last epoch", "difference from BCE"]
+    return markdown_table(header + ["published"] * bool(known), rows)
+
+
+def markdown(all_standings: Sequence[Standings], published: Published) -> str:
+    """Return a section for each data set and region."""
+    sections = []
+    for standings in all_standings:
+        sections += [f"## {markdown_text(_title(standings))}", _table(standings, published), _method(standings)]
+        sections.append(markdown_text(verdict(standings)))
+    return "\n\n".join([_NOTE, *sections]) + "\n"
+
+
+def comparison_figure(all_standings: Sequence[Standings]) -> Figure:
+    """Draw each seed's test value beside the paired differences from BCE, in a row for each data set and region."""
+    height = 1.2 + 0.35 * len(all_standings[0].study.candidates)
+    figure = Figure(figsize=(10, height * len(all_standings)), layout="constrained")
+    for standings, (values, gains) in zip(
+        all_standings, figure.subplots(len(all_standings), 2, sharey="row", squeeze=False), strict=True
+    ):
+        summaries, winner = standings.summaries(), standings.winner()
+        gains.axvline(0, color="grey", linewidth=1)
+        for place, summary in enumerate(summaries):
+            colour = "#009e73" if winner and winner[0].name == summary.name else "black"
+            tests = [100 * value for value in standings.test_values(summary.name)]
+            values.plot(tests, [place] * len(tests), "o", color=colour, alpha=0.3, markersize=5)
+            values.plot(100 * summary.test, place, "|", color=colour, markersize=16, markeredgewidth=2)
+            if summary.gain:
+                mean, _, high = (100 * value for value in summary.gain)
+                gains.errorbar(mean, place, xerr=high - mean, fmt="o", color=colour, capsize=3)
+        values.set_yticks(range(len(summaries)), [plot_label(summary.name) for summary in summaries])
+        values.set(title=plot_label(_title(standings), 70), ylim=(len(summaries) - 0.5, -0.5))
+        values.set(xlabel="test TPAUC × 100: each seed, and the mean")
+        gains.set(
+            title="green: chosen on validation data", xlabel=f"difference from {BASELINE.upper()}, with its interval"
+        )
+    return figure

@@ -1,0 +1,184 @@
+"""From the runs' records to a table of results, the winner, and its gain over the baseline."""
+
+import json
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev, variance
+from typing import Any, NamedTuple
+
+from scipy import stats
+
+from lightning_tpauc.experiments._candidates import BASELINE, Candidate
+from lightning_tpauc.experiments._runs import Limits, Options, Run
+from lightning_tpauc.experiments._study import Outcomes, Study, Validation
+from lightning_tpauc.functional import UnreliableIntervalWarning, compare_two_way_partial_auc
+
+COLUMNS = (
+    *("subset", "min_tpr", "max_fpr", "objective", "seed", "val_tpauc", "test_tpauc", "test_tpauc_last"),
+    *("best_epoch", "chosen", "settings", "error"),
+)
+_RISK = 0.05
+_RESAMPLES = 500  # enough for a variance
+
+
+class Gain(NamedTuple):
+    """A mean paired difference from the baseline, with its interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def paired_gain(differences: Sequence[float], test_variance: float, overlap: float, risk: float) -> Gain:
+    """Average the seeds' differences. More seeds reuse the same samples, so they cannot shrink the interval to 0.
+
+    Args:
+        differences: One for each seed.
+        test_variance: The variance of one difference that is due to drawing its test samples.
+        overlap: The share of test samples that two seeds have in common, which is how much of that variance stays.
+        risk: 1 minus the confidence.
+    """
+    count, mean = len(differences), fmean(differences)
+    if count == 1:
+        half = stats.norm.isf(risk / 2) * math.sqrt(test_variance)
+    else:
+        # A few seeds that happen to agree must not hide the noise that their different test samples are known to add.
+        seen = variance(differences) / count
+        total = max(seen, (1 - overlap) * test_variance / count) + overlap * test_variance
+        freedom = (count - 1) * (total / seen) ** 2 if seen > 1e-12 else math.inf  # Welch-Satterthwaite
+        half = stats.t.isf(risk / 2, freedom) * math.sqrt(total)
+    return Gain(mean, mean - float(half), mean + float(half))
+
+
+class _Result(NamedTuple):
+    """One objective on one seed, with the setting that this seed's validation data chose."""
+
+    run: Run
+    setting: Options
+    validation: Validation
+    test: float
+    test_last: float
+    best_epoch: int
+
+
+@dataclass
+class Summary:
+    """An objective's results over the seeds that it finished. The spread is NaN for one seed."""
+
+    name: str
+    seeds: int
+    val: float
+    test: float
+    spread: float
+    test_last: float
+    gain: Gain | None
+
+
+class Standings:
+    """One study in one region."""
+
+    def __init__(self, study: Study, region: int, outcomes: Outcomes) -> None:
+        self.study, self._region, self._outcomes = study, region, outcomes
+        self.limits: Limits = study.regions[region]
+        found = {c.name: {seed: self._result(c, seed) for seed in study.seeds} for c in study.candidates}
+        self._results = {
+            name: {seed: result for seed, result in by_seed.items() if result} for name, by_seed in found.items()
+        }
+        self._variances: dict[tuple[str, int], float] = {}
+
+    def _result(self, candidate: Candidate, seed: int) -> _Result | None:
+        study, region, folder = self.study, self._region, self._outcomes.folder
+        setting = study.choice(seed, candidate.name, region, folder)
+        if setting is None or not (record := folder.record(run := study.full_run(seed, candidate.name, setting))):
+            return None
+        validation = study.validation(seed, candidate.name, region, folder)[setting]
+        test, last = (max(record[name][region], 0.0) for name in ("test", "test_last"))
+        return _Result(run, candidate.settings[setting], validation, test, last, record["best_epoch"][region])
+
+    def _chosen_on(self, seed: int) -> str | None:
+        values = {name: results[seed].validation for name, results in self._results.items() if seed in results}
+        return max(values, key=values.__getitem__, default=None)  # a tie goes to the baseline, which is first
+
+    def _error(self, name: str, seed: int) -> str:
+        runs = [
+            run
+            for setting in range(self.study.trials)
+            for run in (*self.study.tuning_runs(seed, name, setting), self.study.full_run(seed, name, setting))
+        ]
+        return next((self._outcomes.errors[run.key] for run in runs if run.key in self._outcomes.errors), "")
+
+    def rows(self) -> list[list[Any]]:
+        """Return a row of ``COLUMNS`` for each objective and seed."""
+        rows = []
+        for name, results in self._results.items():
+            for seed in self.study.seeds:
+                values: list[Any] = ["", "", "", "", False, ""]
+                if result := results.get(seed):
+                    values = [result.validation.tpauc, result.test, result.test_last, result.best_epoch]
+                    values += [self._chosen_on(seed) == name, json.dumps(result.setting)]
+                rows.append([self.study.name, *self.limits, name, seed, *values, self._error(name, seed)])
+        return rows
+
+    def test_values(self, name: str) -> list[float]:
+        """Return an objective's test value on each seed that it finished."""
+        return [result.test for result in self._results[name].values()]
+
+    def _test_variance(self, name: str, seed: int) -> float:
+        if (name, seed) not in self._variances:
+            ours, theirs = (self._outcomes.folder.test_samples(self._results[n][seed].run) for n in (name, BASELINE))
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UnreliableIntervalWarning)  # only its width is used
+                paired = compare_two_way_partial_auc(
+                    ours["scores"][self._region],
+                    theirs["scores"][self._region],
+                    ours["target"],
+                    groups=ours.get("groups"),
+                    min_tpr=self.limits[0],
+                    max_fpr=self.limits[1],
+                    resamples=_RESAMPLES,
+                )
+            self._variances[name, seed] = (float(paired.high - paired.low) / (2 * stats.norm.isf(0.025))) ** 2
+        return self._variances[name, seed]
+
+    def _summary(self, label: str, names: dict[int, str]) -> Summary:
+        results, baseline = [self._results[name][seed] for seed, name in names.items()], self._results[BASELINE]
+        if not results:
+            return Summary(label, 0, math.nan, math.nan, math.nan, math.nan, None)
+        tests, gain = [result.test for result in results], None
+        if label != BASELINE and (paired := [seed for seed in names if seed in baseline]):
+            gain = paired_gain(
+                [self._results[names[seed]][seed].test - baseline[seed].test for seed in paired],
+                fmean(self._test_variance(names[seed], seed) for seed in paired),
+                self.study.test_overlap,
+                _RISK / max(len(self._results) - 1, 1),  # Bonferroni: the winner is picked from among them all
+            )
+        val, last = fmean(r.validation.tpauc for r in results), fmean(r.test_last for r in results)
+        return Summary(label, len(tests), val, fmean(tests), stdev(tests) if tests[1:] else math.nan, last, gain)
+
+    def summaries(self) -> list[Summary]:
+        """Return the summary of each objective, the baseline first."""
+        return [self._summary(name, dict.fromkeys(results, name)) for name, results in self._results.items()]
+
+    def summary_of_choosing(self) -> Summary:
+        """Summarise taking, on each seed, the objective that this seed's validation data prefers."""
+        names = {seed: name for seed in self.study.seeds if (name := self._chosen_on(seed))}
+        return self._summary("chosen on each seed", names)
+
+    def winner(self) -> tuple[Candidate, int] | None:
+        """Return the objective and the setting with the best mean validation value.
+
+        Seeds differ in difficulty, so only objectives that finished the most seeds take part.
+        """
+        seeds = max(self._results.values(), key=len).keys()
+        if not seeds:
+            return None
+        best = max(
+            (candidate for candidate in self.study.candidates if self._results[candidate.name].keys() == seeds),
+            key=lambda candidate: Validation.mean([r.validation for r in self._results[candidate.name].values()]),
+        )
+        by_seed = [self.study.validation(seed, best.name, self._region, self._outcomes.folder) for seed in seeds]
+        values = {s: [found[s] for found in by_seed if s in found] for s in range(self.study.trials)}
+        finished = [setting for setting in values if values[setting]]
+        return best, max(finished, key=lambda setting: (len(values[setting]), Validation.mean(values[setting])))

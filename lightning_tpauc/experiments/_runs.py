@@ -1,0 +1,113 @@
+"""One training run of a comparison, and the folder that keeps what runs leave."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from lightning_tpauc._files import atomic_write, write_text
+from lightning_tpauc._training.warmup import Warmup
+from lightning_tpauc.losses._named import make_objective
+
+Options = dict[str, Any]  # plain types, as in a YAML file
+Limits = tuple[float, float]  # min_tpr and max_fpr
+Record = dict[str, Any]
+
+RECORD_FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Everything that decides a run's result, and nothing else, so that its key may name that result.
+
+    Attributes:
+        trainer: The Trainer's options.
+        model: The classifier's.
+        data: The DataModule's.
+        data_digest: Tells a file that was edited from the one that was trained on.
+        regions: Where the run is scored.
+        fold: A fold's number and the number of folds. Such a run never sees the test split.
+        stop_epoch: For a shared warm-up, the epochs after which it is saved and stopped.
+    """
+
+    trainer: Options
+    model: Options
+    data: Options
+    data_digest: str
+    regions: tuple[Limits, ...]
+    fold: tuple[int, int] | None = None
+    stop_epoch: int | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """The name of this run's files."""
+        # Options that are unset are left out, so that one which a later Lightning adds changes no key.
+        groups = [{k: v for k, v in group.items() if v is not None} for group in (self.trainer, self.model, self.data)]
+        facts = [*groups, self.data_digest, self.regions, self.fold, self.stop_epoch]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
+
+    @property
+    def epochs(self) -> int:
+        """The planned length. A run that is limited only by steps or time counts as 1."""
+        return self.stop_epoch or max(self.trainer["max_epochs"] or 1, 1)
+
+    @cached_property
+    def warmup(self) -> "Run | None":
+        """The run that trains this one's whole epochs of warm-up, if they can be handed over exactly."""
+        trainer, first = self.trainer, self.model["warmup_objective"]
+        ends_by_epochs = (trainer["max_epochs"] or 0) > 0 and trainer["max_steps"] <= 0 and not trainer["max_time"]
+        # A user's callbacks and an objective's state would have to be handed over too.
+        if not ends_by_epochs or trainer["callbacks"] or not isinstance(first, str):
+            return None
+        length = Warmup(self.model["warmup_epochs"], self.model["warmup_share"]).length(SimpleNamespace(**trainer))
+        if make_objective(first).state_dict() or not 1 <= math.floor(length) < trainer["max_epochs"]:  # type: ignore[arg-type]
+            return None
+        return replace(self, model=self.model | {"objective": first}, stop_epoch=math.floor(length))
+
+
+class RunFolder:
+    """The files of all runs. A run is done once its record exists, whichever process or machine wrote it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._records: dict[str, Record] = {}
+
+    def file(self, run: Run, suffix: str) -> Path:
+        """Return the path of one of a run's files."""
+        return self.path / f"{run.key}.{suffix}"
+
+    def record(self, run: Run) -> Record | None:
+        """Return what a run measured, or None if it has not finished."""
+        if run.key not in self._records and (path := self.file(run, "json")).is_file():
+            try:
+                record = json.loads(path.read_bytes())
+                version = record["format"]
+            except (ValueError, KeyError, TypeError):
+                raise ValueError(f"{path} is damaged. Remove it, and that run is made again.") from None
+            if version > RECORD_FORMAT:
+                raise ValueError(f"{path} was written by a later version. Upgrade lightning-tpauc.")
+            self._records[run.key] = record
+        return self._records.get(run.key)
+
+    def is_done(self, run: Run) -> bool:
+        """Say whether a run has left its result: a checkpoint for a warm-up, and else a record."""
+        return self.file(run, "ckpt").is_file() if run.stop_epoch else self.record(run) is not None
+
+    def keep(self, run: Run, record: Record, test: dict[str, np.ndarray] | None = None) -> None:
+        """Write a run's results. The record goes last, since it says that the run is done."""
+        if test:
+            with atomic_write(self.file(run, "npz")) as file:
+                np.savez(file, **test)  # type: ignore[arg-type]
+        settings = {"model": run.model, "data": run.data, "fold": run.fold}
+        write_text(self.file(run, "json"), json.dumps({"format": RECORD_FORMAT, **record, **settings}))
+
+    def test_samples(self, run: Run) -> dict[str, np.ndarray]:
+        """Return a run's test ``scores``, with a row for each region, their ``target`` and any ``groups``."""
+        with np.load(self.file(run, "npz"), allow_pickle=False) as arrays:
+            return dict(arrays)

@@ -1,0 +1,183 @@
+"""Which runs a comparison needs, and which settings their validation values choose."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.experiments._candidates import Candidate
+from lightning_tpauc.experiments._runs import Limits, Options, Run, RunFolder
+
+_ENOUGH_POSITIVES, _DEFAULT_FOLDS = 100, 3
+
+
+class Validation(NamedTuple):
+    """A mean validation TPAUC. Values that miss the region are all 0, and are then ordered by their distance."""
+
+    tpauc: float
+    signed: float
+
+    @classmethod
+    def of(cls, signed_values: Sequence[float]) -> "Validation":
+        """Average the signed values of folds."""
+        return cls(fmean(max(value, 0.0) for value in signed_values), fmean(signed_values))
+
+    @classmethod
+    def mean(cls, values: Sequence["Validation"]) -> "Validation":
+        """Average over seeds."""
+        return cls(*map(fmean, zip(*values, strict=True)))
+
+
+@dataclass
+class Outcomes:
+    """The runs that have finished, and the errors of those that failed since this command started."""
+
+    folder: RunFolder
+    errors: dict[str, str] = field(default_factory=dict)
+
+    def is_settled(self, run: Run) -> bool:
+        """Say whether there is nothing left to do for a run."""
+        return run.key in self.errors or self.folder.is_done(run)
+
+
+def default_folds(data: LongTailDataModule) -> int:
+    """Return 1 where the validation split has positives enough to choose by, and else the folds to use."""
+    return 1 if data._plan().counts("val").positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
+
+
+def data_digest(data: LongTailDataModule) -> str:
+    """Return a digest of the samples' ids and labels, and of the bytes of a table."""
+    digest = hashlib.sha256(data._plan().data_fingerprint.encode())
+    if path := getattr(data.source, "path", None):
+        with Path(path).expanduser().open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()
+
+
+@dataclass
+class Study:
+    """All objectives on one data set. Each seed has its own split, and its own choice of settings.
+
+    Attributes:
+        name: The data set's name, where there are several.
+        trainer: The Trainer's options.
+        data: The DataModule's.
+        digest: See :func:`data_digest`.
+        candidates: The baseline first.
+        seeds: Each sets the split, the batches and the initial weights.
+        regions: The first is the one that the winner's config is for.
+        folds: 1 for no cross-validation.
+        test_overlap: The chance that a test sample of one seed is also one of another.
+    """
+
+    name: str
+    trainer: Options
+    data: Options
+    digest: str
+    candidates: list[Candidate]
+    seeds: list[int]
+    regions: tuple[Limits, ...]
+    folds: int
+    test_overlap: float
+
+    @cached_property
+    def _runs(self) -> dict[tuple[int, str, int, int | None], Run]:
+        """Every run that may be needed. Those of one split come together, so that it is read once."""
+        folds: list[int | None] = [*range(self.folds), None] if self.folds > 1 else [None]
+        return {
+            (seed, candidate.name, setting, fold): Run(
+                self.trainer,
+                candidate.models[setting],
+                self.data | {"seed": seed},
+                self.digest,
+                self.regions,
+                None if fold is None else (fold, self.folds),
+            )
+            for seed in self.seeds
+            for fold in folds
+            for setting in range(self.trials)
+            for candidate in self.candidates
+        }
+
+    @property
+    def trials(self) -> int:
+        """The settings that each objective tries."""
+        return len(self.candidates[0].settings)
+
+    def full_run(self, seed: int, name: str, setting: int) -> Run:
+        """Return the run that ``fit`` would make: on the training split, with the best validation epoch."""
+        return self._runs[seed, name, setting, None]
+
+    def tuning_runs(self, seed: int, name: str, setting: int) -> list[Run]:
+        """Return the runs whose validation values judge a setting."""
+        return [self._runs[seed, name, setting, fold] for fold in (range(self.folds) if self.folds > 1 else [None])]
+
+    def validation(self, seed: int, name: str, region: int, folder: RunFolder) -> dict[int, Validation]:
+        """Return the value of each setting whose tuning runs have all finished."""
+        records = {s: list(map(folder.record, self.tuning_runs(seed, name, s))) for s in range(self.trials)}
+        return {
+            setting: Validation.of([record["val"][region] for record in found if record])
+            for setting, found in records.items()
+            if None not in found
+        }
+
+    def choice(self, seed: int, name: str, region: int, folder: RunFolder) -> int | None:
+        """Return the best setting on this seed's validation data, if any has finished."""
+        values = self.validation(seed, name, region, folder)
+        return max(values, key=values.__getitem__, default=None)
+
+    def _chosen_runs(self, seed: int, folder: RunFolder) -> dict[str, Run]:
+        choices = [
+            (c.name, self.choice(seed, c.name, r, folder)) for c in self.candidates for r in range(len(self.regions))
+        ]
+        runs = [self.full_run(seed, name, setting) for name, setting in choices if setting is not None]
+        return {run.key: run for run in runs}
+
+    @cached_property
+    def _tuning(self) -> Mapping[int, list[Run]]:
+        by_seed: dict[int, dict[str, Run]] = {seed: {} for seed in self.seeds}
+        for (seed, _, _, fold), run in self._runs.items():
+            if fold is not None or self.folds == 1:
+                by_seed[seed][run.key] = run
+        return {seed: list(runs.values()) for seed, runs in by_seed.items()}
+
+    def remaining(self, seed: int, outcomes: Outcomes) -> tuple[list[Run], int]:
+        """Return a seed's runs that can be made now, and the epochs of the full runs that wait for their choice."""
+        runs = [run for run in self._tuning[seed] if not outcomes.is_settled(run)]
+        if runs:
+            return runs, len(self.candidates) * runs[0].epochs * (self.folds > 1)
+        return [run for run in self._chosen_runs(seed, outcomes.folder).values() if not outcomes.is_settled(run)], 0
+
+    def warmups(self) -> Iterator[Run]:
+        """Yield every warm-up that may have been saved."""
+        return (run.warmup for run in self._runs.values() if run.warmup)
+
+
+class Task(NamedTuple):
+    """A run, the epoch that it will start from, and whether it must wait for its warm-up."""
+
+    run: Run
+    first_epoch: int
+    waits: bool
+
+
+def with_shared_warmups(runs: Sequence[Run], outcomes: Outcomes) -> list[Task]:
+    """Put each warm-up that several runs have in common before the first of them."""
+    users = Counter(run.warmup.key for run in runs if run.warmup)
+    tasks: dict[str, Task] = {}
+    for run in runs:
+        warmup = run.warmup
+        if warmup and outcomes.folder.is_done(warmup):
+            tasks[run.key] = Task(run, warmup.epochs, False)
+        elif warmup and users[warmup.key] > 1 and warmup.key not in outcomes.errors:
+            tasks.setdefault(warmup.key, Task(warmup, 0, False))
+            tasks[run.key] = Task(run, warmup.epochs, True)
+        else:
+            tasks[run.key] = Task(run, 0, False)
+    return list(tasks.values())
