@@ -52,6 +52,8 @@ def _default_entries(model: Options) -> dict[str, Options]:
 
 
 def _with_baseline(entries: Mapping[str, Options | None]) -> dict[str, Options]:
+    if any(not isinstance((entry or {}).get("search", {}), dict) for entry in entries.values()):
+        raise ValueError("An objective's `search` takes lists of values by option, such as {weight_decay: [0, 0.1]}.")
     baseline = entries.get(BASELINE) or {}
     if {"objective", "warmup_objective"} & {*baseline, *baseline.get("search", ())}:
         raise ValueError(

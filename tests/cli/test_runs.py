@@ -11,6 +11,7 @@ from lightning_tpauc import TPAUCClassifier
 from lightning_tpauc.cli._lightning import ConfigOnlyCLI
 from lightning_tpauc.cli._presets import preset_names
 from lightning_tpauc.data import Digits, LongTailDataModule
+from lightning_tpauc.losses._named import describe_objective, make_objective
 from tests.support.files import patients, write_class_folders, write_image
 from tests.support.program import DIGITS, ON_CPU, checkpoint, logged, only, run
 from tests.support.reference import polygon_value
@@ -138,16 +139,16 @@ def test_describe_counts_classes_and_splits(capsys):
     assert "too small to train with" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"paper/table1", "paper/gamma-sweep"}))  # for `compare`
 def test_every_preset_goes_through_the_real_parser(preset):
     extra = {
         "table": ["--data.source.path=a.csv", "--data.source.label=-1", "--data.positive_classes=[1]"],
         "images": ["--data.source.root=.", "--data.positive_classes=[cat]"],
     }
-    base = ["--config=digits"] if preset.startswith(("ddp", "wandb")) else []
+    base = ["--config=digits"] if preset.startswith(("ddp", "wandb", "long", "paper/recipe")) else []
     cli = ConfigOnlyCLI("fit", [*base, f"--config={preset}", *extra.get(preset, [])])
-    objective = cli.model.tpauc_objective
-    assert (objective.weighting.gamma, objective.detach_weights, objective.normalize_weights) == (3, True, True)
+    name = {"table": "scaled-sigmoid", "paper/recipe": "poly", "paper/curves": "poly"}.get(preset, "tpauc")
+    assert describe_objective(cli.model.tpauc_objective) == describe_objective(make_objective(name))
     assert (cli.config.checkpoint.monitor, cli.config.on_collapse) == ("val_tpauc_signed", "warn")
     assert cli.config.trainer.sync_batchnorm == preset.startswith("ddp")
 
@@ -162,6 +163,7 @@ def test_every_preset_goes_through_the_real_parser(preset):
         ("fit --config digits --config typo.yaml", "Did you mean trainer.max_epochs"),
         ("fit --config digits --config twice.yaml", "line 3: 'model' is given twice"),
         ("fit --config digits --config later.yaml", "Upgrade"),
+        ("fit --config loop.yaml", "cannot form a loop"),
         ("fit --config digits --config empty.yaml", "objective"),
         ("fit --config digits --model.min_tpr 70", "write 0.7"),
         ("fit --config digits --model.min_tpr 0.99", "too small for the region"),
@@ -181,6 +183,7 @@ def test_a_mistake_ends_in_a_short_message(arguments, message, capsys):
     Path("typo.yaml").write_text("trainer:\n  max_epoch: 3\n")
     Path("twice.yaml").write_text("model:\n  min_tpr: 0.8\nmodel:\n  max_fpr: 0.1\n")
     Path("empty.yaml").write_text("model:\n  objective:\n")
+    Path("loop.yaml").write_text("extends: [loop.yaml]\n")
     Path("later.yaml").write_text("config_format: 2\nnew_key: 1\n")
     with pytest.raises(SystemExit) as stop:
         run(*arguments.split())
@@ -190,7 +193,7 @@ def test_a_mistake_ends_in_a_short_message(arguments, message, capsys):
     assert not list(Path().glob("runs/*"))
 
 
-@pytest.mark.parametrize("command", ["fit", "validate", "test", "predict", "describe", "score", "dashboard"])
+@pytest.mark.parametrize("command", ["fit", "validate", "test", "predict", "compare", "describe", "score", "dashboard"])
 def test_help(command, capsys):
     with pytest.raises(SystemExit) as stop:
         run(command, "--help")

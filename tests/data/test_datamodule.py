@@ -175,3 +175,25 @@ def test_a_number_that_is_both_a_name_and_an_index_is_not_guessed():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         next(iter(LongTailDataModule(Listed([50, 50]), **options).train_dataloader()))
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(600) // 3])
+def test_folds_share_out_the_training_and_validation_samples_and_keep_groups(groups):
+    def made():
+        return LongTailDataModule(Listed([480, 120], **({} if groups is None else {"groups": groups})), [1])
+
+    whole, held_out = made(), []
+    for fold in range(3):
+        (data := made())._hold_out_fold(fold, 3)
+        assert data.ids("test") == whole.ids("test")
+        assert sorted(data.ids("train") + data.ids("val")) == sorted(whole.ids("train") + whole.ids("val"))
+        assert data.describe()["val"]["positives"] == pytest.approx(34, abs=2)
+        assert groups is None or not set(groups[data.ids("train")]) & set(groups[data.ids("val")])
+        held_out += data.ids("val")
+    assert sorted(held_out) == sorted(whole.ids("train") + whole.ids("val"))
+
+
+@pytest.mark.parametrize(("size", "batch"), [(100, 16), (4000, 175), (40_000, 1024)])
+def test_the_batch_can_follow_the_size_of_the_data(size, batch):
+    data = LongTailDataModule(Listed([size * 9 // 10, size // 10]), [1], batch_size=None)
+    assert len(next(iter(data.train_dataloader()))[1]) == batch

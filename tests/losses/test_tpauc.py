@@ -95,8 +95,8 @@ def test_scaled_sigmoid_matches_its_formula_and_ignores_shrinking():
     logits, target = torch.randn(300).double(), (torch.arange(300) % 3 == 0).long()
     loss = build("scaled-sigmoid")
 
-    def reference(z):
-        return (-hardest_differences(z, target, 30, 60) / (0.1 * z.std())).sigmoid().mean()
+    def reference(z):  # 1.25 times 0.3 of 100 and of 200
+        return (-hardest_differences(z, target, 37, 75) / (0.1 * z.std())).sigmoid().mean()
 
     assert_same(lambda z: loss(z, target), reference, logits)
     torch.testing.assert_close(loss(logits / 50, target), loss(logits, target))

@@ -37,6 +37,8 @@ class OfflineRun:
     summary: dict = field(default_factory=dict)
     config: dict = field(default_factory=dict)
     artifacts: list = field(default_factory=list)
+    group: str = ""
+    name: str = ""
 
     def series(self, key):
         return [row[key] for row in self.history if key in row]
@@ -48,7 +50,7 @@ class OfflineRun:
 
 def read_run(root):
     """Return the one run under ``root``. Its summary is the latest value that each key was given."""
-    (path,) = Path(root).glob("**/offline-run-*/run-*.wandb")
+    (path,) = Path(root).glob("**/run-*.wandb")
     run = OfflineRun(path.parent)
     for record in records(path):
         if record.HasField("history"):
@@ -56,6 +58,7 @@ def read_run(root):
             run.summary |= run.history[-1]
         run.summary |= as_dict(record.summary.update)
         run.config |= as_dict(record.config.update) | as_dict(record.run.config.update)
+        run.group, run.name = record.run.run_group or run.group, record.run.display_name or run.name
         if record.HasField("artifact"):
             run.artifacts.append(record.artifact)
     return run

@@ -1,0 +1,3 @@
+# The three training curves: the weighted, the hard and the 0-1 risk of Poly on CIFAR-10-LT-1, in the run's report.html.
+#   lightning-tpauc fit --config paper/curves --data.source.root DIR
+extends: [cifar10-lt-1, paper/recipe]
