@@ -13,8 +13,8 @@ import pandas as pd
 import yaml
 from scipy import stats
 
+from benchmarks.measure import print_table
 from lightning_tpauc.cli import main as lightning_tpauc
-from lightning_tpauc.reporting._text import markdown_table
 
 TABLES = {
     "mammography": ({"positive_classes": [1]}, 0.8, 0.2),
@@ -49,7 +49,7 @@ def change(differences: pd.Series) -> str:
     return f"{differences.mean():+.1f} ± {stats.t.isf(0.025, len(differences) - 1) * differences.sem():.1f}"
 
 
-def table(results: pd.DataFrame) -> str:
+def print_changes(title: str, results: pd.DataFrame) -> None:
     """Give BCE's test value, and each other objective's change from it."""
     results = results.assign(points=100 * results.test_tpauc)
     values = results.pivot(index=["subset", "seed"], columns="objective", values="points")[results.objective.unique()]
@@ -61,7 +61,7 @@ def table(results: pd.DataFrame) -> str:
         [name, f"{part.bce.mean():.1f}", *(change(part[column] - part.bce) for column in values.columns[1:])]
         for name, part in parts.items()
     ]
-    return markdown_table(["data", *values.columns], rows)
+    print_table(title, ["data", *values.columns], rows)
 
 
 def main() -> None:
@@ -76,7 +76,7 @@ def main() -> None:
         (out / f"{name}.yaml").write_text(yaml.safe_dump({"extends": ["table"], **config}))
         subsets.append(str(out / f"{name}.yaml"))
     lightning_tpauc(["compare", f"--subsets={subsets}", "--data.seed=100", "--seeds=20", f"--out={out}", *rest])
-    print(f"\n{table(pd.read_csv(out / 'results.csv'))}")
+    print_changes(options.kind, pd.read_csv(out / "results.csv"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The examples, and the Python in the README and the docs, run and show what they claim."""
+"""The examples run and show what they claim."""
 
 import os
 import re
@@ -48,11 +48,3 @@ def test_the_cli_accepts_what_the_launch_scripts_pass(script, launcher, tmp_path
     monkeypatch.setattr(_RunCLI, "instantiate_trainer", lambda self: None)  # there are no GPUs to give it
     trainer = _RunCLI("fit", words[words.index("fit") + 1 :]).config.trainer
     assert (trainer.num_nodes, int(trainer.devices), trainer.sync_batchnorm) == (2, 4, True)
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_a_page_has_working_links_and_python(page):
-    text = page.read_text(encoding="utf-8")
-    links = re.findall(r"\]\((?!http)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "page"})

@@ -28,9 +28,9 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
 
     Args:
         backbone: linear, mlp, resnet20, timm/NAME or torchvision/NAME; or a module that gives one logit a sample.
-        min_tpr: The lowest true positive rate that counts.
-        max_fpr: The highest false positive rate that counts.
-        objective: A name or an objective. The default is Poly with γ = 3 and detached, normalised weights.
+        min_tpr: The lowest true positive rate that counts, from 0 to 1.
+        max_fpr: The highest false positive rate that counts, from 0 to 1.
+        objective: A name, such as tpauc, scaled-sigmoid, logistic or bce; or an objective.
         warmup_epochs: The warm-up, in epochs.
         warmup_share: The warm-up, as a share of the run. It is 0.2 if neither is given.
         warmup_objective: The loss of the warm-up.

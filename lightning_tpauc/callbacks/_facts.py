@@ -52,6 +52,7 @@ def snapshot_scalars(snapshot: Snapshot) -> dict[str, float]:
     values = {f"risk_{name}": risk for name, risk in snapshot.risks.items()}
     if snapshot.interval is not None:
         values |= {"tpauc_low": snapshot.interval[0], "tpauc_high": snapshot.interval[1]}
-    if snapshot.operating_point is not None:
-        values |= {f"operating_{name}": value for name, value in snapshot.operating_point._asdict().items()}
+    for kind, point in (("operating", snapshot.operating_point), ("deployed", snapshot.deployed)):
+        if point is not None:
+            values |= {f"{kind}_{name}": value for name, value in point._asdict().items()}
     return {f"{snapshot.prefix}_{name}": value for name, value in values.items()}

@@ -12,6 +12,7 @@ from lightning_tpauc.callbacks._metric_watch import HardestSamples, MetricWatch,
 from lightning_tpauc.callbacks._outputs import never_fatal, send_pictures, wandb_runs
 from lightning_tpauc.callbacks._packages import OtherCallback
 from lightning_tpauc.callbacks._recent import log_scalars
+from lightning_tpauc.callbacks._threshold import ValidationThreshold
 from lightning_tpauc.data._loader import batch_ids, gathered_groups
 from lightning_tpauc.functional._inputs import Samples
 from lightning_tpauc.module import TPAUCMixin
@@ -54,6 +55,7 @@ class TPAUCReport(Callback, OtherCallback):
         self._best: dict[str, float] = {}
         self._watch: MetricWatch | None = None
         self._hardest, self._pixels = HardestSamples(hardest), PixelGroups()
+        self._threshold = ValidationThreshold()
         self._undrawn: Snapshot | None = None
         self._logged_names: list[str] = []
         self._started, self._drawing_seconds, self._last_drawing_seconds = time.monotonic(), 0.0, 0.0
@@ -116,9 +118,11 @@ class TPAUCReport(Callback, OtherCallback):
             snapshot.hardest, snapshot.column = hardest, self.column if metric._task.columns > 1 else None
             if fitting:
                 self._remember(snapshot, pl_module)
+                self._threshold.choose(samples, snapshot.region, trainer.global_step)
             else:
                 groups = gathered_groups(_loader(trainer), len(samples.scores)) if groups is None else groups
                 add_statistics(snapshot, samples, groups)
+                snapshot.deployed = self._threshold.applied_to(samples, snapshot.region) if stage == "test" else None
             results = trainer._results.values() if trainer._results else ()
             self._logged_names = [result.meta.name for result in results if result.value is metric]
             self._snapshots[stage] = self._undrawn = snapshot
@@ -190,6 +194,12 @@ class TPAUCReport(Callback, OtherCallback):
                 path, snapshots = Path(self.html_path), list(self._snapshots.values())[::-1]
                 facts = page_facts(trainer, snapshots, self._best)
                 write_report(path, path.resolve().parent.name, facts, snapshots, self._history)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self._threshold.save(checkpoint)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self._threshold.load(checkpoint)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self._history, "best": self._best, "limits": self._limits}

@@ -30,9 +30,8 @@ from lightning_tpauc.reporting._text import write_csv
 
 def _open_folder(out: str) -> Path:
     folder = Path(out).expanduser().absolute()
-    if not (folder / "runs" / "locks").is_dir() and any(
-        (folder / f"results.{kind}").exists() for kind in ("csv", "md")
-    ):
+    is_a_comparison = any((folder / "runs").glob("*.json"))
+    if not is_a_comparison and any(any(folder.glob(name)) for name in ("results.*", "winner*.yaml")):
         raise ValueError(f"{out} holds results that `compare` would overwrite. Choose another --out.")
     try:
         (folder / "runs" / "locks").mkdir(parents=True, exist_ok=True)

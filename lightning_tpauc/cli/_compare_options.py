@@ -10,8 +10,8 @@ import yaml
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities import rank_zero_warn
 
+from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
 from lightning_tpauc.cli._config_files import config_texts
-from lightning_tpauc.cli._lightning import ConfigOnlyCLI
 from lightning_tpauc.cli._parser import CONFIG_OPTIONS, precision_of, short_errors
 from lightning_tpauc.cli._presets import option_values
 from lightning_tpauc.cli._saved_config import config_text
@@ -63,12 +63,12 @@ _UNUSED_TRAINER_OPTIONS = (
 
 def read_subsets(arguments: Sequence[str]) -> list[str]:
     """Return the configs of ``subsets``, or one empty name. They go first, so they are needed before parsing."""
+    files = [text for name in option_values(arguments, *CONFIG_OPTIONS) for text in config_texts(name)]
     try:
-        files = [text for name in option_values(arguments, *CONFIG_OPTIONS) for text in config_texts(name)]
         given = [found["subsets"] for found in map(yaml.safe_load, files) if "subsets" in found]
         subsets = [None, *given, *map(yaml.safe_load, option_values(arguments, "--subsets"))][-1] or [""]
     except yaml.YAMLError as error:
-        raise ValueError(f"An option is not valid YAML: {' '.join(str(error).split())}") from None
+        raise ValueError(f"--subsets is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(subsets, list) or len({Path(str(name)).name for name in subsets}) < len(subsets):
         raise ValueError("--subsets takes a list of configs with different names, such as '[cifar10-lt-1]'.")
     return list(map(str, subsets))

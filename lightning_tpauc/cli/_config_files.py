@@ -19,6 +19,7 @@ def _config_text(path: Path) -> str:
         text = data.decode("cp1252", errors="replace")
     try:
         root = yaml.compose(text, yaml.SafeLoader)
+        yaml.safe_load(text)  # which refuses tags, such as !!python/object
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(root, yaml.MappingNode):
@@ -46,9 +47,9 @@ def config_texts(name: str, beside: Path | None = None, depth: int = 0) -> list[
     """Return the text of a file or a preset, after those of the configs that it names under ``extends``."""
     path = beside / name if beside and (beside / name).is_file() else find_config(name)
     text = _config_text(path)
-    if not any(key.value == "extends" for key, _ in yaml.compose(text, yaml.SafeLoader).value):
-        return [text]
     own = yaml.safe_load(text)
+    if "extends" not in own:
+        return [text]
     bases = own.pop("extends")
     if not isinstance(bases, list) or depth > _DEEPEST_EXTENSION:
         raise ValueError(f"{path}: `extends` takes a list of other configs, such as [digits], and cannot form a loop.")

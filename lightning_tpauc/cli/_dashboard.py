@@ -9,14 +9,18 @@ from lightning_tpauc.reporting._login import has_wandb_login
 from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
 
 
-def run(command: str, arguments: Sequence[str]) -> None:
-    """Save the workspace in a wandb project, or print it."""
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"{PROGRAM} dashboard", description=COMMANDS["dashboard"][1])
     parser.add_argument("--project", default=PROGRAM, help="the wandb project (default: %(default)s)")
     parser.add_argument("--entity", help="the team or user (default: that of the login)")
     parser.add_argument("--name", default="Two-way partial AUC", help="the workspace's name (default: %(default)s)")
     parser.add_argument("--dry-run", "--dry_run", action="store_true", help="print the workspace as JSON, offline")
-    args = parser.parse_args(arguments)
+    return parser
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    """Save the workspace in a wandb project, or print it."""
+    args = _parser().parse_args(arguments)
     if args.dry_run:
         sections = {title: [panel._asdict() for panel in panels] for title, panels in SECTIONS.items()}
         print(

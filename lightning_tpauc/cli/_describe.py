@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lightning_tpauc.cli._lightning import ConfigOnlyCLI
+from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
 from lightning_tpauc.data.sources._base import SPLITS
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.reporting._figures import long_tail_figure, save_figure

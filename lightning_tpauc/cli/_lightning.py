@@ -7,7 +7,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress import ProgressBar
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_only, rank_zero_warn
@@ -23,48 +23,12 @@ from lightning_tpauc.callbacks import (
 )
 from lightning_tpauc.callbacks._predictions import PredictionWriter
 from lightning_tpauc.cli import _results
-from lightning_tpauc.cli._main import COMMANDS, PROGRAM
-from lightning_tpauc.cli._parser import CONFIG_OPTIONS, add_shared_options, parse, precision_of, short_errors
+from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
+from lightning_tpauc.cli._parser import CONFIG_OPTIONS, precision_of
 from lightning_tpauc.cli._presets import option_values
 from lightning_tpauc.cli._run_folder import command_line, make_folder, run_of, timestamped
 from lightning_tpauc.cli._saved_config import SavedConfig
 from lightning_tpauc.cli._wandb import ForgivingWandbLogger, start_wandb
-from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.module import TPAUCClassifier
-
-
-class ConfigOnlyCLI(LightningCLI):
-    """Parses a config, and builds its model and data."""
-
-    datamodule: LongTailDataModule
-    model: TPAUCClassifier
-
-    def __init__(self, command: str, arguments: Sequence[str]) -> None:
-        self.command, self.arguments = command, arguments
-        super().__init__(
-            TPAUCClassifier,
-            LongTailDataModule,
-            save_config_callback=None,
-            trainer_defaults={"default_root_dir": "runs", "log_every_n_steps": 10, "enable_model_summary": False},
-            seed_everything_default=0,
-            parser_kwargs={"prog": f"{PROGRAM} {command}", "description": COMMANDS[command][1], "exit_on_error": False},
-            run=False,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,  # the classifier stores plain hyperparameters by itself
-        )
-
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        add_shared_options(parser)
-
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = parse(parser, self.arguments)
-
-    def instantiate_classes(self) -> None:
-        with short_errors(self.parser):
-            super().instantiate_classes()
-
-    def instantiate_trainer(self, **kwargs: Any) -> Any:
-        return None
 
 
 class _RunCLI(ConfigOnlyCLI):

@@ -12,7 +12,7 @@ from lightning_tpauc.cli._presets import preset_names
 PROGRAM = "lightning-tpauc"
 COMMANDS = {
     "fit": ("_lightning", "Train a model, in a folder of its own."),
-    "validate": ("_lightning", "Score a checkpoint on the validation split, and suggest a threshold."),
+    "validate": ("_lightning", "Score a checkpoint on the validation split, and give the threshold to deploy."),
     "test": ("_lightning", "Score a checkpoint on the test split."),
     "predict": ("_lightning", "Write a checkpoint's scores to a CSV file."),
     "compare": ("_compare", "Find out which objective wins on your data, and whether it beats BCE."),

@@ -32,7 +32,7 @@ def _advice(cause: str, key: str, options: Sequence[str]) -> str:
         close = get_close_matches(name, options, 1, 0.75) or [
             option for option in options if option.endswith(f".{leaf}")
         ]
-        return f"Did you mean {close[0]}?" if close and not key else "See --help."
+        return f"Did you mean {close[0]}?" if close and not key else "See --help_all."
     return ""
 
 

@@ -8,7 +8,7 @@ from lightning_tpauc.callbacks import BestCheckpoint, TPAUCReport
 from lightning_tpauc.callbacks._predictions import PredictionWriter
 from lightning_tpauc.cli._run_folder import command_line, shown
 from lightning_tpauc.reporting._html import write_report
-from lightning_tpauc.reporting._text import OPTIMISTIC_THRESHOLD, operating_point_text, region_text
+from lightning_tpauc.reporting._text import region_text, threshold_facts
 
 
 @rank_zero_only
@@ -22,9 +22,8 @@ def print_evaluation(report: TPAUCReport, stage: str) -> None:
     print(f"\n{stage}_tpauc: {snapshot.value:.4f} (95% interval {low:.4f} to {high:.4f})")
     positives, negatives = snapshot.counts
     print(f"  Region: {region_text(snapshot.region)}, on {positives:,.0f} positives and {negatives:,.0f} negatives")
-    print(f"  Operating point: {operating_point_text(snapshot.operating_point)}")
-    if stage == "test" and snapshot.operating_point:
-        print(f"    {OPTIMISTIC_THRESHOLD}")
+    for name, fact in threshold_facts(stage, snapshot.operating_point, snapshot.deployed).items():
+        print(f"  {name}: {fact}")
     if snapshot.interval_caveat:
         print(f"  {snapshot.interval_caveat}")
     print(f"  Report: {shown(Path(report.html_path or ''))}")

@@ -9,8 +9,9 @@ from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import Trainer
 
 from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.experiments._runs import Options
 from lightning_tpauc.module import TPAUCClassifier
+
+Options = dict[str, Any]  # plain types, as in a YAML file
 
 
 @cache
@@ -29,6 +30,21 @@ def arguments_of(kind: type, options: Options) -> dict[str, Any]:
     """Return the arguments of ``kind``, with a new object for each ``class_path``."""
     parsed = _parsed(kind, json.dumps(options))
     return dict(vars(_parser(kind).instantiate(parsed)))
+
+
+@lru_cache(maxsize=256)
+def _without_defaults(kind: type, options: str) -> str:
+    return _parser(kind).dump(_parsed(kind, options), format="json", skip_default=True)
+
+
+def _without_none(value: Any) -> Any:
+    return {k: _without_none(v) for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+
+
+def chosen_options(trainer: Options, model: Options, data: Options) -> list[Options]:
+    """Leave out the options that are at their defaults, so that one which a later version adds changes nothing."""
+    groups = ((Trainer, trainer), (TPAUCClassifier, model), (LongTailDataModule, data))
+    return [_without_none(json.loads(_without_defaults(kind, json.dumps(options)))) for kind, options in groups]
 
 
 def build_model(options: Options) -> TPAUCClassifier:

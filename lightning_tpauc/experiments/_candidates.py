@@ -35,7 +35,7 @@ def _changed(model: Options, changes: Options) -> Options:
             raise ValueError(f"`{name}` must be the same for all objectives. To score several regions, use --regions.")
         if name not in model:
             close = get_close_matches(name.rpartition(".")[2], model, 1)
-            advice = f"Did you mean {close[0]}?" if close else "See the --model options in --help."
+            advice = f"Did you mean {close[0]}?" if close else "See the --model options in --help_all."
             raise ValueError(f"--objectives and --search take the model's options, and {name!r} is not one. {advice}")
     if any(changes.get(name) is not None for name in _WARMUP_LENGTHS):  # one length replaces the other
         model = model | dict.fromkeys(_WARMUP_LENGTHS)

@@ -13,9 +13,9 @@ import numpy as np
 
 from lightning_tpauc._files import atomic_write, write_text
 from lightning_tpauc._training.warmup import Warmup
+from lightning_tpauc.experiments._build import Options, chosen_options
 from lightning_tpauc.losses._named import make_objective
 
-Options = dict[str, Any]  # plain types, as in a YAML file
 Limits = tuple[float, float]  # min_tpr and max_fpr
 Record = dict[str, Any]
 
@@ -47,9 +47,10 @@ class Run:
     @cached_property
     def key(self) -> str:
         """The name of this run's files."""
-        # Options that are unset are left out, so that one which a later Lightning adds changes no key.
-        groups = [{k: v for k, v in group.items() if v is not None} for group in (self.trainer, self.model, self.data)]
-        facts = [*groups, self.data_digest, self.regions, self.fold, self.stop_epoch]
+        trainer, model, data = chosen_options(self.trainer, self.model, self.data)
+        if data["source"]["class_path"] == "lightning_tpauc.data.Table":  # its digest says which, wherever it lies
+            del data["source"]["init_args"]["path"]
+        facts = [trainer, model, data, self.data_digest, self.regions, self.fold, self.stop_epoch]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
     @property

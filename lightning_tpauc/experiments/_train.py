@@ -97,7 +97,8 @@ def _trainer(run: Run, folder: RunFolder, gpu: int | None, callbacks: list[Callb
     # A run is one process, also inside a job of SLURM or torchrun.
     arguments["plugins"] += [AtomicCheckpointIO(), LightningEnvironment()]
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
-    return Trainer(**arguments | quiet | {"devices": 1 if gpu is None else [gpu], "default_root_dir": folder.path})
+    arguments.update(quiet, devices=1 if gpu is None else [gpu], default_root_dir=folder.path)
+    return Trainer(**arguments)
 
 
 def _scores(trainer: Trainer, model: LightningModule, loader: Any) -> Tensor:

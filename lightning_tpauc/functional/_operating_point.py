@@ -60,6 +60,15 @@ def find_operating_points(problem: Samples, region: Region) -> OperatingPoints:
     return OperatingPoints(*columns, OperatingPoint(*(column[safest].item() for column in columns)))
 
 
+def rates_at(problem: Samples, threshold: float) -> OperatingPoint:
+    """Return what a given threshold does. The precision is NaN if it calls nothing positive."""
+    counts = tally(problem)
+    called = counts.scores.double() >= threshold
+    hits, alarms = counts.positives[called].sum().double(), counts.negatives[called].sum().double()
+    rates = hits / counts.positives.sum(), alarms / counts.negatives.sum(), hits / (hits + alarms)
+    return OperatingPoint(threshold, *map(float, rates))
+
+
 def operating_points(
     preds: Any,
     target: Any,

@@ -11,11 +11,11 @@ from PIL import Image
 from lightning_tpauc._files import write_text
 from lightning_tpauc.reporting._figures import render, snapshot_figure
 from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
-from lightning_tpauc.reporting._text import OPTIMISTIC_THRESHOLD, operating_point_text
+from lightning_tpauc.reporting._text import threshold_facts
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 1100px; padding: 0 1em; color: #222; }
-img { max-width: 100%; } th { text-align: left; padding-right: 1.5em; vertical-align: top; white-space: nowrap; }
+img { max-width: 100%; } th { text-align: left; padding-right: 1.5em; vertical-align: top; min-width: 9em; }
 td, figcaption, h1 { overflow-wrap: anywhere; }
 .samples { display: flex; flex-wrap: wrap; gap: 12px; } figure { margin: 0; width: 124px; font-size: 12px; }
 figure img { width: 124px; image-rendering: pixelated; }
@@ -43,9 +43,7 @@ def _sample(sample: HardSample) -> str:
 def _section(snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> str:
     facts = {"Samples": f"{snapshot.counts[0]:,.12g} positives and {snapshot.counts[1]:,.12g} negatives"}
     if snapshot.interval is not None:
-        facts["Operating point"] = operating_point_text(snapshot.operating_point)
-    if snapshot.stage == "test" and snapshot.operating_point:
-        facts["Operating point"] += f". {OPTIMISTIC_THRESHOLD}"
+        facts |= threshold_facts(snapshot.stage, snapshot.operating_point, snapshot.deployed)
     if snapshot.interval_caveat:
         facts["Caution"] = snapshot.interval_caveat
     picture = _image(render(snapshot_figure(snapshot, history)), "The ROC curve, the scores and the course of the run")

@@ -50,6 +50,7 @@ class Snapshot:
     interval: tuple[float, float] | None = None
     interval_caveat: str = ""
     operating_point: OperatingPoint | None = None
+    deployed: OperatingPoint | None = None  # what the validation's threshold does on the test samples
     hardest: list[HardSample] = field(default_factory=list)
     column: int | None = None  # the class or label that it is of, if there are several
 

@@ -11,8 +11,6 @@ from lightning_tpauc._files import atomic_write
 from lightning_tpauc.functional._operating_point import OperatingPoint
 from lightning_tpauc.functional._region import Region
 
-OPTIMISTIC_THRESHOLD = "It was chosen on the test samples, so its rates are optimistic. Deploy the one from `validate`."
-
 
 def region_text(region: Region) -> str:
     """Describe the region."""
@@ -26,6 +24,16 @@ def operating_point_text(point: OperatingPoint | None) -> str:
     return (
         f"score >= {point.threshold!r} gives TPR {point.tpr:.3f}, FPR {point.fpr:.3f}, precision {point.precision:.3f}"
     )
+
+
+def threshold_facts(stage: str, point: OperatingPoint | None, deployed: OperatingPoint | None) -> dict[str, str]:
+    """Describe an evaluation's thresholds, so that the one chosen on the test samples is not the one deployed."""
+    facts = {"Operating point": operating_point_text(point)}
+    if stage == "test" and point:
+        facts["Operating point"] += ". It was chosen on these samples, so it flatters; deploy the validation's."
+    if deployed:
+        facts["The validation's threshold, on the test samples"] = operating_point_text(deployed)
+    return facts
 
 
 def printable(text: object) -> str:

@@ -8,7 +8,7 @@ import torch
 import yaml
 
 from lightning_tpauc import TPAUCClassifier
-from lightning_tpauc.cli._lightning import ConfigOnlyCLI
+from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
 from lightning_tpauc.cli._presets import preset_names
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.losses._named import describe_objective, make_objective
@@ -45,6 +45,19 @@ def test_fit_then_the_printed_command_then_predict(capsys):
     model = TPAUCClassifier.load_from_checkpoint(command[-1])
     torch.testing.assert_close(model(next(iter(data.test_dataloader()))[0]), torch.tensor(scores.score).float())
     assert len(list(Path().glob("runs/*/report.html"))) == 4
+
+
+def test_the_test_tries_the_threshold_that_validation_chose(capsys):
+    run("fit", *DIGITS, *SHORT, "--trainer.max_epochs=10", "--then_test=true")
+    run("validate", *BEST)
+    run("predict", *BEST, "--out=scores.csv")
+    threshold = checkpoint("runs/run", "best")["tpauc_operating_point"]["threshold"]
+    assert capsys.readouterr().out.count(f"score >= {threshold!r} gives") == 2
+    scores, test = pd.read_csv("scores.csv"), logged("runs/run").dropna(subset="test_deployed_tpr").iloc[0]
+    rates = (scores.score >= threshold).groupby(scores.label).mean()
+    assert [test.test_deployed_fpr, test.test_deployed_tpr] == pytest.approx(rates.tolist())
+    run("test", *BEST, "--model.min_tpr=0.5")  # it was chosen for another region
+    assert "The validation's threshold" not in capsys.readouterr().out
 
 
 def test_a_good_warm_up_epoch_is_never_the_best_checkpoint():
@@ -198,7 +211,14 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit) as stop:
         run(command, "--help")
     assert stop.value.code == 0
-    assert capsys.readouterr().out.startswith(f"usage: lightning-tpauc {command}")
+    printed = capsys.readouterr().out
+    assert printed.startswith(f"usage: lightning-tpauc {command}") and printed.count("\n") < 60
+
+
+def test_the_whole_help_has_every_option(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run("fit", "--help_all")
+    assert "--trainer.gradient_clip_val" in capsys.readouterr().out
 
 
 def test_resuming_with_other_settings_never_passes_the_old_model_off_as_new(capsys):

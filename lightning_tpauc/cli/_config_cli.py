@@ -1,0 +1,49 @@
+"""The LightningCLI that every command with a config is built on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lightning_tpauc.cli._help import short_help
+from lightning_tpauc.cli._main import COMMANDS, PROGRAM
+from lightning_tpauc.cli._parser import add_shared_options, parse, short_errors
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.module import TPAUCClassifier
+
+
+class ConfigOnlyCLI(LightningCLI):
+    """Parses a config, and builds its model and data."""
+
+    datamodule: LongTailDataModule
+    model: TPAUCClassifier
+
+    def __init__(self, command: str, arguments: Sequence[str]) -> None:
+        self.command, self.arguments = command, arguments
+        super().__init__(
+            TPAUCClassifier,
+            LongTailDataModule,
+            save_config_callback=None,
+            trainer_defaults={"default_root_dir": "runs", "log_every_n_steps": 10, "enable_model_summary": False},
+            seed_everything_default=0,
+            parser_kwargs={"prog": f"{PROGRAM} {command}", "description": COMMANDS[command][1], "exit_on_error": False},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,  # the classifier stores plain hyperparameters by itself
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add_shared_options(parser)
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        if {"-h", "--help", "--help_all"} & set(self.arguments):
+            print(parser.format_help() if "--help_all" in self.arguments else short_help(self.command, parser))
+            raise SystemExit(0)
+        self.config = parse(parser, self.arguments)
+
+    def instantiate_classes(self) -> None:
+        with short_errors(self.parser):
+            super().instantiate_classes()
+
+    def instantiate_trainer(self, **kwargs: Any) -> Any:
+        return None

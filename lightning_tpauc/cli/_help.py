@@ -1,0 +1,75 @@
+"""A ``--help`` that fits on a screen. The parser's own lists every option of Lightning, and is ``--help_all``."""
+
+import textwrap
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from lightning_tpauc.cli._main import COMMANDS, PROGRAM
+from lightning_tpauc.cli._presets import preset_names
+
+_WIDTH, _INDENT = 110, 30
+_TABLE = "--config table --data.source.path FILE --data.source.label COL --data.positive_classes '[yes]'"
+_BEST = "--ckpt_path RUN/checkpoints/best.ckpt"
+_EXAMPLES = {
+    "fit": ["--config digits --then_test true", _TABLE, "--ckpt_path RUN/checkpoints/last.ckpt   # resumes"],
+    "validate": [_BEST],
+    "test": [_BEST, f"{_BEST} --data.source.path NEW --data.test_share 1 --data.val_share 0"],
+    "predict": [f"{_BEST} --data.source.path NEW --out scores.csv"],
+    "describe": ["--config digits", _TABLE],
+    "compare": ["--config digits --out DIR", f"{_TABLE} --out DIR"],
+}
+# The parser has no words for the options of a source until it knows which, and Lightning's run to paragraphs.
+_WORDS = {
+    "config": "A YAML file or a preset. Several stack, and later options win.",
+    "data.source.path": "A table: a CSV, TSV or Parquet file.",
+    "data.source.label": "A table's column of labels, by name or by number from 0.",
+    "data.source.exclude": "A table's columns that are not features, such as '[name, date]'.",
+    "data.source.group": "A table's column, such as the patient, whose rows stay in one split.",
+    "data.source.root": "The folder of an image set.",
+    "data.source.group_pattern": r"Finds the patient in an image's path, such as 'patient(\d+)'.",
+    "trainer.max_epochs": "How many epochs to train.",
+    "trainer.devices": "How many devices to train on.",
+    "trainer.default_root_dir": "Where a run's folder is made. By default runs.",
+}
+_PLACES = ["data.source.path", "data.source.root"]
+_DATA = [name for name in _WORDS if name.startswith("data.")] + ["data.positive_classes", "data.positive_threshold"]
+_REGION = ["model.min_tpr", "model.max_fpr"]
+_TRAINING = ["model.backbone", "model.pretrained", "model.learning_rate", "data.batch_size", "trainer.max_epochs"]
+_EVALUATION = ["ckpt_path", *_PLACES, *_REGION, "trainer.default_root_dir"]
+_OPTIONS = {
+    "fit": [
+        *(*_DATA, *_REGION, "model.objective", *_TRAINING, "trainer.devices", "trainer.default_root_dir"),
+        *("ckpt_path", "run_name", "then_test"),
+    ],
+    "validate": _EVALUATION,
+    "test": _EVALUATION,
+    "predict": ["ckpt_path", *_PLACES, "out"],
+    "describe": [*_DATA, "data.val_share", "data.test_share", "json", "plot"],
+    "compare": [
+        *("out", *_DATA, *_REGION, *_TRAINING),
+        *("objectives", "seeds", "search", "trials", "folds", "regions", "subsets", "jobs"),
+    ],
+}
+
+
+def short_help(command: str, parser: LightningArgumentParser) -> str:
+    """Return a command's examples and the options that most users need."""
+    words = {action.dest: action.help for action in parser._actions} | _WORDS
+    options = [
+        textwrap.fill(
+            f"--{name:<{_INDENT - 5}} {words[name]}", _WIDTH, initial_indent="  ", subsequent_indent=" " * _INDENT
+        )
+        for name in ["config", *_OPTIONS[command]]
+    ]
+    presets = textwrap.fill(
+        ", ".join(preset_names()), _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+    )
+    sections = [
+        f"usage: {PROGRAM} {command} [--config FILE_OR_PRESET] [--OPTION VALUE ...]",
+        COMMANDS[command][1],
+        "\n".join(["examples:", *(f"  {PROGRAM} {command} {example}" for example in _EXAMPLES[command])]),
+        "\n".join(["main options:", *options]),
+        *([] if _BEST in _EXAMPLES[command][0] else [f"presets:\n{presets}"]),
+        "--help_all lists every option, --data.source.help NAME those of a source, and --print_config their values.",
+    ]
+    return "\n\n".join(sections)

@@ -1,0 +1,61 @@
+"""What was released keeps working. The files here are only ever added to.
+
+format-1/run is the output of `lightning-tpauc fit` on the generated table beside it, and scores.csv that of `predict`.
+format-1/comparison is the output of `compare` with the options below. The paths in them were made relative.
+"""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from lightning_tpauc import TPAUCClassifier
+from tests.support.program import DIGITS, checkpoint, logged, run
+from tests.support.surface import SNAPSHOT, surface
+
+HERE = Path(__file__).parent
+COMPARISON = ["--config=run/config.yaml", "--objectives=[tpauc]", "--seeds=1", "--search={}", "--folds=1", "--jobs=1"]
+
+
+def test_the_public_surface_is_the_snapshot():
+    released, present = set(SNAPSHOT.read_text(encoding="utf-8").splitlines()), surface()
+    assert sorted(released - present) == [], "these were released, and must keep working"
+    assert sorted(present - released) == [], "if these are meant to be public, run `python -m tests.support.surface`"
+
+
+def test_the_logged_names_are_the_snapshot():
+    run("fit", *DIGITS, "--trainer.max_epochs=10", "--data.batch_size=16", "--run_name=run", "--then_test=true")
+    run("validate", "--ckpt_path=runs/run/checkpoints/best.ckpt")
+    assert sorted({*logged("runs/run"), *logged("runs/run-validate")}) == (HERE / "logged.txt").read_text().split()
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    shutil.copytree(HERE / "format-1", tmp_path, dirs_exist_ok=True)
+
+
+def test_a_checkpoint_and_config_of_format_1_give_their_scores(format_1, capsys):
+    run("predict", "--ckpt_path=run/checkpoints/last.ckpt", "--out=again.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("again.csv"), pd.read_csv("scores.csv"), atol=1e-5)
+    run("test", "--ckpt_path=run/checkpoints/last.ckpt")
+    printed, errors = capsys.readouterr()
+    assert "The validation's threshold" in printed and "warning" not in errors
+    model, stored = TPAUCClassifier.load_from_checkpoint("run/checkpoints/last.ckpt"), checkpoint("run")["state_dict"]
+    torch.testing.assert_close(dict(model.state_dict()), dict(stored))
+
+
+def test_a_run_of_format_1_resumes_with_its_state(format_1, capsys):
+    before = checkpoint("run")
+    run("fit", "--ckpt_path=run/checkpoints/last.ckpt", "--trainer.max_epochs=4")
+    after = checkpoint("run")
+    assert logged("run").epoch.unique().tolist() == [3] and "warning" not in capsys.readouterr().err
+    assert after["optimizer_states"][0]["state"][0]["step"] == after["global_step"] == before["global_step"] * 4 / 3
+
+
+def test_a_comparison_of_format_1_opens_without_training(format_1):
+    before, files = pd.read_csv("comparison/results.csv"), sorted(Path("comparison/runs").glob("*.json"))
+    run("compare", *COMPARISON, "--out=comparison")
+    assert sorted(Path("comparison/runs").glob("*.json")) == files
+    pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv")[list(before)], before)

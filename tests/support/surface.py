@@ -1,0 +1,103 @@
+"""The public surface, as sorted lines. `python -m tests.support.surface` adds new lines to the snapshot."""
+
+import importlib
+import inspect
+import re
+
+from lightning_tpauc import functional
+from lightning_tpauc.cli import _dashboard, _score
+from lightning_tpauc.cli._compare_options import CompareCLI
+from lightning_tpauc.cli._describe import _DescribeCLI
+from lightning_tpauc.cli._lightning import _RunCLI
+from lightning_tpauc.cli._presets import preset_names
+from lightning_tpauc.experiments._results import COLUMNS
+from lightning_tpauc.losses._named import _RECIPES
+from tests.support.program import ROOT
+
+PACKAGES = ["", ".callbacks", ".cli", ".data", ".functional", ".losses", ".metrics", ".models", ".module"]
+SNAPSHOT = ROOT / "tests/released/surface.txt"
+
+
+def exported():
+    for suffix in PACKAGES:
+        package = importlib.import_module(f"lightning_tpauc{suffix}")
+        yield from ((f"{package.__name__}.{name}", getattr(package, name)) for name in package.__all__)
+
+
+def _parameters(name, function):
+    """A line for each parameter, so that an added one changes no other line."""
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, p in enumerate(parameters):
+        where = {p.KEYWORD_ONLY: "", p.VAR_KEYWORD: "**", p.VAR_POSITIONAL: "*"}.get(p.kind, f"{place}: ")
+        yield f"{name}({where}{p.name}{'' if p.default is p.empty else f'={p.default!r}'})"
+
+
+def _is_ours(thing):
+    return getattr(thing, "__module__", "").startswith("lightning_tpauc")
+
+
+def _members(name, kind):
+    """Hooks and other overrides are left out: their signatures are Lightning's, torch's and torchmetrics'."""
+    foreign = {member for base in kind.__mro__ if not _is_ours(base) for member in vars(base)} | {"log"}
+    own = {member: value for base in kind.__mro__[::-1] if _is_ours(base) for member, value in vars(base).items()}
+    for member, value in own.items():
+        if member in ("__init__", "forward", "update") or not (member.startswith("_") or member in foreign):
+            yield f"{name}.{member}"
+            if inspect.isfunction(value):
+                yield from _parameters(f"{name}.{member}", value)
+
+
+def python_lines():
+    described = set()
+    for name, thing in exported():
+        yield name
+        if thing not in described:
+            described.add(thing)
+            yield from _members(thing.__name__, thing) if inspect.isclass(thing) else _parameters(thing.__name__, thing)
+    for result in (
+        functional._statistics.Interval,
+        functional._statistics.Comparison,
+        functional._operating_point.OperatingPoints,
+        functional._operating_point.OperatingPoint,
+    ):
+        yield from (f"{result.__name__}[{place}] is {field}" for place, field in enumerate(result._fields))
+
+
+def command_lines():
+    parsers = {"score": _score._parser(), "dashboard": _dashboard._parser()}
+    for command in ("fit", "validate", "test", "predict", "compare", "describe"):
+        kind = {"compare": CompareCLI, "describe": _DescribeCLI}.get(command, _RunCLI)
+        cli = kind.__new__(kind)
+        cli.parse_arguments = lambda parser, args, command=command: _capture(parsers, command, parser)
+        try:
+            cli.__init__(command, [])
+        except StopIteration:
+            continue
+    shared = set.intersection(*(_flags(parsers[command]) for command in ("fit", "test", "describe", "compare")))
+    yield from (f"config {flag}" for flag in shared)
+    for command, parser in parsers.items():
+        flags = _flags(parser)
+        yield from (f"{command} {flag}" for flag in (flags - shared if shared <= flags else flags))
+    yield from (f"preset {name}" for name in preset_names())
+    yield from (f"objective {name}" for name in _RECIPES)
+    yield from (f"results.csv {name}" for name in COLUMNS)
+
+
+def _capture(parsers, command, parser):
+    parsers[command] = parser
+    raise StopIteration
+
+
+def _flags(parser):
+    """The Trainer's options are Lightning's."""
+    flags = {flag for action in parser._actions for flag in action.option_strings}
+    return {flag for flag in flags if not re.match(r"--trainer\.|--print_(shtab|completion)|.*\+$", flag)}
+
+
+def surface():
+    return {*python_lines(), *command_lines()}
+
+
+if __name__ == "__main__":
+    kept = SNAPSHOT.read_text(encoding="utf-8").splitlines() if SNAPSHOT.exists() else []
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted({*kept, *surface()})), encoding="utf-8")

@@ -1,0 +1,97 @@
+"""The Python, the YAML and the commands in the README and the docs run, on small stand-ins for the reader's files."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch import LightningModule
+
+from tests.support.files import patients, write_class_folders
+from tests.support.program import DIGITS, ON_CPU, ROOT, run
+from tests.support.reference import scored
+from tests.support.surface import exported
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BRIEF = [*ON_CPU, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2", "--model.pretrained=false"]
+SMALL_IMAGES = ["--model.backbone=linear", "--data.imbalance=none", "--data.batch_size=32"]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def readers_files(tmp_path_factory):
+    root, before, environment = tmp_path_factory.mktemp("reader"), Path.cwd(), dict(os.environ)
+    visits = patients().rename(columns={"note": "name"}).assign(date="2020-01-01")
+    visits.to_csv(root / "visits.csv", index=False)
+    visits.drop(columns="outcome").to_csv(root / "new.csv", index=False)
+    visits.assign(new_model=visits.marker, old_model=visits.patient).to_csv(root / "results.csv", index=False)
+    write_class_folders(root / "scans", {"benign": 40, "melanoma": 40}, name="patient{patient}_{row}.png")
+    write_class_folders(root / "new_scans", {".": 2})
+    for part in ("train", "test"):
+        write_class_folders(root / "DIR" / part, dict.fromkeys("abcdefghij", 15))
+    os.chdir(root)
+    run("fit", *DIGITS, "--trainer.max_epochs=10", "--trainer.default_root_dir=.", "--run_name=RUN")
+    os.chdir(before)
+    os.environ.clear()
+    os.environ.update(environment)
+    return root
+
+
+def run_briefly(command, *options):
+    if command == "dashboard":
+        return run(command, *options, "--dry-run")
+    if {"ddp", "--trainer.devices"} & set(options):  # tests/cli/test_processes.py starts processes
+        with pytest.raises(SystemExit, match="0"):
+            run(command, *options, "--print_config")
+        return None
+    if command in ("fit", "compare") and "--ckpt_path" not in options:
+        options += (*BRIEF, *(SMALL_IMAGES if "--data.source.root" in options else ()))
+    if command == "compare":
+        options += ("--seeds=1", "--folds=1", "--jobs=1", *["--subsets=[cifar10-lt-1]"] * ("paper/table1" in options))
+    run(command, *options)
+    if command == "fit" and "--ckpt_path" not in options:
+        shutil.rmtree("RUN")
+        shutil.copytree(max(Path("runs").glob("*/config.yaml"), key=os.path.getmtime).parent, "RUN")
+    return None
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_samples_of_a_page_run(page, readers_files, tmp_path):
+    shutil.copytree(readers_files, tmp_path, dirs_exist_ok=True)
+    preds, target = scored(100)
+    given = {"torch": torch, "LightningModule": LightningModule, "preds": preds, "target": target}
+    exec("\n".join(blocks(page, "python")), {"__name__": "page", **(given if page.name == "README.md" else {})})
+    commands = [line for text in blocks(page, "bash") for line in text.replace("\\\n", "").splitlines()]
+    for text in blocks(page, "yaml"):
+        Path("mine.yaml").write_text(text, encoding="utf-8")
+        commands = re.findall("for: (.*)", text) + commands
+        if "for: " not in text:
+            run_briefly("fit", "--config=digits", "--config=mine.yaml")
+    for program, *words in filter(None, (shlex.split(line, comments=True) for line in commands)):
+        if program == "lightning-tpauc":
+            run_briefly(*words)
+
+
+def anchors(page):
+    headings = re.findall("^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+
+
+def test_the_reference_has_every_public_name_and_the_readme_every_page():
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name, _ in exported() if not re.search(rf"`{name.rpartition('.')[2]}[`(]", reference)] == []
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
