@@ -1,6 +1,8 @@
 """Atomic file writes."""
 
+import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +14,9 @@ from typing import BinaryIO
 def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces ``path`` only once it is complete and on the disk."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
     # In the same folder, because a rename is atomic only within one file system.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    check_writable(path)
     try:
         with partial.open("wb") as file:
             yield file
@@ -23,6 +25,19 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(path: str | Path) -> None:
+    """Create a file's folder, and refuse a place where the file cannot be written."""
+    path = Path(path)
+    try:
+        if path.is_dir():
+            raise OSError(errno.EISDIR, "it is a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        cause = "a part of the path is a file" if error.errno in (errno.EEXIST, errno.ENOTDIR) else error.strerror
+        raise OSError(f"Cannot write {path}: {cause}. Choose another place.") from None
 
 
 def write_text(path: str | Path, text: str) -> None:

@@ -29,6 +29,6 @@ class BalanceWatch:
             return None
         return (
             f"{lacking} of the first {len(counts)} training batches lack a class, so they hold no pairs and teach the "
-            "TPAUC objective nothing. Give the DataLoader `sampler=StratifiedSampler(labels, batch_size)`, from "
-            "`lightning_tpauc.data`."
+            "TPAUC objective nothing. Give the DataLoader `sampler=StratifiedSampler(target, batch_size)` and that "
+            "same `batch_size`. The sampler is in `lightning_tpauc.data`."
         )

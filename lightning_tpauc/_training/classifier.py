@@ -1,5 +1,6 @@
 """A complete LightningModule: a network, the mixin's objective and an optimiser."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -12,9 +13,8 @@ from torch import Tensor, nn
 from lightning_tpauc._training.mixin import TPAUCMixin
 from lightning_tpauc._training.optimization import OptimizerName, Schedule, apply_new_options, make_optimization
 from lightning_tpauc._training.warmup import Warmup
-from lightning_tpauc.functional._region import check_choice
+from lightning_tpauc.functional._checks import check_choice, check_positive
 from lightning_tpauc.losses import Objective
-from lightning_tpauc.losses._base import check_positive
 from lightning_tpauc.losses._named import ObjectiveName, describe_objective
 from lightning_tpauc.models._build import build_model, image_size_of
 
@@ -71,6 +71,11 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         check_choice("optimizer", optimizer, OptimizerName)
         check_choice("schedule", schedule, Schedule)
         check_positive("learning_rate", self.hparams["learning_rate"])
+        if weight_decay < 0 or not 0 <= dropout < 1 or min(hidden_sizes, default=1) < 1:
+            raise ValueError(
+                "`weight_decay` must be 0 or more, `dropout` from 0 to below 1, and each of `hidden_sizes` at least 1; "
+                f"got {weight_decay}, {dropout} and {list(hidden_sizes)}."
+            )
         self.setup_tpauc(
             min_tpr=min_tpr,
             max_fpr=max_fpr,
@@ -81,6 +86,8 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         )
         self.network = backbone if isinstance(backbone, nn.Module) else None
         self.image_size = image_size_of(backbone) if isinstance(backbone, str) else None
+        if input_shape is not None and len(input_shape) == 3:  # a loaded model wants the size that it was trained at
+            self.image_size = int(input_shape[-1])
         self._trained_with: str | None = None
         if input_shape is not None and not pretrained:
             self._build(input_shape, pretrained=False)
@@ -111,6 +118,8 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             raise ValueError(
                 "The classifier has no trained weights. Fit it first, or pass a checkpoint as `ckpt_path`."
             )
+        if not self.training:
+            self._check_shape(inputs)
         if inputs.is_floating_point():
             inputs = inputs.to(self.dtype)
         if inputs.ndim == 4:
@@ -118,6 +127,18 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         # Half-precision logits would tie, so scores that are measured or reported are computed without autocast.
         with nullcontext() if self.training else torch.autocast(inputs.device.type, enabled=False):
             return self.network(inputs).squeeze(1) if len(inputs) else inputs.new_zeros(0).to(self.dtype)
+
+    def _check_shape(self, inputs: Tensor) -> None:
+        wanted, given = self.hparams["input_shape"], list(inputs.shape[1:])
+        if self.hparams.get("backbone") in ("linear", "mlp"):
+            fits = math.prod(given) == math.prod(wanted)
+        else:  # a convolutional network takes images of any size
+            fits = "backbone" not in self.hparams or len(given) == 3
+        if not fits:
+            raise ValueError(
+                f"The model was built for inputs of shape {wanted}, and these have {given}. With a checkpoint, use "
+                "the config.yaml of the run that wrote it."
+            )
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         return self.tpauc_step(self(batch[0]), batch[1], index=batch[2] if len(batch) > 2 else None)

@@ -20,6 +20,13 @@ else:
     _Host = object
 
 
+def _comes_from_sigmoid(preds: Tensor) -> bool:
+    node: Any = preds.grad_fn
+    while node is not None and node.name().startswith(("Squeeze", "View", "Select")):
+        node = node.next_functions[0][0]
+    return node is not None and node.name().startswith("Sigmoid")
+
+
 class TPAUCMixin(_Host):
     """Gives a LightningModule the TPAUC objective, its warm-up and its metrics. It goes first in the bases.
 
@@ -99,7 +106,7 @@ class TPAUCMixin(_Host):
             self._tpauc_share_class_counts()
         if trainer.training:
             if not self._tpauc_checked_run:
-                self._tpauc_check_run(index)
+                self._tpauc_check_run(preds, index)
             self.tpauc_warming_up = self._tpauc_warmup.covers(trainer)
         warming_up = trainer.sanity_checking or (self.tpauc_warming_up and trainer.state.fn == "fit")
         objective = self._tpauc_warmup_objective if warming_up else self.tpauc_objective
@@ -121,13 +128,15 @@ class TPAUCMixin(_Host):
             facts.share_with(self.tpauc_objective)
             facts.share_with(self._tpauc_warmup_objective)
 
-    def _tpauc_check_run(self, index: Tensor | None) -> None:
+    def _tpauc_check_run(self, preds: Tensor, index: Tensor | None) -> None:
         if self.tpauc_objective.needs_index and index is None:  # now, and not when the warm-up ends
             raise ValueError(
                 "This objective keeps a state for each sample, so call `tpauc_step(preds, target, index=index)`. "
                 "`LongTailDataModule(return_indices=True)` gives batches of (x, y, index)."
             )
         self._tpauc_checked_run = True
+        if _comes_from_sigmoid(preds) and getattr(self._tpauc_warmup_objective, "from_logits", True):
+            rank_zero_warn("`tpauc_step` takes logits, and was given the output of a sigmoid. Leave the sigmoid out.")
         same_loss = type(self.tpauc_objective) is type(self._tpauc_warmup_objective) is CrossEntropyLoss
         concern = self._tpauc_warmup.concern(self.trainer)
         if concern and not same_loss and not getattr(self.trainer, "fast_dev_run", False):

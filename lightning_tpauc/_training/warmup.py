@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from lightning_tpauc.functional._region import check_share, typed_decimal
+from lightning_tpauc.functional._checks import check_share
+from lightning_tpauc.functional._region import typed_decimal
 
 _DEFAULT_SHARE = 0.2
 _EPOCHS_OF_AN_ENDLESS_RUN = 10
@@ -68,6 +69,12 @@ class Warmup:
             return (
                 f"The warm-up is a share of the run, but the run has no set length, so it lasts "
                 f"{self.length(trainer):g} epochs. Set `max_epochs` in the Trainer, or give `warmup_epochs`."
+            )
+        patience = min((callback.patience for callback in trainer.early_stopping_callbacks), default=math.inf)
+        if max(patience + 1, trainer.min_epochs or 0) <= self.length(trainer):
+            return (
+                f"Early stopping may end the run within its warm-up of {self.length(trainer):g} epochs, before the "
+                f"TPAUC objective is used. Set `min_epochs` in the Trainer well above that, or shorten the warm-up."
             )
         return None
 

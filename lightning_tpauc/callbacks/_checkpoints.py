@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._files import atomic_write
 from lightning_tpauc.module import TPAUCMixin
@@ -63,6 +64,14 @@ class BestCheckpoint(ModelCheckpoint):
     def _save_checkpoint(self, trainer: Trainer, filepath: str) -> None:
         self.best_epoch = trainer.current_epoch
         super()._save_checkpoint(trainer, filepath)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_end(trainer, pl_module)
+        if isinstance(pl_module, TPAUCMixin) and pl_module._tpauc_objective_is_to_come() and not self.best_model_path:
+            rank_zero_warn("Training stopped within the warm-up, so the TPAUC objective was never used.")
+            if not trainer.fast_dev_run and len(trainer.checkpoint_callbacks) == 1:  # type: ignore[attr-defined]
+                self.best_model_path = str(Path(self.dirpath or "", "best.ckpt"))  # or the run would leave nothing
+                self._save_checkpoint(trainer, self.best_model_path)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "best_epoch": self.best_epoch}

@@ -29,7 +29,7 @@ class ResumableCheckpoint(Checkpoint):
         every_steps: Also save after this many optimiser steps.
     """
 
-    def __init__(self, dirpath: str | Path, every_minutes: float = 10.0, every_steps: int | None = None) -> None:
+    def __init__(self, dirpath: str | Path, *, every_minutes: float = 10.0, every_steps: int | None = None) -> None:
         if every_minutes <= 0 or (every_steps is not None and every_steps < 1):
             raise ValueError(f"Checkpoint intervals must be above 0, got {every_minutes} minutes, {every_steps} steps.")
         self.path = Path(dirpath, "last.ckpt")

@@ -85,10 +85,12 @@ def run(command: str, arguments: Sequence[str]) -> None:
 
     by_study = [[Standings(study, region, outcomes) for region in range(len(study.regions))] for study in studies]
     everything = [standings for regions in by_study for standings in regions]
-    if outcomes.errors and not any(standings.winner() for standings in everything):
+    if outcomes.errors and not any(
+        standings.test_values(c.name) for standings in everything for c in standings.study.candidates
+    ):
         raise ValueError(f"Every objective failed. The first error was {next(iter(outcomes.errors.values()))}")
     write_csv(folder / "results.csv", COLUMNS, [row for standings in everything for row in standings.rows()])
-    write_text(folder / "results.md", text := markdown(everything, config.published))
+    write_text(folder / "results.md", text := markdown(everything, clis[0].config_init.published))
     save_figure(comparison_figure(everything), folder / "results.png")
     print(f"\n{text}\nresults.csv, results.md and results.png are in {shown(folder)}.")
     if outcomes.errors:

@@ -1,6 +1,5 @@
 """The options of ``compare``, and the study that they describe."""
 
-import copy
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +11,12 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
 from lightning_tpauc.cli._config_files import config_texts
-from lightning_tpauc.cli._parser import CONFIG_OPTIONS, precision_of, short_errors
-from lightning_tpauc.cli._presets import option_values
+from lightning_tpauc.cli._parser import CONFIG_OPTIONS, option_values, precision_of, short_errors
 from lightning_tpauc.cli._saved_config import config_text
+from lightning_tpauc.experiments._build import Options, data_digest
 from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, make_candidates
-from lightning_tpauc.experiments._runs import Limits, Options
-from lightning_tpauc.experiments._study import Study, data_digest, default_folds
-from lightning_tpauc.functional._region import Region
+from lightning_tpauc.experiments._report import Published
+from lightning_tpauc.experiments._study import Study, checked_folds
 
 _MOST_RUNS = 200_000
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -44,14 +42,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "regions": {
         "type": list[tuple[float, float]] | None,
-        "help": "Pairs of [min_tpr, max_fpr]. By default the model's.",
+        "help": "Pairs of min_tpr and max_fpr to score in, such as '[[0.7, 0.3]]'. The first replaces the model's.",
     },
     "subsets": {"type": list[str] | None, "help": "Configs of several data sets. All other options apply to each."},
-    "published": {
-        "type": dict[str, dict[str, list[float]]],
-        "default": {},
-        "help": "Figures to print beside yours: by subset and objective, TPAUC x 100 in each region.",
-    },
+    "published": {"type": Published, "default": Published()},
     "jobs": {"type": int | None, "help": "Runs at a time. By default one for each GPU, or for each core up to 8."},
 }
 # A run has one device and writes nothing of its own. Without these, a result is also found from another machine.
@@ -97,29 +91,10 @@ class CompareCLI(ConfigOnlyCLI):
             raise ValueError("--seeds takes a count above 0, or a list of different seeds from 0 to 2^32 - 1.")
         return seeds
 
-    def _regions(self) -> tuple[Limits, ...]:
-        model = self.config.model
-        regions = tuple(dict.fromkeys(map(tuple, self.config.regions or [(model.min_tpr, model.max_fpr)])))
-        for by_objective in self.config.published.values():
-            if any(len(figures) != len(regions) for figures in by_objective.values()):
-                raise ValueError(
-                    "`published` needs a figure for each region. With other --regions, add --published '{}'."
-                )
-        return regions
-
-    def _folds(self, regions: Sequence[Limits]) -> int:
-        """Return the number of folds, once every split that will be scored is known to be large enough."""
-        data = self.datamodule
-        folds = default_folds(data) if self.config.folds is None else self.config.folds
-        if not 1 <= folds <= data._plan().counts("train").positives:
-            raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
-        for region in regions:
-            data._refuse_small_splits(Region(*region), ["val", "test"])
-            for fold in range(folds if folds > 1 else 0):
-                (folded := copy.copy(data))._hold_out_fold(fold, folds)
-                if shortage := Region(*region).shortage(*folded._plan().counts("val")):
-                    raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
-        return folds
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        super().parse_arguments(parser, args)
+        if self.config.regions:  # objectives that use a region train for the first, and the winner's config names it
+            self.config.model.min_tpr, self.config.model.max_fpr = self.config.regions[0]
 
     def study(self, name: str) -> Study:
         """Check everything that can be checked before training, and return what to run."""
@@ -131,9 +106,10 @@ class CompareCLI(ConfigOnlyCLI):
         with short_errors(self.parser):
             given = yaml.safe_load(self.parser.dump(config))
             candidates = make_candidates(plain["model"], given.get("objectives"), given.get("search"), config.trials)
-        seeds, regions = self._seeds(), self._regions()
+        seeds = self._seeds()
+        regions = tuple(dict.fromkeys(map(tuple, config.regions or [(config.model.min_tpr, config.model.max_fpr)])))
         data.prepare_data()
-        folds = self._folds(regions)
+        folds = checked_folds(data, config.folds, regions)
         if (runs := len(seeds) * len(candidates) * len(candidates[0].settings) * folds) > _MOST_RUNS:
             raise ValueError(f"That is {runs:,} runs, and the limit is {_MOST_RUNS:,}. Use fewer --seeds or --trials.")
         trainer = {key: value for key, value in plain["trainer"].items() if key not in _UNUSED_TRAINER_OPTIONS}

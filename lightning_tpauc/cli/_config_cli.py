@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_tpauc.cli._help import short_help
@@ -10,6 +11,23 @@ from lightning_tpauc.cli._main import COMMANDS, PROGRAM
 from lightning_tpauc.cli._parser import add_shared_options, parse, short_errors
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.module import TPAUCClassifier
+
+HELP = {"-h", "--help", "--help_all"}
+_COUNTS = (
+    "trainer.max_epochs",
+    "trainer.devices",
+    "trainer.check_val_every_n_epoch",
+    "trainer.accumulate_grad_batches",
+)
+
+
+def _check_counts(config: Namespace) -> None:
+    """Refuse what Lightning would divide by, or would quietly train nothing with."""
+    for key in _COUNTS:
+        if str(config[key]) == "0":
+            raise ValueError(f"`{key}` must be at least 1, got 0.")
+    if not 0 <= config.seed_everything < 2**32:
+        raise ValueError(f"`seed_everything` must be from 0 to 2^32 - 1, got {config.seed_everything}.")
 
 
 class ConfigOnlyCLI(LightningCLI):
@@ -36,10 +54,11 @@ class ConfigOnlyCLI(LightningCLI):
         add_shared_options(parser)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        if {"-h", "--help", "--help_all"} & set(self.arguments):
+        if HELP & set(self.arguments):
             print(parser.format_help() if "--help_all" in self.arguments else short_help(self.command, parser))
             raise SystemExit(0)
         self.config = parse(parser, self.arguments)
+        _check_counts(self.config)
 
     def instantiate_classes(self) -> None:
         with short_errors(self.parser):

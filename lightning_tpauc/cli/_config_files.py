@@ -21,7 +21,11 @@ def _config_text(path: Path) -> str:
         root = yaml.compose(text, yaml.SafeLoader)
         yaml.safe_load(text)  # which refuses tags, such as !!python/object
     except yaml.YAMLError as error:
-        raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        raise ValueError(
+            f"{path}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {problem}. Indent with spaces, and "
+            "put a Windows path in single quotes."
+        ) from None
     if not isinstance(root, yaml.MappingNode):
         raise ValueError(f"{path} is not a config. It should hold keys such as `model:` and `data:`.")
     _refuse_repeated_keys(root, path)
@@ -51,7 +55,8 @@ def config_texts(name: str, beside: Path | None = None, depth: int = 0) -> list[
     if "extends" not in own:
         return [text]
     bases = own.pop("extends")
-    if not isinstance(bases, list) or depth > _DEEPEST_EXTENSION:
-        raise ValueError(f"{path}: `extends` takes a list of other configs, such as [digits], and cannot form a loop.")
+    bases = bases if isinstance(bases, list) else [bases]
+    if depth > _DEEPEST_EXTENSION:
+        raise ValueError(f"{path} extends itself, and `extends` cannot form a loop.")
     earlier = [text for base in bases for text in config_texts(str(base), path.parent, depth + 1)]
     return [*earlier, *([yaml.safe_dump(own, sort_keys=False)] if own else [])]

@@ -14,7 +14,11 @@ _EXAMPLES = {
     "fit": ["--config digits --then_test true", _TABLE, "--ckpt_path RUN/checkpoints/last.ckpt   # resumes"],
     "validate": [_BEST],
     "test": [_BEST, f"{_BEST} --data.source.path NEW --data.test_share 1 --data.val_share 0"],
-    "predict": [f"{_BEST} --data.source.path NEW --out scores.csv"],
+    "predict": [
+        f"{_BEST} --data.source.path NEW.csv --out scores.csv",
+        f"{_BEST} --data.source.root NEW_IMAGES",
+        f"{_BEST}   # the test split",
+    ],
     "describe": ["--config digits", _TABLE],
     "compare": ["--config digits --out DIR", f"{_TABLE} --out DIR"],
 }
@@ -25,6 +29,7 @@ _WORDS = {
     "data.source.label": "A table's column of labels, by name or by number from 0.",
     "data.source.exclude": "A table's columns that are not features, such as '[name, date]'.",
     "data.source.group": "A table's column, such as the patient, whose rows stay in one split.",
+    "data.source.id": "A table's column of unique names for the rows. It is no feature, and `predict` writes it.",
     "data.source.root": "The folder of an image set.",
     "data.source.group_pattern": r"Finds the patient in an image's path, such as 'patient(\d+)'.",
     "trainer.max_epochs": "How many epochs to train.",
@@ -57,7 +62,11 @@ def short_help(command: str, parser: LightningArgumentParser) -> str:
     words = {action.dest: action.help for action in parser._actions} | _WORDS
     options = [
         textwrap.fill(
-            f"--{name:<{_INDENT - 5}} {words[name]}", _WIDTH, initial_indent="  ", subsequent_indent=" " * _INDENT
+            f"--{name:<{_INDENT - 5}} {words[name]}",
+            _WIDTH,
+            initial_indent="  ",
+            subsequent_indent=" " * _INDENT,
+            break_on_hyphens=False,
         )
         for name in ["config", *_OPTIONS[command]]
     ]

@@ -1,5 +1,6 @@
 """``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,14 +22,22 @@ from lightning_tpauc.callbacks import (
     RiskCurves,
     TPAUCReport,
 )
-from lightning_tpauc.callbacks._predictions import PredictionWriter
+from lightning_tpauc.callbacks._predictions import PredictionWriter, check_output
+from lightning_tpauc.callbacks._trainer_lists import as_list, unless_present
 from lightning_tpauc.cli import _results
-from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
-from lightning_tpauc.cli._parser import CONFIG_OPTIONS, precision_of
-from lightning_tpauc.cli._presets import option_values
+from lightning_tpauc.cli._config_cli import HELP, ConfigOnlyCLI
+from lightning_tpauc.cli._parser import CONFIG_OPTIONS, option_values, precision_of
 from lightning_tpauc.cli._run_folder import command_line, make_folder, run_of, timestamped
 from lightning_tpauc.cli._saved_config import SavedConfig
 from lightning_tpauc.cli._wandb import ForgivingWandbLogger, start_wandb
+
+_STEPS_IN_A_LOG = 100  # between two states of the progress bar, where it cannot be redrawn
+_NO_WEIGHTS = "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
+
+
+def _check_checkpoint(path: str) -> None:
+    if "state_dict" not in AtomicCheckpointIO().load_checkpoint(path):
+        raise ValueError(f"{path} holds bare weights. Give a file from a run's checkpoints folder.")
 
 
 class _RunCLI(ConfigOnlyCLI):
@@ -50,19 +59,23 @@ class _RunCLI(ConfigOnlyCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         checkpoint = next(reversed(option_values(self.arguments, "--ckpt_path")), None)
-        if checkpoint and (run := run_of(checkpoint)):
-            self.arguments = ["--config", str(run / "config.yaml"), *self.arguments]
         if checkpoint and not Path(checkpoint).is_file():
             raise FileNotFoundError(
                 f"There is no checkpoint at {checkpoint}. Give a path such as RUN/checkpoints/best.ckpt."
             )
+        if checkpoint and (run := run_of(checkpoint)):
+            self.arguments = ["--config", str(run / "config.yaml"), *self.arguments]
+        elif not option_values(self.arguments, *CONFIG_OPTIONS) and not {*HELP, "--data.source"} & set(self.arguments):
+            if checkpoint:
+                _check_checkpoint(checkpoint)
+                raise ValueError(f"{checkpoint} is not in its run's folder. Add --config with that run's config.yaml.")
+            if self.command != "fit" and not any(word.endswith(".help") for word in self.arguments):
+                raise ValueError(_NO_WEIGHTS)
         super().parse_arguments(parser, args)
         if any(kind in str(self.config.trainer.strategy) for kind in ("spawn", "fork", "notebook")):
             raise ValueError("Spawned processes cannot hand their results back. Use --trainer.strategy ddp.")
         if self.command != "fit" and not Path(self.config.ckpt_path or "").is_file():
-            raise ValueError(
-                "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
-            )
+            raise ValueError(_NO_WEIGHTS)
 
     def _open_folder(self) -> Path:
         """Find or create the run's folder. Only rank 0 writes there, and it tells the others what they need."""
@@ -93,12 +106,10 @@ class _RunCLI(ConfigOnlyCLI):
 
     def _find_mistakes_early(self) -> None:
         """Before a folder is made for the run, and before other processes start."""
-        path, out = self.config.ckpt_path, self.config.get("out")
-        if path and "state_dict" not in AtomicCheckpointIO().load_checkpoint(path):
-            raise ValueError(f"{path} holds bare weights. Give a file from a run's checkpoints folder.")
-        inputs = [Path(name).resolve() for name in (path, getattr(self.datamodule.source, "path", None)) if name]
-        if out and Path(out).resolve() in inputs:
-            raise ValueError(f"--out {out} would overwrite an input. Choose another file.")
+        if self.config.ckpt_path:
+            _check_checkpoint(self.config.ckpt_path)
+        if self.config.get("out"):
+            check_output(Path(self.config.out))
         self.datamodule.prepare_data()
         if self.command == "fit":
             self.datamodule._refuse_small_splits(self.model._tpauc_region, ["val", "test"])
@@ -112,7 +123,9 @@ class _RunCLI(ConfigOnlyCLI):
         if self.command != "fit":
             return [self.report]
         self.best = BestCheckpoint(checkpoints, config.checkpoint.monitor, config.checkpoint.mode)
-        last = ResumableCheckpoint(checkpoints, config.checkpoint.every_minutes, config.checkpoint.every_steps)
+        last = ResumableCheckpoint(
+            checkpoints, every_minutes=config.checkpoint.every_minutes, every_steps=config.checkpoint.every_steps
+        )
         guard = [] if config.on_collapse == "ignore" else [CollapseGuard(stop=config.on_collapse == "stop")]
         saving = [] if config.trainer.enable_checkpointing is False else [self.best, last]
         return [self.saved_config, self.report, RiskCurves(), *guard, *saving]
@@ -121,15 +134,16 @@ class _RunCLI(ConfigOnlyCLI):
         self.saved_config = SavedConfig(self.parser, self.config)
         self.folder = self._open_folder()
         options = dict(self.config_init.trainer.as_dict())
-        loggers, callbacks, plugins = (_as_list(options.pop(name)) for name in ("logger", "callbacks", "plugins"))
+        loggers, callbacks, plugins = (as_list(options.pop(name)) for name in ("logger", "callbacks", "plugins"))
         if self.config.trainer.logger is not False:
             loggers.insert(0, CSVLogger(self.folder, name="logs"))
         if self.config.wandb.project and self.command != "predict":
-            loggers += _as_list(start_wandb(self.config_init.wandb, self.folder, self.command))
-        if options["enable_progress_bar"] is not False and not any(isinstance(item, ProgressBar) for item in callbacks):
-            callbacks.append(_ProgressBar())
-        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
-            plugins.append(AtomicCheckpointIO())
+            loggers += as_list(start_wandb(self.config_init.wandb, self.folder, self.command))
+        if options["enable_progress_bar"] is not False:
+            callbacks = unless_present(
+                callbacks, ProgressBar, _ProgressBar(1 if sys.stdout.isatty() else _STEPS_IN_A_LOG)
+            )
+        plugins = unless_present(plugins, CheckpointIO, AtomicCheckpointIO())
         if self.command != "fit":
             options["enable_checkpointing"] = False
         options["precision"] = precision_of(self.config)
@@ -139,10 +153,6 @@ class _RunCLI(ConfigOnlyCLI):
 class _ProgressBar(TQDMProgressBar):
     def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {name: value for name, value in super().get_metrics(*args, **kwargs).items() if name != "v_num"}
-
-
-def _as_list(value: Any) -> list[Any]:
-    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
 
 
 def _fit(cli: _RunCLI, common: dict[str, Any]) -> None:

@@ -49,7 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if command not in COMMANDS:
         close = get_close_matches(command, COMMANDS, n=1)
         advice = f"Did you mean {close[0]!r}?" if close else f"See `{PROGRAM} --help`."
-        raise SystemExit(f"{PROGRAM}: error: there is no command {command!r}. {advice}")
+        print(f"{PROGRAM}: error: there is no command {command!r}. {advice}", file=sys.stderr)
+        raise SystemExit(2)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

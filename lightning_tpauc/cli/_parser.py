@@ -12,7 +12,6 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_tpauc.cli._config_files import CONFIG_FORMAT, config_texts
 from lightning_tpauc.cli._parser_errors import short_message
-from lightning_tpauc.cli._presets import split_assignments
 
 CONFIG_OPTIONS = ("--config", "-c")
 
@@ -22,7 +21,7 @@ class CheckpointOptions:
     """Checkpoints.
 
     Args:
-        monitor: The logged name by which best.ckpt is chosen, after the warm-up.
+        monitor: The logged name by which best.ckpt is chosen after the warm-up, such as val_tpauc or val_loss.
         mode: Whether higher or lower is better.
         every_minutes: The longest time between two saves of last.ckpt within an epoch.
         every_steps: Also save last.ckpt after this many optimiser steps.
@@ -81,6 +80,17 @@ def precision_of(config: Namespace) -> Any:
     wanted = config.cuda_precision
     usable = uses_cuda(config) and (wanted != "bf16-mixed" or torch.cuda.is_bf16_supported(False))
     return config.trainer.precision or (wanted if usable else None)
+
+
+def option_values(arguments: Sequence[str], *names: str) -> list[str]:
+    """Return every value that the command line gives an option, before the real parser exists."""
+    flat = split_assignments(arguments, *names)
+    return [value for option, value in zip(flat, flat[1:], strict=False) if option in names]
+
+
+def split_assignments(arguments: Sequence[str], *names: str) -> list[str]:
+    """Turn ``--name=value`` into two arguments, for the given options."""
+    return [part for word in arguments for part in (word.split("=", 1) if word.split("=")[0] in names else [word])]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The presets that ship with the package, and finding the file that a ``--config`` means."""
 
-from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -22,15 +21,4 @@ def find_config(name: str) -> Path:
         return _FOLDER / f"{name}.yaml"
     close = get_close_matches(name, preset_names(), n=1)
     advice = f"Did you mean {close[0]!r}?" if close else f"The presets are {', '.join(preset_names())}."
-    raise FileNotFoundError(f"--config {name} is neither a file nor a preset. {advice}")
-
-
-def option_values(arguments: Sequence[str], *names: str) -> list[str]:
-    """Return every value that the command line gives an option, before the real parser exists."""
-    flat = split_assignments(arguments, *names)
-    return [value for option, value in zip(flat, flat[1:], strict=False) if option in names]
-
-
-def split_assignments(arguments: Sequence[str], *names: str) -> list[str]:
-    """Turn ``--name=value`` into two arguments, for the given options."""
-    return [part for word in arguments for part in (word.split("=", 1) if word.split("=")[0] in names else [word])]
+    raise FileNotFoundError(f"The config {name!r} is neither a file nor a preset. {advice}")

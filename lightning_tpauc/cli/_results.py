@@ -8,7 +8,7 @@ from lightning_tpauc.callbacks import BestCheckpoint, TPAUCReport
 from lightning_tpauc.callbacks._predictions import PredictionWriter
 from lightning_tpauc.cli._run_folder import command_line, shown
 from lightning_tpauc.reporting._html import write_report
-from lightning_tpauc.reporting._text import region_text, threshold_facts
+from lightning_tpauc.reporting._text import region_text
 
 
 @rank_zero_only
@@ -22,7 +22,7 @@ def print_evaluation(report: TPAUCReport, stage: str) -> None:
     print(f"\n{stage}_tpauc: {snapshot.value:.4f} (95% interval {low:.4f} to {high:.4f})")
     positives, negatives = snapshot.counts
     print(f"  Region: {region_text(snapshot.region)}, on {positives:,.0f} positives and {negatives:,.0f} negatives")
-    for name, fact in threshold_facts(stage, snapshot.operating_point, snapshot.deployed).items():
+    for name, fact in snapshot.threshold_facts().items():
         print(f"  {name}: {fact}")
     if snapshot.interval_caveat:
         print(f"  {snapshot.interval_caveat}")
@@ -41,7 +41,7 @@ def print_fit(folder: Path, best: BestCheckpoint, report: TPAUCReport) -> None:
             else f"{best.monitor} {best.best_model_score:.4f}"
         )
         print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0), {value}")
-        print(f"Test it with:\n  {command_line('test', folder, 'best.ckpt')}")
+        print(f"Test it, and its threshold, with:\n  {command_line('test', folder, 'best.ckpt')}")
     elif (folder / "checkpoints" / "last.ckpt").is_file():
         print("There is no best checkpoint, since no validation followed the warm-up.")
         print(f"Test the last one with:\n  {command_line('test', folder, 'last.ckpt')}")
@@ -55,3 +55,7 @@ def print_predictions(folder: Path, writer: PredictionWriter, checkpoint: str) -
     facts = {"Checkpoint": checkpoint, "Samples scored": f"{writer.count:,}", "Scores (logits)": writer.path}
     write_report(folder / "report.html", folder.name, facts)
     print(f"\nWrote the scores of {writer.count:,} samples to {shown(writer.path)}")
+    if writer.threshold is None:
+        print("None are flagged, since the checkpoint has no validation threshold that meets both limits.")
+    else:
+        print(f"{writer.flagged:,} are flagged, at the validation's threshold: score >= {writer.threshold!r}")

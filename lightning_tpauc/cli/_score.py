@@ -7,10 +7,11 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 
+from lightning_tpauc._files import check_writable
 from lightning_tpauc.cli._main import COMMANDS, PROGRAM
 from lightning_tpauc.data.tables._labels import read_positives
 from lightning_tpauc.data.tables._read import read_table
@@ -23,14 +24,27 @@ from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 from lightning_tpauc.reporting._text import operating_point_text, printable, region_text
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        slides = " They are 1 - alpha and beta." * message.endswith("--min_tpr, --max_fpr")
+        raise ValueError(f"{message}.{slides} See --help.")
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write {text!r} as a decimal with a point: 0.9 for 90%") from None
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"{PROGRAM} score", description=COMMANDS["score"][1], allow_abbrev=False)
+    parser = _Parser(prog=f"{PROGRAM} score", description=COMMANDS["score"][1], allow_abbrev=False)
     add, many = parser.add_argument, {"action": "extend", "nargs": "+"}
     add("file", help="a CSV, TSV or Parquet file; give its columns by name, or by number from 0")
     add("--label", required=True, metavar="COL", help="the column of labels")
     add("--score", required=True, metavar="COL", help="a column of scores; several are compared in pairs", **many)
-    add("--min_tpr", required=True, type=float, help="the lowest true positive rate that counts, from 0 to 1")
-    add("--max_fpr", required=True, type=float, help="the highest false positive rate that counts, from 0 to 1")
+    add("--min_tpr", required=True, type=_share, help="the lowest true positive rate that counts, from 0 to 1")
+    add("--max_fpr", required=True, type=_share, help="the highest false positive rate that counts, from 0 to 1")
     add(
         "--positive", default=[], action="append", metavar="LABEL", help="a positive label, unless it is 1, yes or true"
     )
@@ -39,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--edges", choices=get_args(Edges), help="how the region is rounded (default: floor, or exact with --weight)")
     add("--scale", choices=get_args(Scale), default="region", help="the scale of the value (default: region)")
     add("--ties", choices=get_args(Ties), default="polygon", help="the rule for tied scores (default: polygon)")
-    add("--confidence", type=float, default=0.95, help="of the intervals (default: 0.95)")
+    add("--confidence", type=_share, default=0.95, help="of the intervals (default: 0.95)")
     add("--resamples", type=int, default=2000, help="of the bootstrap (default: 2000)")
     add("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
     add("--header", choices=("true", "false"), help="whether the file has a header, if that is ambiguous")
@@ -91,6 +105,10 @@ def _print_text(results: dict[str, dict[str, Any]], region: Region, confidence: 
 def run(command: str, arguments: Sequence[str]) -> None:
     """Print the value, the interval and the operating point of each column, and compare the columns."""
     args = _parser().parse_args(arguments)
+    if args.seed < 0:
+        raise ValueError(f"--seed cannot be negative, got {args.seed}.")
+    if args.plot:
+        check_writable(args.plot)
     edges: Any = args.edges or ("floor" if args.weight is None else "exact")
     region = Region(args.min_tpr, args.max_fpr, edges=edges, scale=args.scale, ties=args.ties)
     columns, target, groups, weights = _read(args)

@@ -25,7 +25,8 @@ from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import fold_rows, shuffled_rows, split_rows
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
 from lightning_tpauc.functional import _distributed
-from lightning_tpauc.functional._region import Region, check_choice, check_share, typed_decimal
+from lightning_tpauc.functional._checks import check_choice, check_share
+from lightning_tpauc.functional._region import Region, typed_decimal
 
 _BATCHES_PER_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH = 16, 16, 1024  # for `batch_size=None`
 
@@ -43,7 +44,8 @@ class LongTailDataModule(LightningDataModule):
         val_share: The share of each class that is held out for validation.
         test_share: The share of each class that is held out for the test.
         seed: Decides the long tail, the split, the batches and the augmentation.
-        batch_size: The samples in one process's batch. None takes a sixteenth of the training split, from 16 to 1,024.
+        batch_size: The samples in one process's batch. None (null) takes a sixteenth of the training split,
+            from 16 to 1,024.
         positives_per_batch: The positives among them. By default a quarter, or their natural share if that is more.
         flip: Mirror half of the training images.
         shift: Move training images by up to this many pixels.
@@ -99,8 +101,10 @@ class LongTailDataModule(LightningDataModule):
             check_share(name, share)
         held_out = [typed_decimal(val_share), typed_decimal(test_share)]
         self._shares = [1 - held_out[0] - held_out[1], *held_out]
-        if self._shares[0] < 0 or self._ratio == 0:
-            raise ValueError("`val_share` and `test_share` cannot add up to over 1, and `imbalance_ratio` cannot be 0.")
+        if self._shares[0] < 0:
+            raise ValueError(f"`val_share` and `test_share` cannot add up to over 1, got {val_share} and {test_share}.")
+        if self._ratio == 0:
+            raise ValueError("`imbalance_ratio` must be above 0. For no long tail, set `imbalance` to none.")
         if seed < 0:
             raise ValueError(f"`seed` cannot be negative, got {seed}.")
         self.seed, self.batch_size, self.positives_per_batch = seed, batch_size, positives_per_batch

@@ -1,8 +1,10 @@
 """Building a run's objects from its plain options. What is slow to parse or to read is kept for the next run."""
 
 import copy
+import hashlib
 import json
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
@@ -34,37 +36,35 @@ def arguments_of(kind: type, options: Options) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)
 def _without_defaults(kind: type, options: str) -> str:
-    return _parser(kind).dump(_parsed(kind, options), format="json", skip_default=True)
-
-
-def _without_none(value: Any) -> Any:
-    return {k: _without_none(v) for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+    return _parser(kind).dump(_parsed(kind, options), format="json", skip_default=True, skip_unset=False)
 
 
 def chosen_options(trainer: Options, model: Options, data: Options) -> list[Options]:
     """Leave out the options that are at their defaults, so that one which a later version adds changes nothing."""
     groups = ((Trainer, trainer), (TPAUCClassifier, model), (LongTailDataModule, data))
-    return [_without_none(json.loads(_without_defaults(kind, json.dumps(options)))) for kind, options in groups]
+    return [json.loads(_without_defaults(kind, json.dumps(options))) for kind, options in groups]
 
 
-def build_model(options: Options) -> TPAUCClassifier:
+def build_classifier(options: Options) -> TPAUCClassifier:
     """Return an untrained classifier."""
     return TPAUCClassifier(**arguments_of(TPAUCClassifier, options))
 
 
-def trainer_arguments(options: Options) -> dict[str, Any]:
-    """Return the Trainer's arguments, with its callbacks and plugins as lists."""
-    arguments = arguments_of(Trainer, options)
-    for name in ("callbacks", "plugins"):
-        given = arguments[name] or []
-        arguments[name] = list(given) if isinstance(given, list) else [given]
-    return arguments
+def data_digest(data: LongTailDataModule) -> str:
+    """Return a digest of the samples' ids and labels, and of the bytes of a table."""
+    digest = hashlib.sha256(data._plan().data_fingerprint.encode())
+    if (path := Path(getattr(data.source, "path", None) or "").expanduser()).is_file():
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()
 
 
 @lru_cache(maxsize=1)
 def _planned_data(options: str, digest: str, fold: tuple[int, int] | None) -> LongTailDataModule:
     data = LongTailDataModule(**arguments_of(LongTailDataModule, json.loads(options)))
-    data._plan()
+    if data_digest(data) != digest:
+        raise ValueError("The data changed during the comparison. Start the command again.")
     if fold:
         data._hold_out_fold(*fold)
     return data

@@ -7,8 +7,7 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from lightning_tpauc.experiments._build import build_model
-from lightning_tpauc.experiments._runs import Options
+from lightning_tpauc.experiments._build import Options, build_classifier
 from lightning_tpauc.losses._named import describe_objective, make_objective
 
 BASELINE = "bce"
@@ -44,7 +43,7 @@ def _changed(model: Options, changes: Options) -> Options:
 
 def _default_entries(model: Options) -> dict[str, Options]:
     entries: dict[str, Options] = {name: {} for name in DEFAULT_OBJECTIVES}
-    own, built = model["objective"], build_model(model)
+    own, built = model["objective"], build_classifier(model)
     usual = [make_objective(name) for name in DEFAULT_OBJECTIVES]  # type: ignore[arg-type]
     if describe_objective(built.tpauc_objective) not in map(describe_objective, usual):
         entries[own if isinstance(own, str) else "config"] = {"objective": own}
@@ -111,5 +110,5 @@ def make_candidates(
         settings = list(whole if len(whole) == budget else ParameterSampler(grids[name], budget, random_state=0))
         candidates.append(Candidate(name, settings, [_changed(model, entry | setting) for setting in settings]))
         for options in candidates[-1].models:
-            build_model(options)
+            build_classifier(options)
     return candidates

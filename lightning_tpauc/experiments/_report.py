@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
 
@@ -12,11 +13,32 @@ from lightning_tpauc.functional._region import Region
 from lightning_tpauc.reporting._figures import plot_label
 from lightning_tpauc.reporting._text import markdown_table, markdown_text, printable, region_text
 
-Published = Mapping[str, Mapping[str, Sequence[float]]]  # by subset and objective, a figure for each region
+
+@dataclass
+class Published:
+    """Figures to print beside yours.
+
+    Args:
+        regions: The pairs of [min_tpr, max_fpr] that they are for.
+        figures: By subset and objective, TPAUC x 100 in each of those regions.
+    """
+
+    regions: list[tuple[float, float]] = field(default_factory=list)
+    figures: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if any(len(row) != len(self.regions) for rows in self.figures.values() for row in rows.values()):
+            raise ValueError("`published.figures` needs one figure for each of `published.regions`.")
+
+    def of(self, subset: str, limits: tuple[float, float]) -> dict[str, float]:
+        """Return each objective's figure for one data set and region."""
+        rows = self.figures.get(subset, {}) if limits in self.regions else {}
+        return {name: row[self.regions.index(limits)] for name, row in rows.items()}
+
 
 _NOTE = (
     "Values are TPAUC × 100. Test values are at each run's best validation epoch, ± their standard deviation over the "
-    "seeds. The intervals of the paired differences from BCE hold together at 95%."
+    "seeds. In each table, the intervals of the objectives' paired differences from BCE hold together at 95%."
 )
 
 
@@ -35,23 +57,27 @@ def _title(standings: Standings) -> str:
 def verdict(standings: Standings) -> str:
     """Say which objective validation chose, and whether the test bears it out."""
     if (winner := standings.winner()) is None:
-        return "There is no winner, since no run finished."
+        return "There is no winner, since no run of BCE finished."
     name, setting = printable(winner[0].name), winner[0].settings[winner[1]]
-    chose = f"Validation chose {name}" + "".join(f", {key} {json.dumps(value)}" for key, value in setting.items())
+    settings = ", ".join(f"{key} {json.dumps(value)}" for key, value in setting.items())
+    chose = f"Validation chose {name}."
+    best = f" Its best setting over all seeds is {settings}." * bool(setting)
     summaries = {summary.name: summary for summary in standings.summaries()}
     if not any(summary.gain for summary in summaries.values()):
-        return f"{chose}. Nothing was compared with BCE."
+        return f"{chose} Nothing was compared with it.{best}"
     if (gain := summaries[winner[0].name].gain) is None:
-        return f"{chose}. There is no clear gain over BCE."
+        return f"{chose} There is no clear gain over it.{best}"
     finding = "a clear gain" if gain.low > 0 else "no clear gain"
-    worse = " It is clearly worse, so keep BCE." * (gain.high < 0)
-    return f"{chose}. On the test data there is {finding} over BCE: {_gain_text(gain)} points.{worse}"
+    worse = " It is clearly worse there, so do not rely on this choice." * (gain.high < 0)
+    return f"{chose} On the test data there is {finding} over BCE: {_gain_text(gain)} points.{worse}{best}"
 
 
 def _method(standings: Standings) -> str:
     study = standings.study
     judged = f"{study.folds}-fold cross-validation" if study.folds > 1 else "the validation split"
     text = f"Seeds: {len(study.seeds)}. Settings tried for each objective: {study.trials}, judged by {judged}."
+    if names := standings.never_used():
+        text += f" Runs of {markdown_text(', '.join(names))} ended within the warm-up, and never used their objective."
     return text + " With one seed, the intervals leave out the noise of training." * (len(study.seeds) == 1)
 
 
@@ -62,15 +88,14 @@ def _summaries(standings: Standings) -> list[Summary]:
 
 def _table(standings: Standings, published: Published) -> str:
     study, rows = standings.study, []
-    known = published.get(study.name, {})
+    known = published.of(study.name, standings.limits)
     for summary in _summaries(standings):
         test = _points(summary.test) + (f" ± {_points(summary.spread)}" if summary.seeds > 1 else "")
         missing = f" ({summary.seeds} of {len(study.seeds)} seeds)" * (summary.seeds < len(study.seeds))
         rows.append([markdown_text(summary.name) + missing, _points(summary.val), test, _points(summary.test_last)])
         rows[-1].append(_gain_text(summary.gain))
         if known:
-            figures = known.get(summary.name)
-            rows[-1].append(f"{figures[study.regions.index(standings.limits)]:g}" if figures else "")
+            rows[-1].append(f"{known[summary.name]:g}" if summary.name in known else "")
     header = ["objective", "validation", "test", "test, last epoch", "difference from BCE"]
     return markdown_table(header + ["published"] * bool(known), rows)
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
+from lightning_tpauc.experiments._build import Options
 from lightning_tpauc.experiments._candidates import BASELINE, Candidate
-from lightning_tpauc.experiments._runs import Limits, Options, Run
+from lightning_tpauc.experiments._runs import Limits, Run
 from lightning_tpauc.experiments._study import Outcomes, Study, Validation
 from lightning_tpauc.functional import UnreliableIntervalWarning, compare_two_way_partial_auc
 
@@ -61,6 +62,7 @@ class _Result(NamedTuple):
     test: float
     test_last: float
     best_epoch: int
+    only_warmup: bool
 
 
 @dataclass
@@ -95,7 +97,10 @@ class Standings:
             return None
         validation = study.validation(seed, candidate.name, region, folder)[setting]
         test, last = (max(record[name][region], 0.0) for name in ("test", "test_last"))
-        return _Result(run, candidate.settings[setting], validation, test, last, record["best_epoch"][region])
+        only_warmup = record["only_warmup"] and run.model["objective"] != run.model["warmup_objective"]
+        return _Result(
+            run, candidate.settings[setting], validation, test, last, record["best_epoch"][region], only_warmup
+        )
 
     def _chosen_on(self, seed: int) -> str | None:
         values = {name: results[seed].validation for name, results in self._results.items() if seed in results}
@@ -120,6 +125,10 @@ class Standings:
                     values += [self._chosen_on(seed) == name, json.dumps(result.setting)]
                 rows.append([self.study.name, *self.limits, name, seed, *values, self._error(name, seed)])
         return rows
+
+    def never_used(self) -> list[str]:
+        """Return the objectives of which a run ended within its warm-up."""
+        return [name for name, results in self._results.items() if any(r.only_warmup for r in results.values())]
 
     def test_values(self, name: str) -> list[float]:
         """Return an objective's test value on each seed that it finished."""
@@ -169,14 +178,14 @@ class Standings:
     def winner(self) -> tuple[Candidate, int] | None:
         """Return the objective and the setting with the best mean validation value.
 
-        Seeds differ in difficulty, so only objectives that finished the most seeds take part.
+        Seeds differ in difficulty, so all are judged on those that the baseline finished, and must have finished them.
         """
-        seeds = max(self._results.values(), key=len).keys()
+        seeds = self._results[BASELINE].keys()
         if not seeds:
             return None
         best = max(
-            (candidate for candidate in self.study.candidates if self._results[candidate.name].keys() == seeds),
-            key=lambda candidate: Validation.mean([r.validation for r in self._results[candidate.name].values()]),
+            (candidate for candidate in self.study.candidates if self._results[candidate.name].keys() >= seeds),
+            key=lambda candidate: Validation.mean([self._results[candidate.name][seed].validation for seed in seeds]),
         )
         by_seed = [self.study.validation(seed, best.name, self._region, self._outcomes.folder) for seed in seeds]
         values = {s: [found[s] for found in by_seed if s in found] for s in range(self.study.trials)}

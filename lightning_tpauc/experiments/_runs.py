@@ -13,7 +13,7 @@ import numpy as np
 
 from lightning_tpauc._files import atomic_write, write_text
 from lightning_tpauc._training.warmup import Warmup
-from lightning_tpauc.experiments._build import Options, chosen_options
+from lightning_tpauc.experiments._build import Options, build_classifier, chosen_options
 from lightning_tpauc.losses._named import make_objective
 
 Limits = tuple[float, float]  # min_tpr and max_fpr
@@ -48,8 +48,11 @@ class Run:
     def key(self) -> str:
         """The name of this run's files."""
         trainer, model, data = chosen_options(self.trainer, self.model, self.data)
+        source = data["source"].setdefault("init_args", {})
+        for options, name in ((trainer, "accelerator"), (data, "num_workers"), (source, "download")):
+            options.pop(name, None)  # they change how a run is made, and not what it is
         if data["source"]["class_path"] == "lightning_tpauc.data.Table":  # its digest says which, wherever it lies
-            del data["source"]["init_args"]["path"]
+            del source["path"]
         facts = [trainer, model, data, self.data_digest, self.regions, self.fold, self.stop_epoch]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
@@ -63,8 +66,12 @@ class Run:
         """The run that trains this one's whole epochs of warm-up, if they can be handed over exactly."""
         trainer, first = self.trainer, self.model["warmup_objective"]
         ends_by_epochs = (trainer["max_epochs"] or 0) > 0 and trainer["max_steps"] <= 0 and not trainer["max_time"]
-        # A user's callbacks and an objective's state would have to be handed over too.
+        # A user's callbacks and an objective's state or parameters would have to be handed over too.
         if not ends_by_epochs or trainer["callbacks"] or not isinstance(first, str):
+            return None
+        if not isinstance(self.model["objective"], str) and any(
+            True for _ in build_classifier(self.model).tpauc_objective.parameters()
+        ):
             return None
         length = Warmup(self.model["warmup_epochs"], self.model["warmup_share"]).length(SimpleNamespace(**trainer))
         if make_objective(first).state_dict() or not 1 <= math.floor(length) < trainer["max_epochs"]:  # type: ignore[arg-type]

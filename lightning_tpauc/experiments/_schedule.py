@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from typing import NamedTuple
@@ -10,12 +11,36 @@ from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
 from lightning_tpauc.experiments._runs import Run
-from lightning_tpauc.experiments._study import Outcomes, Study, Task, with_shared_warmups
+from lightning_tpauc.experiments._study import Outcomes, Study
 from lightning_tpauc.experiments._workers import Worker
 from lightning_tpauc.reporting._text import printable
 
 _POLL_SECONDS = 0.5
 _BAR = "{percentage:3.0f}% |{bar}| {n_fmt}/{total_fmt} epochs [{elapsed}, {remaining} left]"
+
+
+class Task(NamedTuple):
+    """A run, the epoch that it will start from, and whether it must wait for its warm-up."""
+
+    run: Run
+    first_epoch: int
+    waits: bool
+
+
+def _with_shared_warmups(runs: Sequence[Run], outcomes: Outcomes) -> list[Task]:
+    """Put each warm-up that several runs have in common before the first of them."""
+    users = Counter(run.warmup.key for run in runs if run.warmup)
+    tasks: dict[str, Task] = {}
+    for run in runs:
+        warmup = run.warmup
+        if warmup and outcomes.folder.is_done(warmup):
+            tasks[run.key] = Task(run, warmup.epochs, False)
+        elif warmup and users[warmup.key] > 1 and warmup.key not in outcomes.errors:
+            tasks.setdefault(warmup.key, Task(warmup, 0, False))
+            tasks[run.key] = Task(run, warmup.epochs, True)
+        else:
+            tasks[run.key] = Task(run, 0, False)
+    return list(tasks.values())
 
 
 class _Claim(NamedTuple):
@@ -52,7 +77,7 @@ class Scheduler:
         """Yield what is left, in order, and note each seed's epochs as it is reached."""
         for study, seed in list(self._open):
             runs, later = study.remaining(seed, self._outcomes)
-            tasks = with_shared_warmups(runs, self._outcomes)
+            tasks = _with_shared_warmups(runs, self._outcomes)
             self._epochs_left[id(study), seed] = later + sum(task.run.epochs - task.first_epoch for task in tasks)
             if not tasks:
                 self._open = [pair for pair in self._open if pair[0] is not study or pair[1] != seed]

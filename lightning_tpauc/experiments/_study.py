@@ -1,17 +1,17 @@
 """Which runs a comparison needs, and which settings their validation values choose."""
 
-import hashlib
-from collections import Counter
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.experiments._build import Options
 from lightning_tpauc.experiments._candidates import Candidate
-from lightning_tpauc.experiments._runs import Limits, Options, Run, RunFolder
+from lightning_tpauc.experiments._runs import Limits, Run, RunFolder
+from lightning_tpauc.functional._region import Region
 
 _ENOUGH_POSITIVES, _DEFAULT_FOLDS = 100, 3
 
@@ -45,19 +45,19 @@ class Outcomes:
         return run.key in self.errors or self.folder.is_done(run)
 
 
-def default_folds(data: LongTailDataModule) -> int:
-    """Return 1 where the validation split has positives enough to choose by, and else the folds to use."""
-    return 1 if data._plan().counts("val").positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
-
-
-def data_digest(data: LongTailDataModule) -> str:
-    """Return a digest of the samples' ids and labels, and of the bytes of a table."""
-    digest = hashlib.sha256(data._plan().data_fingerprint.encode())
-    if path := getattr(data.source, "path", None):
-        with Path(path).expanduser().open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()
+def checked_folds(data: LongTailDataModule, folds: int | None, regions: Sequence[Limits]) -> int:
+    """Return the number of folds, or 1 for none, once every split that will be scored is known to be large enough."""
+    if folds is None:
+        folds = 1 if data._plan().counts("val").positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
+    if not 1 <= folds <= data.class_counts.positives:
+        raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
+    for region in regions:
+        data._refuse_small_splits(Region(*region), ["val", "test"])
+        for fold in range(folds if folds > 1 else 0):
+            (folded := copy.copy(data))._hold_out_fold(fold, folds)
+            if shortage := Region(*region).shortage(*folded._plan().counts("val")):
+                raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
+    return folds
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Study:
         name: The data set's name, where there are several.
         trainer: The Trainer's options.
         data: The DataModule's.
-        digest: See :func:`data_digest`.
+        digest: See ``data_digest``.
         candidates: The baseline first.
         seeds: Each sets the split, the batches and the initial weights.
         regions: The first is the one that the winner's config is for.
@@ -157,27 +157,3 @@ class Study:
     def warmups(self) -> Iterator[Run]:
         """Yield every warm-up that may have been saved."""
         return (run.warmup for run in self._runs.values() if run.warmup)
-
-
-class Task(NamedTuple):
-    """A run, the epoch that it will start from, and whether it must wait for its warm-up."""
-
-    run: Run
-    first_epoch: int
-    waits: bool
-
-
-def with_shared_warmups(runs: Sequence[Run], outcomes: Outcomes) -> list[Task]:
-    """Put each warm-up that several runs have in common before the first of them."""
-    users = Counter(run.warmup.key for run in runs if run.warmup)
-    tasks: dict[str, Task] = {}
-    for run in runs:
-        warmup = run.warmup
-        if warmup and outcomes.folder.is_done(warmup):
-            tasks[run.key] = Task(run, warmup.epochs, False)
-        elif warmup and users[warmup.key] > 1 and warmup.key not in outcomes.errors:
-            tasks.setdefault(warmup.key, Task(warmup, 0, False))
-            tasks[run.key] = Task(run, warmup.epochs, True)
-        else:
-            tasks[run.key] = Task(run, 0, False)
-    return list(tasks.values())

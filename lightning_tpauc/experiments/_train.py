@@ -11,13 +11,16 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
 from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 from torch import Tensor
 
 from lightning_tpauc.callbacks import AtomicCheckpointIO
 from lightning_tpauc.callbacks._random_state import random_state, set_random_state
+from lightning_tpauc.callbacks._trainer_lists import as_list, unless_present
 from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.experiments._build import build_data, build_model, trainer_arguments
+from lightning_tpauc.experiments._build import arguments_of, build_classifier, build_data
 from lightning_tpauc.experiments._runs import Limits, Record, Run, RunFolder
 from lightning_tpauc.functional import two_way_partial_auc
 
@@ -90,13 +93,16 @@ class _EpochEnds(Checkpoint):
 
 
 def _trainer(run: Run, folder: RunFolder, gpu: int | None, callbacks: list[Callback]) -> Trainer:
-    arguments = trainer_arguments(run.trainer)
-    if run.fold and not arguments["callbacks"]:  # a fold is scored once, at the end
+    arguments = arguments_of(Trainer, run.trainer)
+    own_callbacks = as_list(arguments["callbacks"])
+    if run.fold and not own_callbacks:  # a fold is scored once, at the end
         arguments["limit_val_batches"] = 0
-    arguments["callbacks"] += callbacks
+    arguments["callbacks"] = own_callbacks + callbacks
+    arguments["logger"] = DummyLogger() if own_callbacks else False  # some callbacks refuse to run without one
+    plugins = unless_present(as_list(arguments["plugins"]), CheckpointIO, AtomicCheckpointIO())
     # A run is one process, also inside a job of SLURM or torchrun.
-    arguments["plugins"] += [AtomicCheckpointIO(), LightningEnvironment()]
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+    arguments["plugins"] = unless_present(plugins, ClusterEnvironment, LightningEnvironment())
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
     arguments.update(quiet, devices=1 if gpu is None else [gpu], default_root_dir=folder.path)
     return Trainer(**arguments)
 
@@ -145,19 +151,21 @@ def carry_out(run: Run, folder: RunFolder, gpu: int | None, report: Callable[[in
     with warnings.catch_warnings(record=True) as raised:
         warnings.filterwarnings("ignore", "The checkpoint was trained with")  # a shared warm-up was
         seed_everything(run.data["seed"], workers=True, verbose=False)
-        model, data = build_model(run.model), build_data(run.data, run.data_digest, run.fold)
+        model, data = build_classifier(run.model), build_data(run.data, run.data_digest, run.fold)
         model._tpauc_logs = bool(run.trainer["callbacks"])
         watch = _BestEpochs(run.regions)
         trainer = _trainer(run, folder, gpu, [watch, _EpochEnds(run, folder, report)])
         trainer.fit(model, datamodule=data, ckpt_path=_starting_point(run, folder), weights_only=True)
         if not run.stop_epoch:
-            record, samples = {}, None
+            record: Record = {}
+            samples = None
             if run.fold or "weights" not in watch.best[0]:  # no validation followed the warm-up
                 loader: Any = data.val_dataloader()
                 record["val"] = _signed_values(_scores(trainer, model, loader), loader.dataset.target, run.regions)
                 watch.offer(record["val"], trainer.current_epoch - 1, model)
             if not run.fold:
                 record, samples = _test(trainer, model, data, run, watch)
-            folder.keep(run, record | {"seconds": round(time.monotonic() - started, 3)}, samples)
+            record |= {"only_warmup": model.tpauc_warming_up, "seconds": round(time.monotonic() - started, 3)}
+            folder.keep(run, record, samples)
     folder.file(run, "unfinished.ckpt").unlink(missing_ok=True)
     return [str(warning.message) for warning in raised]

@@ -7,7 +7,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +89,13 @@ class ProcessWorker(Worker):
         self._pool: ProcessPoolExecutor | None = None
 
     def start(self, run: Run, folder: Path, on_epoch: Callable[[], None]) -> "Future[list[str]]":
+        try:
+            return self._submit(run, folder)
+        except BrokenExecutor:  # the process died while it was idle
+            self.stop()
+            return self._submit(run, folder)
+
+    def _submit(self, run: Run, folder: Path) -> "Future[list[str]]":
         if self._pool is None:
             context = multiprocessing.get_context("spawn")  # neither CUDA nor OpenMP survives a fork
             self._pool = ProcessPoolExecutor(1, context, _start_process, (self.epochs_done, self._threads, self.gpu))

@@ -22,7 +22,10 @@ def warn_if_too_few(region: Region, positives: float, negatives: float, column: 
     shortage = region.shortage(positives, negatives)
     if shortage is not None:
         which = "" if column is None else f" of column {column}, which any average leaves out,"
-        warnings.warn(f"The two-way partial AUC{which} is NaN: {shortage}.", TooFewSamplesWarning, stacklevel=3)
+        advice = "If this is one batch, call the metric's `update`, and log the metric itself."
+        warnings.warn(
+            f"The two-way partial AUC{which} is NaN: {shortage}. {advice}", TooFewSamplesWarning, stacklevel=3
+        )
     return shortage is not None
 
 

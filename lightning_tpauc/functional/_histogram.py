@@ -24,23 +24,23 @@ class Bounds(NamedTuple):
     high: Tensor
 
 
-def num_bins(precision: int) -> int:
-    """Return the size of the grid that has ``2 ** precision`` bins between two powers of two."""
-    return ((2 * _INFINITY + 2 * _HALF - _ONE) << precision) + 3
+def num_bins(bits: int) -> int:
+    """Return the size of the grid that has ``2 ** bits`` bins between two powers of two."""
+    return ((2 * _INFINITY + 2 * _HALF - _ONE) << bits) + 3
 
 
-def bin_of(scores: Tensor, precision: int) -> Tensor:
+def bin_of(scores: Tensor, bits: int) -> Tensor:
     """Return the bin of each score. A higher score never has a lower bin."""
 
     def steps_from_zero(values: Tensor) -> Tensor:
-        return (values.float().view(torch.int32) & 0x7FFFFFFF) >> (_MANTISSA_BITS - precision)
+        return (values.float().view(torch.int32) & 0x7FFFFFFF) >> (_MANTISSA_BITS - bits)
 
     steps = steps_from_zero(scores)
-    one = (2 * _HALF) << precision
+    one = (2 * _HALF) << bits
     below_one = one - steps_from_zero(1 - scores)  # subtracted before narrowing, to keep float64's distances
-    upper = torch.where(scores > 1, steps + (one + 1 - (_ONE << precision)), below_one)
+    upper = torch.where(scores > 1, steps + (one + 1 - (_ONE << bits)), below_one)
     lower = torch.where(scores < 0, ~steps, steps)
-    return torch.where(scores < 0.5, lower, upper) + ((_INFINITY << precision) + 1)
+    return torch.where(scores < 0.5, lower, upper) + ((_INFINITY << bits) + 1)
 
 
 def histogram_bounds(counts: Tensor, region: Region, signed: bool) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._region import check_choice
+from lightning_tpauc.functional._checks import check_choice
 
 TaskName = Literal["binary", "multiclass", "multilabel"]
 Average = Literal["macro", "weighted", "micro", "none", None]

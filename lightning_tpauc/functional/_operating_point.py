@@ -41,7 +41,9 @@ def hits_and_alarms(counts: Tally) -> tuple[Tensor, Tensor, Tensor]:
 def find_operating_points(problem: Samples, region: Region) -> OperatingPoints:
     """Return the operating points of one binary problem."""
     thresholds, hits, alarms = hits_and_alarms(tally(problem))
-    if len(hits) == 0 or hits[-1] == 0 or alarms[-1] == 0:
+    if len(hits) == 0:
+        raise ValueError("An operating point needs samples. Lightning resets a metric after `on_validation_epoch_end`.")
+    if hits[-1] == 0 or alarms[-1] == 0:
         raise ValueError("An operating point needs both classes, but `target` lacks one.")
     positives, negatives = hits[-1].item(), alarms[-1].item()
     if problem.weights is None:

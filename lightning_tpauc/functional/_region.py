@@ -3,27 +3,13 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from numbers import Real
-from typing import Any, Literal, get_args
+from typing import Literal
+
+from lightning_tpauc.functional._checks import check_choice, check_share
 
 Edges = Literal["floor", "exact", "round"]
 Scale = Literal["region", "area", "mcclish"]
 Ties = Literal["polygon", "half"]
-
-
-def check_choice(name: str, value: object, choices: Any) -> None:
-    """Refuse a value that is not one of a ``Literal``'s."""
-    if value not in get_args(choices):
-        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, get_args(choices)))}, got {value!r}.")
-
-
-def check_share(name: str, value: object) -> None:
-    """Refuse anything but a number from 0 to 1."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise ValueError(f"`{name}` must be a number from 0 to 1, got {value!r}.")
-    if not 0 <= float(value) <= 1:
-        hint = f" For {value}%, write {float(value) / 100:g}." if 1 < float(value) <= 100 else ""
-        raise ValueError(f"`{name}` must be a share from 0 to 1, got {value}.{hint}")
 
 
 def typed_decimal(value: float) -> Fraction:

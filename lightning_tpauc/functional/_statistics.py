@@ -10,11 +10,12 @@ from torch import Tensor
 
 from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._bootstrap import corrected_percentiles, resample_counts, resample_units
+from lightning_tpauc.functional._checks import check_choice, check_share
 from lightning_tpauc.functional._influence import sample_influence
 from lightning_tpauc.functional._inputs import IGNORED, Samples, read_binary
 from lightning_tpauc.functional._polygon import value_range
 from lightning_tpauc.functional._ranking import tally
-from lightning_tpauc.functional._region import Edges, Region, Scale, Ties, check_choice, check_share
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 
 Method = Literal["bootstrap", "analytic"]
 

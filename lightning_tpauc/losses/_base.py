@@ -3,21 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from lightning_tpauc.functional._distributed import world_size
 from lightning_tpauc.losses._batch import Batch, read_batch
-
-
-def check_positive(name: str, value: float) -> float:
-    """Return a finite number above 0, or refuse it."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < torch.inf:
-        raise ValueError(f"`{name}` must be a number above 0, got {value!r}.")
-    return float(value)
 
 
 def options_text(part: nn.Module) -> str:

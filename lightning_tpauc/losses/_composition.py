@@ -5,8 +5,9 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.functional._distributed import global_batch, rank, world_size
-from lightning_tpauc.losses._base import Objective, RunningState, check_positive
+from lightning_tpauc.losses._base import Objective, RunningState
 from lightning_tpauc.losses._batch import check_tensors
 
 

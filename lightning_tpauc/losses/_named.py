@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from lightning_tpauc.functional._region import check_choice
+from lightning_tpauc.functional._checks import check_choice
 from lightning_tpauc.losses._base import Objective
 from lightning_tpauc.losses._pointwise import ClassBalancedLoss, CrossEntropyLoss, FocalLoss, ReweightedLoss
 from lightning_tpauc.losses._selection import HardestWeighting, OneWayWeighting

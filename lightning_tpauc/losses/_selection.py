@@ -5,8 +5,9 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.functional._region import Region, typed_decimal
-from lightning_tpauc.losses._base import RunFacts, check_positive
+from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.losses._weighting import Weighting
 
@@ -58,7 +59,7 @@ class HardestWeighting(Weighting):
 
     needs_global_batch = True
 
-    def __init__(self, min_tpr: float | None = None, max_fpr: float | None = None, widening: float = 1.0) -> None:
+    def __init__(self, min_tpr: float | None = None, max_fpr: float | None = None, *, widening: float = 1.0) -> None:
         super().__init__()
         self.widening = check_positive("widening", widening)
         self._region = RegionOption(min_tpr, max_fpr, self.widening)

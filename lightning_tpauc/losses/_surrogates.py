@@ -6,9 +6,9 @@ from typing import Literal
 
 from torch import Tensor, nn
 
+from lightning_tpauc.functional._checks import check_choice, check_positive
 from lightning_tpauc.functional._pairs import exponential_pair_sum, hinge_pair_sum, square_pair_sum, tiled_pair_sum
-from lightning_tpauc.functional._region import check_choice
-from lightning_tpauc.losses._base import check_positive, options_text
+from lightning_tpauc.losses._base import options_text
 from lightning_tpauc.losses._batch import Batch
 
 SurrogateName = Literal["square", "exponential", "hinge", "squared_hinge", "logistic", "scaled_sigmoid"]
@@ -30,13 +30,13 @@ class Surrogate(nn.Module, ABC):
     def extra_repr(self) -> str:
         return options_text(self)
 
-    def scores(self, batch: Batch) -> Tensor:
+    def _scores(self, batch: Batch) -> Tensor:
         """Return the scores whose differences ℓ takes."""
         return batch.logits() if self.on_logits else batch.probabilities()
 
-    def pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
+    def _pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
         """Return the sum of ℓ over the pairs, with ``weights`` laid out as ``batch.classes``."""
-        return tiled_pair_sum(self.scores(batch), weights, self.forward)
+        return tiled_pair_sum(self._scores(batch), weights, self.forward)
 
 
 class SquareSurrogate(Surrogate):
@@ -51,8 +51,8 @@ class SquareSurrogate(Surrogate):
     def forward(self, difference: Tensor) -> Tensor:
         return (self.margin - difference).square()
 
-    def pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
-        return square_pair_sum(self.scores(batch), weights, self.margin, batch.distributed)
+    def _pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
+        return square_pair_sum(self._scores(batch), weights, self.margin, batch.distributed)
 
 
 class ExponentialSurrogate(Surrogate):
@@ -63,8 +63,8 @@ class ExponentialSurrogate(Surrogate):
     def forward(self, difference: Tensor) -> Tensor:
         return (-difference).exp()
 
-    def pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
-        return exponential_pair_sum(self.scores(batch), weights, batch.distributed)
+    def _pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
+        return exponential_pair_sum(self._scores(batch), weights, batch.distributed)
 
 
 class HingeSurrogate(Surrogate):
@@ -77,8 +77,8 @@ class HingeSurrogate(Surrogate):
     def forward(self, difference: Tensor) -> Tensor:
         return (self.margin - difference).relu() ** self.power
 
-    def pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
-        return hinge_pair_sum(self.scores(batch), weights, self.margin, self.power)
+    def _pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
+        return hinge_pair_sum(self._scores(batch), weights, self.margin, self.power)
 
 
 class LogisticSurrogate(Surrogate):
@@ -106,7 +106,7 @@ class ScaledSigmoidSurrogate(Surrogate):
     def forward(self, difference: Tensor) -> Tensor:
         return (difference / -self.temperature).sigmoid()
 
-    def scores(self, batch: Batch) -> Tensor:
+    def _scores(self, batch: Batch) -> Tensor:
         logits, counted = batch.logits(), batch.classes.sum(0)
         size = counted.sum()
         centred = logits - (logits * counted).sum() / size.clamp_min(1)

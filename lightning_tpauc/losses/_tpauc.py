@@ -89,7 +89,7 @@ class TPAUCLoss(BinaryObjective):
         weights = batch.classes * (weights.detach() if self.detach_weights else weights)
         divisors = batch.total((weights if self.normalize_weights else batch.classes).sum(1))
         positives, negatives = divisors.clamp_min(divisor_floor(weights.dtype))
-        return surrogate.pair_sum(batch, weights) / positives / negatives
+        return surrogate._pair_sum(batch, weights) / positives / negatives
 
 
 class SquareAUCLoss(TPAUCLoss):

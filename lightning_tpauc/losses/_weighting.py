@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
-from lightning_tpauc.losses._base import check_positive, options_text
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.losses._base import options_text
 from lightning_tpauc.losses._batch import Batch
 
 

@@ -23,7 +23,7 @@ class BinnedTwoWayPartialAUC(RegionMetric):
     It takes logits or probabilities without being told which, and the options of :class:`TwoWayPartialAUC`.
 
     Args:
-        precision: There are ``2 ** precision`` bins between two powers of two. One more halves the gap between the
+        bits: There are ``2 ** bits`` bins between two powers of two. One more halves the gap between the
             bounds and doubles the state, which is 10 MB for each class or label at the default.
 
     Example:
@@ -37,17 +37,17 @@ class BinnedTwoWayPartialAUC(RegionMetric):
     zeros: Tensor
 
     def __init__(
-        self, task: TaskName = "binary", *, min_tpr: float, max_fpr: float, precision: int = 10, **kwargs: Any
+        self, task: TaskName = "binary", *, min_tpr: float, max_fpr: float, bits: int = 10, **kwargs: Any
     ) -> None:
         super().__init__(task, min_tpr=min_tpr, max_fpr=max_fpr, **kwargs)
-        if not isinstance(precision, int) or not 0 <= precision <= 16:
-            raise ValueError(f"`precision` must be an integer from 0 to 16, got {precision!r}.")
+        if not isinstance(bits, int) or not 0 <= bits <= 16:
+            raise ValueError(f"`bits` must be an integer from 0 to 16, got {bits!r}.")
         if self._region.ties != "polygon":
             raise ValueError('Bins cannot tell ties from near scores, so they support only `ties="polygon"`.')
-        shape = (self._task.columns, 2, num_bins(precision))
+        shape = (self._task.columns, 2, num_bins(bits))
         if (size := 8 * shape[0] * shape[1] * shape[2]) > _MOST_BYTES:
-            raise ValueError(f"The state would take {size / 2**30:.0f} GiB, over the limit of 8. Lower `precision`.")
-        self._precision = precision
+            raise ValueError(f"The state would take {size / 2**30:.0f} GiB, over the limit of 8. Lower `bits`.")
+        self._precision = bits
         # torchmetrics would gather every rank's histogram on every rank before it adds them.
         self.dist_sync_fn = self.dist_sync_fn or gather_as_sum
         self.add_state(self._state_name("counts"), torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
@@ -99,7 +99,7 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         if (gap := (high - low).nan_to_num().max().item()) > _WIDE_GAP:
             rank_zero_warn(
                 f"The binned estimate may be off by {gap:.2g}, because many scores share a bin. Unless they are truly "
-                "tied, raise `precision`, or pass logits that are centred on 0."
+                "tied, raise `bits`, or pass logits that are centred on 0."
             )
         return estimate
 

@@ -11,7 +11,6 @@ from PIL import Image
 from lightning_tpauc._files import write_text
 from lightning_tpauc.reporting._figures import render, snapshot_figure
 from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
-from lightning_tpauc.reporting._text import threshold_facts
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 1100px; padding: 0 1em; color: #222; }
@@ -43,7 +42,7 @@ def _sample(sample: HardSample) -> str:
 def _section(snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> str:
     facts = {"Samples": f"{snapshot.counts[0]:,.12g} positives and {snapshot.counts[1]:,.12g} negatives"}
     if snapshot.interval is not None:
-        facts |= threshold_facts(snapshot.stage, snapshot.operating_point, snapshot.deployed)
+        facts |= snapshot.threshold_facts()
     if snapshot.interval_caveat:
         facts["Caution"] = snapshot.interval_caveat
     picture = _image(render(snapshot_figure(snapshot, history)), "The ROC curve, the scores and the course of the run")

@@ -16,6 +16,7 @@ from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.losses import Batch, PolynomialWeighting, SmoothWeighting, TPAUCLoss
 from lightning_tpauc.reporting._roc import Curve, roc_curve
+from lightning_tpauc.reporting._text import operating_point_text
 
 CLASS_NAMES = ("positives", "negatives")
 _BINS, _WEIGHT_POINTS = 50, 200
@@ -67,6 +68,18 @@ class Snapshot:
         stage += "" if self.epoch is None else f", epoch {self.epoch}"
         interval = "" if self.interval is None else f" (95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f})"
         return f"{stage}: TPAUC {self.value:.3f}{interval}"
+
+    def threshold_facts(self) -> dict[str, str]:
+        """Describe the thresholds, so that one which was chosen on the test samples is not the one deployed."""
+        facts, point = {}, operating_point_text(self.operating_point)
+        if self.operating_point is None and self.signed_value < 0:
+            point += f"; the curve misses the region by {-self.signed_value:.3f} in both rates"
+        if self.stage == "test":
+            facts["The validation's threshold, on the test samples"] = (
+                operating_point_text(self.deployed) if self.deployed else "these weights have none for this region"
+            )
+            point += " (chosen on these samples, so not one to deploy)" * (self.operating_point is not None)
+        return facts | {"Operating point": point}
 
 
 def pairwise_part(objective: nn.Module | None) -> TPAUCLoss | None:

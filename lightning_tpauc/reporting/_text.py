@@ -26,16 +26,6 @@ def operating_point_text(point: OperatingPoint | None) -> str:
     )
 
 
-def threshold_facts(stage: str, point: OperatingPoint | None, deployed: OperatingPoint | None) -> dict[str, str]:
-    """Describe an evaluation's thresholds, so that the one chosen on the test samples is not the one deployed."""
-    facts = {"Operating point": operating_point_text(point)}
-    if stage == "test" and point:
-        facts["Operating point"] += ". It was chosen on these samples, so it flatters; deploy the validation's."
-    if deployed:
-        facts["The validation's threshold, on the test samples"] = operating_point_text(deployed)
-    return facts
-
-
 def printable(text: object) -> str:
     """Replace control characters, which a terminal would obey and a font cannot draw."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))

@@ -132,7 +132,12 @@ def test_subsets_and_regions_share_runs_and_show_published_figures():
         Path(f"{name}.yaml").write_text(f"extends: [digits]\ndata: {{positive_classes: [{digit}, 8, 9]}}\n")
     options = ["--subsets=[three.yaml, one.yaml]", "--regions=[[0.9, 0.1], [0, 1]]", "--objectives=[sqauc]"]
     longer = ["--trainer.max_epochs=12", "--model.learning_rate=0.3", "--seeds=1"]
-    results = compare(*UNTUNED[2:], *longer, *options, "--published={one: {sqauc: [12.34, 56.78]}}")
+    results = compare(
+        *UNTUNED[2:],
+        *longer,
+        *options,
+        "--published={regions: [[0, 1], [0.9, 0.1]], figures: {one: {sqauc: [56.78, 12.34]}}}",
+    )
     assert len(records()) == 4 and len(results) == 8
     for record in records():
         subset = "three" if 3 in record["data"]["positive_classes"] else "one"
@@ -143,6 +148,7 @@ def test_subsets_and_regions_share_runs_and_show_published_figures():
     sections = Path("out/results.md").read_text().split("## ")[1:]
     assert [("12.34" in text, "56.78" in text) for text in sections] == [(0, 0), (0, 0), (1, 0), (0, 1)]
     assert sorted(path.name for path in Path("out").glob("*.yaml")) == ["winner-one.yaml", "winner-three.yaml"]
+    assert yaml.safe_load(Path("out/winner-one.yaml").read_text())["model"]["min_tpr"] == 0.9
 
 
 def test_a_failed_run_costs_only_itself_and_is_tried_again(trained, capsys):
@@ -193,8 +199,41 @@ def test_two_machines_and_their_workers_split_the_work_and_survive_a_crash():
 
 def test_a_users_early_stopping_applies_to_every_run(trained):
     stopping = "{class_path: EarlyStopping, init_args: {monitor: val_tpauc_signed, min_delta: 9, patience: 1}}"
-    results = compare(*SMALL, "--seeds=1", "--search={}", "--objectives=[tpauc]", f"--trainer.callbacks+={stopping}")
+    callbacks = f"--trainer.callbacks=[{stopping}, LearningRateMonitor]"
+    results = compare(*SMALL, "--seeds=1", "--search={}", "--objectives=[tpauc]", callbacks)
+    assert "Runs of tpauc ended within the warm-up" in Path("out/results.md").read_text()
     assert [epoch for _, epoch in trained] == [0, 1] * 8 and results.best_epoch.tolist() == [1, 1]
+
+
+def test_a_run_is_named_by_what_decides_its_result():
+    def key(*options):
+        return CompareCLI("compare", [*DIGITS, "--out=out", *options]).study("").full_run(0, "tpauc", 0).key
+
+    changes = ["--data.batch_size=null", "--data.batch_size=128", "--model.dropout=0.1", "--trainer.max_epochs=7"]
+    assert len({key(), *map(key, changes)}) == 5
+    assert key("--data.num_workers=2", "--trainer.accelerator=auto", "--trainer.default_root_dir=elsewhere") == key()
+
+
+def test_a_table_that_changes_under_way_is_refused_and_a_failed_baseline_decides_nothing(monkeypatch):
+    random = np.random.default_rng(0)
+    target = random.random(400) < 0.3
+    table, original = write_table("t.csv", random.normal(size=(400, 2)) + target[:, None], target), _train.build_data
+
+    def edited_for_one_run(options, digest, fold):
+        calls.append(options["seed"])
+        text = Path("t.csv").read_text()
+        Path("t.csv").write_text(text + "\n" * (calls == [0, 0, 1]))
+        try:
+            return original(options, digest, fold)
+        finally:
+            Path("t.csv").write_text(text)
+
+    calls = []
+    monkeypatch.setattr(_train, "build_data", edited_for_one_run)
+    idle = "--objectives={idle: {objective: bce, learning_rate: 0.000001}}"
+    results = compare(*table, "--seeds=2", "--search={}", "--folds=1", idle)
+    assert results.error.str.contains("The data changed", na=False).tolist() == [False, True, False, False]
+    assert "Validation chose bce" in Path("out/results.md").read_text()
 
 
 def test_the_runs_form_one_wandb_group():
@@ -214,14 +253,14 @@ def test_the_papers_configs_plan_what_they_say(monkeypatch):
     cli = CompareCLI("compare", [f"--config={subsets[0]}", "--config=paper/table1", *digits])
     study = cli.study(subsets[0])
     names = {candidate.name for candidate in study.candidates}
-    assert list(cli.config.published) == subsets and len(names) == 8 and len(study.regions) == 3
-    assert all(names - set(figures) == {"bce"} for figures in cli.config.published.values())
+    assert list(cli.config.published.figures) == subsets and len(names) == 8 and len(study.regions) == 3
+    assert all(names - set(figures) == {"bce"} for figures in cli.config.published.figures.values())
     warmups = {name: study.full_run(0, name, 0).warmup for name in names}
     assert {name for name in names if warmups[name]} == {"sqauc", "poly", "exp"}
     assert warmups["poly"].key == warmups["exp"].key == warmups["sqauc"].key and warmups["poly"].epochs == 20
     sweep = CompareCLI("compare", ["--config=paper/gamma-sweep", *digits]).study("")
     for candidate in sweep.candidates[1:]:
-        gamma = _train.build_model(candidate.models[0]).tpauc_objective.weighting.gamma
+        gamma = _train.build_classifier(candidate.models[0]).tpauc_objective.weighting.gamma
         assert 1 / (gamma - 1) == pytest.approx(float(candidate.name.split()[1]))
 
 

@@ -1,5 +1,7 @@
 import json
+import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -39,7 +41,7 @@ def test_fit_then_the_printed_command_then_predict(capsys):
     run("predict", *command[1:])
     assert "warning" not in capsys.readouterr().err
     scores, data = pd.read_csv(only("runs/*-predict/predictions.csv")), LongTailDataModule(Digits(), [3, 8, 9])
-    assert list(scores) == ["id", "label", "score"]
+    assert list(scores) == ["id", "label", "score", "flagged"]
     assert scores.id.tolist() == data.ids("test")
     assert polygon_value(scores.score, scores.label, 0.7, 0.3) == pytest.approx(tested)
     model = TPAUCClassifier.load_from_checkpoint(command[-1])
@@ -54,10 +56,11 @@ def test_the_test_tries_the_threshold_that_validation_chose(capsys):
     threshold = checkpoint("runs/run", "best")["tpauc_operating_point"]["threshold"]
     assert capsys.readouterr().out.count(f"score >= {threshold!r} gives") == 2
     scores, test = pd.read_csv("scores.csv"), logged("runs/run").dropna(subset="test_deployed_tpr").iloc[0]
-    rates = (scores.score >= threshold).groupby(scores.label).mean()
+    assert scores.flagged.tolist() == (scores.score >= threshold).tolist()
+    rates = scores.flagged.groupby(scores.label).mean()
     assert [test.test_deployed_fpr, test.test_deployed_tpr] == pytest.approx(rates.tolist())
     run("test", *BEST, "--model.min_tpr=0.5")  # it was chosen for another region
-    assert "The validation's threshold" not in capsys.readouterr().out
+    assert "have none for this region" in capsys.readouterr().out
 
 
 def test_a_good_warm_up_epoch_is_never_the_best_checkpoint():
@@ -119,6 +122,34 @@ def test_a_table_then_a_new_unlabelled_file(tmp_path):
     assert (len(new), new.index[0], new.label.count()) == (400, "'=1+1", 0)
     held_out = held_out.drop("visit 0", errors="ignore")
     assert new.score[held_out.index].tolist() == pytest.approx(held_out.score.tolist(), abs=1e-6)
+
+
+def test_a_checkpoint_of_another_model_or_out_of_its_run_is_refused_and_no_table_is_overwritten(capsys):
+    patients().assign(day=lambda frame: "day " + (frame.patient // 2).astype(str)).to_csv("visits.csv", index=False)
+    source = ["--data.source.path=visits.csv", "--data.source.label=outcome", "--data.source.id=note"]
+    table = ["--config=table", *source, "--data.positive_classes=[yes]", "--data.source.group=patient"]
+    run("describe", *table)
+    printed, errors = capsys.readouterr()
+    assert "'day' has" in errors and "marker (number)" in printed and "site (3 categories)" in printed
+    assert sum(map(int, re.search("groups(.*)", printed)[1].split())) == 200
+    run("fit", *table, *SHORT)
+    run("fit", *DIGITS, *SHORT, "--run_name=digits")
+    shutil.copy(BEST[1], "model.ckpt")
+    for arguments, message in [
+        (["test", *table, "--ckpt_path=runs/digits/checkpoints/best.ckpt"], "not trained on a table"),
+        (["test", *DIGITS, *BEST], "built for inputs of shape"),
+        (["test", "--ckpt_path=model.ckpt"], "Add --config"),
+        (["predict", *BEST, "--data.source.path=model.ckpt", "--out=visits.csv"], "would overwrite"),
+        (["predict", *BEST, "--out=runs"], "it is a folder"),
+        (["predict", *BEST, "--out=scores.xlsx"], "with .csv"),
+    ]:
+        with pytest.raises(SystemExit, match="2"):
+            run(*arguments)
+        assert message in capsys.readouterr().err.splitlines()[-1]
+    for _ in range(2):
+        run("predict", "--config=runs/run/config.yaml", "--ckpt_path=model.ckpt", "--out=scores.csv")
+    scores = pd.read_csv("scores.csv")
+    assert scores.group.tolist() == [int(name.split()[1]) // 2 for name in scores.id]
 
 
 def test_an_image_folder_then_new_images_and_a_page_that_keeps_names_as_text(tmp_path):
@@ -187,6 +218,24 @@ def test_every_preset_goes_through_the_real_parser(preset):
         ("fit --config table", "Add --data.source.path and --data.source.label"),
         ("fit --config digits --data.source Tabel", "no class 'Tabel'"),
         ("fit --config digits --data.positive_classes 3", "Expected a list"),
+        ("fitt", "Did you mean 'fit'"),
+        ("fit typo.yaml", "needs its option"),
+        ("fit --data.source.path a.csv", "`--config table`"),
+        ("fit --config digits --epochs 3", "Use `trainer.max_epochs`"),
+        ("fit --config digits --model.min_tpr 90%", "0.9 for 90%"),
+        ("fit --config digits --trainer.max_epochs 0", "at least 1"),
+        ("fit --config digits --trainer.accumulate_grad_batches 0", "at least 1"),
+        ("fit --config digits --model.hidden_sizes [0]", "at least 1"),
+        ("fit --config digits --data.source.path a.csv", "A table takes `path`"),
+        ("fit --config table --data.source.exclude date", "'[name, visit date]'"),
+        ("fit --config tabs.yaml", "line 2 is not valid YAML"),
+        ("compare --config digits", "Add --out DIR"),
+        ("compare --config digits --out out --regions [0.7,0.3]", "'[[0.7, 0.3]"),
+        ("describe --config digits --plot typo.yaml/a.png", "a part of the path is a file"),
+        ("score a.csv --label a --score b --alpha 0.3 --beta 0.3", "1 - alpha"),
+        ("score a.csv --label a --score b --min_tpr 90% --max_fpr 0.1", "0.9 for 90%"),
+        ("test", "no trained weights"),
+        ("test --ckpt_path typo.yaml", "not a Lightning checkpoint"),
         ("test --config digits", "no trained weights"),
         ("test --config digits --ckpt_path last", "no checkpoint at last"),
         ("test --config digits --ckpt_path typo.yaml", "not a Lightning checkpoint"),
@@ -196,6 +245,7 @@ def test_a_mistake_ends_in_a_short_message(arguments, message, capsys):
     Path("typo.yaml").write_text("trainer:\n  max_epoch: 3\n")
     Path("twice.yaml").write_text("model:\n  min_tpr: 0.8\nmodel:\n  max_fpr: 0.1\n")
     Path("empty.yaml").write_text("model:\n  objective:\n")
+    Path("tabs.yaml").write_text("model:\n\tmin_tpr: 0.8\n")
     Path("loop.yaml").write_text("extends: [loop.yaml]\n")
     Path("later.yaml").write_text("config_format: 2\nnew_key: 1\n")
     with pytest.raises(SystemExit) as stop:
@@ -260,4 +310,4 @@ def test_new_labelled_data_can_be_tested_whole_and_is_never_overwritten(capsys):
     )
     with pytest.raises(SystemExit, match="2"):
         run("predict", *new, "--out=new.csv")
-    assert "would overwrite an input" in capsys.readouterr().err
+    assert "would overwrite a file" in capsys.readouterr().err

@@ -17,21 +17,21 @@ LANDMARKS = [-torch.inf, -1, -1e-300, -0.0, 0, 1e-300, 0.5 - 1e-12, 0.5, 1 - 1e-
     st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64]),
     st.sampled_from([0, 10, 16]),
 )
-def test_bins_keep_the_order_and_the_ties(values, dtype, precision):
+def test_bins_keep_the_order_and_the_ties(values, dtype, bits):
     scores = torch.tensor(values + LANDMARKS, dtype=torch.float64).to(dtype).sort().values
-    bins = bin_of(scores, precision)
+    bins = bin_of(scores, bits)
     assert (bins.diff() >= 0).all()
     assert (bins.diff()[scores[1:] == scores[:-1]] == 0).all()
-    assert (bins[0], bins[-1]) == (0, num_bins(precision) - 1)
-    assert torch.equal(bins, bin_of(scores.double(), precision))
+    assert (bins[0], bins[-1]) == (0, num_bins(bits) - 1)
+    assert torch.equal(bins, bin_of(scores.double(), bits))
 
 
 @given(st.integers(0, 999), st.integers(0, 4), st.booleans(), st.sampled_from(["region", "mcclish"]))
-def test_bounds_hold_the_exact_value(seed, precision, signed, scale):
+def test_bounds_hold_the_exact_value(seed, bits, signed, scale):
     preds, target = scored(200, shift=seed % 4, seed=seed)
     preds = [preds, preds.round(), preds.sigmoid()][seed % 3]
     options = REGION | {"signed": signed, "scale": scale}
-    metric = BinnedTwoWayPartialAUC(precision=precision, **options)
+    metric = BinnedTwoWayPartialAUC(bits=bits, **options)
     metric.update(preds, target)
     estimate, low, high = metric.bounds()
     for value in (estimate, two_way_partial_auc(preds, target, **options)):
@@ -57,7 +57,7 @@ def test_counts_stay_exact_past_float32_and_int32():
 
 
 def test_an_oversized_state_is_refused():
-    with pytest.raises(ValueError, match="Lower `precision`"):
+    with pytest.raises(ValueError, match="Lower `bits`"):
         BinnedTwoWayPartialAUC("multiclass", num_classes=1000, **REGION)
 
 

@@ -23,7 +23,7 @@ def all_results(rank, world):
                 "exact": (TwoWayPartialAUC(**REGION), (preds, target)),
                 "weighted": (TwoWayPartialAUC(**REGION, edges="exact"), (preds, target, weights)),
                 "multilabel": (TwoWayPartialAUC("multilabel", num_labels=2, average=None, **REGION), labels),
-                "binned": (BinnedTwoWayPartialAUC(**REGION, precision=5), (preds, target)),
+                "binned": (BinnedTwoWayPartialAUC(**REGION, bits=5), (preds, target)),
             }
             for name, (metric, inputs) in cases.items():
                 for batch in rows.split(64) if len(rows) else ():

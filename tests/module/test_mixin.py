@@ -5,10 +5,12 @@ import lightning.pytorch
 import pytest
 import pytorch_lightning
 import torch
+from lightning.pytorch.callbacks import EarlyStopping
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_tpauc import TPAUCMixin
+from lightning_tpauc.callbacks import BestCheckpoint
 from lightning_tpauc.data import StratifiedSampler
 from tests.support.reference import pair_matrix_risk, polygon_value
 from tests.support.training import loader, own_module, trainer
@@ -169,3 +171,21 @@ def test_a_stream_without_a_length():
     assert [step[0] for step in module.steps] == [True] * 4 + [False] * 16
     with pytest.warns(UserWarning, match="the data has no length"):
         trainer(max_steps=3).fit(Own(warmup_epochs=1), stream)
+
+
+def test_early_stopping_within_the_warm_up_is_warned_of_and_leaves_a_checkpoint():
+    def fit(**options):
+        best, stopping = BestCheckpoint("saves"), EarlyStopping("val_tpauc_signed", min_delta=9, patience=1)
+        fitting = trainer(max_epochs=20, callbacks=[stopping, best], enable_checkpointing=True, **options)
+        return warnings_of(lambda: fitting.fit(Own(), loader(), loader())), torch.load(best.best_model_path)["epoch"]
+
+    (before, after), _ = fit()
+    assert "Set `min_epochs`" in before and "never used" in after
+    assert fit(min_epochs=5) == ([], 4)
+
+
+def test_warns_of_a_sigmoid_before_the_step():
+    module = Own()
+    module.net = torch.nn.Sequential(module.net, torch.nn.Sigmoid(), torch.nn.Flatten(0))
+    (message,) = warnings_of(lambda: trainer().fit(module, loader()))
+    assert "takes logits" in message

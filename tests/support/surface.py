@@ -10,8 +10,10 @@ from lightning_tpauc.cli._compare_options import CompareCLI
 from lightning_tpauc.cli._describe import _DescribeCLI
 from lightning_tpauc.cli._lightning import _RunCLI
 from lightning_tpauc.cli._presets import preset_names
+from lightning_tpauc.data._plan import ClassCounts
 from lightning_tpauc.experiments._results import COLUMNS
 from lightning_tpauc.losses._named import _RECIPES
+from lightning_tpauc.losses._weighting import Calibration
 from tests.support.program import ROOT
 
 PACKAGES = ["", ".callbacks", ".cli", ".data", ".functional", ".losses", ".metrics", ".models", ".module"]
@@ -59,6 +61,11 @@ def python_lines():
         functional._statistics.Comparison,
         functional._operating_point.OperatingPoints,
         functional._operating_point.OperatingPoint,
+        functional._histogram.Bounds,
+        functional._theory.Risks,
+        functional._theory.BoundCondition,
+        Calibration,
+        ClassCounts,
     ):
         yield from (f"{result.__name__}[{place}] is {field}" for place, field in enumerate(result._fields))
 
@@ -91,7 +98,9 @@ def _capture(parsers, command, parser):
 def _flags(parser):
     """The Trainer's options are Lightning's."""
     flags = {flag for action in parser._actions for flag in action.option_strings}
-    return {flag for flag in flags if not re.match(r"--trainer\.|--print_(shtab|completion)|.*\+$", flag)}
+    return {
+        flag for flag in flags if not re.match(r"--trainer\.|--print_(shtab|completion)|.*(\+|:keep|:discard)$", flag)
+    }
 
 
 def surface():

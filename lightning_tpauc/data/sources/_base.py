@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class Catalog:
     ids: np.ndarray
     classes: np.ndarray | None
     class_names: list[str]
+    _: KW_ONLY
     indexed: bool = True
     groups: np.ndarray | None = None
     splits: np.ndarray | None = None

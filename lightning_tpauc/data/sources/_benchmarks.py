@@ -43,7 +43,7 @@ class CIFAR10(InMemorySource):
     imbalance_ratio = 0.01
     _num_classes = 10
 
-    def __init__(self, root: str = "data", download: bool = False) -> None:
+    def __init__(self, root: str = "data", *, download: bool = False) -> None:
         self.root, self.download = root, download
 
     def _torchvision_class(self) -> Any:
@@ -120,7 +120,7 @@ class TinyImageNet(ImageFileSource):
     _md5 = "90528d7ca1a48142e341f4ef8d21d0de"
     _name = "tiny-imagenet-200"
 
-    def __init__(self, root: str = "data", download: bool = False, image_size: int | None = None) -> None:
+    def __init__(self, root: str = "data", *, download: bool = False, image_size: int | None = None) -> None:
         super().__init__(image_size)
         self.root, self.download = root, download
 

@@ -37,7 +37,7 @@ class TorchDataset(Source):
         groups: A name for each sample; samples of one group stay in one split.
     """
 
-    def __init__(self, dataset: Dataset, labels: Any = None, groups: Any = None) -> None:
+    def __init__(self, dataset: Dataset, *, labels: Any = None, groups: Any = None) -> None:
         if not isinstance(dataset, Sized):
             raise ValueError("The dataset needs a length and `dataset[i]`; an iterable dataset cannot be split.")
         self.dataset, self.labels, self.groups = dataset, labels, groups

@@ -42,7 +42,7 @@ class ImageFolder(ImageFileSource):
         image_size: The side that images are resized to. By default the model's.
     """
 
-    def __init__(self, root: str, group_pattern: str | None = None, image_size: int | None = None) -> None:
+    def __init__(self, root: str, *, group_pattern: str | None = None, image_size: int | None = None) -> None:
         super().__init__(image_size)
         self.root = root
         try:

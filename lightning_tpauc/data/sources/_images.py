@@ -21,7 +21,9 @@ def existing_folder(root: str | Path, advice: str) -> Path:
     """Return ``root`` as a path, or say that it is missing."""
     path = Path(root).expanduser()
     if not path.is_dir():
-        raise FileNotFoundError(f"The data folder {path} does not exist. {advice}")
+        raise FileNotFoundError(
+            f"The data folder {path} {'is a file' if path.exists() else 'does not exist'}. {advice}"
+        )
     return path
 
 

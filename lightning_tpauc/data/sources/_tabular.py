@@ -12,15 +12,14 @@ from torch import Tensor
 
 from lightning_tpauc.data.sources._base import Catalog, InMemorySource, number_classes, split_name
 from lightning_tpauc.data.sources._images import ImageFileSource, existing_folder
-from lightning_tpauc.data.tables import _table
 from lightning_tpauc.data.tables._cells import DecimalMark
 from lightning_tpauc.data.tables._encoder import ColumnRule, encode, fit_column, rule_width
 from lightning_tpauc.data.tables._read import read_table
-from lightning_tpauc.data.tables._table import Column
+from lightning_tpauc.data.tables._table import Column, RawTable
 
 
 def _labelled_catalog(
-    table: _table.Table, ids: np.ndarray, label: Column, group: Column | None, split: Column | None
+    table: RawTable, ids: np.ndarray, label: Column, group: Column | None, split: Column | None
 ) -> Catalog:
     classes, names = number_classes(table.text(table.find(label), as_labels=True))
     catalog = Catalog(ids, classes, names, indexed=False)
@@ -36,12 +35,12 @@ def _labelled_catalog(
     return catalog
 
 
-def _unless_absent(table: _table.Table, column: Column | None, trained: bool) -> Column | None:
+def _unless_absent(table: RawTable, column: Column | None, trained: bool) -> Column | None:
     """New data for a trained model may lack the columns that only training needs."""
     return None if column is None or (trained and table.lookup(column) is None) else column
 
 
-def _refuse_repeats(table: _table.Table, column: int, ids: np.ndarray) -> None:
+def _refuse_repeats(table: RawTable, column: int, ids: np.ndarray) -> None:
     first_rows: dict[str, int] = {}
     for row, name in enumerate(ids):
         if (first := first_rows.setdefault(name, row)) != row:
@@ -73,6 +72,7 @@ class Table(InMemorySource):
         self,
         path: str,
         label: Column,
+        *,
         exclude: Sequence[Column] = (),
         categorical: Sequence[Column] = (),
         group: Column | None = None,
@@ -171,6 +171,8 @@ class Table(InMemorySource):
         return {"rules": self._rules, "layout": self._layout}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "rules" not in state:
+            raise ValueError("The checkpoint was not trained on a table. Use the config.yaml of the run that wrote it.")
         if state != self.state_dict():
             self._rules, self._layout, self._inputs = state["rules"], state["layout"], None
 
@@ -194,6 +196,7 @@ class ImageTable(ImageFileSource):
         path: str,
         image: Column,
         label: Column,
+        *,
         root: str | None = None,
         group: Column | None = None,
         split: Column | None = None,

@@ -1,10 +1,11 @@
 """Turning a table's columns into features, with statistics of the training rows alone."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
-from lightning_tpauc.data.tables._table import Table
+from lightning_tpauc.data.tables._table import RawTable
 
 ColumnRule = dict[str, Any]  # plain types only, so that a checkpoint loads with weights_only=True
 
@@ -13,14 +14,14 @@ _MOST_CELLS = 2_000_000_000
 _ADVICE = ", or list the column under `categorical` or `exclude`"
 
 
-def _finite_numbers(table: Table, column: int) -> np.ndarray:
+def _finite_numbers(table: RawTable, column: int) -> np.ndarray:
     values = table.numbers(column, allow_missing=True, advice=_ADVICE)
     if np.isinf(values).any():
         raise ValueError(f"{table.where(column, int(np.isinf(values).argmax()))}: a feature cannot be infinite.")
     return values
 
 
-def fit_column(table: Table, column: int, rows: np.ndarray, categorical: bool) -> ColumnRule:
+def fit_column(table: RawTable, column: int, rows: np.ndarray, categorical: bool) -> ColumnRule:
     """Return the rule for one column: its categories, or its centre, spread and the filler for missing values."""
     if categorical or not table.is_numeric(column):
         categories = sorted(set(table.text(column, as_labels=True, allow_missing=True)[rows]))
@@ -28,7 +29,13 @@ def fit_column(table: Table, column: int, rows: np.ndarray, categorical: bool) -
             raise ValueError(
                 f"{table.path}: column {table.name(column)!r} has {len(categories)} different values in {len(rows)} "
                 f"training rows, like an identifier or free text (the limit is {_MOST_CATEGORIES}, and fewer than "
-                "the rows). List it under `exclude`."
+                "the rows). List it under `exclude`, or name it as `id`."
+            )
+        if len(categories) > max(50, len(rows) / 5):
+            warnings.warn(
+                f"Column {table.name(column)!r} has {len(categories)} categories in {len(rows)} training rows, as a "
+                "date would, so a model can memorise the rows by it. List it under `exclude`, or turn it into numbers.",
+                stacklevel=1,
             )
         return {"name": table.name(column), "categories": categories}
     values = _finite_numbers(table, column)[rows]
@@ -43,12 +50,19 @@ def fit_column(table: Table, column: int, rows: np.ndarray, categorical: bool) -
     }
 
 
+def describe_rule(rule: ColumnRule) -> str:
+    """Say how a column is read."""
+    return (
+        f"{rule['name']} ({len(rule['categories'])} categories)" if "categories" in rule else f"{rule['name']} (number)"
+    )
+
+
 def rule_width(rule: ColumnRule) -> int:
     """Return the number of features that a rule makes."""
     return len(rule["categories"]) if "categories" in rule else 1 + rule["flag_missing"]
 
 
-def encode(table: Table, columns: list[int], rules: list[ColumnRule]) -> np.ndarray:
+def encode(table: RawTable, columns: list[int], rules: list[ColumnRule]) -> np.ndarray:
     """Return float32 features for every row. A category that training never saw sets none of its column's features."""
     shape = len(table.lines), sum(map(rule_width, rules))
     if shape[0] * shape[1] > _MOST_CELLS:

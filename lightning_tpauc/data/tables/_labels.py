@@ -3,13 +3,13 @@
 import numpy as np
 
 from lightning_tpauc.data.tables._cells import label_key
-from lightning_tpauc.data.tables._table import Table
+from lightning_tpauc.data.tables._table import RawTable
 
 _POSITIVE = {"1", "+", "yes", "y", "true", "t", "positive", "pos", "ja", "wahr", "oui", "vrai", "sí", "verdadero"}
 _NEGATIVE = {"0", "-1", "-", "no", "n", "false", "f", "negative", "neg", "nein", "falsch", "non", "faux", "falso"}
 
 
-def read_positives(table: Table, column: int, positive: list[str]) -> tuple[np.ndarray, list[str]]:
+def read_positives(table: RawTable, column: int, positive: list[str]) -> tuple[np.ndarray, list[str]]:
     """Return a mask of the positives, and the labels that count as negative.
 
     Without ``positive``, the labels must be plain ones such as 1 and 0, yes and no, or TRUE and FALSE.

@@ -8,14 +8,14 @@ import numpy as np
 
 from lightning_tpauc.data.tables._cells import DecimalMark, clean, is_missing, is_number
 from lightning_tpauc.data.tables._delimited import LEADING_ROWS, Rows, column_key, read_rows
-from lightning_tpauc.data.tables._table import Column, Table, as_column_number
+from lightning_tpauc.data.tables._table import Column, RawTable, as_column_number
 
 _MOST_TEXT_BYTES = 1 << 30
 
 
 def read_table(
     path: str | Path, wanted: Sequence[Column] = (), *, header: bool | None = None, decimal: DecimalMark | None = None
-) -> Table:
+) -> RawTable:
     """Read every row of a table, or say why that cannot be done.
 
     Args:
@@ -36,7 +36,7 @@ def read_table(
     return table
 
 
-def _read_parquet(path: Path) -> Table:
+def _read_parquet(path: Path) -> RawTable:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -51,10 +51,10 @@ def _read_parquet(path: Path) -> Table:
         else ["" if cell is None else str(cell) for cell in column.to_pylist()]
         for column in table.columns
     ]
-    return Table(path, table.column_names, columns, range(1, table.num_rows + 1))
+    return RawTable(path, table.column_names, columns, range(1, table.num_rows + 1))
 
 
-def _read_text(path: Path, wanted: Sequence[Column], header: bool | None) -> Table:
+def _read_text(path: Path, wanted: Sequence[Column], header: bool | None) -> RawTable:
     if path.stat().st_size > _MOST_TEXT_BYTES:
         raise ValueError(f"{path} is over the limit of 1 GiB for a text table. Convert it to Parquet.")
     names = {column_key(str(column)) for column in wanted if as_column_number(column) is None}
@@ -77,7 +77,7 @@ def _read_text(path: Path, wanted: Sequence[Column], header: bool | None) -> Tab
     titles = None if place is None else [clean(cell) for cell in rows.cells[place]]
     while columns and not (titles and titles[len(columns) - 1]) and not "".join(columns[-1]).strip():
         columns.pop()  # left by a delimiter at the end of every line
-    return Table(path, titles and titles[: len(columns)], columns, lines, rows.delimiter, width - len(columns))
+    return RawTable(path, titles and titles[: len(columns)], columns, lines, rows.delimiter, width - len(columns))
 
 
 def _usual_width(rows: list[list[str]]) -> int:

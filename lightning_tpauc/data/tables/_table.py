@@ -24,7 +24,7 @@ def as_column_number(column: Column) -> int | None:
 
 
 @dataclass
-class Table:
+class RawTable:
     """Columns of text, or of numbers where the file has types. ``lines`` are the rows' numbers in the file."""
 
     path: Path
