@@ -9,7 +9,7 @@ model:
   min_tpr: 0.7
   max_fpr: 0.3
   # After a BCE warm-up of a fifth of the run: the objective that did best with linear models, in docs/results.md.
-  objective: scaled-sigmoid
+  objective: scaled-sigmoid+bce
 data:
   source: lightning_tpauc.data.Table
-  batch_size: null # a sixteenth of the training rows, so that small and large tables both get enough steps
+  batch_size: null # follows the number of rows, so that small and large tables both get enough steps

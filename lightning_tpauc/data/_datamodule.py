@@ -28,7 +28,7 @@ from lightning_tpauc.functional import _distributed
 from lightning_tpauc.functional._checks import check_choice, check_share
 from lightning_tpauc.functional._region import Region, typed_decimal
 
-_BATCHES_PER_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH = 16, 16, 1024  # for `batch_size=None`
+_SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
 
 
 class LongTailDataModule(LightningDataModule):
@@ -45,7 +45,7 @@ class LongTailDataModule(LightningDataModule):
         test_share: The share of each class that is held out for the test.
         seed: Decides the long tail, the split, the batches and the augmentation.
         batch_size: The samples in one process's batch. None (null) takes a sixteenth of the training split,
-            from 16 to 1,024.
+            from 128 to 1,024, but at most a quarter of it.
         positives_per_batch: The positives among them. By default a quarter, or their natural share if that is more.
         flip: Mirror half of the training images.
         shift: Move training images by up to this many pixels.
@@ -166,7 +166,7 @@ class LongTailDataModule(LightningDataModule):
         if self._made_plan is None:  # new data, for `predict`
             return _LARGEST_BATCH
         share = len(self._made_plan.splits["train"]) // _distributed.world_size()
-        return min(max(share // _BATCHES_PER_EPOCH, _SMALLEST_BATCH), _LARGEST_BATCH)
+        return min(max(share // 16, min(share // 4, _SMALLEST_BATCH), 2), _LARGEST_BATCH)
 
     def _refuse_small_splits(self, region: Region, splits: Sequence[str]) -> None:
         for split in splits:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from lightning_tpauc.functional._checks import check_choice
 from lightning_tpauc.losses._base import Objective
+from lightning_tpauc.losses._composition import WeightedSum
 from lightning_tpauc.losses._pointwise import ClassBalancedLoss, CrossEntropyLoss, FocalLoss, ReweightedLoss
 from lightning_tpauc.losses._selection import HardestWeighting, OneWayWeighting
 from lightning_tpauc.losses._sota import SOPAsLoss, SOTAsLoss
@@ -22,6 +23,7 @@ ObjectiveName = Literal[
     "exp",
     "hardest",
     "scaled-sigmoid",
+    "scaled-sigmoid+bce",
     "sota-s",
     "sopa-s",
     "staco",
@@ -46,6 +48,7 @@ _RECIPES: dict[str, Callable[[], Objective]] = {
     "exp": lambda: TPAUCLoss(ExponentialWeighting(gamma=10)),
     "hardest": lambda: TPAUCLoss(HardestWeighting()),
     "scaled-sigmoid": lambda: TPAUCLoss(HardestWeighting(widening=1.25), surrogate="scaled_sigmoid"),
+    "scaled-sigmoid+bce": lambda: WeightedSum([make_objective("scaled-sigmoid"), CrossEntropyLoss()], [1, 0.5]),
     "sota-s": SOTAsLoss,
     "sopa-s": SOPAsLoss,
     "staco": STACOLoss,

@@ -191,7 +191,7 @@ def test_every_preset_goes_through_the_real_parser(preset):
     }
     base = ["--config=digits"] if preset.startswith(("ddp", "wandb", "long", "paper/recipe")) else []
     cli = ConfigOnlyCLI("fit", [*base, f"--config={preset}", *extra.get(preset, [])])
-    name = {"table": "scaled-sigmoid", "paper/recipe": "poly", "paper/curves": "poly"}.get(preset, "tpauc")
+    name = {"table": "scaled-sigmoid+bce", "paper/recipe": "poly", "paper/curves": "poly"}.get(preset, "tpauc")
     assert describe_objective(cli.model.tpauc_objective) == describe_objective(make_objective(name))
     assert (cli.config.checkpoint.monitor, cli.config.on_collapse) == ("val_tpauc_signed", "warn")
     assert cli.config.trainer.sync_batchnorm == preset.startswith("ddp")

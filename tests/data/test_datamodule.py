@@ -193,7 +193,7 @@ def test_folds_share_out_the_training_and_validation_samples_and_keep_groups(gro
     assert sorted(held_out) == sorted(whole.ids("train") + whole.ids("val"))
 
 
-@pytest.mark.parametrize(("size", "batch"), [(100, 16), (4000, 175), (40_000, 1024)])
+@pytest.mark.parametrize(("size", "batch"), [(100, 17), (1000, 128), (4000, 175), (40_000, 1024)])
 def test_the_batch_can_follow_the_size_of_the_data(size, batch):
     data = LongTailDataModule(Listed([size * 9 // 10, size // 10]), [1], batch_size=None)
     assert len(next(iter(data.train_dataloader()))[1]) == batch
