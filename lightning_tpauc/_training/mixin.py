@@ -136,7 +136,7 @@ class TPAUCMixin(_Host):
             )
         self._tpauc_checked_run = True
         if _comes_from_sigmoid(preds) and getattr(self._tpauc_warmup_objective, "from_logits", True):
-            rank_zero_warn("`tpauc_step` takes logits, and was given the output of a sigmoid. Leave the sigmoid out.")
+            rank_zero_warn("The TPAUC objective takes logits, and was given the output of a sigmoid. Leave that out.")
         same_loss = type(self.tpauc_objective) is type(self._tpauc_warmup_objective) is CrossEntropyLoss
         concern = self._tpauc_warmup.concern(self.trainer)
         if concern and not same_loss and not getattr(self.trainer, "fast_dev_run", False):

@@ -52,7 +52,7 @@ def _advice_on_name(name: str, key: str, options: Sequence[str]) -> str:
     if leaf in _OTHER_NAMES:
         return f"Use {_OTHER_NAMES[leaf]}."
     if key == "data.source":
-        return "A table takes `path`, and a folder of images `root`. See --data.source.help Table, or ImageFolder."
+        return "A table takes `path`, after `--config table`, and images take `root`. See --data.source.help Table."
     options = [*options, *(f"data.source.{option}" for option in _SOURCE_OPTIONS)]
     ending_so = [option for option in options if option.endswith(f".{leaf}")]
     close = ending_so or get_close_matches(name, options, 1, 0.75)

@@ -32,11 +32,11 @@ def _assign_groups(groups: np.ndarray, positive: np.ndarray, shares: list[Fracti
     _, members = np.unique(groups.astype(str), return_inverse=True)
     counts = np.stack([np.bincount(members, positive), np.bincount(members, ~positive)], axis=1)
     targets = np.array([float(share / sum(shares)) for share in shares])
-    filled, assigned = np.zeros((3, 2)), np.empty(len(counts), dtype=np.int64)
+    filled, assigned = np.zeros((len(shares), 2)), np.empty(len(counts), dtype=np.int64)
     order = np.random.default_rng(seed).permutation(len(counts))
     for group in order[np.argsort(counts[order, 0] == 0, kind="stable")]:
         kind = int(counts[group, 0] == 0)
-        fullness = np.divide(filled[:, kind], targets, out=np.full(3, np.inf), where=targets > 0)
+        fullness = np.divide(filled[:, kind], targets, out=np.full(len(shares), np.inf), where=targets > 0)
         assigned[group] = fullness.argmin()
         filled[assigned[group]] += counts[group]
     return assigned[members]
@@ -79,9 +79,10 @@ def fold_rows(
     catalog: Catalog, rows: np.ndarray, target: np.ndarray, fold: int, folds: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the ``rows`` outside one stratified fold, and those in it. A group stays in one fold."""
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+    if catalog.groups is not None:
+        inside = _assign_groups(catalog.groups[rows], target == 1, [Fraction(1)] * folds, seed) == fold
+        return rows[~inside], rows[inside]
+    from sklearn.model_selection import StratifiedKFold
 
-    groups = None if catalog.groups is None else catalog.groups[rows].astype(str)
-    splitter = (StratifiedKFold if groups is None else StratifiedGroupKFold)(folds, shuffle=True, random_state=seed)
-    outside, inside = list(splitter.split(rows, target, groups))[fold]
-    return rows[outside], rows[inside]
+    train, val = list(StratifiedKFold(folds, shuffle=True, random_state=seed).split(rows, target))[fold]
+    return rows[train], rows[val]

@@ -2,9 +2,11 @@
 
 import copy
 import hashlib
+import inspect
 import json
 from functools import cache, lru_cache
 from pathlib import Path
+from pydoc import locate
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
@@ -34,15 +36,35 @@ def arguments_of(kind: type, options: Options) -> dict[str, Any]:
     return dict(vars(_parser(kind).instantiate(parsed)))
 
 
+@cache
+def _defaults(kind: Any) -> Options:
+    """Those of the bases count too, since ``**kwargs`` passes options on to them."""
+    constructors = [vars(base)["__init__"] for base in reversed(kind.__mro__) if "__init__" in vars(base)]
+    parameters = [
+        p for made in constructors if inspect.isfunction(made) for p in inspect.signature(made).parameters.values()
+    ]
+    return {p.name: list(p.default) if isinstance(p.default, tuple) else p.default for p in parameters}
+
+
+def _without_defaults(kind: Any, options: Options) -> Options:
+    def nested(value: Any) -> Any:
+        if isinstance(value, dict) and inspect.isclass(part := locate(value.get("class_path", ""))):
+            return value | {"init_args": _without_defaults(part, value.get("init_args", {}))}
+        return list(map(nested, value)) if isinstance(value, list) else value
+
+    defaults = _defaults(kind)
+    return {name: nested(value) for name, value in options.items() if name not in defaults or value != defaults[name]}
+
+
 @lru_cache(maxsize=256)
-def _without_defaults(kind: type, options: str) -> str:
-    return _parser(kind).dump(_parsed(kind, options), format="json", skip_default=True, skip_unset=False)
+def _in_full(kind: type, options: str) -> str:
+    return _parser(kind).dump(_parsed(kind, options), format="json", skip_unset=False)
 
 
 def chosen_options(trainer: Options, model: Options, data: Options) -> list[Options]:
     """Leave out the options that are at their defaults, so that one which a later version adds changes nothing."""
     groups = ((Trainer, trainer), (TPAUCClassifier, model), (LongTailDataModule, data))
-    return [json.loads(_without_defaults(kind, json.dumps(options))) for kind, options in groups]
+    return [_without_defaults(kind, json.loads(_in_full(kind, json.dumps(options)))) for kind, options in groups]
 
 
 def build_classifier(options: Options) -> TPAUCClassifier:

@@ -48,7 +48,7 @@ class Run:
     def key(self) -> str:
         """The name of this run's files."""
         trainer, model, data = chosen_options(self.trainer, self.model, self.data)
-        source = data["source"].setdefault("init_args", {})
+        source = data["source"].get("init_args", {})
         for options, name in ((trainer, "accelerator"), (data, "num_workers"), (source, "download")):
             options.pop(name, None)  # they change how a run is made, and not what it is
         if data["source"]["class_path"] == "lightning_tpauc.data.Table":  # its digest says which, wherever it lies

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from lightning_tpauc.functional._distributed import global_sum
 
@@ -84,6 +83,8 @@ def tiled_pair_sum(scores: Tensor, weights: Tensor, loss: Callable[[Tensor], Ten
     parts = list(tiles(len(rows), len(columns)))
     if len(parts) == 1:
         return tile_sum(rows, row_weights, columns, column_weights)
+    from torch.utils.checkpoint import checkpoint  # here, since in torch 2.6 it loads sympy
+
     total = scores.new_zeros(())
     for part in parts:
         arguments = rows[part], row_weights[part], columns, column_weights

@@ -127,8 +127,8 @@ def upper_bound_condition(
         hard = (torch.arange(len(positives))[rows, None] < a) & (torch.arange(len(negatives)) < b)
         lost_weight = lost_weight + (1 - weight[hard]).square().sum()
         hard_loss = hard_loss + loss[hard].square().sum()
-        other_weight = other_weight + (weight[~hard, None] ** p).sum(0)
-        log_other_loss = torch.logaddexp(log_other_loss, (loss[~hard, None].log() * q).logsumexp(0))
+        other_weight = other_weight + (weight[~hard][:, None] ** p).sum(0)
+        log_other_loss = torch.logaddexp(log_other_loss, (loss[~hard][:, None].log() * q).logsumexp(0))
     rho = (other_weight / other_pairs) ** (1 / p) / (lost_weight / hard_pairs).sqrt()
     other_loss = ((log_other_loss - math.log(other_pairs)) / q).exp()
     xi = hard_pairs / other_pairs * (hard_loss / hard_pairs).sqrt() / other_loss

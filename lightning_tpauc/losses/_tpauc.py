@@ -85,7 +85,8 @@ class TPAUCLoss(BinaryObjective):
         weighting, surrogate = self.weighting, self.surrogate
         if weighting.needs_global_batch or surrogate.needs_global_batch:
             batch = batch.gathered()
-        weights = weighting.weigh(batch._replace(preds=batch.preds.detach()) if self.detach_weights else batch)
+        seen = batch.preds.detach() if self.detach_weights else batch.preds  # torch 2.6 cannot compile `_replace`
+        weights = weighting.weigh(Batch(seen, batch.classes, batch.sample_index, batch.from_logits, batch.distributed))
         weights = batch.classes * (weights.detach() if self.detach_weights else weights)
         divisors = batch.total((weights if self.normalize_weights else batch.classes).sum(1))
         positives, negatives = divisors.clamp_min(divisor_floor(weights.dtype))

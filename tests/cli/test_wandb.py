@@ -27,13 +27,7 @@ def end_wandb():
 
 @pytest.mark.parametrize("devices", [1, 2])
 def test_the_run_file_agrees_with_the_metric_and_feeds_every_panel(devices, capsys):
-    # A constant rate that is far too high makes the last epoch worse than the best.
-    noisy = [
-        "--model.schedule=constant",
-        "--model.learning_rate=2",
-        "--model.objective=TPAUCLoss",
-        "--on_collapse=warn",
-    ]
+    noisy = ["--model.objective=TPAUCLoss", "--trainer.callbacks+=tests.support.program.SpoilLastEpoch"]
     output = finish(
         start(*FIT, *noisy, f"--trainer.devices={devices}", "--then_test=true", "--wandb.log_checkpoint=true")
     )

@@ -61,3 +61,12 @@ class Interrupt(Callback):
             (os.killpg if whom == "all" else os.kill)(
                 os.getpgid(0) if whom == "all" else os.getpid(), getattr(signal, name)
             )
+
+
+class SpoilLastEpoch(Callback):
+    """Turns a linear model's scores round, so that its last validation is its worst."""
+
+    def on_validation_start(self, trainer, pl_module):
+        if trainer.current_epoch == trainer.max_epochs - 1:
+            for parameter in pl_module.parameters():
+                parameter.data.neg_()
