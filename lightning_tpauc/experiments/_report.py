@@ -124,8 +124,8 @@ def comparison_figure(all_standings: Sequence[Standings]) -> Figure:
             values.plot(tests, [place] * len(tests), "o", color=colour, alpha=0.3, markersize=5)
             values.plot(100 * summary.test, place, "|", color=colour, markersize=16, markeredgewidth=2)
             if summary.gain:
-                mean, _, high = (100 * value for value in summary.gain)
-                gains.errorbar(mean, place, xerr=high - mean, fmt="o", color=colour, capsize=3)
+                mean, low, high = (100 * value for value in summary.gain)
+                gains.errorbar(mean, place, xerr=[[mean - low], [high - mean]], fmt="o", color=colour, capsize=3)
         values.set_yticks(range(len(summaries)), [plot_label(summary.name) for summary in summaries])
         values.set(title=plot_label(_title(standings), 70), ylim=(len(summaries) - 0.5, -0.5))
         values.set(xlabel="test TPAUC × 100: each seed, and the mean")

@@ -50,7 +50,7 @@ def paired_gain(differences: Sequence[float], test_variance: float, overlap: flo
         total = max(seen, (1 - overlap) * test_variance / count) + overlap * test_variance
         freedom = (count - 1) * (total / seen) ** 2 if seen > 1e-12 else math.inf  # Welch-Satterthwaite
         half = stats.t.isf(risk / 2, freedom) * math.sqrt(total)
-    return Gain(mean, mean - float(half), mean + float(half))
+    return Gain(mean, max(mean - float(half), -1.0), min(mean + float(half), 1.0))
 
 
 class _Result(NamedTuple):
