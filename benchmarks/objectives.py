@@ -25,7 +25,6 @@ TABLES = {
 MODELS = {
     "linear": {},
     "mlp": {"backbone": "mlp", "hidden_sizes": [64], "learning_rate": 0.03},
-    "features": {"learning_rate": 0.003},
 }
 
 
@@ -34,7 +33,8 @@ def configs(kind: str, data: Path, out: Path) -> dict[str, dict]:
     if kind == "features":
         paths = {"root": str(data), "cache": str(out / "features.npy")}
         source = {"class_path": "benchmarks.features.CIFAR10Features", "init_args": paths}
-        return {"cifar10-lt-1": {"model": MODELS[kind], "data": {"source": source, "positive_classes": [2]}}}
+        search = {"learning_rate": [0.001, 0.003, 0.01, 0.03]}
+        return {"cifar10-lt-1": {"search": search, "data": {"source": source, "positive_classes": [2]}}}
     return {
         name: {
             "model": MODELS[kind] | {"min_tpr": min_tpr, "max_fpr": max_fpr},
@@ -66,7 +66,7 @@ def print_changes(title: str, results: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kind", choices=MODELS)
+    parser.add_argument("kind", choices=[*MODELS, "features"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     options, rest = parser.parse_known_args()
