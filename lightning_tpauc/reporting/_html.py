@@ -14,7 +14,7 @@ from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 1100px; padding: 0 1em; color: #222; }
-img { max-width: 100%; } th { text-align: left; padding-right: 1.5em; vertical-align: top; min-width: 9em; }
+img { max-width: 100%; } th { text-align: left; padding-right: 1.5em; vertical-align: top; white-space: nowrap; }
 td, figcaption, h1 { overflow-wrap: anywhere; }
 .samples { display: flex; flex-wrap: wrap; gap: 12px; } figure { margin: 0; width: 124px; font-size: 12px; }
 figure img { width: 124px; image-rendering: pixelated; }
