@@ -11,14 +11,28 @@ from typing import BinaryIO
 
 
 @contextmanager
+def _place_for(path: Path) -> Iterator[None]:
+    """Create a file's folder, and explain any failure to open a file there."""
+    try:
+        if path.is_dir():
+            raise OSError(errno.EISDIR, "it is a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        cause = "a part of the path is a file" if error.errno in (errno.EEXIST, errno.ENOTDIR) else error.strerror
+        raise OSError(f"Cannot write {path}: {cause}. Choose another place.") from None
+
+
+@contextmanager
 def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces ``path`` only once it is complete and on the disk."""
     path = Path(path)
     # In the same folder, because a rename is atomic only within one file system.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    check_writable(path)
+    with _place_for(path):
+        file = partial.open("wb")
     try:
-        with partial.open("wb") as file:
+        with file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -28,16 +42,10 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
 
 
 def check_writable(path: str | Path) -> None:
-    """Create a file's folder, and refuse a place where the file cannot be written."""
+    """Refuse, before any long work, a place where a file cannot be written."""
     path = Path(path)
-    try:
-        if path.is_dir():
-            raise OSError(errno.EISDIR, "it is a folder")
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with _place_for(path):
         tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        cause = "a part of the path is a file" if error.errno in (errno.EEXIST, errno.ENOTDIR) else error.strerror
-        raise OSError(f"Cannot write {path}: {cause}. Choose another place.") from None
 
 
 def write_text(path: str | Path, text: str) -> None:

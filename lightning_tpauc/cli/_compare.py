@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import yaml
 
-from lightning_tpauc._files import write_text
+from lightning_tpauc._files import check_writable, write_text
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.cli._compare_options import CompareCLI, read_subsets
 from lightning_tpauc.cli._compare_wandb import WandbGroup
@@ -33,10 +33,7 @@ def _open_folder(out: str) -> Path:
     is_a_comparison = any((folder / "runs").glob("*.json"))
     if not is_a_comparison and any(any(folder.glob(name)) for name in ("results.*", "winner*.yaml")):
         raise ValueError(f"{out} holds results that `compare` would overwrite. Choose another --out.")
-    try:
-        (folder / "runs" / "locks").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OSError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
+    check_writable(folder / "results.csv")
     return folder
 
 

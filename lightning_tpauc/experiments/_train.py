@@ -112,7 +112,14 @@ def _scores(trainer: Trainer, model: LightningModule, loader: Any) -> Tensor:
     return torch.cat(batches)
 
 
+def _validate(trainer: Trainer, model: LightningModule, data: LongTailDataModule, run: Run) -> list[float]:
+    loader: Any = data.val_dataloader()
+    return _signed_values(_scores(trainer, model, loader), loader.dataset.target, run.regions)
+
+
 def _test(trainer: Trainer, model: Any, data: LongTailDataModule, run: Run, watch: _BestEpochs) -> tuple[Record, Any]:
+    if "weights" not in watch.best[0]:  # no validation followed the warm-up
+        watch.offer(_validate(trainer, model, data, run), trainer.current_epoch - 1, model)
     loader: Any = data.test_dataloader()
     target, groups = loader.dataset.target, loader.dataset.groups
     last = _signed_values(_scores(trainer, model, loader), target, run.regions)
@@ -157,13 +164,10 @@ def carry_out(run: Run, folder: RunFolder, gpu: int | None, report: Callable[[in
         trainer = _trainer(run, folder, gpu, [watch, _EpochEnds(run, folder, report)])
         trainer.fit(model, datamodule=data, ckpt_path=_starting_point(run, folder), weights_only=True)
         if not run.stop_epoch:
-            record: Record = {}
-            samples = None
-            if run.fold or "weights" not in watch.best[0]:  # no validation followed the warm-up
-                loader: Any = data.val_dataloader()
-                record["val"] = _signed_values(_scores(trainer, model, loader), loader.dataset.target, run.regions)
-                watch.offer(record["val"], trainer.current_epoch - 1, model)
-            if not run.fold:
+            record: Record
+            if run.fold:
+                record, samples = {"val": _validate(trainer, model, data, run)}, None
+            else:
                 record, samples = _test(trainer, model, data, run, watch)
             record |= {"only_warmup": model.tpauc_warming_up, "seconds": round(time.monotonic() - started, 3)}
             folder.keep(run, record, samples)

@@ -283,7 +283,7 @@ def test_the_papers_configs_plan_what_they_say(monkeypatch):
         ("--jobs=0", "at least 1"),
         ("--regions=[[70, 30]]", "write 0.7"),
         ("--subsets=[digit]", "Did you mean 'digits'"),
-        ("--out=taken.txt/out", "Cannot write to"),
+        ("--out=taken.txt/out", "a part of the path is a file"),
         ("--out=.", "would overwrite"),
         ("--model.backbone=timm/none", "none"),
     ],
