@@ -1,14 +1,21 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-oldest lint install
+.PHONY: demo test test-gpu bench-gpu test-oldest lint install
 
 demo: $(INSTALLED)
 	$(BIN)/lightning-tpauc fit --config digits --then_test true
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+test-gpu: $(INSTALLED)
+	$(BIN)/python -m pytest -q tests/devices tests/ranks --device cuda
+
+# Give CIFAR=DIR.
+bench-gpu: $(INSTALLED)
+	$(BIN)/python -m benchmarks --device cuda $(if $(CIFAR),--cifar "$(CIFAR)")
 
 # Give PYTHON=python3.10.
 test-oldest:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.measure import REGION, print_table, python, scores, seconds
+from benchmarks.measure import REGION, print_table, python, scores, seconds, sized
 from lightning_tpauc import BinnedTwoWayPartialAUC, TPAUCLoss, TwoWayPartialAUC
 
 SIZES = {"loss": (10**5, 10**6, 10**7), "exact metric": (10**6, 10**7, 10**8), "binned metric": (10**7, 10**8, 10**9)}
@@ -28,7 +28,7 @@ def _measure(kind: str, size: int) -> tuple[float, str]:
         return time.perf_counter() - start, ""
     metric, spent = (TwoWayPartialAUC if kind == "exact metric" else BinnedTwoWayPartialAUC)(**REGION), 0.0
     logits, target = scores(BATCH, 0.1)
-    for _ in range(size // BATCH):
+    for _ in range(sized(size // BATCH, 1)):
         logits += 1e-4  # new scores, without the cost of drawing them
         start = time.perf_counter()
         metric.update(logits, target)

@@ -1,5 +1,6 @@
 """Timing and table helpers that the benchmarks share."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -14,9 +15,19 @@ REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
 Work = Callable[[], object]
 
 
+def is_tiny() -> bool:
+    """Say whether the benchmarks only try their logic. It is a variable, so that the processes they start know it."""
+    return os.environ.get("BENCHMARKS_TINY") == "1"
+
+
+def sized(size: int, tiny: int = 1000) -> int:
+    """Return a size or a count, or a small one in its place."""
+    return min(size, tiny) if is_tiny() else size
+
+
 def scores(size: int, share: float, device: str = "cpu", seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
     """Float32 logits from N(2, 1) for the positives and N(0, 1) for the negatives, and int64 labels."""
-    generator = torch.Generator().manual_seed(seed)
+    generator, size = torch.Generator().manual_seed(seed), sized(size)
     target = (torch.rand(size, generator=generator) < share).long()
     return (torch.randn(size, generator=generator) + 2 * target).to(device), target.to(device)
 
@@ -32,6 +43,7 @@ def _once(work: Work, calls: int) -> float:
 
 def in_turn(*works: Work | None, rounds: int = 7, warm_up: bool = True) -> list[float | None]:
     """Return each one's median seconds. They take turns, so that a drift in the machine's speed touches all alike."""
+    rounds, warm_up = (1, False) if is_tiny() else (rounds, warm_up)
     present = [work for work in works if work is not None]
     calls = [max(1, int(0.1 / min(_once(work, 1), _once(work, 1)))) if warm_up else 1 for work in present]
     times = [[_once(work, count) for work, count in zip(present, calls, strict=True)] for _ in range(rounds)]

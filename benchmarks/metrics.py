@@ -8,7 +8,7 @@ import torch
 from torchmetrics import Metric
 from torchmetrics.classification import BinaryAUROC
 
-from benchmarks.measure import COMPARISON, NOT_RUN, REGION, Work, faster, in_turn, print_table, scores
+from benchmarks.measure import COMPARISON, NOT_RUN, REGION, Work, faster, in_turn, print_table, scores, sized
 from benchmarks.peers import libauc
 from lightning_tpauc import BinnedTwoWayPartialAUC, TwoWayPartialAUC
 from lightning_tpauc.functional import two_way_partial_auc, two_way_partial_auc_interval
@@ -41,7 +41,7 @@ def rows(device: str) -> Iterator[list[str]]:
     ours, theirs = in_turn(*(evaluation(metric, preds[: 10**6], target[: 10**6]) for metric in metrics), rounds=3)
     yield faster("binned metric, 10⁶ scores", ours, "`BinaryAUROC(thresholds=1000)`", theirs, 10 if cpu else None)
 
-    sample = preds[: 10**5], target[: 10**5]
+    sample, resamples = (preds[: 10**5], target[: 10**5]), sized(2000, 40)
     classes = [sample[0][sample[1] == label].cpu().numpy() for label in (1, 0)]
     labels = np.repeat([1, 0], list(map(len, classes)))
 
@@ -49,9 +49,10 @@ def rows(device: str) -> Iterator[list[str]]:
         return peer.pauc_roc_score(labels, np.concatenate([positives, negatives]), **REGION)
 
     ours, theirs = in_turn(
-        lambda: two_way_partial_auc_interval(*sample, **REGION),
-        peer and (lambda: scipy.stats.bootstrap(classes, statistic, n_resamples=2000, method="percentile", batch=20)),
-        rounds=3,
+        lambda: two_way_partial_auc_interval(*sample, **REGION, resamples=resamples),
+        peer
+        and (lambda: scipy.stats.bootstrap(classes, statistic, n_resamples=resamples, method="percentile", batch=20)),
+        rounds=3 if cpu else 1,  # the peer takes most of a minute
         warm_up=False,
     )
     yield faster("2,000 resamples of 10⁵ scores", ours, "SciPy over LibAUC", theirs, 15 if cpu else None)
@@ -62,7 +63,7 @@ def agreement() -> str:
     if (peer := libauc("metrics.metrics")) is None:
         return NOT_RUN
     differences = []
-    for seed in range(200):
+    for seed in range(sized(200, 3)):
         preds, target = scores(100 + seed, 0.3, seed=seed)
         preds = preds.round(decimals=seed % 3)
         ours = two_way_partial_auc(preds, target, **REGION, edges="round", ties="half").item()

@@ -13,16 +13,17 @@ import numpy as np
 import torch
 from scipy import stats
 
-from benchmarks.measure import print_table
+from benchmarks.measure import print_table, sized
 from lightning_tpauc.data import LongTailDataModule, StratifiedSampler, Table
 from lightning_tpauc.functional import two_way_partial_auc
 from lightning_tpauc.losses import CrossEntropyLoss, PolynomialWeighting, TPAUCLoss, WithMemory
 
 TABLES = {"mammography": (1, 0.8, 0.2), "winequality-white": (8, 0.5, 0.5)}  # lowest positive label, and the region
-STEPS, BATCH = 1500, 16
+BATCH = 16
 
 
 def trained_value(data: LongTailDataModule, region: dict, stratified: bool, memory: int) -> float:
+    steps = sized(1500, 5)
     train, test = data.train_dataloader().dataset, data.test_dataloader().dataset
     inputs, target = train.source.load(train.rows), torch.from_numpy(train.target)
     torch.manual_seed(data.seed)
@@ -32,16 +33,16 @@ def trained_value(data: LongTailDataModule, region: dict, stratified: bool, memo
     )
     objective, warmup = WithMemory(objective, memory) if memory else objective, CrossEntropyLoss()
     optimizer = torch.optim.AdamW(model.parameters(), 0.03)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
 
     def batches() -> Iterator[torch.Tensor]:
         for epoch in itertools.count(1000 * data.seed):
             order = list(StratifiedSampler(target, BATCH, seed=epoch)) if stratified else torch.randperm(len(target))
             yield from torch.as_tensor(order).split(BATCH)
 
-    for step, rows in zip(range(STEPS), batches(), strict=False):
+    for step, rows in zip(range(steps), batches(), strict=False):
         optimizer.zero_grad()
-        (warmup if step < STEPS // 5 else objective)(model(inputs[rows]), target[rows]).backward()
+        (warmup if step < steps // 5 else objective)(model(inputs[rows]), target[rows]).backward()
         optimizer.step()
         schedule.step()
     return 100 * two_way_partial_auc(model(test.source.load(test.rows)), test.target, **region).item()

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from benchmarks.measure import REGION, print_table, scores
+from benchmarks.measure import REGION, is_tiny, print_table, scores
 from lightning_tpauc import BinnedTwoWayPartialAUC, TPAUCLoss, TwoWayPartialAUC
 from lightning_tpauc.losses import SOTAsLoss
 
@@ -45,7 +45,8 @@ def _count(rank: int, world: int, folder: str) -> None:
 
 
 def rows() -> Iterator[list[str]]:
-    multiprocessing.set_forkserver_preload([__name__])
+    if not is_tiny():  # the tests have a fork server of their own
+        multiprocessing.set_forkserver_preload([__name__])
     counted = []
     for world in MEASURED:
         with tempfile.TemporaryDirectory() as folder:

@@ -11,11 +11,12 @@ from lightning.pytorch import Callback
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
-from benchmarks.measure import COMPARISON, faster, print_table, within
+from benchmarks.measure import COMPARISON, NOT_RUN, faster, is_tiny, print_table, seconds, sized, within
 from lightning_tpauc import TPAUCLoss
+from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.callbacks import TPAUCReport
-from lightning_tpauc.cli._lightning import _hide_noise, _RunCLI
-from lightning_tpauc.data import CIFAR10, LongTailDataModule, StratifiedSampler
+from lightning_tpauc.cli._lightning import _RunCLI
+from lightning_tpauc.data import LongTailDataModule, StratifiedSampler
 from lightning_tpauc.models import ResNet20
 
 EPOCHS = 4  # of which the first only warms up
@@ -74,34 +75,37 @@ class PerImage(torch.utils.data.Dataset):
         return self.transform(self.images[row]), self.target[row]
 
 
-def _peer(root: str, device: str) -> PlainLoop:
-    data = LongTailDataModule(CIFAR10(root), [2])
+def _preset(root: str, device: str, folder: str, *options: str) -> _RunCLI:
+    places = [f"--data.source.root={root}", f"--trainer.default_root_dir={folder}", f"--trainer.accelerator={device}"]
+    tiny = ["--data.imbalance=none", "--data.batch_size=32", "--trainer.max_epochs=2"] * is_tiny()
+    return _RunCLI("fit", ["--config=cifar10-lt-1", "--trainer.enable_progress_bar=false", *places, *tiny, *options])
+
+
+def _peer(data: LongTailDataModule, device: str) -> PlainLoop:
     train, val = (
         [(images.to(device, memory_format=torch.channels_last), target) for images, target in loader]
         for loader in (data.train_dataloader(), data.val_dataloader())
     )
-    if device == "cpu":
+    if device == "cpu" and not is_tiny():
         return PlainLoop(train, val, device)
     split = data.train_dataloader().dataset
     target = torch.from_numpy(split.target)
-    sampler = StratifiedSampler(target, 128)
-    usual = DataLoader(PerImage(split.source.load(split.rows), target), 128, sampler=sampler, num_workers=4)
+    images, sampler = split.source.load(split.rows).cpu(), StratifiedSampler(target, data.batch_size)
+    usual = DataLoader(PerImage(images, target), data.batch_size, sampler=sampler, num_workers=sized(4, 0))
     return PlainLoop(usual, val, device)
 
 
 def rows(root: str | None, device: str) -> Iterator[list[str]]:
     ours = peer = pictures = None
     if root is not None:
-        _hide_noise()
+        hide_noise()
         with tempfile.TemporaryDirectory() as folder:
-            options = f"--config=cifar10-lt-1 --trainer.max_epochs={EPOCHS} --trainer.accelerator={device}".split()
-            cli = _RunCLI("fit", [*options, f"--data.source.root={root}", f"--trainer.default_root_dir={folder}"])
-            watch = Stopwatch(_peer(root, device))
+            cli = _preset(root, device, folder, f"--trainer.max_epochs={sized(EPOCHS, 2)}")
+            watch = Stopwatch(_peer(cli.datamodule, device))
             spent = _time_hooks(cli.report)
             cli.trainer.callbacks.insert(0, watch)
-            cli.trainer.progress_bar_callback.disable()
             cli.trainer.fit(cli.model, cli.datamodule)
-        ours, peer = (statistics.median(seconds[1:]) for seconds in (watch.seconds, watch.peer.seconds))
+        ours, peer = (statistics.median(times[1:]) for times in (watch.seconds, watch.peer.seconds))
         pictures = sum(spent) / (sum(watch.seconds) - sum(spent))
     if device == "cpu":
         yield within("a `fit` epoch", ours, "a bare loop over ready tensors", peer, 1.1)
@@ -137,3 +141,22 @@ def _time_hooks(report: TPAUCReport) -> list[float]:
 
 def report(root: str | None, device: str) -> None:
     print_table("Training on CIFAR-10-LT-1", COMPARISON, rows(root, device))
+
+
+def accuracy_rows(root: str, device: str) -> Iterator[list[str]]:
+    hide_noise()
+    for name, options in {"the default": [], "BCE": ["--model.objective=bce", "--model.warmup_share=0"]}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            cli, start = _preset(root, device, folder, *options), time.perf_counter()
+            cli.trainer.fit(cli.model, cli.datamodule)
+            spent, values = time.perf_counter() - start, []
+            for path in (None, cli.best.best_model_path):
+                (logged,) = cli.trainer.test(cli.model, cli.datamodule, ckpt_path=path, verbose=False)
+                values.append(f"{100 * logged['test_tpauc']:.1f}")
+        yield [name, *values[::-1], seconds(spent)]
+
+
+def report_accuracy(root: str | None, device: str) -> None:
+    header = ("objective", "best checkpoint", "last epoch", "time to train")
+    rows = [[NOT_RUN] * len(header)] if root is None else accuracy_rows(root, device)
+    print_table("Test TPAUC(0.3, 0.3) × 100 on CIFAR-10-LT-1", header, rows)

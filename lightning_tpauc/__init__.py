@@ -12,9 +12,11 @@ __all__ = [
     "TPAUCLoss",
     "TPAUCMixin",
     "TwoWayPartialAUC",
+    "data_parallel_group",
 ]
 
 if TYPE_CHECKING:
+    from lightning_tpauc._ranks import data_parallel_group
     from lightning_tpauc.losses import ExponentialWeighting, PolynomialWeighting, TPAUCLoss
     from lightning_tpauc.metrics import BinnedTwoWayPartialAUC, TwoWayPartialAUC
     from lightning_tpauc.module import TPAUCClassifier, TPAUCMixin
@@ -22,6 +24,7 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
+            "_ranks": ["data_parallel_group"],
             "losses": ["ExponentialWeighting", "PolynomialWeighting", "TPAUCLoss"],
             "metrics": ["BinnedTwoWayPartialAUC", "TwoWayPartialAUC"],
             "module": ["TPAUCClassifier", "TPAUCMixin"],

@@ -4,12 +4,40 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.support.pictures import leave_pictures_blank
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 # Subprocesses inherit these. One thread each, because tests run side by side.
 os.environ.update(OMP_NUM_THREADS="1", MPLBACKEND="Agg", HF_HUB_OFFLINE="1", WANDB_ERROR_REPORTING="false")
+os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # without which CUDA has no deterministic products
 torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    devices = ["cuda", "mps", "cpu", "simulated", "simulated-without-float64"]
+    parser.addoption("--device", choices=devices, help="where tests/devices and tests/ranks run")
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "cuda" and not torch.cuda.is_available():
+        raise pytest.UsageError("torch finds no CUDA device. Use --device cpu to try the tests' logic.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The simulated device changes torch, so tests/test_simulated_device.py gives it processes of its own."""
+    if collection_path.name == "simulated.py" or (collection_path.name == "devices" and not config.getoption("device")):
+        return True
+    return None
+
+
+@pytest.fixture(autouse=True)
+def blank_pictures(request, monkeypatch):
+    """Drawing is most of a short run's time, so only the tests that are marked `draws` pay for it."""
+    if not request.node.get_closest_marker("draws"):
+        leave_pictures_blank(monkeypatch.setattr)
+        monkeypatch.setenv("BLANK_PICTURES", "1")
 
 
 @pytest.fixture(autouse=True)

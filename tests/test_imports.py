@@ -17,7 +17,7 @@ LAYERS = [
     {"reporting"},
     {"losses", "metrics", "data", "models"},
     {"functional"},
-    {"_files", "_lazy", "_noise"},
+    {"_files", "_lazy", "_noise", "_ranks"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
@@ -89,6 +90,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         if input_shape is not None and len(input_shape) == 3:  # a loaded model wants the size that it was trained at
             self.image_size = int(input_shape[-1])
         self._trained_with: str | None = None
+        self.register_state_dict_post_hook(_note_input_shape)
         if input_shape is not None and not pretrained:
             self._build(input_shape, pretrained=False)
 
@@ -100,6 +102,12 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def setup(self, stage: str) -> None:
+        strategy = self.trainer.strategy
+        if isinstance(strategy, DeepSpeedStrategy) or not isinstance(strategy, SingleDeviceStrategy | DDPStrategy):
+            raise ValueError(
+                f"`TPAUCClassifier` does not shard its network, so it cannot use {type(strategy).__name__}. "
+                'Use `strategy="ddp"`, or put `TPAUCMixin` into a module of your own that shards itself.'
+            )
         datamodule: Any = getattr(self.trainer, "datamodule", None)
         if self.tpauc_objective.needs_index and hasattr(datamodule, "return_indices"):
             datamodule.return_indices = True
@@ -107,11 +115,19 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
     def configure_model(self) -> None:
         # Outside `fit`, the checkpoint says what to build.
         if self.network is None and self._trainer is not None and self.trainer.state.fn == "fit":
-            datamodule = getattr(self.trainer, "datamodule", None)
-            shape = self.hparams["input_shape"] or getattr(datamodule, "input_shape", None)
-            if shape is None:
-                raise ValueError("Without a `LongTailDataModule`, pass `input_shape`, or a module as `backbone`.")
-            self._build(shape, self.hparams["pretrained"])
+            # Lightning has made its device the default. Data is read on the CPU, and a seed gives the same weights.
+            with torch.device("cpu"):
+                datamodule = getattr(self.trainer, "datamodule", None)
+                shape = self.hparams["input_shape"] or getattr(datamodule, "input_shape", None)
+                if shape is None:
+                    raise ValueError("Without a `LongTailDataModule`, pass `input_shape`, or a module as `backbone`.")
+                self._build(shape, self.hparams["pretrained"])
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        # Spawned processes hand bare weights back to one that has seen no data, and so has no network yet.
+        if self.network is None and (shape := getattr(state_dict, "_metadata", {}).get("", {}).get("input_shape")):
+            self._build(shape, pretrained=False)
+        return super().load_state_dict(state_dict, *args, **kwargs)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.network is None:
@@ -210,6 +226,10 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
                 "Use the config.yaml of the run that wrote it."
             )
         return state if state.keys() == own.keys() else own | of_network(state)
+
+
+def _note_input_shape(module: TPAUCClassifier, state_dict: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    metadata["input_shape"] = module.hparams["input_shape"]
 
 
 def _plain(value: Any) -> Any:

@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._training.balance import BalanceWatch
+from lightning_tpauc._training.padding import ends_with_repeat
+from lightning_tpauc._training.parallel import check_processes, check_training
 from lightning_tpauc._training.stage_metrics import StageLoss, StageValue
 from lightning_tpauc._training.warmup import Warmup
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.losses import CrossEntropyLoss, Objective, PerLabel
-from lightning_tpauc.losses._base import RunFacts
+from lightning_tpauc.losses._base import RunFacts, share_readout
 from lightning_tpauc.losses._named import ObjectiveName, make_objective
 
 if TYPE_CHECKING:
@@ -76,7 +78,8 @@ class TPAUCMixin(_Host):
         self.tpauc_objective = self._tpauc_build(objective)
         self._tpauc_warmup_objective = self._tpauc_build(warmup_objective)
         self._tpauc_metrics = nn.ModuleDict()
-        self._tpauc_balance = BalanceWatch()
+        self._tpauc_readout = share_readout(self.tpauc_objective, self._tpauc_warmup_objective, other_notes=1)
+        self._tpauc_balance = BalanceWatch(self._tpauc_readout)
         self._tpauc_has_counts = self._tpauc_checked_run = False
         self._tpauc_names: dict[str, bool] = {}  # whether the mixin is the one that logs each name
         self._tpauc_batch: tuple[Tensor, Tensor] | None = None  # the latest, for callbacks
@@ -104,7 +107,10 @@ class TPAUCMixin(_Host):
             return self.tpauc_objective(preds, target, index=index)
         if not self._tpauc_has_counts:
             self._tpauc_share_class_counts()
+        check_processes(trainer)
         if trainer.training:
+            if not self._tpauc_checked_run or trainer.global_step == trainer.fit_loop.batch_idx == 0:
+                check_training(trainer, self)
             if not self._tpauc_checked_run:
                 self._tpauc_check_run(preds, index)
             self.tpauc_warming_up = self._tpauc_warmup.covers(trainer)
@@ -113,8 +119,7 @@ class TPAUCMixin(_Host):
         loss = objective(preds, target, index=index)
         self._tpauc_batch = (preds.detach(), target)
         if trainer.training:
-            self._tpauc_log("train_loss", loss, prog_bar=True, batch_size=len(target))
-            self._tpauc_watch_balance(target)
+            self._tpauc_log_training(loss, target)
         elif self._tpauc_logs:
             self._tpauc_evaluate(preds, target, objective)
         return loss
@@ -146,11 +151,17 @@ class TPAUCMixin(_Host):
         """Say whether training is in a warm-up that will end, so that its checkpoints do not yet count."""
         return self.tpauc_warming_up and not self._tpauc_warmup.fills_run(self.trainer)
 
-    def _tpauc_watch_balance(self, target: Tensor) -> None:
-        if self.tpauc_objective.needs_pairs and (
-            warning := self._tpauc_balance.observe(target, self._tpauc_ignore_index, self.trainer.is_last_batch)
-        ):
-            rank_zero_warn(warning)
+    def _tpauc_log_training(self, loss: Tensor, target: Tensor) -> None:
+        # Lightning waits for the device at every step to fill its progress bar, so there the bar is filled seldom.
+        self._tpauc_log("train_loss", loss, prog_bar=loss.is_cpu, batch_size=len(target))
+        if self.tpauc_objective.needs_pairs:
+            self._tpauc_balance.observe(target, self._tpauc_ignore_index, self.trainer.is_last_batch)
+        if not loss.is_cpu:
+            self._tpauc_readout.note(loss.reshape(1), self._tpauc_show_loss)
+
+    def _tpauc_show_loss(self, loss: list[float]) -> None:
+        if self._tpauc_names.get("train_loss") and self._trainer is not None:
+            self.trainer.progress_bar_metrics["train_loss"] = loss[0]
 
     def _tpauc_evaluate(self, preds: Tensor, target: Tensor, objective: Objective) -> None:
         stage = "test" if self.trainer.testing else "val"
@@ -171,7 +182,10 @@ class TPAUCMixin(_Host):
             # Through a partial, so that the objective does not become a part of the metric's state_dict too.
             metric.quiet, metric.objective = self.trainer.sanity_checking, partial(objective)
             if self._tpauc_names.get(name, True):
+                repeats = ends_with_repeat(self.trainer, loader, metric.update_count, len(target))
                 metric.update(preds, target)
+                if repeats:
+                    metric.ignore_last_of(len(target))
             options = {"batch_size": len(target), "metric_attribute": f"_tpauc_metrics.{key}"}
             self._tpauc_log(name, metric, prog_bar=quantity == "tpauc", **options)
 

@@ -14,7 +14,13 @@ from lightning_tpauc.metrics import TwoWayPartialAUC
 _PART = 4096  # samples that are paired at a time, which bounds the time of the O(n₊n₋) surrogates
 
 
-class StageValue(TwoWayPartialAUC):
+class _StageMetric(TwoWayPartialAUC):
+    def ignore_last_of(self, rows: int) -> None:
+        """Leave out the last of the latest batch's ``rows``. It keeps its place, so that the batch keeps its shape."""
+        self._latest_batch().labels.view(rows, -1)[-1] = IGNORED
+
+
+class StageValue(_StageMetric):
     """Quiet in the sanity check, whose two batches are often too few for the region through no fault of the user."""
 
     quiet = False
@@ -26,13 +32,15 @@ class StageValue(TwoWayPartialAUC):
             return super().compute()
 
 
-class StageLoss(TwoWayPartialAUC):
+class StageLoss(_StageMetric):
     """The objective over a whole evaluation. A mean over batches would be near 0 for data that is sorted by class."""
 
     objective: Callable[[Tensor, Tensor], Tensor]
 
     def compute(self) -> Tensor:
         scores, labels, _ = self._samples()
+        counted = (labels != IGNORED).any(1)
+        scores, labels = scores[counted], labels[counted]
         target = labels.long().masked_fill(labels == IGNORED, self._task.ignore_index or 0)
         if self._task.name == "binary":
             scores, target = scores[:, 0], target[:, 0]

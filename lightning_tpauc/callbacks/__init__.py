@@ -5,6 +5,7 @@ from lightning_tpauc.callbacks._collapse import CollapseGuard
 from lightning_tpauc.callbacks._report import TPAUCReport
 from lightning_tpauc.callbacks._resume import ResumableCheckpoint
 from lightning_tpauc.callbacks._risks import RiskCurves
+from lightning_tpauc.callbacks._sync_norm import SafeSyncBatchNorm
 
 __all__ = [
     "AtomicCheckpointIO",
@@ -12,5 +13,6 @@ __all__ = [
     "CollapseGuard",
     "ResumableCheckpoint",
     "RiskCurves",
+    "SafeSyncBatchNorm",
     "TPAUCReport",
 ]

@@ -1,5 +1,6 @@
 """Writing checkpoints safely, and choosing the best one."""
 
+import copy
 import pickle
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,26 @@ from lightning_tpauc._files import atomic_write
 from lightning_tpauc.module import TPAUCMixin
 
 
+def _on_cpu(value: Any) -> Any:
+    if isinstance(value, dict):
+        moved = copy.copy(value)  # which keeps the versions that a state_dict carries as an attribute
+        moved.update({key: _on_cpu(item) for key, item in value.items()})
+        return moved
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_cpu, value))
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
 class AtomicCheckpointIO(CheckpointIO):
-    """A Trainer plugin for local checkpoints. A failed save keeps the previous file, and loading runs no code."""
+    """A Trainer plugin for local checkpoints. A failed save keeps the previous file, and loading runs no code.
+
+    Tensors are stored as the CPU's, so the file opens on any machine.
+    """
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         try:
             with atomic_write(path) as file:
-                torch.save(checkpoint, file)
+                torch.save(_on_cpu(checkpoint), file)
         except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
             cause = error.__context__ if isinstance(error.__context__, OSError) else error
             raise OSError(f"Could not write {path}: {cause}. An earlier checkpoint of that name is intact.") from error
@@ -78,7 +92,7 @@ class BestCheckpoint(ModelCheckpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         best = Path(self.dirpath or "", "best.ckpt")
-        if state_dict["best_model_score"] is not None and best.is_file():
+        if state_dict["best_model_score"] is not None and best.exists():  # a sharded one is a folder
             # Told by the file and not by its stored path, so that a run's folder can be moved and then resumed.
             moved = {"dirpath": self.dirpath, "best_model_path": str(best), "kth_best_model_path": str(best)}
             super().load_state_dict(state_dict | moved | {"best_k_models": {str(best): state_dict["best_model_score"]}})

@@ -7,8 +7,9 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from lightning_tpauc._ranks import world_size
 from lightning_tpauc.callbacks._packages import OtherCallback
-from lightning_tpauc.functional._distributed import global_batch, world_size
+from lightning_tpauc.functional._distributed import global_batch
 from lightning_tpauc.functional._inputs import Samples, read_binary
 from lightning_tpauc.module import TPAUCMixin
 
@@ -45,7 +46,8 @@ class TrainingScores(Callback, OtherCallback):
         self._batches, self._size = deque(), 0
         if world_size() > 1:
             preds, target = global_batch(preds), global_batch(target)
-        return read_binary(preds, target, ignore_index=pl_module._tpauc_ignore_index).counted()
+        usable = preds.isfinite()  # a step that overflowed was skipped
+        return read_binary(preds[usable], target[usable], ignore_index=pl_module._tpauc_ignore_index).counted()
 
 
 def log_scalars(trainer: Trainer, values: dict[str, float]) -> None:

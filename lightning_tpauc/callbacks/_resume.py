@@ -12,9 +12,20 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc.callbacks._random_state import random_state, set_random_state
+from lightning_tpauc.callbacks._slurm import requeue, slurm_job
 from lightning_tpauc.functional._distributed import gather_objects
 
 _TERMINATED = 128 + signal.SIGTERM
+
+
+def _refuse_diverged(trainer: Trainer, path: Path) -> None:
+    """An objective on an accelerator learns of NaN some steps late, and those must not replace a sound checkpoint."""
+    shards = (getattr(weight, "to_local", weight.detach)() for weight in trainer.lightning_module.parameters())
+    if trainer.strategy.reduce_boolean_decision(any(shard.isnan().any() for shard in shards), all=False):
+        raise ValueError(
+            f"The model has diverged: its weights hold NaN, so they were not saved as {path}. Lower the learning "
+            "rate, and look for NaN or infinite inputs and for labels other than 0 and 1."
+        )
 
 
 class ResumableCheckpoint(Checkpoint):
@@ -27,14 +38,24 @@ class ResumableCheckpoint(Checkpoint):
         dirpath: The folder.
         every_minutes: The longest time between two saves within an epoch.
         every_steps: Also save after this many optimiser steps.
+        requeue_signal: In a SLURM job, a signal on which it also puts the job back into the queue, in place of
+            Lightning's own handler. The program must then pass ``last.ckpt`` as ``ckpt_path`` when it starts again.
     """
 
-    def __init__(self, dirpath: str | Path, *, every_minutes: float = 10.0, every_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        dirpath: str | Path,
+        *,
+        every_minutes: float = 10.0,
+        every_steps: int | None = None,
+        requeue_signal: int | None = None,
+    ) -> None:
         if every_minutes <= 0 or (every_steps is not None and every_steps < 1):
             raise ValueError(f"Checkpoint intervals must be above 0, got {every_minutes} minutes, {every_steps} steps.")
         self.path = Path(dirpath, "last.ckpt")
         self.every_minutes, self.every_steps = every_minutes, every_steps
-        self._terminating = False
+        self.requeue_signal = requeue_signal
+        self._terminating = self._requeuing = False
         self._saved_at = time.monotonic()
         self._random_states: list[dict[str, Any]] = []
 
@@ -44,7 +65,13 @@ class ResumableCheckpoint(Checkpoint):
     def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning's own handler exits with 0, saves nothing, and can hang. It restores the original one at the end.
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminating", True))
+            signal.signal(signal.SIGTERM, self._note_signal)
+            if self.requeue_signal is not None and slurm_job():
+                signal.signal(self.requeue_signal, self._note_signal)
+
+    def _note_signal(self, number: int, frame: Any) -> None:
+        self._terminating = True
+        self._requeuing |= number == self.requeue_signal
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_sanity_check_start(trainer, pl_module)
@@ -69,11 +96,14 @@ class ResumableCheckpoint(Checkpoint):
 
     def _save(self, trainer: Trainer) -> None:
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            self._random_states = gather_objects(random_state(trainer.strategy.root_device))
+            _refuse_diverged(trainer, self.path)
+            self._random_states = gather_objects(random_state(trainer.strategy.root_device), across_all=True)
             trainer.save_checkpoint(self.path, weights_only=False)
         self._random_states, self._saved_at = [], time.monotonic()
         if trainer.strategy.reduce_boolean_decision(self._terminating, all=False):
-            rank_zero_info(f"\nStopped by SIGTERM after step {trainer.global_step}, which is saved in {self.path}.")
+            rank_zero_info(f"\nStopped by a signal after step {trainer.global_step}, which is saved in {self.path}.")
+            if trainer.strategy.reduce_boolean_decision(self._requeuing, all=False) and trainer.is_global_zero:
+                requeue()
             environment = getattr(trainer.strategy, "cluster_environment", None)
             launched_here = (
                 isinstance(environment, LightningEnvironment) and not environment.creates_processes_externally

@@ -1,6 +1,5 @@
 """``lightning-tpauc compare``."""
 
-import shlex
 import signal
 import sys
 import threading
@@ -8,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
 import yaml
 
 from lightning_tpauc._files import check_writable, write_text
@@ -16,8 +14,8 @@ from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.cli._compare_options import CompareCLI, read_subsets
 from lightning_tpauc.cli._compare_wandb import WandbGroup
 from lightning_tpauc.cli._main import PROGRAM
-from lightning_tpauc.cli._parser import uses_cuda
 from lightning_tpauc.cli._run_folder import shown
+from lightning_tpauc.cli._shell import shell_command
 from lightning_tpauc.experiments._report import comparison_figure, markdown
 from lightning_tpauc.experiments._results import COLUMNS, Standings
 from lightning_tpauc.experiments._runs import RunFolder
@@ -34,6 +32,7 @@ def _open_folder(out: str) -> Path:
     if not is_a_comparison and any(any(folder.glob(name)) for name in ("results.*", "winner*.yaml")):
         raise ValueError(f"{out} holds results that `compare` would overwrite. Choose another --out.")
     check_writable(folder / "results.csv")
+    check_writable(folder / "runs" / "locks" / "lock")
     return folder
 
 
@@ -63,7 +62,7 @@ def _write_winner(cli: CompareCLI, standings: Standings, folder: Path) -> None:
         path = folder / ("-".join(filter(None, ["winner", standings.study.name])) + ".yaml")
         config = cli.fit_config | {"model": winner[0].models[winner[1]]}
         write_text(path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
-        print(f"Train the winner with:\n  {shlex.join([PROGRAM, 'fit', '--config', shown(path)])}")
+        print(f"Train the winner with:\n  {shell_command([PROGRAM, 'fit', '--config', shown(path)])}")
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
@@ -76,7 +75,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     folder = _open_folder(config.out)
     outcomes = Outcomes(RunFolder(folder / "runs"))
     group = WandbGroup(clis[0].config_init.wandb, folder, studies, outcomes.folder)
-    workers = make_workers(config.jobs, torch.cuda.device_count() if uses_cuda(config) else 0)
+    workers = make_workers(config.jobs, clis[0].gpus())
     with _resumable():
         Scheduler(studies, outcomes, workers, group.log).run(config.trainer.enable_progress_bar is not False)
 

@@ -5,14 +5,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
+from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
 from lightning_tpauc.cli._config_files import config_texts
-from lightning_tpauc.cli._parser import CONFIG_OPTIONS, option_values, precision_of, short_errors
+from lightning_tpauc.cli._parser import CONFIG_OPTIONS, option_values, precision_of, short_errors, uses_cuda
 from lightning_tpauc.cli._saved_config import config_text
+from lightning_tpauc.cli._shell import shell_command
 from lightning_tpauc.experiments._build import Options, data_digest
 from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, make_candidates
 from lightning_tpauc.experiments._report import Published
@@ -64,7 +67,8 @@ def read_subsets(arguments: Sequence[str]) -> list[str]:
     except yaml.YAMLError as error:
         raise ValueError(f"--subsets is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(subsets, list) or len({Path(str(name)).name for name in subsets}) < len(subsets):
-        raise ValueError("--subsets takes a list of configs with different names, such as '[cifar10-lt-1]'.")
+        example = shell_command(["[cifar10-lt-1]"])
+        raise ValueError(f"--subsets takes a list of configs with different names, such as {example}.")
     return list(map(str, subsets))
 
 
@@ -96,12 +100,23 @@ class CompareCLI(ConfigOnlyCLI):
         if self.config.regions:  # objectives that use a region train for the first, and the winner's config names it
             self.config.model.min_tpr, self.config.model.max_fpr = self.config.regions[0]
 
+    def gpus(self) -> list[int]:
+        """Return the CUDA devices to run on."""
+        if not uses_cuda(self.config):
+            return []
+        devices = self.config.trainer.devices
+        # A config's `devices: 1` is meant for `fit`, as in every preset, and says nothing of how many there are.
+        if devices == "auto" or (str(devices) == "1" and not option_values(self.arguments, "--trainer.devices")):
+            return list(range(torch.cuda.device_count()))
+        return CUDAAccelerator.parse_devices(devices) or []
+
     def study(self, name: str) -> Study:
         """Check everything that can be checked before training, and return what to run."""
         config, data, plain = self.config, self.datamodule, self.fit_config
         if config.jobs is not None and config.jobs < 1:
             raise ValueError(f"--jobs must be at least 1, got {config.jobs}.")
-        if str(config.trainer.devices) not in ("1", "auto") or config.trainer.strategy != "auto":
+        counts_cores = str(config.trainer.devices) not in ("1", "auto") and not uses_cuda(config)
+        if counts_cores or config.trainer.strategy != "auto":
             rank_zero_warn("Each run uses one device, and --jobs says how many run at a time.")
         with short_errors(self.parser):
             given = yaml.safe_load(self.parser.dump(config))

@@ -1,13 +1,11 @@
 """A comparison as one group of wandb runs."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.cli._parser import WandbOptions
-from lightning_tpauc.cli._run_folder import shown
 from lightning_tpauc.cli._wandb import start_wandb
 from lightning_tpauc.experiments._runs import Run, RunFolder
 from lightning_tpauc.experiments._study import Study
@@ -33,10 +31,12 @@ class WandbGroup:
             return
         subset, objective, _ = labels = self._labels[run.key]
         if logger := start_wandb(self._options, self._folder, "compare", "-".join(filter(None, labels))):
-            logger.log_hyperparams(run.model | {"objective": objective, "seed": run.data["seed"], "subset": subset})
+            config = {"objective": objective, "seed": run.data["seed"], "subset": subset}
+            logger.log_hyperparams(run.model | config | record["described"])
             for row in record["history"]:
                 value = row["values"][0]
-                logger.log_metrics({"epoch": row["epoch"], "val_tpauc": max(value, 0), "val_tpauc_signed": value})
+                values = {"epoch": row["epoch"], "val_tpauc": max(value, 0), "val_tpauc_signed": value}
+                logger.log_metrics(values, step=row.get("step"))  # a checkpoint of release 1 has none
             with never_fatal("log to wandb"):
                 summary = {f"{stage}_tpauc": max(record[stage][0], 0) for stage in ("val", "test")}
                 logger.experiment.summary.update(summary | {"val_tpauc_signed": record["val"][0]})
@@ -46,5 +46,4 @@ class WandbGroup:
     def advise(self) -> None:
         """Say how to upload the runs that stayed here."""
         if self._options.project and any((self._folder / "wandb").glob("offline-run-*")):
-            runs = shlex.quote(shown(self._folder / "wandb"))
-            print(f"wandb was offline. To upload the runs: wandb login && wandb sync {runs}/offline-run-*")
+            print(f"wandb was offline. To upload the runs, use `wandb login` and then `wandb sync` in {self._folder}.")

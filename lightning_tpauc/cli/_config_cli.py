@@ -9,6 +9,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning_tpauc.cli._help import short_help
 from lightning_tpauc.cli._main import COMMANDS, PROGRAM
 from lightning_tpauc.cli._parser import add_shared_options, parse, short_errors
+from lightning_tpauc.cli._shell import with_shell_quotes
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.module import TPAUCClassifier
 
@@ -55,7 +56,8 @@ class ConfigOnlyCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if HELP & set(self.arguments):
-            print(parser.format_help() if "--help_all" in self.arguments else short_help(self.command, parser))
+            whole = "--help_all" in self.arguments
+            print(with_shell_quotes(parser.format_help() if whole else short_help(self.command, parser)))
             raise SystemExit(0)
         self.config = parse(parser, self.arguments)
         _check_counts(self.config)

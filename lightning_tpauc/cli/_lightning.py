@@ -1,7 +1,9 @@
 """``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
 
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,9 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import CSVLogger
-from lightning.pytorch.plugins import CheckpointIO
-from lightning.pytorch.utilities import rank_zero_only, rank_zero_warn
+from lightning.pytorch.plugins import CheckpointIO, LayerSync
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.callbacks import (
@@ -20,14 +23,16 @@ from lightning_tpauc.callbacks import (
     CollapseGuard,
     ResumableCheckpoint,
     RiskCurves,
+    SafeSyncBatchNorm,
     TPAUCReport,
 )
 from lightning_tpauc.callbacks._predictions import PredictionWriter, check_output
+from lightning_tpauc.callbacks._slurm import slurm_job, was_requeued
 from lightning_tpauc.callbacks._trainer_lists import as_list, unless_present
 from lightning_tpauc.cli import _results
 from lightning_tpauc.cli._config_cli import HELP, ConfigOnlyCLI
 from lightning_tpauc.cli._parser import CONFIG_OPTIONS, option_values, precision_of
-from lightning_tpauc.cli._run_folder import command_line, make_folder, run_of, timestamped
+from lightning_tpauc.cli._run_folder import claim, command_line, is_first_process, make_folder, run_of, timestamped
 from lightning_tpauc.cli._saved_config import SavedConfig
 from lightning_tpauc.cli._wandb import ForgivingWandbLogger, start_wandb
 
@@ -40,8 +45,18 @@ def _check_checkpoint(path: str) -> None:
         raise ValueError(f"{path} holds bare weights. Give a file from a run's checkpoints folder.")
 
 
+def _requeue_signal(given: SLURMEnvironment | None) -> int | None:
+    if given is None:
+        return getattr(signal, "SIGUSR1", None)
+    return given.requeue_signal if given.auto_requeue else None
+
+
 class _RunCLI(ConfigOnlyCLI):
     """Adds the Trainer, with its run's folder, loggers and callbacks."""
+
+    def __init__(self, command: str, arguments: Sequence[str], cleanup: ExitStack | None = None) -> None:
+        self.cleanup = cleanup or ExitStack()
+        super().__init__(command, arguments)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
@@ -78,31 +93,35 @@ class _RunCLI(ConfigOnlyCLI):
             raise ValueError(_NO_WEIGHTS)
 
     def _open_folder(self) -> Path:
-        """Find or create the run's folder. Only rank 0 writes there, and it tells the others what they need."""
-        config = self.config
-        root, earlier = (
-            Path(config.trainer.default_root_dir or "runs").expanduser().absolute(),
-            run_of(config.ckpt_path or ""),
-        )
-        if self.command == "fit" and config.run_name:
-            folder = make_folder(root, config.run_name, reuse=True)
-            if (folder / "checkpoints" / "last.ckpt").is_file():
-                if changed := self.saved_config.changed_measures(folder):
-                    raise ValueError(f"The run {folder} exists with another {changed[0]}. Choose another --run_name.")
-                config.ckpt_path = config.ckpt_path or str(folder / "checkpoints" / "last.ckpt")
-            return folder
-        resumes = self.command == "fit" and Path(config.ckpt_path or "").name == "last.ckpt"
+        """Find or create the run's folder. Only the first process writes there, and it tells the others."""
+        config, fits = self.config, self.command == "fit"
+        root = Path(config.trainer.default_root_dir or "runs").expanduser().absolute()
+        earlier = run_of(config.ckpt_path or "")
+        stem = Path(next(iter(option_values(self.arguments, *CONFIG_OPTIONS)), "run")).stem
+        stem = "run" if stem == "config" else stem
+        # A requeued job has its old id, and one job may hold several runs.
+        job_name = f"{stem}-job-{slurm_job()}-{self.saved_config.digest}" if fits and slurm_job() else None
+        if fits and config.run_name:
+            return self._continued(make_folder(root, config.run_name, reuse=True))
+        resumes = fits and Path(config.ckpt_path or "").name == "last.ckpt"
         if resumes and earlier and not self.saved_config.changed_measures(earlier):
             return earlier
-        if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
-            return root
+        if job_name and was_requeued():
+            return self._continued(make_folder(root, job_name, reuse=True))
+        if not is_first_process():
+            return root / ".unused"
         self._find_mistakes_early()
-        first = Path(next(iter(option_values(self.arguments, *CONFIG_OPTIONS)), "run"))
-        if self.command != "fit":
-            return make_folder(
-                root, f"{earlier.name if earlier else timestamped(first.stem)}-{self.command}", reuse=False
-            )
-        return make_folder(root, timestamped("run" if first.stem == "config" else first.stem), reuse=False)
+        name = job_name or timestamped(stem)
+        return make_folder(root, name if fits else f"{earlier.name if earlier else name}-{self.command}", reuse=False)
+
+    def _continued(self, folder: Path) -> Path:
+        """Resume from a folder's last checkpoint, if it has one."""
+        if (last := folder / "checkpoints" / "last.ckpt").is_file():
+            if changed := self.saved_config.changed_measures(folder):
+                raise ValueError(f"The run {folder} exists with another {changed[0]}. Choose another --run_name.")
+            if was_requeued() or not self.config.ckpt_path:
+                self.config.ckpt_path = str(last)
+        return folder
 
     def _find_mistakes_early(self) -> None:
         """Before a folder is made for the run, and before other processes start."""
@@ -114,7 +133,7 @@ class _RunCLI(ConfigOnlyCLI):
         if self.command == "fit":
             self.datamodule._refuse_small_splits(self.model._tpauc_region, ["val", "test"])
 
-    def _own_callbacks(self) -> list[Callback]:
+    def _own_callbacks(self, plugins: list[Any]) -> list[Callback]:
         config, checkpoints = self.config_init, self.folder / "checkpoints"
         if self.command == "predict":
             self.predictions = PredictionWriter(Path(config.out or self.folder / "predictions.csv").absolute())
@@ -123,8 +142,12 @@ class _RunCLI(ConfigOnlyCLI):
         if self.command != "fit":
             return [self.report]
         self.best = BestCheckpoint(checkpoints, config.checkpoint.monitor, config.checkpoint.mode)
+        slurm = next((plugin for plugin in plugins if isinstance(plugin, SLURMEnvironment)), None)
         last = ResumableCheckpoint(
-            checkpoints, every_minutes=config.checkpoint.every_minutes, every_steps=config.checkpoint.every_steps
+            checkpoints,
+            every_minutes=config.checkpoint.every_minutes,
+            every_steps=config.checkpoint.every_steps,
+            requeue_signal=_requeue_signal(slurm),
         )
         guard = [] if config.on_collapse == "ignore" else [CollapseGuard(stop=config.on_collapse == "stop")]
         saving = [] if config.trainer.enable_checkpointing is False else [self.best, last]
@@ -133,7 +156,10 @@ class _RunCLI(ConfigOnlyCLI):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         self.saved_config = SavedConfig(self.parser, self.config)
         self.folder = self._open_folder()
-        options = dict(self.config_init.trainer.as_dict())
+        if self.command == "fit" and is_first_process():
+            self.cleanup.callback(claim(self.folder).release)
+        # Under SLURM, Lightning resumes from any checkpoint of its own that lies in this folder, whoever wrote it.
+        options = self.config_init.trainer.as_dict() | {"default_root_dir": self.folder}
         loggers, callbacks, plugins = (as_list(options.pop(name)) for name in ("logger", "callbacks", "plugins"))
         if self.config.trainer.logger is not False:
             loggers.insert(0, CSVLogger(self.folder, name="logs"))
@@ -144,10 +170,13 @@ class _RunCLI(ConfigOnlyCLI):
                 callbacks, ProgressBar, _ProgressBar(1 if sys.stdout.isatty() else _STEPS_IN_A_LOG)
             )
         plugins = unless_present(plugins, CheckpointIO, AtomicCheckpointIO())
+        if options["sync_batchnorm"]:
+            plugins = unless_present(plugins, LayerSync, SafeSyncBatchNorm())
         if self.command != "fit":
             options["enable_checkpointing"] = False
         options["precision"] = precision_of(self.config)
-        return Trainer(**options, logger=loggers or False, callbacks=self._own_callbacks() + callbacks, plugins=plugins)
+        callbacks = self._own_callbacks(plugins) + callbacks
+        return Trainer(**options, logger=loggers or False, callbacks=callbacks, plugins=plugins)
 
 
 class _ProgressBar(TQDMProgressBar):
@@ -174,7 +203,11 @@ def _fit(cli: _RunCLI, common: dict[str, Any]) -> None:
 def run(command: str, arguments: Sequence[str]) -> None:
     """Run one of the Trainer's four methods."""
     hide_noise()
-    cli = _RunCLI(command, arguments)
+    with ExitStack() as cleanup:
+        _carry_out(command, _RunCLI(command, arguments, cleanup))
+
+
+def _carry_out(command: str, cli: _RunCLI) -> None:
     common = {"model": cli.model, "datamodule": cli.datamodule, "ckpt_path": cli.config.ckpt_path, "weights_only": True}
     status = 1
     try:

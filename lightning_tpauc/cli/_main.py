@@ -1,5 +1,6 @@
 """Choosing a command, and turning a user's mistakes into short messages. Each command loads only what it needs."""
 
+import io
 import os
 import sys
 import warnings
@@ -42,6 +43,8 @@ def _is_a_mistake(error: Exception) -> bool:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the program. A mistake ends in ``SystemExit``; set LIGHTNING_TPAUC_DEBUG=1 to see its traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a redirected output has no Greek, nor users' scripts
+        sys.stdout.reconfigure(errors="backslashreplace")
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("-h", "--help"):
         print(_usage())

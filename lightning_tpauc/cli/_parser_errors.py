@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+from lightning_tpauc.cli._shell import with_shell_quotes
+
 _OTHER_NAMES = {
     "alpha": "`min_tpr`, which is 1 - alpha",
     "beta": "`max_fpr`",
@@ -69,7 +71,7 @@ def _advice(cause: str, key: str, options: Sequence[str]) -> str:
     if unknown := _UNKNOWN.search(cause):
         return _advice_on_name(".".join(filter(None, unknown.groups())), key, options)
     if cause.startswith("Expected") and key in _EXAMPLES:
-        return f"Write it as {_EXAMPLES[key]}; a shell needs the quotes."
+        return f"Write it as {with_shell_quotes(_EXAMPLES[key])}; a shell needs the quotes."
     if "type float" in cause and re.search(r"\d\s*%|\d,\d", cause):
         return "Write it as a decimal with a point: 0.9 for 90%."
     return "For wandb, add `--config wandb`." if key == "trainer.logger" else ""

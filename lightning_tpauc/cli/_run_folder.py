@@ -2,17 +2,26 @@
 
 import itertools
 import os
-import shlex
 import time
+import warnings
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, Timeout
+from lightning.pytorch.utilities import rank_zero_only
+
 from lightning_tpauc.cli._main import PROGRAM
+from lightning_tpauc.cli._shell import shell_command
 
 
 def run_of(checkpoint: str | Path) -> Path | None:
     """Return the run that a checkpoint lies in."""
     folder = Path(checkpoint).expanduser().absolute().parent
     return folder.parent if folder.name == "checkpoints" and (folder.parent / "config.yaml").is_file() else None
+
+
+def is_first_process() -> bool:
+    """Say whether this process will be rank 0. Before the Trainer starts, Lightning takes each node's first for it."""
+    return rank_zero_only.rank == 0 and os.environ.get("NODE_RANK", "0") == "0"  # type: ignore[attr-defined]
 
 
 def make_folder(root: Path, name: str, *, reuse: bool) -> Path:
@@ -34,6 +43,20 @@ def make_folder(root: Path, name: str, *, reuse: bool) -> Path:
     raise AssertionError
 
 
+def claim(folder: Path) -> BaseFileLock:
+    """Return the held lock of a run's folder. The system frees it when the process ends, however it ends."""
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ValueError(
+            f"Another process is training in {shown(folder)}. Wait until it ends, or choose another --run_name."
+        ) from None
+    except (NotImplementedError, OSError):
+        warnings.warn(f"{folder} cannot be locked, so take care not to start this run twice.", stacklevel=1)
+    return lock
+
+
 def timestamped(name: str) -> str:
     """Return a name that sorts by time."""
     return f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -51,4 +74,4 @@ def shown(path: Path) -> str:
 def command_line(command: str, run: Path, checkpoint: str) -> str:
     """Return the command that applies ``command`` to one of a run's checkpoints."""
     paths = shown(run / "config.yaml"), shown(run / "checkpoints" / checkpoint)
-    return shlex.join([PROGRAM, command, "--config", paths[0], "--ckpt_path", paths[1]])
+    return shell_command([PROGRAM, command, "--config", paths[0], "--ckpt_path", paths[1]])

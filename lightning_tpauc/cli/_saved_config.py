@@ -1,5 +1,6 @@
 """A run's config.yaml, and what it means to resume that run with other settings."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ class SavedConfig(Callback):
 
     def __init__(self, parser: LightningArgumentParser, config: Namespace) -> None:
         self._text = config_text(parser, config)
+        self.digest = hashlib.sha256(self._text.encode()).hexdigest()[:8]
         self._pending: Path | None = None
 
     def changed_measures(self, folder: Path) -> list[str]:

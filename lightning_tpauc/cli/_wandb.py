@@ -1,16 +1,21 @@
 """The logger of ``--config wandb``: it never prompts, and its failures never end a run."""
 
 import os
-import shlex
+import uuid
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_only
 
+from lightning_tpauc._files import write_text
 from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.cli._parser import WandbOptions
+from lightning_tpauc.cli._run_folder import is_first_process, shown
+from lightning_tpauc.cli._shell import shell_command
 from lightning_tpauc.reporting._login import has_wandb_login
+
+_SECONDS_TO_FINISH = 120
 
 
 class ForgivingWandbLogger(WandbLogger):
@@ -30,17 +35,38 @@ class ForgivingWandbLogger(WandbLogger):
         with never_fatal("finish the wandb run"):
             run = self.experiment
             folder, offline = Path(run.dir).parent, run.offline
-            run.finish(exit_code)
-            if offline and advise:
-                print(f"wandb was offline. To upload the run: wandb login && wandb sync {shlex.quote(str(folder))}")
+            try:
+                run.finish(exit_code)
+            except TimeoutError:
+                print(f"wandb could not be reached. To upload the run: {_sync_command([folder])}")
+            if offline and advise:  # a resumed run has a folder for each of its parts
+                parts = sorted(folder.parent.glob(f"offline-run-*-{run.id}"))
+                print(f"wandb was offline. To upload the run, use `wandb login` and then: {_sync_command(parts)}")
+
+
+def _sync_command(folders: list[Path]) -> str:
+    return shell_command(["wandb", "sync", *map(shown, folders)])
+
+
+def _run_id(folder: Path) -> str:
+    """Return the id of the wandb run that a run's folder continues."""
+    path = folder / "wandb" / "run-id.txt"
+    if not path.is_file():
+        write_text(path, uuid.uuid4().hex[:12])
+    return path.read_text(encoding="utf-8").strip()
 
 
 def start_wandb(options: WandbOptions, folder: Path, job: str, name: str | None = None) -> ForgivingWandbLogger | None:
     """Start a run: online if there is a login and the service answers, else offline, else not at all."""
-    settings = {"project": options.project, "entity": options.entity, "group": options.group, "job_type": job}
+    settings: dict[str, Any] = {
+        "project": options.project,
+        "entity": options.entity,
+        "group": options.group,
+        "job_type": job,
+    }
     settings |= {"name": name or folder.name, "save_dir": str(folder), "resume": None}
-    if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
-        return ForgivingWandbLogger(**settings)  # type: ignore[arg-type]
+    if not is_first_process():
+        return ForgivingWandbLogger(**settings)
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # nothing is sent that was not asked for
     mode = "offline" if options.offline else os.environ.get("WANDB_MODE", "online")
     with never_fatal("look for a wandb login"):
@@ -50,9 +76,13 @@ def start_wandb(options: WandbOptions, folder: Path, job: str, name: str | None 
                 mode = "online"
             else:
                 rank_zero_info("There is no wandb login, so the run is logged offline.")
+    patience = float(os.environ.get("WANDB_FINISH_TIMEOUT", _SECONDS_TO_FINISH))  # by default it waits for ever
+    settings["settings"] = {"finish_timeout": patience, "finish_timeout_raises": True}
     for attempt in dict.fromkeys([mode, "offline"]):
         with never_fatal(f"start wandb {attempt}"):
-            logger = ForgivingWandbLogger(mode=attempt, **settings)  # type: ignore[arg-type]
+            if job == "fit" and "WANDB_RUN_ID" not in os.environ:  # which a sweep's agent sets
+                settings |= {"id": _run_id(folder), "resume": "allow" if attempt == "online" else None}
+            logger = ForgivingWandbLogger(mode=attempt, **settings)
             if logger.experiment is not None:
                 return logger
     return None

@@ -1,4 +1,4 @@
-"""Long-tailed binary data: one DataModule, its sources, and a sampler that also works alone."""
+"""Long-tailed binary data: one DataModule, its sources, and samplers that also work alone."""
 
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ __all__ = [
     "CIFAR100",
     "Catalog",
     "Digits",
+    "EvaluationSampler",
     "ImageFolder",
     "ImageTable",
     "LongTailDataModule",
@@ -21,7 +22,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from lightning_tpauc.data._datamodule import LongTailDataModule
-    from lightning_tpauc.data._sampler import StratifiedSampler
+    from lightning_tpauc.data._sampler import EvaluationSampler, StratifiedSampler
     from lightning_tpauc.data.sources import (
         CIFAR10,
         CIFAR100,
@@ -37,5 +38,10 @@ if TYPE_CHECKING:
 else:
     # A later entry wins, so the sources are whatever the other two modules do not hold.
     __getattr__ = lazy_exports(
-        __name__, {"sources": __all__, "_datamodule": ["LongTailDataModule"], "_sampler": ["StratifiedSampler"]}
+        __name__,
+        {
+            "sources": __all__,
+            "_datamodule": ["LongTailDataModule"],
+            "_sampler": ["EvaluationSampler", "StratifiedSampler"],
+        },
     )

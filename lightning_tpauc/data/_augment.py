@@ -8,6 +8,13 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
 
+def try_resampling(device: torch.device) -> Tensor:
+    """Do on a device what augmentation needs of it."""
+    image = torch.zeros(1, 1, 2, 2, device=device)
+    grid = affine_grid(torch.zeros(1, 2, 3, device=device), list(image.shape), align_corners=False)
+    return grid_sample(image, grid, mode="nearest", padding_mode="border", align_corners=False)
+
+
 @dataclass(frozen=True)
 class Augmentation:
     """A random flip, shift in pixels and rotation in degrees for each image. Edges are extended outwards."""

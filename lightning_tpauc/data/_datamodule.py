@@ -11,7 +11,8 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch.utils.data import DataLoader, Dataset
 
-from lightning_tpauc.data._augment import Augmentation
+from lightning_tpauc._ranks import rank, world_size
+from lightning_tpauc.data._augment import Augmentation, try_resampling
 from lightning_tpauc.data._loader import (
     EvaluationBatches,
     ResumableLoader,
@@ -24,8 +25,8 @@ from lightning_tpauc.data._plan import ClassCounts, Plan, fingerprint
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import fold_rows, shuffled_rows, split_rows
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
-from lightning_tpauc.functional import _distributed
 from lightning_tpauc.functional._checks import check_choice, check_share
+from lightning_tpauc.functional._devices import float64_device, works_on
 from lightning_tpauc.functional._region import Region, typed_decimal
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
@@ -165,7 +166,7 @@ class LongTailDataModule(LightningDataModule):
             return self.batch_size
         if self._made_plan is None:  # new data, for `predict`
             return _LARGEST_BATCH
-        share = len(self._made_plan.splits["train"]) // _distributed.world_size()
+        share = len(self._made_plan.splits["train"]) // world_size()
         return min(max(share // 16, min(share // 4, _SMALLEST_BATCH), 2), _LARGEST_BATCH)
 
     def _refuse_small_splits(self, region: Region, splits: Sequence[str]) -> None:
@@ -191,7 +192,8 @@ class LongTailDataModule(LightningDataModule):
 
     def _dataset(self, catalog: Catalog, rows: np.ndarray, target: np.ndarray) -> SplitDataset:
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-        self.source.open(device if device.type == "cuda" and not self.num_workers else torch.device("cpu"))
+        holds_data = not self.num_workers and float64_device(device) == device and works_on(device, try_resampling)
+        self.source.open(device if holds_data else torch.device("cpu"))
         groups = None if catalog.groups is None else catalog.groups[rows]
         return SplitDataset(
             self.source, rows, catalog.ids[rows], target, groups, self._augmentation, self.return_indices
@@ -227,7 +229,7 @@ class LongTailDataModule(LightningDataModule):
         return dict(zip(plan.catalog.class_names, map(int, plan.positive_classes), strict=True))
 
     def _evaluation_loader(self, dataset: SplitDataset) -> DataLoader[Any]:
-        batches = EvaluationBatches(len(dataset), self._batch_size(), _distributed.world_size(), _distributed.rank())
+        batches = EvaluationBatches(len(dataset), self._batch_size(), world_size(), rank())
         return DataLoader(dataset, sampler=batches, **loader_options(self.num_workers, self.seed))
 
     def train_dataloader(self) -> DataLoader[Any]:
@@ -264,6 +266,11 @@ class LongTailDataModule(LightningDataModule):
             known = self._restored["class_targets"]
             target = np.array([known.get(name, -1) for name in catalog.class_names])[catalog.classes]
         return self._evaluation_loader(self._dataset(catalog, rows, target))
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if float64_device(device) != device and batch[0].dtype == torch.float64:
+            batch = (batch[0].float(), *batch[1:])
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def _position(self) -> dict[str, int]:
         if self.trainer is None or self._train_batches is None:

@@ -1,6 +1,7 @@
 """DataLoaders that fetch a whole batch at a time, count each sample once, and resume in mid-epoch."""
 
 import math
+import multiprocessing
 import os
 import signal
 import threading
@@ -13,10 +14,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from lightning_tpauc._ranks import rank
 from lightning_tpauc.data._augment import Augmentation
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
-from lightning_tpauc.functional import _distributed
 
 
 class BatchRequest(NamedTuple):
@@ -107,12 +108,13 @@ def gathered_groups(loader: Any, size: int) -> np.ndarray | None:
 
 def _outlive_preemption(worker: int) -> None:
     """A scheduler signals every process of a job. Obey only the parent, which needs its workers until it has saved."""
-    if not hasattr(signal, "sigwaitinfo"):
+    if not hasattr(signal, "sigwaitinfo") or (parent := multiprocessing.parent_process()) is None:
         return
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # SLURM's warning of the time limit
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
 
     def wait_for_parent() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent.pid:  # not getppid(), which may be a fork server
             pass
         os._exit(0)
 
@@ -122,7 +124,7 @@ def _outlive_preemption(worker: int) -> None:
 def loader_options(num_workers: int, seed: int) -> dict[str, Any]:
     """Return the DataLoader options that every split shares."""
     # With a generator of its own, starting an epoch does not draw from the one that dropout uses.
-    generator = torch.Generator().manual_seed(seed + _distributed.rank())
+    generator = torch.Generator().manual_seed(seed + rank())
     return {
         "batch_size": None,
         "num_workers": num_workers,

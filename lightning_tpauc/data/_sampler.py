@@ -1,14 +1,17 @@
-"""The sampler that puts both classes in every batch."""
+"""The sampler that puts both classes in every batch, and the one that counts each sample once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
 from torch.utils.data import DistributedSampler
 
-from lightning_tpauc.functional import _distributed
+from lightning_tpauc._ranks import callers_in, world_size
+from lightning_tpauc._ranks import rank as own_rank
 from lightning_tpauc.functional._inputs import as_tensor, check_binary_labels
+
+_WRAPPER_MODULES = ("lightning.fabric.utilities.distributed", "lightning_fabric.utilities.distributed")
 
 
 def _draw(members: np.ndarray, per_batch: int, batches: int, random: np.random.Generator) -> np.ndarray:
@@ -21,12 +24,74 @@ def _draw(members: np.ndarray, per_batch: int, batches: int, random: np.random.G
     return filled.reshape(-1, per_batch)[:batches]
 
 
-class StratifiedSampler(DistributedSampler[int]):
+class _ShardedSampler(DistributedSampler[int]):
+    """Finds its rank when it is used. Subclassing ``DistributedSampler`` tells Lightning not to wrap it."""
+
+    def __init__(self, num_replicas: int | None, rank: int | None) -> None:
+        # The base class would ask for a process group now.
+        if num_replicas is not None and not 0 <= (rank or 0) < num_replicas:
+            raise ValueError(f"`rank` must be from 0 to {num_replicas - 1}, got {rank}.")
+        self._num_replicas, self._rank = num_replicas, rank
+        self.epoch, self.drop_last = 0, False
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return self._num_replicas or world_size()
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        if self._rank is not None or self._num_replicas == 1:
+            return self._rank or 0
+        return own_rank()
+
+    def _refuse_second_sharding(self) -> None:
+        if self.num_replicas > 1 and next(callers_in(*_WRAPPER_MODULES), None) is not None:
+            raise ValueError(
+                f"{type(self).__name__} gives each process its share, and inside another sampler Lightning would share "
+                "that out again and lose samples. Pass it to the DataLoader itself, as `sampler=`; or give the Trainer "
+                "`use_distributed_sampler=False`."
+            )
+
+
+class EvaluationSampler(_ShardedSampler):
+    """Gives each sample to exactly one process, in order. ``DistributedSampler`` repeats some, which changes a metric.
+
+    One process may get one batch more than another. DDP allows that, but FSDP, and logging with both ``on_step`` and
+    ``sync_dist``, would wait for ever.
+
+    Args:
+        dataset: The DataLoader's data set.
+        num_replicas: The number of processes. By default it is asked of ``torch.distributed`` when needed.
+        rank: This process's rank, likewise.
+
+    Example:
+        >>> [list(EvaluationSampler(range(5), num_replicas=2, rank=rank)) for rank in (0, 1)]
+        [[0, 2, 4], [1, 3]]
+    """
+
+    def __init__(self, dataset: Sized, *, num_replicas: int | None = None, rank: int | None = None) -> None:
+        super().__init__(num_replicas, rank)
+        self._size, self.shuffle = len(dataset), False
+
+    def _places(self) -> range:
+        self._refuse_second_sharding()
+        if self._size < self.num_replicas:
+            raise ValueError(f"{self._size} samples leave some of the {self.num_replicas} processes none. Use fewer.")
+        return range(self.rank, self._size, self.num_replicas)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._places())
+
+    def __len__(self) -> int:
+        return len(self._places())
+
+
+class StratifiedSampler(_ShardedSampler):
     """Orders samples so that every batch has the same number of positives, repeating the scarcer class.
 
     Pass it as ``sampler=`` to a DataLoader of the same ``batch_size``. An epoch sees every sample at least once.
-    Each process takes a disjoint share of one global batch, and all have equally many batches. Lightning calls
-    ``set_epoch``; in a loop of your own, call it before each epoch.
+    Each process takes a disjoint share of one global batch, and all have equally many batches. The order follows
+    ``set_epoch``, which Lightning calls. If nothing calls it, as inside a ``BatchSampler``, each pass is a new epoch.
 
     Args:
         target: The label of each sample: 0 and 1, -1 and 1, or booleans.
@@ -54,7 +119,7 @@ class StratifiedSampler(DistributedSampler[int]):
         num_replicas: int | None = None,
         rank: int | None = None,
     ) -> None:
-        # The base class would ask for a process group now. Subclassing it tells Lightning not to wrap this sampler.
+        super().__init__(num_replicas, rank)
         labels = as_tensor(target, "target").cpu()
         if labels.squeeze().ndim > 1:
             raise ValueError(f"`target` must have one label for each sample, got the shape {tuple(labels.shape)}.")
@@ -70,20 +135,12 @@ class StratifiedSampler(DistributedSampler[int]):
                 f"`positives_per_batch` must be from 1 to {batch_size - 1} for a batch of {batch_size}, "
                 f"got {positives_per_batch}."
             )
-        if num_replicas is not None and not 0 <= (rank or 0) < num_replicas:
-            raise ValueError(f"`rank` must be from 0 to {num_replicas - 1}, got {rank}.")
         self.batch_size, self.positives_per_batch, self.seed = batch_size, positives_per_batch, seed
-        self.epoch, self.shuffle, self.drop_last = 0, True, False
-        self._num_replicas, self._rank = num_replicas, rank
+        self.shuffle, self._is_told_epochs = True, False
         self._quotas()
 
-    @property
-    def num_replicas(self) -> int:  # type: ignore[override]
-        return self._num_replicas or _distributed.world_size()
-
-    @property
-    def rank(self) -> int:  # type: ignore[override]
-        return _distributed.rank() if self._rank is None else self._rank
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch, self._is_told_epochs = epoch, True
 
     def _quotas(self) -> tuple[int, int]:
         """Return the positives and the negatives of one process's batch."""
@@ -111,7 +168,11 @@ class StratifiedSampler(DistributedSampler[int]):
         return random.permuted(np.concatenate(shares, axis=1), axis=1)
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._batches().ravel().tolist())
+        self._refuse_second_sharding()
+        order = self._batches().ravel().tolist()
+        self.epoch += not self._is_told_epochs
+        yield from order
 
     def __len__(self) -> int:
+        self._refuse_second_sharding()
         return self._num_batches() * self.batch_size

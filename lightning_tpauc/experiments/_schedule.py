@@ -118,8 +118,9 @@ class Scheduler:
         try:
             messages = future.result()
         except Exception as error:
-            if isinstance(error, BrokenExecutor):
+            if isinstance(error, BrokenExecutor) or worker.gpu is not None:  # a CUDA error outlasts its run
                 worker.stop()
+            if isinstance(error, BrokenExecutor):
                 error = RuntimeError("its process died, perhaps for lack of memory; a lower --jobs needs less")
             self._outcomes.errors[task.run.key] = " ".join(f"{type(error).__name__}: {error}".split())
             messages = [f"A run failed, and the others go on: {self._outcomes.errors[task.run.key]}"]

@@ -17,6 +17,7 @@ from lightning.pytorch.plugins.environments import ClusterEnvironment, Lightning
 from torch import Tensor
 
 from lightning_tpauc.callbacks import AtomicCheckpointIO
+from lightning_tpauc.callbacks._facts import run_settings
 from lightning_tpauc.callbacks._random_state import random_state, set_random_state
 from lightning_tpauc.callbacks._trainer_lists import as_list, unless_present
 from lightning_tpauc.data import LongTailDataModule
@@ -46,9 +47,10 @@ class _BestEpochs(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         scores, target = (torch.cat(parts) for parts in zip(*self._batches, strict=True))
         self._batches = []
-        self.history.append({"epoch": trainer.current_epoch, "values": _signed_values(scores, target, self._regions)})
+        values = _signed_values(scores, target, self._regions)
+        self.history.append({"epoch": trainer.current_epoch, "step": max(trainer.global_step - 1, 0), "values": values})
         if not pl_module._tpauc_objective_is_to_come():
-            self.offer(self.history[-1]["values"], trainer.current_epoch, pl_module)
+            self.offer(values, trainer.current_epoch, pl_module)
 
     def offer(self, values: Sequence[float], epoch: int, model: Any) -> None:
         """Keep the model's weights for the regions where they are the best so far."""
@@ -164,12 +166,13 @@ def carry_out(run: Run, folder: RunFolder, gpu: int | None, report: Callable[[in
         trainer = _trainer(run, folder, gpu, [watch, _EpochEnds(run, folder, report)])
         trainer.fit(model, datamodule=data, ckpt_path=_starting_point(run, folder), weights_only=True)
         if not run.stop_epoch:
+            described = run_settings(trainer, [])  # while the Trainer still knows that it was fitting
             record: Record
             if run.fold:
                 record, samples = {"val": _validate(trainer, model, data, run)}, None
             else:
                 record, samples = _test(trainer, model, data, run, watch)
             record |= {"only_warmup": model.tpauc_warming_up, "seconds": round(time.monotonic() - started, 3)}
-            folder.keep(run, record, samples)
+            folder.keep(run, record | {"described": described}, samples)
     folder.file(run, "unfinished.ckpt").unlink(missing_ok=True)
     return [str(warning.message) for warning in raised]

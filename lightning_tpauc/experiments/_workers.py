@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -109,10 +109,10 @@ class ProcessWorker(Worker):
             self._pool = None
 
 
-def make_workers(jobs: int | None, gpus: int) -> list[Worker]:
+def make_workers(jobs: int | None, gpus: Sequence[int]) -> list[Worker]:
     """Return ``jobs`` workers, dealt over the GPUs or the cores. By default one for each, but at most 8 on the CPU."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    jobs = jobs or gpus or min(cores, 8)  # each holds its own copy of torch and of the data
-    if jobs == 1:
-        return [Worker(0 if gpus else None)]
-    return [ProcessWorker(job % gpus if gpus else None, max(1, cores // jobs)) for job in range(jobs)]
+    jobs = jobs or len(gpus) or min(cores, 8)  # each holds its own copy of torch and of the data
+    if jobs == 1 and not gpus:  # on a GPU a failure can spoil the process, which must then be one that can be replaced
+        return [Worker(None)]
+    return [ProcessWorker(gpus[job % len(gpus)] if gpus else None, max(1, cores // jobs)) for job in range(jobs)]

@@ -53,9 +53,6 @@ def _problem_value(parts: Sequence[Samples], region: Region, signed: bool, colum
 
 def exact_value(samples: Samples, task: Task, region: Region, signed: bool = False) -> Tensor:
     """Return the value of samples that ``task`` has read."""
-    if samples.scores.device.type == "mps":  # which has no float64
-        weights = None if samples.weights is None else samples.weights.cpu()
-        samples = Samples(samples.scores.cpu(), samples.labels.cpu(), weights)
     problems = task.problems(samples)
     rows = [
         _problem_value([problem], region, signed, column if len(problems) > 1 else None)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._devices import float64_device
+
 Elementwise = Callable[[Tensor], Tensor]
 
 _ONE_AS_BITS = 0x3FF0000000000000
@@ -51,7 +53,7 @@ class _Inverse(torch.autograd.Function):
 
 def inverse(function: Elementwise, y: Tensor) -> Tensor:
     """Return the x in [0, 1] at which a rising ``function`` reaches ``y``, or the nearer end if it never does."""
-    return _Inverse.apply(y, function)
+    return _Inverse.apply(y.to(float64_device(y.device)), function).to(y.device)
 
 
 class _IntegralOfInverse(torch.autograd.Function):
@@ -73,7 +75,7 @@ class _IntegralOfInverse(torch.autograd.Function):
 
 def integral_of_inverse(function: Elementwise, y: Tensor) -> Tensor:
     """Return the integral from 0 to ``y`` of the inverse of a rising ``function``."""
-    return _IntegralOfInverse.apply(y, function)
+    return _IntegralOfInverse.apply(y.to(float64_device(y.device)), function).to(y.device)
 
 
 def is_continuous(function: Elementwise, grid: Tensor) -> bool:

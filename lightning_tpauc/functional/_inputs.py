@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.functional._checks import check_choice
+from lightning_tpauc.functional._devices import float64_device
 
 TaskName = Literal["binary", "multiclass", "multilabel"]
 Average = Literal["macro", "weighted", "micro", "none", None]
@@ -48,9 +49,9 @@ def joined(parts: Sequence[Samples]) -> Samples:
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
-    """Accept tensors, arrays, series and lists. Python floats stay float64."""
+    """Accept tensors, arrays, series and lists. Python floats stay float64, and so a device without it is left."""
     if isinstance(values, Tensor):
-        return values.detach()
+        return values.detach().to(float64_device(values.device))
     try:
         return torch.from_numpy(np.array(values, order="C"))
     except (TypeError, ValueError) as error:

@@ -12,6 +12,7 @@ from torch import Tensor
 from lightning_tpauc.functional._distributed import global_sum
 
 _TILE = 1 << 18  # pairs in memory at a time
+_MOST_UNSORTED = 4096  # samples of which an accelerator visits all pairs sooner than the host could pick the classes
 
 
 def tiles(rows: int, columns: int) -> Iterator[slice]:
@@ -76,6 +77,8 @@ def tiled_pair_sum(scores: Tensor, weights: Tensor, loss: Callable[[Tensor], Ten
 
     rows, columns = scores, scores
     row_weights, column_weights = weights
+    if not scores.is_cpu and len(scores) <= _MOST_UNSORTED:
+        return tile_sum(rows, row_weights, columns, column_weights)
     if not _needs_fixed_shapes(scores):
         in_rows, in_columns = row_weights.nonzero()[:, 0], column_weights.nonzero()[:, 0]
         rows, row_weights = rows[in_rows], row_weights[in_rows]

@@ -40,10 +40,11 @@ def tally(samples: Samples) -> Tally:
     scores, labels, weights = samples.counted()
     distinct, places = rank(scores)
     slots = 2 * places + (labels == 1)
-    if weights is not None:  # added in rising order, so that rounding does not depend on the order of the samples
+    if weights is None:
+        sums = torch.bincount(slots, minlength=2 * len(distinct)).double()
+    else:  # added in rising order, so that rounding does not depend on the order of the samples
         weights, order = weights.double().sort()
-        slots = slots[order]
-    sums = torch.bincount(slots, weights, minlength=2 * len(distinct)).double()
+        sums = weights.new_zeros(2 * len(distinct)).index_add_(0, slots[order], weights)  # unlike bincount, repeatable
     return Tally(distinct, sums[1::2], sums[::2])
 
 

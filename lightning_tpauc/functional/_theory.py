@@ -113,7 +113,7 @@ def upper_bound_condition(
         p: The exponents to try, strictly between 0 and 1. By default 0.05, 0.10 and so on to 0.95.
     """
     positives, negatives, a, b = _hardest_first(preds, target, Region(min_tpr, max_fpr), from_logits)
-    p = torch.arange(1, 20, dtype=torch.float64) / 20 if p is None else p.double().reshape(-1)
+    p = torch.arange(1, 20, dtype=torch.float64) / 20 if p is None else p.cpu().double().reshape(-1)
     hard_pairs, other_pairs = a * b, len(positives) * len(negatives) - a * b
     if not ((p > 0) & (p < 1)).all() or other_pairs == 0:
         raise ValueError("Each `p` must lie strictly between 0 and 1, and the region must leave some pairs out.")

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_tpauc.functional._distributed import world_size
+from lightning_tpauc._ranks import world_size
 from lightning_tpauc.losses._batch import Batch, read_batch
+from lightning_tpauc.losses._readout import Readout
+from lightning_tpauc.losses._values import ValueCheck
 
 
 def options_text(part: nn.Module) -> str:
@@ -57,7 +60,8 @@ class BinaryObjective(Objective):
     Args:
         from_logits: Whether ``preds`` are logits, or else probabilities.
         ignore_index: A label whose samples are left out.
-        validate_args: Check the values of scores and labels, which makes the host wait for the device.
+        validate_args: Check the values of scores and labels. In training on an accelerator, the findings are read at
+            the first call and then at every 50th, so that the host does not wait.
         sync_dist: In training mode, span the batches of all processes; every rank must then make the call.
     """
 
@@ -74,6 +78,7 @@ class BinaryObjective(Objective):
         self.ignore_index = ignore_index
         self.validate_args = validate_args
         self.sync_dist = sync_dist
+        self._check = ValueCheck()
 
     def _adopt(self, facts: RunFacts) -> None:
         if self.ignore_index is None:
@@ -87,25 +92,29 @@ class BinaryObjective(Objective):
             target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``.
             index: Each sample's place in the training set, for objectives that keep a state for each sample.
         """
-        return self.risk(self._read(preds, target, index))
-
-    def _is_distributed(self) -> bool:
-        return self.training and self.sync_dist and world_size() > 1
-
-    def _read(self, preds: Tensor, target: Tensor, index: Tensor | None) -> Batch:
-        return read_batch(
+        batch = read_batch(
             preds,
             target,
             index,
             from_logits=self.from_logits,
             ignore_index=self.ignore_index,
-            validate_args=self.validate_args,
-            distributed=self._is_distributed(),
+            check=partial(self._check, at_once=not self.training) if self.validate_args else None,
+            distributed=self.training and self.sync_dist and world_size() > 1,
         )
+        return self.risk(batch)
 
     @abstractmethod
     def risk(self, batch: Batch) -> Tensor:
         """Return the loss of a checked batch."""
+
+
+def share_readout(*objectives: nn.Module, other_notes: int = 0) -> Readout:
+    """Make all parts of some objectives wait for the device together."""
+    checks = [part._check for whole in objectives for part in whole.modules() if isinstance(part, BinaryObjective)]
+    readout = Readout(notes_in_a_step=max(len(checks) + other_notes, 1))
+    for check in checks:
+        check.readout = readout
+    return readout
 
 
 class RunningState(nn.Module):

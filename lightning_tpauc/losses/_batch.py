@@ -1,12 +1,14 @@
 """One checked batch, in the form that every objective works on."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lightning_tpauc.functional._distributed import global_batch, global_sum
-from lightning_tpauc.functional._inputs import check_binary_labels, match_shapes
+from lightning_tpauc.functional._inputs import match_shapes
+from lightning_tpauc.losses._values import is_float16
 
 
 class Batch(NamedTuple):
@@ -76,20 +78,6 @@ def check_tensors(preds: Tensor, target: Tensor, index: Tensor | None) -> None:
         raise ValueError("`index` must be a tensor of integers: each sample's place in the training set.")
 
 
-def _check_scores(preds: Tensor, from_logits: bool) -> None:
-    if preds.numel() == 0:
-        return
-    low, high = map(float, torch.aminmax(preds.detach()))
-    if not -torch.inf < low <= high < torch.inf:
-        raise ValueError(
-            "`preds` holds NaN or infinite scores. Look for a diverged model, and lower the learning rate."
-        )
-    if not from_logits and (low < 0 or high > 1):
-        raise ValueError(
-            f"With `from_logits=False`, `preds` must be probabilities, but they range from {low:.4g} to {high:.4g}."
-        )
-
-
 def read_batch(
     preds: Tensor,
     target: Tensor,
@@ -97,7 +85,7 @@ def read_batch(
     *,
     from_logits: bool,
     ignore_index: int | None,
-    validate_args: bool,
+    check: Callable[..., Tensor] | None,
     distributed: bool,
 ) -> Batch:
     """Check the arguments of an objective. Extra dimensions, such as pixels, count as samples."""
@@ -109,6 +97,7 @@ def read_batch(
         )
     if preds.ndim != 1 or target.ndim != 1:
         preds, target = preds.reshape(-1), target.reshape(-1)
+    may_overflow = is_float16(preds)
     if preds.dtype.itemsize < 4:
         preds = preds.float()
     positive = target == 1
@@ -117,10 +106,9 @@ def read_batch(
     else:
         counted = (target.short() if target.dtype == torch.uint8 else target) != ignore_index
         classes = torch.stack([positive, ~positive]) & counted
-        preds = torch.where(counted, preds, 0.5)
-    if validate_args:
-        _check_scores(preds, from_logits)
-        check_binary_labels(target if ignore_index is None else target[counted])
+        preds, target = torch.where(counted, preds, 0.5), target.masked_fill(~counted, 1)
+    if check is not None and len(preds):
+        preds = check(preds, target, from_logits, may_overflow)
     if index is not None:
         index = index.reshape(-1).to(preds.device, torch.int64)
     return Batch(preds, classes.to(preds.dtype), index, from_logits, distributed)

@@ -5,9 +5,10 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc._ranks import rank, world_size
 from lightning_tpauc.functional._checks import check_positive
-from lightning_tpauc.functional._distributed import global_batch, rank, world_size
-from lightning_tpauc.losses._base import Objective, RunningState
+from lightning_tpauc.functional._distributed import global_batch
+from lightning_tpauc.losses._base import Objective, RunningState, share_readout
 from lightning_tpauc.losses._batch import check_tensors
 
 
@@ -32,6 +33,7 @@ class WeightedSum(Objective):
         self.weights = [check_positive("weights", weight) for weight in weights]
         self.needs_index = any(objective.needs_index for objective in objectives)
         self.needs_pairs = any(objective.needs_pairs for objective in objectives)
+        share_readout(self)
 
     def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
         terms = zip(self.objectives, self.weights, strict=True)
@@ -51,6 +53,7 @@ class PerLabel(Objective):
         check_positive("num_labels", num_labels)
         self.objectives = nn.ModuleList(deepcopy(objective) for _ in range(num_labels))
         self.needs_index, self.needs_pairs = objective.needs_index, objective.needs_pairs
+        share_readout(self)
 
     def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
         check_tensors(preds, target, index)
@@ -87,7 +90,8 @@ class WithMemory(Objective):
         check_tensors(preds, target, index)
         if not self.training or (preds.ndim == 2 and preds.shape[1] > 1):  # the objective refuses those columns
             return self.objective(preds, target)
-        preds, target = preds.flatten().to(torch.promote_types(preds.dtype, torch.float32)), target.flatten().float()
+        given = preds.dtype
+        preds, target = preds.flatten().to(torch.promote_types(given, torch.float32)), target.flatten().float()
         shared = world_size() > 1 and all(getattr(part, "sync_dist", True) for part in self.objective.modules())
         new_preds, new_target = (global_batch(x) if shared else x for x in (preds.detach(), target))
         old_preds, old_target = self.memory["preds"].to(preds.dtype), self.memory["target"]
@@ -95,7 +99,10 @@ class WithMemory(Objective):
         gain = len(old_preds) / max(len(new_preds), 1)
         preds = preds + gain * (preds - preds.detach()).nan_to_num(0.0)
         mine = slice(rank(), None, world_size()) if shared else slice(None)  # each remembered sample counts once
-        loss = self.objective(torch.cat([old_preds[mine], preds]), torch.cat([old_target[mine], target]))
-        self.memory["preds"] = torch.cat([old_preds, new_preds])[-self.size :].clone()
-        self.memory["target"] = torch.cat([old_target, new_target])[-self.size :].clone()
+        pool = torch.cat([old_preds[mine], preds])
+        pool = pool.half() if given == torch.float16 else pool  # which tells the objective that they may overflow
+        loss = self.objective(pool, torch.cat([old_target[mine], target]))
+        if loss.isfinite():  # a step that overflowed is skipped, and must not spoil the next ones
+            self.memory["preds"] = torch.cat([old_preds, new_preds.nan_to_num(0.5, 0.5, 0.5)])[-self.size :].clone()
+            self.memory["target"] = torch.cat([old_target, new_target])[-self.size :].clone()
         return loss

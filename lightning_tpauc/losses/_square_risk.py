@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._distributed import world_size
+from lightning_tpauc._ranks import world_size
 from lightning_tpauc.losses._batch import Batch, divisor_floor
 
 _ROOT_TWO = math.sqrt(2)
@@ -38,6 +38,7 @@ class SquareRisk(torch.autograd.Function):
         opposite = moments.flip(0, 1)
         risk = (moments * opposite).sum().mul_(0.5)
         ctx.save_for_backward(logits, opposite.div_(divisors), divisors, risk)
+        ctx.ranks = world_size() if batch.distributed else 1  # which the backward pass's thread could not find out
         ctx.terms, ctx.batch, ctx.loss = (positive, negative, signs, hardness, weights, gaps), batch, loss
         return risk
 
@@ -48,7 +49,7 @@ class SquareRisk(torch.autograd.Function):
             return torch.autograd.grad(loss._general_risk(batch), logits, upstream, create_graph=True)[0], None, None
         if loss.normalize_weights and not loss.detach_weights:
             slopes = torch.cat([slopes[:1] - risk / divisors * (divisors > divisor_floor(risk.dtype)), slopes[1:]])
-        slopes = slopes * (upstream * world_size() if batch.distributed else upstream)  # DDP averages the ranks
+        slopes = slopes * (upstream * ctx.ranks if batch.distributed else upstream)  # DDP averages the ranks
         positive, negative, signs, hardness, weights, gaps = ctx.terms
         constant, linear, quadratic = (slopes[:, :1] * positive).addcmul_(slopes[:, 1:], negative).unbind()
         middle = linear.mul_(_ROOT_TWO).addcmul_(quadratic, gaps)

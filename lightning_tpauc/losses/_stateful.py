@@ -38,6 +38,8 @@ class PerSampleObjective(BinaryObjective):
         positives, negatives = scores[positive], scores[negative]
         if len(positives) == 0 or len(negatives) == 0:
             return scores.sum() * 0
+        if scores.isnan().any():  # a step that overflowed is skipped, and must not spoil the state
+            return scores.sum() * torch.nan
         if batch.sample_index is None:
             return self._evaluate(positives, negatives)
         low, high = (int(bound) for bound in torch.aminmax(batch.sample_index))

@@ -10,7 +10,6 @@ from lightning_tpauc.losses._base import BinaryObjective
 from lightning_tpauc.losses._batch import Batch, divisor_floor
 from lightning_tpauc.losses._selection import UniformWeighting
 from lightning_tpauc.losses._square_risk import SquareRisk
-from lightning_tpauc.losses._square_risk_cpu import cpu_square_risk
 from lightning_tpauc.losses._surrogates import SquareSurrogate, Surrogate, SurrogateName, make_surrogate
 from lightning_tpauc.losses._weighting import ExponentialWeighting, PolynomialWeighting, Weighting
 
@@ -68,15 +67,6 @@ class TPAUCLoss(BinaryObjective):
         return (
             self.from_logits and type(self.surrogate) is SquareSurrogate and type(self.weighting) in _WITH_KNOWN_SLOPE
         )
-
-    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
-        """Return the loss of one batch. See :meth:`BinaryObjective.forward`."""
-        plain = type(self) is TPAUCLoss and self.ignore_index is None
-        if plain and self._has_closed_form() and not self._is_distributed():
-            risk = cpu_square_risk(preds, target, self, lambda: self._general_risk(self._read(preds, target, None)))
-            if risk is not None:
-                return risk
-        return super().forward(preds, target, index=index)
 
     def risk(self, batch: Batch) -> Tensor:
         return SquareRisk.apply(batch.preds, batch, self) if self._has_closed_form() else self._general_risk(batch)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from lightning_tpauc.functional._devices import float64_device
 from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 
@@ -76,7 +77,8 @@ class RegionMetric(Metric):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> torch.nn.Module:
         # A parent's `.to(bfloat16)` would tie scores and round counts, so follow its device only.
-        device = fn(torch.zeros(1, device=self.device)).device
+        # Lightning moves a logged result to the metric's device, which must therefore have float64.
+        device = float64_device(fn(torch.zeros(1, device=self.device)).device)
         return super()._apply(lambda state: state.to(device), exclude_state)
 
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:

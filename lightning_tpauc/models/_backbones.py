@@ -74,7 +74,9 @@ def _torchvision_network(name: str, pretrained: bool) -> nn.Module:
 
     # These two return extra outputs in training, and rescale their input only when they are given weights.
     special = name in ("googlenet", "inception_v3")
-    options = {"transform_input": True, "init_weights": not pretrained} if special else {}
+    options: dict[str, Any] = {"transform_input": True, "init_weights": not pretrained} if special else {}
+    if name.startswith("vit_"):  # whose size otherwise depends on whether it is given weights
+        options = {"image_size": input_format("torchvision", name).size}
     network = models.get_model(name, weights=_torchvision_weights(name) if pretrained else None, **options)
     if special:
         network.aux_logits, network.aux1, network.aux2, network.AuxLogits = False, None, None, None

@@ -17,6 +17,8 @@ from tests.support.training import loader, own_module, trainer
 
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
 
+pytestmark = pytest.mark.draws
+
 
 class MetricOnly(lightning.pytorch.LightningModule):
     """It has a training metric that is never reset, and computes and resets its other one by hand."""

@@ -12,7 +12,9 @@ import yaml
 
 from lightning_tpauc.cli._compare_options import CompareCLI, read_subsets
 from lightning_tpauc.experiments import _train
+from lightning_tpauc.experiments._workers import Worker
 from lightning_tpauc.losses import CrossEntropyLoss
+from lightning_tpauc.reporting._workspace import SECTIONS
 from tests.support.program import DIGITS, ON_CPU, checkpoint, finish, logged, only, run, start
 from tests.support.wandb_file import read_run
 
@@ -244,7 +246,9 @@ def test_the_runs_form_one_wandb_group():
         ("study", "tpauc-seed-0"),
     ]
     assert sorted(found.summary["test_tpauc"] for found in runs) == pytest.approx(sorted(results.test_tpauc))
-    assert [len(found.series("val_tpauc")) for found in runs] == [4, 4]
+    assert [found.series("trainer/global_step") for found in runs] == [[8, 17, 26, 35]] * 2
+    named = {key for panels in SECTIONS.values() for panel in panels for key in panel.config}
+    assert all(named <= set(found.config) and found.config["tpauc_warmup_epochs"] == 2 for found in runs)
 
 
 def test_the_papers_configs_plan_what_they_say(monkeypatch):
@@ -294,3 +298,21 @@ def test_a_mistake_is_found_before_any_training(option, message, capsys, trained
     with pytest.raises(SystemExit, match="2"):
         run("compare", *SMALL, "--out=out", option)
     assert message in capsys.readouterr().err.splitlines()[-1] and not trained
+
+
+def test_a_gpus_process_is_replaced_after_any_error(monkeypatch):
+    class OnGpu(Worker):
+        def start(self, *arguments):
+            events.append("start")
+            self.gpu = None
+            future, self.gpu = super().start(*arguments), 0
+            events.append("failed" if future.exception() else "done")
+            return future
+
+        def stop(self):
+            events.append("stop")
+
+    events, os.environ["FAIL"] = [], "raise"
+    monkeypatch.setattr("lightning_tpauc.cli._compare.make_workers", lambda *_: [OnGpu(0)])
+    compare(*UNTUNED, "--seeds=1", FAILING)
+    assert " ".join(events).endswith("done start failed stop start done stop")

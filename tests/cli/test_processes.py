@@ -29,10 +29,7 @@ def assert_same_end(folder, other):
 
 
 def interrupted(how, arguments, status):
-    os.environ["INTERRUPT"] = how
-    process = start("fit", *arguments)
-    del os.environ["INTERRUPT"]
-    return finish(process, status)
+    return finish(start("fit", *arguments, INTERRUPT=how), status)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +102,7 @@ def test_two_torchrun_nodes_on_loopback():
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
-    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--master_addr=127.0.0.1", f"--master_port={port}"]
+    torchrun = ["--nnodes=2", "--master_addr=127.0.0.1", f"--master_port={port}"]
     arguments = [
         *DIGITS,
         "--trainer.max_epochs=3",
@@ -114,7 +111,9 @@ def test_two_torchrun_nodes_on_loopback():
         "--data.batch_size=48",
     ]
     nodes = [
-        start("fit", *arguments, launcher=[*torchrun, f"--node_rank={rank}", "-m", "lightning_tpauc"])
+        start(
+            *torchrun, f"--node_rank={rank}", "-m", "lightning_tpauc", "fit", *arguments, module="torch.distributed.run"
+        )
         for rank in (0, 1)
     ]
     for node in nodes:

@@ -22,6 +22,7 @@ SHORT = [*ON_CPU, "--trainer.max_epochs=2", "--run_name=run"]
 BEST = ["--ckpt_path", "runs/run/checkpoints/best.ckpt"]
 
 
+@pytest.mark.draws
 def test_fit_then_the_printed_command_then_predict(capsys):
     run("fit", "--config", "digits", "--trainer.accelerator=cpu", "--trainer.max_epochs=10", "--model.warmup_epochs=7")
     folder, (printed, errors) = only("runs/digits-*"), capsys.readouterr()
@@ -152,6 +153,7 @@ def test_a_checkpoint_of_another_model_or_out_of_its_run_is_refused_and_no_table
     assert scores.group.tolist() == [int(name.split()[1]) // 2 for name in scores.id]
 
 
+@pytest.mark.draws
 def test_an_image_folder_then_new_images_and_a_page_that_keeps_names_as_text(tmp_path):
     write_class_folders(tmp_path / "pets", {"a&b": 40, "$x^$ <i>": 40}, name="<b>${row}$&.png")
     options = [

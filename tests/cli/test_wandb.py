@@ -2,6 +2,10 @@
 
 import itertools
 import json
+import os
+import shlex
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -114,3 +118,51 @@ def test_the_cli_accepts_every_command_line_of_the_sweep():
             assert (
                 type(model.tpauc_objective.surrogate).__name__.lower().startswith(chosen["model.objective.surrogate"])
             )
+
+
+class Service(BaseHTTPRequestHandler):
+    """Enough of wandb's service to start a run. After that its network is dead."""
+
+    def do_POST(self):
+        request = self.rfile.read(int(self.headers["Content-Length"]))
+        alive = not self.server.has_run
+        self.server.has_run |= b"upsertBucket" in request
+        project = {"name": "p", "entity": {"name": "e"}}
+        bucket = {"id": "x", "name": "x", "displayName": "x", "project": project}
+        data = {"upsertBucket": {"bucket": bucket, "inserted": True}} if b"upsertBucket" in request else {}
+        body = json.dumps({"data": data | {"viewer": {"id": "v", "entity": "e", "username": "u"}}}).encode()
+        self.send_response(200 if alive else 503)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_login_in_a_settings_file_is_found_and_a_dead_network_does_not_hang_the_exit():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
+        server.has_run = False
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = Path(os.environ["WANDB_CONFIG_DIR"], "settings")
+        settings.parent.mkdir(parents=True)
+        settings.write_text(f"[default]\napi_key = {'a' * 40}\n")
+        variables = {"WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}", "WANDB_FINISH_TIMEOUT": "1"}
+        output = finish(start(*FIT, "--trainer.max_epochs=1", fresh=True, WANDB_HTTP_TIMEOUT="1", **variables))
+        server.shutdown()
+    assert "no wandb login" not in output and "wandb could not be reached. To upload the run: wandb sync" in output, (
+        output
+    )
+
+
+def test_a_resumed_run_continues_its_wandb_run(capsys):
+    for epochs in (1, 2):
+        run(*FIT, f"--trainer.max_epochs={epochs}")
+    parts = [Path(word) for word in shlex.split(capsys.readouterr().out.rpartition("wandb sync")[2])]
+    first, second = map(read_run, parts)
+    assert (
+        first.id == second.id != ""
+        and second.series("trainer/global_step")[0] > first.series("trainer/global_step")[-1]
+    )
+    run(*FIT, "--trainer.max_epochs=1", "--run_name=other")
+    assert read_run("runs/other").id != first.id

@@ -3,7 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, TensorDataset
 
 from lightning_tpauc.data import StratifiedSampler
 from tests.support.ranks import on_ranks
@@ -58,3 +58,11 @@ def test_two_processes_without_lightning_see_the_batches_of_one():
 def test_bad_options_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         StratifiedSampler(*arguments)
+
+
+def test_inside_a_batch_sampler_each_pass_is_a_new_epoch():
+    batches, told = BatchSampler(StratifiedSampler(TARGET, 16), 16, drop_last=False), StratifiedSampler(TARGET, 16)
+    loader = DataLoader(torch.arange(200), batch_size=None, sampler=batches)
+    for epoch in range(3):
+        told.set_epoch(epoch)
+        assert torch.cat(list(loader)).tolist() == list(told) == list(told)

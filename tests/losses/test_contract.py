@@ -9,7 +9,6 @@ import torch
 
 from lightning_tpauc import losses
 from tests.support.objectives import NAMES, build
-from tests.support.ranks import on_ranks
 from tests.support.reference import scored, value_and_gradient
 
 every_objective = pytest.mark.parametrize("name", NAMES)
@@ -127,49 +126,3 @@ def test_labels_are_scored_one_by_one(name):
 def test_bad_input_is_named(name, preds, target, message):
     with pytest.raises(ValueError, match=message):
         build(name)(preds, target, index=torch.arange(len(target)))
-
-
-# The rows of each rank at each step: uneven, then with a rank that has no positives, then with an empty one.
-CUTS = {1: [[], [], []], 2: [[13], [5], [0]], 3: [[9, 14], [5, 31], [20, 20]]}
-
-
-def training_steps(rank, world):
-    results = {}
-    for name in NAMES:
-        torch.manual_seed(0)
-        layer, objective = torch.nn.Linear(3, 1).double(), build(name)
-        model = torch.nn.parallel.DistributedDataParallel(layer) if world > 1 else layer
-        for number, cuts in enumerate(CUTS[world]):
-            inputs, target = torch.randn(40, 3).double(), scored(40, seed=number)[1]
-            target[:5] = 0
-            rows = torch.arange(40).tensor_split(cuts)[rank]
-            layer.zero_grad()
-            value = objective(model(inputs[rows]), target[rows], index=rows)
-            value.backward()
-            results[f"{name}, step {number}"] = (value.detach(), layer.weight.grad.clone(), layer.bias.grad.clone())
-        results[f"{name}, state"] = objective.state_dict()
-    return results
-
-
-@pytest.mark.parametrize("world", [2, 3])
-def test_several_processes_give_the_gradient_of_one(world):
-    expected = training_steps(0, 1)
-    for results in on_ranks(training_steps, world):
-        torch.testing.assert_close(results, expected, rtol=0, atol=1e-10)
-
-
-def numbers_exchanged(rank, world):
-    sizes = []
-    torch.distributed.all_gather = lambda *_, **__: sizes.append(math.inf)
-    reduce = torch.distributed.all_reduce
-    torch.distributed.all_reduce = lambda tensor: sizes.append(tensor.numel()) or reduce(tensor)
-    totals = {}
-    for name in ("tpauc", "poly", "exp", "sqauc", "exponential", "one-way", "bce"):
-        step(build(name), *scored(1000, seed=rank))
-        totals[name] = sum(sizes)
-        sizes.clear()
-    return totals
-
-
-def test_factorised_losses_exchange_a_few_numbers():
-    assert all(0 < total <= 8 for total in on_ranks(numbers_exchanged, 2)[0].values())

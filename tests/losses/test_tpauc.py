@@ -49,7 +49,7 @@ def test_matches_the_pair_matrix(weighting, surrogate, detach, normalize, monkey
     loss, of_probabilities = TPAUCLoss(weighting, **options), TPAUCLoss(weighting, from_logits=False, **options)
     assert loss.surrogate.on_logits == on_logits
     assert_same(lambda z: loss(z, target), reference, logits)
-    assert_same(lambda z: loss(z, 2 * target - 1), reference, logits)  # which NumPy's path leaves to torch's
+    assert_same(lambda z: loss(z, 2 * target - 1), reference, logits)
     assert_same(lambda z: of_probabilities(z.sigmoid(), target), reference, logits)
 
 

@@ -56,3 +56,9 @@ def test_a_backbone_gets_the_size_and_normalisation_that_it_needs(backbone, side
 def test_bad_choices_are_named(backbone, shape, message):
     with pytest.raises(ValueError, match=message):
         build_model(backbone, shape)
+
+
+@pytest.mark.parametrize("name", ["vit_h_14", "vit_b_32"])
+def test_a_transformer_without_weights_takes_the_size_that_it_is_given(name):
+    with torch.device("meta"):
+        assert build_model(f"torchvision/{name}", (3, 8, 8))(torch.zeros(2, 3, 8, 8)).shape == (2, 1)

@@ -1,6 +1,8 @@
 """Running the command line, here or in processes of its own, and reading what it leaves."""
 
+import multiprocessing
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -11,6 +13,8 @@ import torch
 from lightning.pytorch import Callback
 
 from lightning_tpauc.cli import main
+from tests.support.pictures import leave_pictures_blank
+from tests.support.ranks import FORK_SERVER
 
 ROOT = Path(__file__).parents[2]
 ON_CPU = ["--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false"]
@@ -21,10 +25,54 @@ def run(*arguments):
     main(list(map(str, arguments)))
 
 
-def start(*arguments, launcher=("-m", "lightning_tpauc")):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    command = [sys.executable, *launcher, *map(str, arguments)]
+def _act_as_program(module, arguments, folder, environment, output):
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for stream in (1, 2):
+        os.dup2(output.fileno(), stream)
+    sys.stdout = os.fdopen(1, "w", buffering=1, closefd=False)
+    if "BLANK_PICTURES" in environment:
+        leave_pictures_blank(setattr)
+    multiprocessing.set_start_method(environment.get("START_METHOD", "fork"), force=True)
+    sys.argv, sys.path = [module, *arguments], [folder, *sys.path]
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+class _Forked:
+    """Stands in for ``Popen``. It is forked from a process that has done the imports, which take seconds."""
+
+    def __init__(self, module, arguments, environment):
+        self._output, theirs = FORK_SERVER.Pipe(duplex=False)
+        work = (module, arguments, str(Path.cwd()), environment, theirs)
+        self._process = FORK_SERVER.Process(target=_act_as_program, args=work)
+        self._process.start()
+        self.pid = self._process.pid
+        theirs.close()
+
+    def poll(self):
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def communicate(self, timeout):
+        chunks = []
+        while not chunks or chunks[-1]:
+            if not self._output.poll(timeout):
+                raise subprocess.TimeoutExpired(b"".join(chunks).decode(), timeout)
+            chunks.append(os.read(self._output.fileno(), 1 << 16))
+        self._process.join()
+        return b"".join(chunks).decode(), None
+
+
+def start(*arguments, module="lightning_tpauc", fresh=False, **variables):
+    """Start `python -m module`. Only a ``fresh`` interpreter reads its variables at import, and runs exit handlers."""
+    environment, arguments = os.environ | {"PYTHONPATH": str(ROOT)} | variables, list(map(str, arguments))
+    if not fresh:
+        return _Forked(module, arguments, environment)
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    command = [sys.executable, "-m", module, *arguments]
     return subprocess.Popen(command, env=environment, start_new_session=True, **options)
 
 
@@ -70,3 +118,11 @@ class SpoilLastEpoch(Callback):
         if trainer.current_epoch == trainer.max_epochs - 1:
             for parameter in pl_module.parameters():
                 parameter.data.neg_()
+
+
+class Diverge(Callback):
+    """Makes the gradient of the fourth step NaN."""
+
+    def on_after_backward(self, trainer, pl_module):
+        if trainer.global_step == 3:
+            next(pl_module.parameters()).grad.fill_(torch.nan)

@@ -39,6 +39,7 @@ class OfflineRun:
     artifacts: list = field(default_factory=list)
     group: str = ""
     name: str = ""
+    id: str = ""
 
     def series(self, key):
         return [row[key] for row in self.history if key in row]
@@ -59,6 +60,7 @@ def read_run(root):
         run.summary |= as_dict(record.summary.update)
         run.config |= as_dict(record.config.update) | as_dict(record.run.config.update)
         run.group, run.name = record.run.run_group or run.group, record.run.display_name or run.name
+        run.id = record.run.run_id or run.id
         if record.HasField("artifact"):
             run.artifacts.append(record.artifact)
     return run

@@ -1,0 +1,64 @@
+"""The processes that hold different samples. Under tensor parallelism they are not all of the processes."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch.distributed as dist
+
+_TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+_chosen_groups: list[Any] = []
+
+
+@contextmanager
+def data_parallel_group(group: Any) -> Iterator[None]:
+    """Make the losses, the metrics and the samplers span ``group``, in a loop that has no Trainer to ask.
+
+    Args:
+        group: The processes that get different samples, such as ``mesh["data_parallel"].get_group()``.
+    """
+    _chosen_groups.append(group)
+    try:
+        yield
+    finally:
+        _chosen_groups.pop()
+
+
+def callers_in(*modules: str) -> Iterator[Any]:
+    """Yield the objects whose methods, defined in one of ``modules``, led to this call.
+
+    Lightning hands neither a loss, a metric nor a sampler anything that says how it is being run.
+    """
+    frame: FrameType | None = inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") in modules and "self" in frame.f_locals:
+            yield frame.f_locals["self"]
+        frame = frame.f_back
+
+
+def is_distributed() -> bool:
+    """Say whether this process belongs to a process group."""
+    return dist.is_available() and dist.is_initialized()
+
+
+def data_group() -> Any:
+    """Return the data-parallel group, or None for all processes. Ask at call time: modules are built before it."""
+    if _chosen_groups:
+        return _chosen_groups[-1]
+    trainer = next(callers_in(*_TRAINER_MODULES), None) if is_distributed() else None
+    if trainer is None or not hasattr(type(trainer.strategy), "device_mesh"):
+        return None
+    mesh = trainer.lightning_module.device_mesh
+    return None if mesh is None else mesh.get_group("data_parallel")
+
+
+def world_size() -> int:
+    """Return the number of data-parallel processes."""
+    return dist.get_world_size(data_group()) if is_distributed() else 1
+
+
+def rank() -> int:
+    """Return this process's place among them."""
+    return dist.get_rank(data_group()) if is_distributed() else 0

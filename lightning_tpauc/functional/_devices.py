@@ -1,0 +1,30 @@
+"""What a device can do, found by trying it: a device's name says nothing of the next one to be made."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+
+@cache
+def _works(attempt: Callable[[torch.device], object], device: torch.device) -> bool:
+    try:
+        attempt(device)
+    except (TypeError, RuntimeError):
+        return False
+    return True
+
+
+def works_on(device: torch.device, attempt: Callable[[torch.device], object]) -> bool:
+    """Say whether ``attempt(device)`` runs. It is tried once, and never on the CPU, which can do everything."""
+    return device.type == "cpu" or _works(attempt, device)
+
+
+def _add_in_float64(device: torch.device) -> Tensor:
+    return torch.ones(1, dtype=torch.float64, device=device) + 1
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """Return ``device`` if it has float64, which Apple's GPUs lack, and else the CPU."""
+    return device if works_on(device, _add_in_float64) else torch.device("cpu")

@@ -1,0 +1,49 @@
+import math
+
+import torch
+
+from tests.support.objectives import NAMES, build
+from tests.support.ranks import on_ranks, uneven_cuts
+from tests.support.reference import scored
+
+
+def training_steps(rank, world, accelerator="cpu"):
+    results = {}
+    for name in NAMES:
+        torch.manual_seed(0)
+        layer, objective = torch.nn.Linear(3, 1).double().to(accelerator), build(name).to(accelerator)
+        model = torch.nn.parallel.DistributedDataParallel(layer) if world > 1 else layer
+        for number, cuts in enumerate(uneven_cuts(40, world)):
+            inputs, target = torch.randn(40, 3).double().to(accelerator), scored(40, seed=number)[1].to(accelerator)
+            target[:5] = 0  # so that one of the cuts leaves a rank without positives
+            rows = torch.arange(40, device=accelerator).tensor_split(cuts)[rank]
+            layer.zero_grad()
+            value = objective(model(inputs[rows]), target[rows], index=rows)
+            value.backward()
+            results[f"{name}, step {number}"] = (value.detach(), layer.weight.grad.clone(), layer.bias.grad.clone())
+        results[f"{name}, state"] = objective.state_dict()
+    return results
+
+
+def test_several_processes_give_the_gradient_of_one(on_each_rank):
+    expected = training_steps(0, 1)
+    for results in on_each_rank(training_steps):
+        torch.testing.assert_close(results, expected, rtol=0, atol=1e-10)
+
+
+def numbers_exchanged(rank, world):
+    sizes = []
+    torch.distributed.all_gather = lambda *_, **__: sizes.append(math.inf)
+    reduce = torch.distributed.all_reduce
+    torch.distributed.all_reduce = lambda tensor, group: sizes.append(tensor.numel()) or reduce(tensor, group=group)
+    totals = {}
+    for name in ("tpauc", "poly", "exp", "sqauc", "exponential", "one-way", "bce"):
+        preds, target = scored(1000, seed=rank)
+        build(name)(preds.requires_grad_(), target).backward()
+        totals[name] = sum(sizes)
+        sizes.clear()
+    return totals
+
+
+def test_factorised_losses_exchange_a_few_numbers():
+    assert all(0 < total <= 8 for total in on_ranks(numbers_exchanged, 2)[0].values())

@@ -1,0 +1,15 @@
+import pytest
+from torch.utils import backend_registration
+
+from tests.support.program import ROOT, finish, start
+
+
+@pytest.mark.skipif(
+    not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="this torch has no Python backend to simulate a device with",
+)
+@pytest.mark.parametrize("device", ["simulated", "simulated-without-float64"])
+def test_the_device_tests_pass(device, tmp_path):
+    options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/inner", f"--device={device}"]
+    output = finish(start(ROOT / "tests/devices", *options, module="pytest"))
+    assert " passed" in output and "skipped" not in output
