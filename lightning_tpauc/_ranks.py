@@ -43,11 +43,22 @@ def is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def running_trainer() -> Any:
+    """Return the Trainer whose loop led to this call, if any."""
+    return next(callers_in(*_TRAINER_MODULES), None)
+
+
 def data_group() -> Any:
     """Return the data-parallel group, or None for all processes. Ask at call time: modules are built before it."""
     if _chosen_groups:
         return _chosen_groups[-1]
-    trainer = next(callers_in(*_TRAINER_MODULES), None) if is_distributed() else None
+    if not is_distributed() or dist.get_world_size() == 1:
+        return None
+    return _trainers_group()
+
+
+def _trainers_group() -> Any:
+    trainer = running_trainer()
     if trainer is None or not hasattr(type(trainer.strategy), "device_mesh"):
         return None
     mesh = trainer.lightning_module.device_mesh

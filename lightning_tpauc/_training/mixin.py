@@ -10,7 +10,7 @@ from lightning_tpauc._training.balance import BalanceWatch
 from lightning_tpauc._training.padding import ends_with_repeat
 from lightning_tpauc._training.parallel import check_processes, check_training
 from lightning_tpauc._training.stage_metrics import StageLoss, StageValue
-from lightning_tpauc._training.warmup import Warmup
+from lightning_tpauc._training.warmup import Warmup, is_last_step
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.losses import CrossEntropyLoss, Objective, PerLabel
 from lightning_tpauc.losses._base import RunFacts, share_readout
@@ -157,7 +157,7 @@ class TPAUCMixin(_Host):
         if self.tpauc_objective.needs_pairs:
             self._tpauc_balance.observe(target, self._tpauc_ignore_index, self.trainer.is_last_batch)
         if not loss.is_cpu:
-            self._tpauc_readout.note(loss.reshape(1), self._tpauc_show_loss)
+            self._tpauc_readout.note(loss.reshape(1), self._tpauc_show_loss, at_once=is_last_step(self.trainer))
 
     def _tpauc_show_loss(self, loss: list[float]) -> None:
         if self._tpauc_names.get("train_loss") and self._trainer is not None:

@@ -6,9 +6,10 @@ from torch.utils.data import DistributedSampler
 from torchmetrics.utilities import rank_zero_warn
 
 
-def _flattened(loaders: Any) -> list[Any]:
+def each_loader(loaders: Any) -> list[Any]:
+    """Return the loaders in a list, a mapping or a ``CombinedLoader``."""
     parts = list(loaders.values()) if isinstance(loaders, dict) else getattr(loaders, "flattened", loaders)
-    return [loader for part in parts for loader in _flattened(part)] if isinstance(parts, list | tuple) else [loaders]
+    return [loader for part in parts for loader in each_loader(part)] if isinstance(parts, list | tuple) else [loaders]
 
 
 def _pads_as_torch_does(sampler: DistributedSampler[Any]) -> bool:
@@ -20,9 +21,11 @@ def ends_with_repeat(trainer: Any, loader_number: int, batch_number: int, rows: 
     """Say whether the last of a batch's ``rows`` is another rank's sample. Warn where that cannot be known."""
     if trainer.world_size == 1 or trainer.sanity_checking:
         return False
-    loader = _flattened(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)[loader_number]
+    loader = each_loader(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)[loader_number]
     batches = getattr(loader, "batch_sampler", None)
     sampler = getattr(batches, "sampler", getattr(loader, "sampler", None))
+    if getattr(batches, "drop_last", False):
+        rank_zero_warn("With `drop_last=True`, the samples that are evaluated depend on the number of ranks. Turn it off.")
     if not isinstance(sampler, DistributedSampler) or not hasattr(sampler, "total_size"):
         return False
     size = len(sampler.dataset)  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ from torch import nn
 from torch.utils.data import DistributedSampler
 
 from lightning_tpauc._ranks import is_distributed, world_size
+from lightning_tpauc._training.padding import each_loader
 from lightning_tpauc.data import StratifiedSampler
 
 _AVERAGING_CLASSES = {"FSDPModule", "DDP", "DistributedDataParallel"}  # what fully_shard and replicate mix in
@@ -40,14 +41,17 @@ def _check_norm_layers(module: nn.Module) -> None:
             )
 
 
+def _inner_sampler(loader: Any) -> Any:
+    return getattr(getattr(loader, "batch_sampler", None) or loader, "sampler", None)
+
+
 def _check_sampler(trainer: Any) -> None:
-    loader = trainer.train_dataloader
-    sampler = getattr(getattr(loader, "batch_sampler", None) or loader, "sampler", None)
-    if type(sampler) is not DistributedSampler or loader.batch_size not in (None, 1):
+    used = each_loader(trainer.train_dataloader)
+    if not any(type(_inner_sampler(one)) is DistributedSampler and one.batch_size in (None, 1) for one in used):
         return
     # That is what Lightning makes of a loader with a `batch_sampler`. Only its source knows what was there before.
-    given = getattr(trainer.fit_loop._data_source.dataloader(), "batch_sampler", None)
-    if isinstance(getattr(given, "sampler", None), StratifiedSampler):
+    given = each_loader(trainer.fit_loop._data_source.dataloader())
+    if any(isinstance(_inner_sampler(one), StratifiedSampler) and one.batch_size is None for one in given):
         raise ValueError(
             "On several processes Lightning replaces a `batch_sampler`, and the `StratifiedSampler` in it. Give the "
             "DataLoader `sampler=StratifiedSampler(target, batch_size)` and that same `batch_size`."

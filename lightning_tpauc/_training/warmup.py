@@ -86,3 +86,9 @@ def planned_epochs(trainer: Any) -> float:
         steps_per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         return min(epochs, trainer.max_steps / steps_per_epoch)
     return epochs
+
+
+def is_last_step(trainer: Any) -> bool:
+    """Say whether the run is planned to end with the current batch."""
+    last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+    return (last_epoch and trainer.is_last_batch) or trainer.global_step + 1 == trainer.max_steps

@@ -107,6 +107,8 @@ class _RunCLI(ConfigOnlyCLI):
         if resumes and earlier and not self.saved_config.changed_measures(earlier):
             return earlier
         if job_name and was_requeued():
+            if (root / f"{job_name}-2").exists():
+                raise ValueError(f"This job has started {job_name} twice. Tell the two apart with --run_name.")
             return self._continued(make_folder(root, job_name, reuse=True))
         if not is_first_process():
             return root / ".unused"

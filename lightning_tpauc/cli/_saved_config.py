@@ -47,7 +47,7 @@ class SavedConfig(Callback):
 
     def __init__(self, parser: LightningArgumentParser, config: Namespace) -> None:
         self._text = config_text(parser, config)
-        self.digest = hashlib.sha256(self._text.encode()).hexdigest()[:8]
+        self.digest = hashlib.sha256(f"{self._text}{config.ckpt_path}".encode()).hexdigest()[:8]
         self._pending: Path | None = None
 
     def changed_measures(self, folder: Path) -> list[str]:

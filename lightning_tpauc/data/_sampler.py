@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DistributedSampler
 
-from lightning_tpauc._ranks import callers_in, world_size
+from lightning_tpauc._ranks import callers_in, running_trainer, world_size
 from lightning_tpauc._ranks import rank as own_rank
 from lightning_tpauc.functional._inputs import as_tensor, check_binary_labels
 
@@ -169,6 +169,8 @@ class StratifiedSampler(_ShardedSampler):
 
     def __iter__(self) -> Iterator[int]:
         self._refuse_second_sharding()
+        if not self._is_told_epochs and (trainer := running_trainer()):  # the loader may be new, or the run resumed
+            self.epoch = max(self.epoch, trainer.fit_loop.epoch_progress.current.processed)
         order = self._batches().ravel().tolist()
         self.epoch += not self._is_told_epochs
         yield from order

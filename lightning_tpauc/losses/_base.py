@@ -80,6 +80,9 @@ class BinaryObjective(Objective):
         self.sync_dist = sync_dist
         self._check = ValueCheck()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_check": ValueCheck()} | state)  # one that release 1 pickled whole has none
+
     def _adopt(self, facts: RunFacts) -> None:
         if self.ignore_index is None:
             self.ignore_index = facts.ignore_index

@@ -63,6 +63,9 @@ def test_no_run_resumes_the_checkpoint_of_another():
     run("fit", *short, "--data.seed=1")  # the same job's next run
     (second,) = set(Path("runs").glob("digits-job-41-*")) - {first}
     assert logged(second).val_tpauc.count() == 1 and checkpoint(second)["global_step"] == 9
+    for earlier in (first, second):  # the same settings, from two starting points
+        run("fit", *short, "--data.seed=0", "--trainer.max_epochs=2", f"--ckpt_path={earlier}/checkpoints/best.ckpt")
+    assert len(list(Path("runs").glob("*-job-41-*"))) == 4
 
 
 def test_a_second_live_run_of_one_name_is_refused(capsys):

@@ -7,6 +7,7 @@ from torch.utils.data import BatchSampler, DataLoader, TensorDataset
 
 from lightning_tpauc.data import StratifiedSampler
 from tests.support.ranks import on_ranks
+from tests.support.training import own_module, trainer
 
 TARGET = np.arange(200) % 20 == 0
 
@@ -66,3 +67,19 @@ def test_inside_a_batch_sampler_each_pass_is_a_new_epoch():
     for epoch in range(3):
         told.set_epoch(epoch)
         assert torch.cat(list(loader)).tolist() == list(told) == list(told)
+
+
+def test_inside_a_batch_sampler_a_new_loader_and_a_resumed_run_follow_the_trainers_epoch():
+    class Reloading(own_module()):
+        def train_dataloader(self):
+            batches = BatchSampler(StratifiedSampler(TARGET, 50), 50, drop_last=False)
+            return DataLoader(TensorDataset(torch.arange(200.0)[:, None], torch.tensor(TARGET)), None, sampler=batches)
+
+        def on_train_batch_start(self, batch, batch_idx):
+            seen.setdefault(self.current_epoch, batch[0][:, 0].long().tolist())
+
+    seen, told = {}, StratifiedSampler(TARGET, 50)
+    (fitting := trainer(reload_dataloaders_every_n_epochs=1)).fit(Reloading())
+    fitting.save_checkpoint("model.ckpt")
+    trainer(max_epochs=4).fit(Reloading(), ckpt_path="model.ckpt")
+    assert [told.set_epoch(epoch) or list(told)[:50] for epoch in range(4)] == list(seen.values())

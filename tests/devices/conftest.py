@@ -30,7 +30,7 @@ class Hardware:
                 yield waits
             finally:
                 torch.cuda.set_sync_debug_mode("default")
-        waits += [warning.filename for warning in caught if "synchronizing" in str(warning.message)]
+        waits += [warning.filename for warning in caught if "called a synchronizing" in str(warning.message)]
 
 
 class Simulated:

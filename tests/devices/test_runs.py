@@ -89,10 +89,18 @@ def test_the_mixin_waits_for_the_device_at_most_once_in_fifty_steps(hardware, ob
     with hardware.active():
         fitting = trainer(accelerator=hardware.accelerator, devices=1, max_epochs=4, callbacks=[Counting()])
         fitting.fit(module, loader(1000, batch_size=25))
-    steps = [0, *(step for step, found in enumerate(waits) for _ in found if step)]  # the first also moves states
+    steps = [0, *(step for step, found in enumerate(waits[:-1]) for _ in found if step)]  # the first also moves states
     assert len(waits) == 160 and len(steps) > 1
     assert min(later - earlier for earlier, later in zip(steps, steps[1:], strict=False)) >= 50
     assert shown[-1]["train_loss"] > 0
+
+
+@pytest.mark.parametrize("limit", [{"max_epochs": 1}, {"max_steps": 3}])
+def test_a_fault_in_the_last_steps_is_named_before_the_run_ends(hardware, limit):
+    data = loader()
+    data.dataset.tensors[1][60] = 2
+    with hardware.active(), pytest.raises(ValueError, match="must hold the labels"):
+        trainer(accelerator=hardware.accelerator, devices=1, **limit).fit(own_module()(), data)
 
 
 def test_unbalanced_batches_are_still_reported(hardware):

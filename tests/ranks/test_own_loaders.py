@@ -81,11 +81,16 @@ def what_cannot_be_known_or_done(rank, world):
 
     class WithBatchSampler(own_module()):
         def train_dataloader(self):
-            return DataLoader(rows, batch_sampler=self.kind(StratifiedSampler(rows.tensors[1], 10), 10, False))
+            return [DataLoader(rows, batch_sampler=self.kind(StratifiedSampler(rows.tensors[1], 10), 10, False))]
+
+        def training_step(self, batch):
+            return super().training_step(batch[0])
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         ddp(world, "cpu").test(Flattening(), DataLoader(dataset((2, 2)), 10), verbose=False)
+        ddp(world, "cpu").test(own_module()(), DataLoader(dataset(), 10, drop_last=True), verbose=False)
+    assert any("With `drop_last=True`" in str(warning.message) for warning in caught) or rank
     assert any("sampler=EvaluationSampler(dataset)" in str(warning.message) for warning in caught) or rank
 
     rows = TensorDataset(*dataset().tensors, torch.arange(SIZE))
