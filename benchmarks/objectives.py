@@ -1,82 +1,140 @@
-"""Does the objective that ``compare`` chooses beat tuned BCE? Prints a table of the results page.
+"""Each objective against BCE with an equal search. Prints the first tables of docs/results.md.
 
-    python -m benchmarks.objectives linear TABLES --out DIR      # or mlp
-    python -m benchmarks.objectives features CIFAR --out DIR
+    python -m benchmarks.objectives --tables SUITE --cifar DIR --out OUT
 
-TABLES holds four files of github.com/jbrownlee/Datasets. Other options go to ``compare``.
+SUITE holds NAME.parquet for each table, with the label 0 or 1 in the column y, and regions.csv, which gives each
+table's α = β in the columns table, linear and mlp. OUT keeps each result, so the same command resumes.
 """
 
 import argparse
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
-import yaml
+import torch
 from scipy import stats
 
+from benchmarks import problems
 from benchmarks.measure import print_table
-from lightning_tpauc.cli import main as lightning_tpauc
+from benchmarks.trials import OBJECTIVES, Problem, train_convolutional, train_dense
+from lightning_tpauc._files import write_text
 
-TABLES = {
-    "mammography": ({"positive_classes": [1]}, 0.8, 0.2),
-    "winequality-white": ({"positive_threshold": 8}, 0.5, 0.5),
-    "abalone": ({"positive_threshold": 15}, 0.7, 0.3),
-    "german": ({"positive_classes": [2]}, 0.5, 0.5),
-}
+
+class Model(NamedTuple):
+    """A model's title, its hidden units, the rates that are searched, and for tables its column of regions.csv."""
+
+    title: str
+    units: int
+    rates: tuple[float, ...]
+    regions: str | None = None
+
+
 MODELS = {
-    "linear": {},
-    "mlp": {"backbone": "mlp", "hidden_sizes": [64], "learning_rate": 0.03},
+    "linear": Model("linear", 0, (0.03, 0.1, 0.3, 1.0), "linear"),
+    "features": Model("linear head on frozen features", 0, (0.001, 0.003, 0.01, 0.03)),
+    "mlp4": Model("MLP of 4 units", 4, (0.01, 0.03, 0.1), "linear"),
+    "mlp32": Model("MLP of 32 units", 32, (0.003, 0.01, 0.03), "mlp"),
+    "convolutional": Model("small convolutional network", 0, (0.01,)),
 }
+CONVOLUTIONAL_SEEDS = 3
 
 
-def configs(kind: str, data: Path, out: Path) -> dict[str, dict]:
-    """Return what each data set changes in the ``table`` preset."""
-    if kind == "features":
-        paths = {"root": str(data), "cache": str(out / "features.npy")}
-        source = {"class_path": "benchmarks.features.CIFAR10Features", "init_args": paths}
-        search = {"learning_rate": [0.001, 0.003, 0.01, 0.03]}
-        return {"cifar10-lt-1": {"search": search, "data": {"source": source, "positive_classes": [2]}}}
-    return {
-        name: {
-            "model": MODELS[kind] | {"min_tpr": min_tpr, "max_fpr": max_fpr},
-            "data": positives | {"source": {"init_args": {"path": str(data / f"{name}.csv"), "label": -1}}},
-        }
-        for name, (positives, min_tpr, max_fpr) in TABLES.items()
-    }
+class Task(NamedTuple):
+    model: str
+    data: str
+    seed: int
+
+    def path(self, out: Path) -> Path:
+        return out / f"{self.model}-{self.data}-{self.seed}.csv"
 
 
-def change(differences: pd.Series) -> str:
-    """Give a mean over the seeds with its 95% t interval."""
-    return f"{differences.mean():+.1f} ± {stats.t.isf(0.025, len(differences) - 1) * differences.sem():.1f}"
+def _problem(task: Task, options: argparse.Namespace) -> Problem:
+    if kind := MODELS[task.model].regions:
+        return problems.table(options.tables, task.data, kind, task.seed)
+    if task.model == "features":
+        return problems.features(options.cifar, options.out / "features.npy", task.data, task.seed)
+    return problems.images(options.cifar, task.data, task.seed)
 
 
-def print_changes(title: str, results: pd.DataFrame) -> None:
-    """Give BCE's test value, and each other objective's change from it."""
-    results = results.assign(points=100 * results.test_tpauc)
-    values = results.pivot(index=["subset", "seed"], columns="objective", values="points")[results.objective.unique()]
-    values["chosen"] = results[results.chosen].set_index(["subset", "seed"]).points
-    parts = {name: values.loc[name] for name in results.subset.unique()}
-    if len(parts) > 1:
-        parts["mean"] = values.groupby("seed").mean()
-    rows = [
-        [name, f"{part.bce.mean():.1f}", *(change(part[column] - part.bce) for column in values.columns[1:])]
-        for name, part in parts.items()
-    ]
-    print_table(title, ["data", *values.columns], rows)
+def carry_out(task: Task, options: argparse.Namespace) -> None:
+    """Write each objective's test value at the rate that validation chose, and for a linear model at ten times it."""
+    torch.set_num_threads(1)
+    problem, model = _problem(task, options), MODELS[task.model]
+    arms = [(name, rate) for name in OBJECTIVES for rate in model.rates]
+    if task.model == "convolutional":
+        values = train_convolutional(problem, model.rates[0], task.seed)
+    else:
+        values = train_dense(problem, model.units, arms, task.seed)
+    runs = pd.DataFrame([[*arm, *pair] for arm, pair in zip(arms, values, strict=True)])
+    runs.columns = ["objective", "rate", "val", "test"]
+    chosen = runs.loc[runs.groupby("objective", sort=False).val.idxmax()].assign(**task._asdict())
+    if task.model == "linear":
+        faster = list(zip(chosen.objective, 10 * chosen.rate, strict=True))
+        chosen["test_at_ten_times"] = [test for _, test in train_dense(problem, 0, faster, task.seed)]
+    write_text(task.path(options.out), chosen.to_csv(index=False))
+
+
+def _with_interval(changes: pd.Series) -> str:
+    """Give a mean with its 95% t interval."""
+    reach = stats.t.isf(0.025, len(changes) - 1) * changes.sem() if len(changes) > 1 else float("nan")
+    return f"{changes.mean():+.1f} ± {reach:.1f}"
+
+
+def _row(title: str, values: pd.DataFrame, unit: list[str]) -> list[str]:
+    """BCE's value, and each other objective's change from it. The interval is over the means of each ``unit``."""
+    means = values.groupby(unit).mean()
+    return [title, f"{means.bce.mean():.1f}", *(_with_interval(means[name] - means.bce) for name in OBJECTIVES[1:])]
+
+
+def report(results: pd.DataFrame) -> None:
+    def by_objective(model: str, column: str = "test") -> pd.DataFrame:
+        return results[results.model == model].pivot(index=["data", "seed"], columns="objective", values=column)
+
+    models = list(results.model.unique())
+    units = {model: ["data", "seed"] if model == "convolutional" else ["seed"] for model in models}
+    rows = [_row(MODELS[model].title, by_objective(model), units[model]) for model in models]
+    if "linear" in models:
+        lost = (by_objective("linear", "test_at_ten_times") - by_objective("linear")).groupby("seed").mean()
+        rows.append(
+            ["linear: change at ten times the chosen rate", *(_with_interval(lost[name]) for name in OBJECTIVES)]
+        )
+    print_table("Against BCE", ["model", *OBJECTIVES], rows)
+    for model in models:
+        rows = [_row(str(name), values, ["seed"]) for name, values in by_objective(model).groupby("data")]
+        print_table(MODELS[model].title, ["data", *OBJECTIVES], rows)
+
+
+def _tasks(options: argparse.Namespace) -> list[Task]:
+    seeds, tasks = range(options.first_seed, options.first_seed + options.seeds), []
+    for name in options.models:
+        if options.tables if MODELS[name].regions else options.cifar:
+            sets = problems.regions(options.tables).index if MODELS[name].regions else problems.SUBSETS
+            own_seeds = seeds[:CONVOLUTIONAL_SEEDS] if name == "convolutional" else seeds
+            tasks += [Task(name, data, seed) for seed in own_seeds for data in sets]
+    return tasks
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kind", choices=[*MODELS, "features"])
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--tables", type=Path, metavar="SUITE")
+    parser.add_argument("--cifar", type=Path, metavar="DIR", help="the features need a download of timm's ResNet-18")
     parser.add_argument("--out", type=Path, required=True)
-    options, rest = parser.parse_known_args()
-    out, subsets = options.out.absolute(), []
-    out.mkdir(parents=True, exist_ok=True)
-    for name, config in configs(options.kind, options.data.absolute(), out).items():
-        (out / f"{name}.yaml").write_text(yaml.safe_dump({"extends": ["table"], **config}))
-        subsets.append(str(out / f"{name}.yaml"))
-    lightning_tpauc(["compare", f"--subsets={subsets}", "--data.seed=100", "--seeds=20", f"--out={out}", *rest])
-    print_changes(options.kind, pd.read_csv(out / "results.csv"))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--first_seed", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
+    options = parser.parse_args()
+    if not (tasks := _tasks(options)):
+        parser.error("give --tables, --cifar or both")
+    missing = [task for task in tasks if not task.path(options.out).is_file()]
+    if any(task.model == "features" for task in missing) and not (options.out / "features.npy").is_file():
+        problems.compute_features(options.cifar, options.out / "features.npy")
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        list((pool.map if options.jobs > 1 else map)(partial(carry_out, options=options), missing))
+    report(pd.concat([pd.read_csv(task.path(options.out)) for task in tasks], ignore_index=True))
 
 
 if __name__ == "__main__":

@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from benchmarks import growth, startup
-from tests.support.files import write_class_folders
-from tests.support.program import ON_CPU, finish, start
+from benchmarks import growth, startup, trials
+from lightning_tpauc.losses import make_objective
+from tests.support.files import patients, write_class_folders
+from tests.support.program import finish, start
+from tests.support.reference import scored
 
 
 @pytest.fixture
@@ -37,14 +40,14 @@ def rows_of(monkeypatch, capsys):
 @pytest.fixture
 def cifar():
     for part in ("train", "test"):
-        write_class_folders(Path("cifar", part), {name: 20 if name == "c" else 3 for name in "abcdefghij"})
+        write_class_folders(Path("cifar", part), {name: 12 if name in "bcd" else 2 for name in "abcdefghij"})
     return "cifar"
 
 
 @pytest.fixture
 def tables():
     random = np.random.default_rng(0)
-    for name, label in {"mammography": 1, "winequality-white": 8, "abalone": 15, "german": 2}.items():
+    for name, label in {"mammography": 1, "winequality-white": 8}.items():
         target = random.random(300) < 0.4
         frame = pd.DataFrame(random.normal(size=(300, 2)) + target[:, None]).assign(label=label * target)
         frame.to_csv(f"{name}.csv", header=False, index=False)
@@ -70,17 +73,31 @@ def test_small_batches(rows_of, tables):
     assert ["±" in row[-1] for row in rows_of("benchmarks.small_batches", tables, "--seeds=2")] == [True] * 4
 
 
-def test_the_objectives_against_bce(rows_of, tables):
-    brief = ["--seeds=1", "--search={}", "--folds=1", "--jobs=1", "--trainer.max_epochs=1", "--objectives=[tpauc]"]
-    rows = rows_of("benchmarks.objectives", "linear", tables, "--out=out", *ON_CPU, *brief)
-    assert [row[0] for row in rows[-5:]] == ["mammography", "winequality-white", "abalone", "german", "mean"]
-
-
-def test_a_head_on_frozen_features(rows_of, cifar, monkeypatch):
+def test_the_objectives_against_bce(rows_of, cifar, monkeypatch):
     import timm
 
     untrained = timm.create_model("test_resnet", num_classes=0)
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: untrained)
-    brief = ["--seeds=1", "--trials=1", "--folds=1", "--jobs=1", "--trainer.max_epochs=1", "--objectives=[tpauc]"]
-    rows = rows_of("benchmarks.objectives", "features", cifar, "--out=out", "--data.imbalance=none", *ON_CPU, *brief)
-    assert rows[-1][0] == "cifar10-lt-1"
+    patients()[["marker", "site"]].assign(y=patients().outcome == "yes").to_parquet("visits.parquet")
+    Path("regions.csv").write_text("table,linear,mlp\nvisits,0.5,0.4\n")
+    arguments = ["--tables=.", f"--cifar={cifar}", "--out=out", "--seeds=1", "--jobs=1"]
+    rows = rows_of("benchmarks.objectives", *arguments)
+    assert len(rows) == 6 + 9 and all(len(row) == 7 for row in rows) and float(rows[0][1]) > 50
+    assert rows_of("benchmarks.objectives", *arguments) == rows
+
+
+def test_a_stack_of_models_trains_as_each_would_alone(monkeypatch):
+    monkeypatch.setenv("BENCHMARKS_TINY", "1")
+    signal, target = scored(600, dtype=torch.float32)
+    inputs = torch.stack([signal, torch.randn(600), torch.randn(600)], 1)
+    problem = trials.Problem(inputs, target == 1, torch.arange(600).chunk(3), 0.5)
+    torch.manual_seed(7)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 1))
+    optimizer, loss = torch.optim.Adam(model.parameters()), make_objective("band", **problem.region, warmup_steps=1)
+    for step in range(5):
+        rows, optimizer.param_groups[0]["lr"] = problem.batch(step, 7, 512), 0.2 * trials._rate_factor(step, 5)
+        optimizer.zero_grad()
+        loss(model(inputs[rows]), target[rows]).backward()
+        optimizer.step()
+    stacked = trials.train_dense(problem, 4, [("tpauc", 0.5), ("band", 0.2)], 7)
+    assert stacked[1] == pytest.approx(problem.values(lambda x: model(x).T)[0]) and stacked[0] != stacked[1]

@@ -1,7 +1,7 @@
 """A complete LightningModule: a network, the mixin's objective and an optimiser."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lightning_tpauc._training.mixin import TPAUCMixin
 from lightning_tpauc._training.optimization import OptimizerName, Schedule, apply_new_options, make_optimization
 from lightning_tpauc._training.warmup import Warmup
+from lightning_tpauc.data._inputs import Inputs, is_empty, map_inputs, split_batch
 from lightning_tpauc.functional._checks import check_choice, check_positive
 from lightning_tpauc.losses import Objective
 from lightning_tpauc.losses._named import ObjectiveName, describe_objective
@@ -22,6 +23,7 @@ from lightning_tpauc.models._build import build_model, image_size_of
 CHECKPOINT_KEY = "lightning_tpauc"
 CHECKPOINT_FORMAT = 1
 _OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.")
+_NEEDS_OWN_NETWORK = "The inputs are a dict, which no named backbone takes. Pass a module that does as `backbone`."
 
 
 class TPAUCClassifier(TPAUCMixin, LightningModule):
@@ -29,9 +31,10 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
 
     Args:
         backbone: linear, mlp, resnet20, timm/NAME or torchvision/NAME; or a module that gives one logit a sample.
+            Such a module may take a dict of tensors.
         min_tpr: The lowest true positive rate that counts, from 0 to 1.
         max_fpr: The highest false positive rate that counts, from 0 to 1.
-        objective: A name, such as tpauc, scaled-sigmoid, logistic or bce; or an objective.
+        objective: A name, such as band, tpauc, scaled-sigmoid or bce; or an objective.
         warmup_epochs: The warm-up, in epochs.
         warmup_share: The warm-up, as a share of the run. It is 0.2 if neither is given.
         warmup_objective: The loss of the warm-up.
@@ -129,20 +132,25 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             self._build(shape, pretrained=False)
         return super().load_state_dict(state_dict, *args, **kwargs)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Inputs) -> Tensor:
         if self.network is None:
             raise ValueError(
                 "The classifier has no trained weights. Fit it first, or pass a checkpoint as `ckpt_path`."
             )
-        if not self.training:
+        if isinstance(inputs, Mapping) and "backbone" in self.hparams:
+            raise ValueError(_NEEDS_OWN_NETWORK)
+        if not self.training and isinstance(inputs, Tensor):
             self._check_shape(inputs)
-        if inputs.is_floating_point():
-            inputs = inputs.to(self.dtype)
-        if inputs.ndim == 4:
-            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        inputs = map_inputs(self._prepared, inputs)
+        if is_empty(inputs):
+            return torch.zeros(0, dtype=self.dtype, device=self.device)  # type: ignore[arg-type]
         # Half-precision logits would tie, so scores that are measured or reported are computed without autocast.
-        with nullcontext() if self.training else torch.autocast(inputs.device.type, enabled=False):
-            return self.network(inputs).squeeze(1) if len(inputs) else inputs.new_zeros(0).to(self.dtype)
+        with nullcontext() if self.training else torch.autocast(self.device.type, enabled=False):
+            return self.network(inputs).squeeze(1)
+
+    def _prepared(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.dtype) if inputs.is_floating_point() else inputs
+        return inputs.contiguous(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs
 
     def _check_shape(self, inputs: Tensor) -> None:
         wanted, given = self.hparams["input_shape"], list(inputs.shape[1:])
@@ -156,16 +164,18 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
                 "the config.yaml of the run that wrote it."
             )
 
-    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
-        return self.tpauc_step(self(batch[0]), batch[1], index=batch[2] if len(batch) > 2 else None)
+    def training_step(self, batch: Any) -> Tensor:
+        inputs, target, index = split_batch(batch)
+        return self.tpauc_step(self(inputs), target, index=index)
 
-    def validation_step(self, batch: Sequence[Tensor], batch_idx: int, dataloader_idx: int = 0) -> Tensor:
-        return self.tpauc_step(self(batch[0]), batch[1])
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        inputs, target, _ = split_batch(batch)
+        return self.tpauc_step(self(inputs), target)
 
     test_step = validation_step
 
-    def predict_step(self, batch: Sequence[Tensor] | Tensor, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
-        return self(batch if isinstance(batch, Tensor) else batch[0])
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self(split_batch(batch, labelled=False)[0])
 
     def configure_optimizers(self) -> Any:
         options = {name: self.hparams[name] for name in ("optimizer", "learning_rate", "weight_decay", "schedule")}

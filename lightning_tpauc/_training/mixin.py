@@ -1,32 +1,34 @@
 """The mixin. It uses no hook, so it works whatever the module overrides, and with both Lightning packages."""
 
+from dataclasses import asdict, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from torch import Tensor, nn
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._training.balance import BalanceWatch
+from lightning_tpauc._training.logits import comes_from_sigmoid, hardened, one_logit
 from lightning_tpauc._training.padding import ends_with_repeat
 from lightning_tpauc._training.parallel import check_processes, check_training
 from lightning_tpauc._training.stage_metrics import StageLoss, StageValue
-from lightning_tpauc._training.warmup import Warmup, is_last_step
-from lightning_tpauc.functional._region import Region
-from lightning_tpauc.losses import CrossEntropyLoss, Objective, PerLabel
-from lightning_tpauc.losses._base import RunFacts, share_readout
-from lightning_tpauc.losses._named import ObjectiveName, make_objective
+from lightning_tpauc._training.warmup import Warmup, is_finding_rate, is_last_step, is_on_a_batch
+from lightning_tpauc.functional._checks import check_choice
+from lightning_tpauc.functional._compiler import never_compiled
+from lightning_tpauc.functional._inputs import plain_tensor
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
+from lightning_tpauc.losses import CrossEntropyLoss, Objective, PerLabel, make_objective
+from lightning_tpauc.losses._base import RunFacts, call_options, share_readout
+from lightning_tpauc.losses._batch import check_tensors
+from lightning_tpauc.losses._named import ObjectiveName
+from lightning_tpauc.losses._warmup import StepCounter
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule as _Host
 else:
     _Host = object
 
-
-def _comes_from_sigmoid(preds: Tensor) -> bool:
-    node: Any = preds.grad_fn
-    while node is not None and node.name().startswith(("Squeeze", "View", "Select")):
-        node = node.next_functions[0][0]
-    return node is not None and node.name().startswith("Sigmoid")
+_Average = Literal["macro", "weighted", "micro"]
 
 
 class TPAUCMixin(_Host):
@@ -37,12 +39,16 @@ class TPAUCMixin(_Host):
     that the module logs itself is left to the module.
 
     Attributes:
-        tpauc_objective: The objective that follows the warm-up.
-        tpauc_warming_up: Whether the latest training step belonged to the warm-up.
+        tpauc_objective: The objective that follows the warm-up. It gives ``val_loss`` throughout the run.
     """
 
-    __jit_ignored_attributes__ = ["tpauc_objective", "_tpauc_warmup_objective", "_tpauc_metrics"]
+    __jit_ignored_attributes__ = ["tpauc_objective", "_tpauc_warmup_objective", "_tpauc_metrics", "_tpauc_counter"]
+    __jit_unused_properties__: list[str]
     _tpauc_logs = True  # `compare` turns this off where nothing listens, since it is a quarter of a small model's step
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__jit_unused_properties__ = [*getattr(cls, "__jit_unused_properties__", ()), "tpauc_warming_up"]
 
     def setup_tpauc(
         self,
@@ -52,77 +58,136 @@ class TPAUCMixin(_Host):
         objective: ObjectiveName | Objective = "tpauc",
         warmup_epochs: float | None = None,
         warmup_share: float | None = None,
+        warmup_steps: int | None = None,
         warmup_objective: ObjectiveName | Objective = "bce",
         num_labels: int | None = None,
         ignore_index: int | None = None,
+        two_logits: bool = False,
+        edges: Edges | None = None,
+        scale: Scale = "region",
+        ties: Ties = "polygon",
+        min_fpr: float = 0.0,
+        average: _Average = "macro",
     ) -> None:
         """Choose the region and the objective.
 
         Args:
             min_tpr: The lowest true positive rate that counts.
             max_fpr: The highest false positive rate that counts.
-            objective: A name or an objective. The default is Poly with γ = 3 and detached, normalised weights.
+            objective: A name or an objective. ``"band"`` is the one to start with. The default is Poly with γ = 3 and
+                detached, normalised weights.
             warmup_epochs: The warm-up, in epochs.
-            warmup_share: The warm-up, as a share of the run. It is 0.2 if neither is given.
+            warmup_share: The warm-up, as a share of the run. It is 0.2 if no length is given.
+            warmup_steps: The warm-up, in optimiser steps. It is the only length that works without a Trainer, where it
+                counts the calls in training mode, and keeps the count in the ``state_dict``.
             warmup_objective: The loss of the warm-up.
-            num_labels: For multilabel targets of shape (N, num_labels, ...). The metrics are then macro averages.
+            num_labels: For multilabel targets of shape (N, num_labels, ...).
             ignore_index: A label whose samples are left out.
+            two_logits: The network has a logit for each of two classes, (N, 2, ...), with the positives' second.
+            edges: As for the metric. By default ``"floor"``, or ``"exact"`` if an evaluation has sample weights.
+            scale: As for the metric.
+            ties: As for the metric.
+            min_fpr: As for the metric. Like those three it changes what is logged, and not the objective.
+            average: How the logged values of several labels become one: ``"macro"``, ``"weighted"`` or ``"micro"``.
         """
         if not hasattr(super(), "log"):
             raise TypeError(
                 f"Put the mixin before the LightningModule: `class {type(self).__name__}(TPAUCMixin, LightningModule)`."
             )
-        self._tpauc_region = Region(min_tpr, max_fpr)
-        self._tpauc_warmup = Warmup(warmup_epochs, warmup_share)
+        if two_logits and num_labels is not None:
+            raise ValueError("`two_logits` is for one label with two classes, so it cannot go with `num_labels`.")
+        check_choice("average", average, _Average)
+        self._tpauc_region = Region(min_tpr, max_fpr, min_fpr, edges or "floor", scale, ties)
+        self._tpauc_edges, self._tpauc_average, self._tpauc_two_logits = edges, average, two_logits
+        self._tpauc_counter = None if warmup_steps is None else StepCounter(warmup_steps)
+        self._tpauc_warmup = Warmup(warmup_epochs, warmup_share, warmup_steps)
         self._tpauc_labels, self._tpauc_ignore_index = num_labels, ignore_index
         self.tpauc_objective = self._tpauc_build(objective)
         self._tpauc_warmup_objective = self._tpauc_build(warmup_objective)
         self._tpauc_metrics = nn.ModuleDict()
         self._tpauc_readout = share_readout(self.tpauc_objective, self._tpauc_warmup_objective, other_notes=1)
         self._tpauc_balance = BalanceWatch(self._tpauc_readout)
-        self._tpauc_has_counts = self._tpauc_checked_run = False
+        self._tpauc_has_counts = self._tpauc_checked_run = self._tpauc_warmed_last = False
         self._tpauc_names: dict[str, bool] = {}  # whether the mixin is the one that logs each name
         self._tpauc_batch: tuple[Tensor, Tensor] | None = None  # the latest, for callbacks
-        self.tpauc_warming_up = False
 
     def _tpauc_build(self, objective: ObjectiveName | Objective) -> Objective:
-        built = make_objective(objective)
+        built, region = make_objective(objective), self._tpauc_region
         if self._tpauc_labels is not None and not any(isinstance(part, PerLabel) for part in built.modules()):
             built = PerLabel(built, self._tpauc_labels)
-        RunFacts(self._tpauc_region.min_tpr, self._tpauc_region.max_fpr, self._tpauc_ignore_index).share_with(built)
-        return built
+        return make_objective(
+            built, min_tpr=region.min_tpr, max_fpr=region.max_fpr, ignore_index=self._tpauc_ignore_index
+        )
 
-    def tpauc_step(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+    @property
+    @never_compiled
+    def tpauc_warming_up(self) -> bool:
+        """Whether the training step at hand belongs to the warm-up. Outside training, whether the latest one did."""
+        if self._trainer is not None and is_on_a_batch(self._trainer):
+            return self._tpauc_warmup.covers(self._trainer)
+        if self._trainer is None and self._tpauc_counter is not None:  # whose next step is the one at hand
+            return self._tpauc_counter.done < self._tpauc_counter.steps
+        return self._tpauc_warmed_last
+
+    @tpauc_warming_up.setter
+    def tpauc_warming_up(self, value: bool) -> None:
+        self._tpauc_warmed_last = value
+
+    @never_compiled
+    def tpauc_step(
+        self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None
+    ) -> Tensor:
         """Return the loss of a batch of logits, and log it. In validation and test, also update the metrics.
 
         Args:
             preds: Logits.
-            target: Labels 0 and 1, -1 and 1, or booleans.
+            target: Labels 0 and 1, -1 and 1, or booleans. In training, also soft labels from 0 to 1.
             index: Each sample's place in the training set, for objectives that keep a state for each sample.
+            sample_weight: A weight for each sample, in the loss and in the logged metrics.
         """
         if not hasattr(self, "_tpauc_region"):
             raise RuntimeError("Call `self.setup_tpauc(min_tpr=..., max_fpr=...)` in `__init__` before `tpauc_step`.")
+        if self._tpauc_two_logits:
+            preds, target = one_logit(preds, target)
+        check_tensors(preds, target, index)
+        preds, target, extras = plain_tensor(preds), plain_tensor(target), call_options(index, sample_weight)
         trainer = self._trainer
         if trainer is None or not (trainer.training or trainer.evaluating or trainer.sanity_checking):
-            return self.tpauc_objective(preds, target, index=index)
+            return self._tpauc_objective_without_trainer()(preds, target, **extras)
         if not self._tpauc_has_counts:
             self._tpauc_share_class_counts()
         check_processes(trainer)
         if trainer.training:
             if not self._tpauc_checked_run or trainer.global_step == trainer.fit_loop.batch_idx == 0:
                 check_training(trainer, self)
-            if not self._tpauc_checked_run:
+            if not self._tpauc_checked_run and not is_finding_rate(trainer):
                 self._tpauc_check_run(preds, index)
-            self.tpauc_warming_up = self._tpauc_warmup.covers(trainer)
-        warming_up = trainer.sanity_checking or (self.tpauc_warming_up and trainer.state.fn == "fit")
-        objective = self._tpauc_warmup_objective if warming_up else self.tpauc_objective
-        loss = objective(preds, target, index=index)
-        self._tpauc_batch = (preds.detach(), target)
+            self._tpauc_warmed_last = self._tpauc_warmup.covers(trainer)
+            if self._tpauc_counter is not None:
+                self._tpauc_counter.done = trainer.global_step + 1
+        warming_up = trainer.training and self._tpauc_warmed_last
+        loss = (self._tpauc_warmup_objective if warming_up else self.tpauc_objective)(preds, target, **extras)
+        self._tpauc_batch = (preds.detach(), hardened(target) if trainer.training else target)
         if trainer.training:
-            self._tpauc_log_training(loss, target)
+            self._tpauc_log_training(loss, self._tpauc_batch[1])
         elif self._tpauc_logs:
-            self._tpauc_evaluate(preds, target, objective)
+            self._tpauc_evaluate(preds, target, sample_weight)
         return loss
+
+    def _tpauc_objective_without_trainer(self) -> Objective:
+        if self.training and self._tpauc_counter is not None:
+            return self._tpauc_warmup_objective if self._tpauc_counter.take() else self.tpauc_objective
+        skips = self._trainer is None and not self._tpauc_warmup.is_off() and not self._tpauc_has_one_loss()
+        if self.training and skips and not self._tpauc_checked_run:
+            self._tpauc_checked_run = True
+            rank_zero_warn(
+                "Without a Trainer the length of the run is not known, so the warm-up is skipped. Give "
+                "`setup_tpauc(warmup_steps=...)`: a fifth of the run's steps, or 0 for none."
+            )
+        return self.tpauc_objective
+
+    def _tpauc_has_one_loss(self) -> bool:
+        return type(self.tpauc_objective) is type(self._tpauc_warmup_objective) is CrossEntropyLoss
 
     def _tpauc_share_class_counts(self) -> None:
         self._tpauc_has_counts = True
@@ -140,11 +205,10 @@ class TPAUCMixin(_Host):
                 "`LongTailDataModule(return_indices=True)` gives batches of (x, y, index)."
             )
         self._tpauc_checked_run = True
-        if _comes_from_sigmoid(preds) and getattr(self._tpauc_warmup_objective, "from_logits", True):
+        if comes_from_sigmoid(preds) and getattr(self._tpauc_warmup_objective, "from_logits", True):
             rank_zero_warn("The TPAUC objective takes logits, and was given the output of a sigmoid. Leave that out.")
-        same_loss = type(self.tpauc_objective) is type(self._tpauc_warmup_objective) is CrossEntropyLoss
         concern = self._tpauc_warmup.concern(self.trainer)
-        if concern and not same_loss and not getattr(self.trainer, "fast_dev_run", False):
+        if concern and not self._tpauc_has_one_loss() and not getattr(self.trainer, "fast_dev_run", False):
             rank_zero_warn(concern)
 
     def _tpauc_objective_is_to_come(self) -> bool:
@@ -163,7 +227,9 @@ class TPAUCMixin(_Host):
         if self._tpauc_names.get("train_loss") and self._trainer is not None:
             self.trainer.progress_bar_metrics["train_loss"] = loss[0]
 
-    def _tpauc_evaluate(self, preds: Tensor, target: Tensor, objective: Objective) -> None:
+    def _tpauc_evaluate(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None) -> None:
+        region = self._tpauc_region
+        region = region if self._tpauc_edges or sample_weight is None else replace(region, edges="exact")
         stage = "test" if self.trainer.testing else "val"
         # Each dataloader has metrics of its own, and Lightning adds its index to their names.
         loader = getattr(self.trainer._results, "dataloader_idx", None) or 0
@@ -172,18 +238,18 @@ class TPAUCMixin(_Host):
             if key not in self._tpauc_metrics:
                 self._tpauc_metrics[key] = kind(
                     "binary" if self._tpauc_labels is None else "multilabel",
-                    min_tpr=self._tpauc_region.min_tpr,
-                    max_fpr=self._tpauc_region.max_fpr,
+                    **asdict(region),
+                    average=self._tpauc_average,
                     signed=quantity == "tpauc_signed",
                     num_labels=self._tpauc_labels,
                     ignore_index=self._tpauc_ignore_index,
                 ).to(preds.device)
             metric: Any = self._tpauc_metrics[key]
             # Through a partial, so that the objective does not become a part of the metric's state_dict too.
-            metric.quiet, metric.objective = self.trainer.sanity_checking, partial(objective)
+            metric.quiet, metric.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
             if self._tpauc_names.get(name, True):
                 repeats = ends_with_repeat(self.trainer, loader, metric.update_count, len(target))
-                metric.update(preds, target)
+                metric.update(preds, target, sample_weight)
                 if repeats:
                     metric.ignore_last_of(len(target))
             options = {"batch_size": len(target), "metric_attribute": f"_tpauc_metrics.{key}"}

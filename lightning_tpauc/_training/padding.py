@@ -25,7 +25,9 @@ def ends_with_repeat(trainer: Any, loader_number: int, batch_number: int, rows: 
     batches = getattr(loader, "batch_sampler", None)
     sampler = getattr(batches, "sampler", getattr(loader, "sampler", None))
     if getattr(batches, "drop_last", False):
-        rank_zero_warn("With `drop_last=True`, the samples that are evaluated depend on the number of ranks. Turn it off.")
+        rank_zero_warn(
+            "With `drop_last=True`, the samples that are evaluated depend on the number of ranks. Turn it off."
+        )
     if not isinstance(sampler, DistributedSampler) or not hasattr(sampler, "total_size"):
         return False
     size = len(sampler.dataset)  # type: ignore[arg-type]

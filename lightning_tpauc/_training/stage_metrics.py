@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_tpauc.functional import TooFewSamplesWarning
 from lightning_tpauc.functional._inputs import IGNORED
+from lightning_tpauc.losses._base import call_options
 from lightning_tpauc.metrics import TwoWayPartialAUC
 
 _PART = 4096  # samples that are paired at a time, which bounds the time of the O(n₊n₋) surrogates
@@ -35,12 +36,13 @@ class StageValue(_StageMetric):
 class StageLoss(_StageMetric):
     """The objective over a whole evaluation. A mean over batches would be near 0 for data that is sorted by class."""
 
-    objective: Callable[[Tensor, Tensor], Tensor]
+    objective: Callable[..., Tensor]
 
     def compute(self) -> Tensor:
-        scores, labels, _ = self._samples()
+        scores, labels, weights = self._samples()
         counted = (labels != IGNORED).any(1)
         scores, labels = scores[counted], labels[counted]
+        weights = None if weights is None else weights[counted]
         target = labels.long().masked_fill(labels == IGNORED, self._task.ignore_index or 0)
         if self._task.name == "binary":
             scores, target = scores[:, 0], target[:, 0]
@@ -48,4 +50,8 @@ class StageLoss(_StageMetric):
         order = (scores if scores.ndim == 1 else scores[:, 0]).argsort()
         count = max(1, math.ceil(len(order) / _PART))
         parts = (order[start::count] for start in range(count))
-        return torch.stack([self.objective(scores[rows], target[rows]) for rows in parts]).mean()
+        return torch.stack([self._loss_of(scores, target, weights, rows) for rows in parts]).mean()
+
+    def _loss_of(self, scores: Tensor, target: Tensor, weights: Tensor | None, rows: Tensor) -> Tensor:
+        extras = call_options(None, None if weights is None else weights[rows])
+        return self.objective(scores[rows], target[rows], **extras)

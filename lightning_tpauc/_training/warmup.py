@@ -13,23 +13,31 @@ _EPOCHS_OF_AN_ENDLESS_RUN = 10
 
 @dataclass(frozen=True)
 class Warmup:
-    """The length of the warm-up, in epochs or as a share of the run. It keeps no state, so resuming needs none."""
+    """The length of the warm-up, in epochs, steps or as a share of the run. Resuming it needs no state."""
 
     epochs: float | None = None
     share: float | None = None
+    steps: int | None = None
 
     def __post_init__(self) -> None:
-        if self.epochs is not None and self.share is not None:
-            raise ValueError("Give the warm-up as `warmup_epochs` or as `warmup_share`, not as both.")
+        given = [f"`warmup_{name}`" for name, length in vars(self).items() if length is not None]
+        if len(given) > 1:
+            raise ValueError(f"Give the warm-up as {given[0]} or as {given[1]}, not as both.")
         if self.share is not None:
             check_share("warmup_share", self.share)
         if self.epochs is not None and not 0 <= self.epochs < math.inf:
             raise ValueError(f"`warmup_epochs` must be 0 or more, got {self.epochs}.")
 
+    def is_off(self) -> bool:
+        """Say whether there is no warm-up."""
+        return 0 in (self.epochs, self.share, self.steps)
+
     def length(self, trainer: Any) -> float:
         """Return the warm-up in epochs."""
         if self.epochs is not None:
             return self.epochs
+        if self.steps is not None:
+            return self.steps / _steps_in_an_epoch(trainer)
         share, planned = _DEFAULT_SHARE if self.share is None else self.share, planned_epochs(trainer)
         if planned == math.inf:
             return _EPOCHS_OF_AN_ENDLESS_RUN if share else 0
@@ -37,15 +45,21 @@ class Warmup:
 
     def covers(self, trainer: Any) -> bool:
         """Say whether the current training batch belongs to the warm-up."""
+        if is_finding_rate(trainer):  # the whole sweep is for the loss that the run will start with
+            return not self.is_off()
+        if self.steps is not None:
+            return trainer.global_step < self.steps
         share = _DEFAULT_SHARE if self.share is None else self.share
         if self.epochs is None and trainer.max_steps > 0 and trainer.num_training_batches == math.inf:
             # Either limit may end a stream's run first.
             within_epochs = planned_epochs(trainer) == math.inf or trainer.current_epoch < self.length(trainer)
             return within_epochs and trainer.global_step < share * trainer.max_steps
-        return trainer.current_epoch + trainer.fit_loop.batch_idx / trainer.num_training_batches < self.length(trainer)
+        return trainer.current_epoch + _batch_number(trainer) / trainer.num_training_batches < self.length(trainer)
 
     def fills_run(self, trainer: Any) -> bool:
         """Say whether even the last planned batch belongs to the warm-up."""
+        if self.steps is not None and trainer.num_training_batches == math.inf:
+            return 0 < trainer.max_steps <= self.steps
         if trainer.num_training_batches == math.inf:
             by_steps = self.epochs is None and trainer.max_steps > 0
             return self.share == 1 or (not by_steps and self.length(trainer) > planned_epochs(trainer) - 1)
@@ -65,7 +79,7 @@ class Warmup:
                 "TPAUC objective is used. Give `warmup_share` instead."
             )
         open_ended = trainer.max_steps <= 0 and trainer.max_epochs in (None, -1, 1000)  # 1000 is Lightning's default
-        if self.epochs is None and open_ended and self.length(trainer):
+        if self.epochs is None and self.steps is None and open_ended and self.length(trainer):
             return (
                 f"The warm-up is a share of the run, but the run has no set length, so it lasts "
                 f"{self.length(trainer):g} epochs. Set `max_epochs` in the Trainer, or give `warmup_epochs`."
@@ -79,12 +93,36 @@ class Warmup:
         return None
 
 
+def _steps_in_an_epoch(trainer: Any) -> float:
+    batches = trainer.num_training_batches
+    return batches if batches == math.inf else math.ceil(batches / trainer.accumulate_grad_batches)
+
+
+def _is_starting_epoch(trainer: Any) -> bool:
+    epochs = trainer.fit_loop.epoch_progress.current
+    return epochs.ready > epochs.started
+
+
+def _batch_number(trainer: Any) -> int:
+    return 0 if _is_starting_epoch(trainer) else trainer.fit_loop.batch_idx
+
+
+def is_on_a_batch(trainer: Any) -> bool:
+    """Say whether a training batch is under way, or an epoch's first is about to be."""
+    batches = trainer.fit_loop.epoch_loop.batch_progress.current
+    return trainer.training and (batches.ready > batches.completed or _is_starting_epoch(trainer))
+
+
+def is_finding_rate(trainer: Any) -> bool:
+    """Say whether ``lr_find`` is sweeping, which shortens the Trainer's run for the time being."""
+    return any(type(callback).__module__.endswith(".tuner.lr_finder") for callback in trainer.callbacks)
+
+
 def planned_epochs(trainer: Any) -> float:
     """Return the length of the run in epochs, whichever of the Trainer's limits ends it."""
     epochs = math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs
     if trainer.max_steps > 0 and trainer.num_training_batches < math.inf:
-        steps_per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        return min(epochs, trainer.max_steps / steps_per_epoch)
+        return min(epochs, trainer.max_steps / _steps_in_an_epoch(trainer))
     return epochs
 
 

@@ -7,14 +7,14 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc.callbacks._recent import TrainingScores, log_scalars
-from lightning_tpauc.losses import SOTAsLoss, STACOLoss, TPAUCLoss
+from lightning_tpauc.losses import PAUCILoss, SOTAsLoss, STACOLoss, TPAUCLoss
 from lightning_tpauc.reporting._snapshot import sample_weights
 
 _FEWEST_STEPS, _MOST_STEPS = 20, 200  # in one window, which otherwise ends with the epoch
 _SATURATED, _DRAGGED_ALONG, _FLAT = 0.02, 0.6, 0.03
 _ADVICE = (
-    "Start with a cross-entropy warm-up (`warmup_share: 0.2`), set `detach_weights` and `normalize_weights`, and "
-    "choose a milder weighting or a lower learning rate; or use `objective: logistic`."
+    "Use `objective: band`. Or start with a cross-entropy warm-up (`warmup_share: 0.2`), set `detach_weights` and "
+    "`normalize_weights`, and choose a milder weighting or a lower learning rate."
 )
 
 
@@ -50,7 +50,8 @@ class _Window(NamedTuple):
 def _pairs_probabilities(objective: nn.Module) -> bool:
     """Objectives on logits work as well wherever the scores lie, so saturation means nothing for them."""
     return any(
-        isinstance(part, SOTAsLoss | STACOLoss) or (isinstance(part, TPAUCLoss) and not part.surrogate.on_logits)
+        isinstance(part, SOTAsLoss | STACOLoss | PAUCILoss)
+        or (isinstance(part, TPAUCLoss) and not part.surrogate.on_logits)
         for part in objective.modules()
     )
 

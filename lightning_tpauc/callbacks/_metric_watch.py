@@ -1,5 +1,6 @@
 """Finding the metric that an evaluation updates, and following the hardest samples that it is given."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lightning_tpauc.functional._distributed import gather_objects
-from lightning_tpauc.functional._inputs import IGNORED
+from lightning_tpauc.functional._inputs import IGNORED, plain_tensor
 from lightning_tpauc.metrics import TwoWayPartialAUC
 from lightning_tpauc.reporting._snapshot import HardSample
 
@@ -40,8 +41,10 @@ class MetricWatch:
 
 
 def _tensors_of(batch: Any) -> list[Tensor]:
-    parts = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, list | tuple) else [batch]
-    return [part for part in parts if isinstance(part, Tensor) and part.ndim]
+    if isinstance(batch, Tensor):
+        return [plain_tensor(batch)] if batch.ndim else []
+    parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else ()
+    return [tensor for part in parts for tensor in _tensors_of(part)]
 
 
 def _scores_per_input(scores: Tensor, batch: Any) -> int:

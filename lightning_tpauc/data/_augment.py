@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
+from lightning_tpauc.data._inputs import Inputs
+
 
 def try_resampling(device: torch.device) -> Tensor:
     """Do on a device what augmentation needs of it."""
@@ -29,9 +31,11 @@ class Augmentation:
                 f"`shift` cannot be negative and `rotation` is 0 to 180, got {self.shift}, {self.rotation}."
             )
 
-    def __call__(self, images: Tensor, random: np.random.Generator) -> Tensor:
+    def __call__(self, images: Inputs, random: np.random.Generator) -> Inputs:
         if not (self.flip or self.shift or self.rotation):
             return images
+        if not isinstance(images, Tensor):
+            raise ValueError("`flip`, `shift` and `rotation` need plain images. Augment a dict's in your data set.")
         if images.ndim != 4:
             raise ValueError(
                 f"`flip`, `shift` and `rotation` need images of shape (C, H, W), got {tuple(images.shape[1:])}."

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from lightning_tpauc._ranks import rank, world_size
 from lightning_tpauc.data._augment import Augmentation, try_resampling
+from lightning_tpauc.data._inputs import map_inputs
 from lightning_tpauc.data._loader import (
     EvaluationBatches,
     ResumableLoader,
@@ -268,8 +269,8 @@ class LongTailDataModule(LightningDataModule):
         return self._evaluation_loader(self._dataset(catalog, rows, target))
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if float64_device(device) != device and batch[0].dtype == torch.float64:
-            batch = (batch[0].float(), *batch[1:])
+        if float64_device(device) != device:
+            batch = (map_inputs(lambda x: x.float() if x.dtype == torch.float64 else x, batch[0]), *batch[1:])
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def _position(self) -> dict[str, int]:

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from lightning_tpauc._ranks import rank
 from lightning_tpauc.data._augment import Augmentation
+from lightning_tpauc.data._inputs import map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
 
@@ -42,11 +43,12 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, request: BatchRequest) -> tuple[Tensor, ...]:
+    def __getitem__(self, request: BatchRequest) -> tuple[Any, ...]:
         if not isinstance(request, BatchRequest):  # Lightning has replaced the sampler
             raise ValueError("`LongTailDataModule` does not support `overfit_batches`. Use `limit_train_batches`.")
         places = request.places
-        inputs = self.source.load(self.rows[places] if len(places) else self.rows[:1])[: len(places)]
+        inputs = self.source.load(self.rows[places] if len(places) else self.rows[:1])
+        inputs = inputs if len(places) else map_inputs(lambda part: part[:0], inputs)
         if request.seed is not None:
             inputs = self.augmentation(inputs, np.random.default_rng(request.seed))
         batch = (inputs, torch.from_numpy(self.target[places]))

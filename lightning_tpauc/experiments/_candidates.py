@@ -11,7 +11,7 @@ from lightning_tpauc.experiments._build import Options, build_classifier
 from lightning_tpauc.losses._named import describe_objective, make_objective
 
 BASELINE = "bce"
-DEFAULT_OBJECTIVES = (BASELINE, "tpauc", "scaled-sigmoid+bce")
+DEFAULT_OBJECTIVES = (BASELINE, "band", "tpauc", "scaled-sigmoid+bce")
 _RATE_FACTORS = (0.1, 1, 3)
 _MOST_TRIALS = 1000
 _WARMUP_LENGTHS = ("warmup_epochs", "warmup_share")

@@ -79,3 +79,10 @@ def global_batch(local: Tensor) -> Tensor:
     if local.requires_grad:
         parts[rank()] = _with_gradient_of(parts[rank()], local)
     return torch.cat(parts)
+
+
+def global_max(local: Tensor) -> Tensor:
+    """Return the largest value over the ranks, without a gradient."""
+    largest = local.detach().clone()
+    dist.all_reduce(largest, dist.ReduceOp.MAX, group=data_group())
+    return largest

@@ -48,10 +48,25 @@ def joined(parts: Sequence[Samples]) -> Samples:
     return Samples(concatenated(scores), concatenated(labels), None if weights[0] is None else concatenated(weights))
 
 
+def plain_tensor(tensor: Tensor) -> Tensor:
+    """Drop a subclass such as MONAI's ``MetaTensor``, whose own rules for indexing and NumPy would apply to results."""
+    is_only_a_label = type(tensor) is not Tensor and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+    return tensor.as_subclass(Tensor) if is_only_a_label else tensor
+
+
+def spread_weights(weights: Tensor, shape: torch.Size) -> Tensor:
+    """Return a flat weight for each label of that ``shape``. One weight may serve all the pixels of an image."""
+    if weights.shape == shape[:1]:
+        weights = weights.reshape(shape[:1] + (1,) * (len(shape) - 1)).expand(shape)
+    if [size for size in weights.shape if size != 1] != [size for size in shape if size != 1]:
+        raise ValueError(f"`sample_weight` must have the shape {tuple(shape)}, got {tuple(weights.shape)}.")
+    return weights.reshape(-1)
+
+
 def as_tensor(values: Any, name: str) -> Tensor:
     """Accept tensors, arrays, series and lists. Python floats stay float64, and so a device without it is left."""
     if isinstance(values, Tensor):
-        return values.detach().to(float64_device(values.device))
+        return plain_tensor(values).detach().to(float64_device(values.device))
     try:
         return torch.from_numpy(np.array(values, order="C"))
     except (TypeError, ValueError) as error:
@@ -63,7 +78,8 @@ def match_shapes(preds: Tensor, other: Tensor, name: str = "target") -> None:
     if preds.shape != other.shape and preds.squeeze().shape != other.squeeze().shape:
         raise ValueError(
             f"`preds` and `{name}` must have the same shape, got {tuple(preds.shape)} and {tuple(other.shape)}. "
-            "Pass one score for each label: `logits[:, 1] - logits[:, 0]` for two outputs, or one-hot labels for more."
+            "Pass one score for each label: `logits[:, 1] - logits[:, 0]` for two outputs (in the mixin, set "
+            "`two_logits=True`), or one-hot labels for more."
         )
 
 
@@ -194,14 +210,10 @@ class Task:
             )
 
     def _read_weights(self, sample_weight: Any, shape: torch.Size, device: torch.device) -> Tensor:
-        weights = as_tensor(sample_weight, "sample_weight").to(device)
-        if weights.shape == shape[:1]:  # one weight for all the pixels of an image
-            weights = weights.reshape(shape[:1] + (1,) * (len(shape) - 1)).expand(shape)
-        if [size for size in weights.shape if size != 1] != [size for size in shape if size != 1]:
-            raise ValueError(f"`sample_weight` must have the shape {tuple(shape)}, got {tuple(weights.shape)}.")
+        weights = spread_weights(as_tensor(sample_weight, "sample_weight").to(device), shape)
         if self.validate_args and not (weights.isfinite() & (weights >= 0)).all():
             raise ValueError("`sample_weight` must be finite and not negative.")
-        return weights.reshape(-1).clone() if weights.is_floating_point() else weights.reshape(-1).double()
+        return weights.clone() if weights.is_floating_point() else weights.double()
 
     def problems(self, samples: Samples) -> list[Samples]:
         """Return the binary problems whose values are averaged."""

@@ -12,7 +12,7 @@ from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._bootstrap import corrected_percentiles, resample_counts, resample_units
 from lightning_tpauc.functional._checks import check_choice, check_share
 from lightning_tpauc.functional._influence import sample_influence
-from lightning_tpauc.functional._inputs import IGNORED, Samples, read_binary
+from lightning_tpauc.functional._inputs import IGNORED, Samples, plain_tensor, read_binary
 from lightning_tpauc.functional._polygon import value_range
 from lightning_tpauc.functional._ranking import tally
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
@@ -63,7 +63,7 @@ def _read_units(groups: Any, problem: Samples, target: Any) -> Tensor:
         counted &= problem.weights > 0
     if groups is None:
         return torch.arange(int(counted.sum()))
-    names = groups.cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
+    names = plain_tensor(groups).cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
     if names.ndim == 1 and 0 < len(names) == len(target):  # one group for all the pixels of an image
         names = names.repeat(len(counted) // len(names))
     if names.size != len(counted):

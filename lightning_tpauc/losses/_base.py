@@ -37,6 +37,11 @@ class RunFacts:
                 adopt(self)
 
 
+def call_options(index: Tensor | None, sample_weight: Tensor | None) -> dict[str, Tensor | None]:
+    """Return the keywords of an objective's call. A user's own objective need not take weights that it is not given."""
+    return {"index": index} if sample_weight is None else {"index": index, "sample_weight": sample_weight}
+
+
 class Objective(nn.Module, ABC):
     """Anything called as ``objective(preds, target, index=None)`` that returns a scalar loss."""
 
@@ -57,6 +62,8 @@ class Objective(nn.Module, ABC):
 class BinaryObjective(Objective):
     """An objective of one score for each sample. Subclasses write ``risk``.
 
+    One that sets ``takes_weights`` also gets sample weights and soft labels, through ``Batch.masses``.
+
     Args:
         from_logits: Whether ``preds`` are logits, or else probabilities.
         ignore_index: A label whose samples are left out.
@@ -64,6 +71,8 @@ class BinaryObjective(Objective):
             the first call and then at every 50th, so that the host does not wait.
         sync_dist: In training mode, span the batches of all processes; every rank must then make the call.
     """
+
+    takes_weights: bool = False
 
     def __init__(
         self,
@@ -87,22 +96,29 @@ class BinaryObjective(Objective):
         if self.ignore_index is None:
             self.ignore_index = facts.ignore_index
 
-    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+    def forward(
+        self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None
+    ) -> Tensor:
         """Return the loss of one batch, in float32 or wider.
 
         Args:
             preds: Shape (N,), (N, 1), or (N, H, W) and higher for a score at each pixel.
-            target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``.
+            target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``. In training, also soft labels.
             index: Each sample's place in the training set, for objectives that keep a state for each sample.
+            sample_weight: A weight for each score, or one for all the pixels of an image. Only their ratios count.
         """
+        if sample_weight is not None and not self.takes_weights:
+            raise ValueError(f"{type(self).__name__} takes no `sample_weight`. Use an objective such as `band`.")
         batch = read_batch(
             preds,
             target,
             index,
+            sample_weight,
             from_logits=self.from_logits,
             ignore_index=self.ignore_index,
             check=partial(self._check, at_once=not self.training) if self.validate_args else None,
             distributed=self.training and self.sync_dist and world_size() > 1,
+            takes_soft_labels=self.training and self.takes_weights,
         )
         return self.risk(batch)
 

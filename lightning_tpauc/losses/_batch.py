@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.functional._distributed import global_batch, global_sum
-from lightning_tpauc.functional._inputs import match_shapes
+from lightning_tpauc.functional._inputs import match_shapes, plain_tensor, spread_weights
 from lightning_tpauc.losses._values import is_float16
 
 
@@ -20,6 +20,8 @@ class Batch(NamedTuple):
         sample_index: Each sample's place in the training set, if given.
         from_logits: Whether ``preds`` are logits.
         distributed: Whether other processes hold the rest of the batch.
+        sample_weight: Each sample's weight, only for an objective whose ``takes_weights`` is set. A sample with the
+            soft label y is there twice: as a positive of weight y, and as a negative of weight 1 - y.
     """
 
     preds: Tensor
@@ -27,6 +29,11 @@ class Batch(NamedTuple):
     sample_index: Tensor | None
     from_logits: bool
     distributed: bool
+    sample_weight: Tensor | None = None
+
+    def masses(self) -> Tensor:
+        """Return ``classes`` times the samples' weights."""
+        return self.classes if self.sample_weight is None else self.classes * self.sample_weight
 
     def probabilities(self) -> Tensor:
         """Return the scores f in [0, 1]."""
@@ -57,7 +64,13 @@ class Batch(NamedTuple):
         labels = global_batch((self.classes[0] - self.classes[1]).to(torch.int8))
         preds = global_batch(self.preds)
         index = None if self.sample_index is None else global_batch(self.sample_index)
-        return Batch(preds, torch.stack([labels == 1, labels == -1]).to(preds.dtype), index, self.from_logits, False)
+        weights = None if self.sample_weight is None else global_batch(self.sample_weight)
+        classes = torch.stack([labels == 1, labels == -1]).to(preds.dtype)
+        return Batch(preds, classes, index, self.from_logits, False, weights)
+
+    def detached(self) -> "Batch":
+        """Return the batch without the gradient of its scores."""
+        return Batch(self.preds.detach(), *self[1:])  # torch 2.6 cannot compile `_replace`
 
 
 def divisor_floor(dtype: torch.dtype) -> float:
@@ -78,15 +91,24 @@ def check_tensors(preds: Tensor, target: Tensor, index: Tensor | None) -> None:
         raise ValueError("`index` must be a tensor of integers: each sample's place in the training set.")
 
 
+def _may_be_soft(target: Tensor, distributed: bool) -> bool:
+    """Looking would make the host wait for a device, and all ranks must decide alike."""
+    if not target.is_floating_point():
+        return False
+    return distributed or not target.is_cpu or torch.compiler.is_compiling() or bool(target.frac().any())
+
+
 def read_batch(
     preds: Tensor,
     target: Tensor,
     index: Tensor | None,
+    sample_weight: Tensor | None,
     *,
     from_logits: bool,
     ignore_index: int | None,
     check: Callable[..., Tensor] | None,
     distributed: bool,
+    takes_soft_labels: bool,
 ) -> Batch:
     """Check the arguments of an objective. Extra dimensions, such as pixels, count as samples."""
     check_tensors(preds, target, index)
@@ -95,20 +117,29 @@ def read_batch(
             f"`preds` has {preds.shape[1]} columns. For several labels, wrap the objective in `PerLabel`; to pool "
             "all the columns, flatten `preds` and `target`."
         )
+    shape, may_overflow = target.shape, is_float16(preds)
+    preds, target = plain_tensor(preds), plain_tensor(target)
     if preds.ndim != 1 or target.ndim != 1:
         preds, target = preds.reshape(-1), target.reshape(-1)
-    may_overflow = is_float16(preds)
     if preds.dtype.itemsize < 4:
         preds = preds.float()
-    positive = target == 1
-    if ignore_index is None:
-        classes = torch.stack([positive, ~positive])
-    else:
+    weights = None if sample_weight is None else spread_weights(plain_tensor(torch.as_tensor(sample_weight)), shape)
+    weights = None if weights is None else weights.detach().to(preds.dtype).to(preds.device)
+    counted = None
+    if ignore_index is not None:
         counted = (target.short() if target.dtype == torch.uint8 else target) != ignore_index
-        classes = torch.stack([positive, ~positive]) & counted
         preds, target = torch.where(counted, preds, 0.5), target.masked_fill(~counted, 1)
+    soft = takes_soft_labels and _may_be_soft(target, distributed)
     if check is not None and len(preds):
-        preds = check(preds, target, from_logits, may_overflow)
+        preds = check(preds, target, weights, from_logits, may_overflow, soft)
+    positive = target == 1
+    if soft:
+        share = target.detach().to(preds.dtype).clamp_min(0)
+        weights = torch.cat([share, 1 - share]) * (1 if weights is None else weights.repeat(2))
+        positive = torch.cat([torch.ones_like(positive), torch.zeros_like(positive)])
+        preds, counted = preds.repeat(2), None if counted is None else counted.repeat(2)
+    classes = torch.stack([positive, ~positive])
     if index is not None:
-        index = index.reshape(-1).to(preds.device, torch.int64)
-    return Batch(preds, classes.to(preds.dtype), index, from_logits, distributed)
+        index = plain_tensor(index).reshape(-1).to(preds.device, torch.int64).repeat(1 + soft)
+    classes = classes if counted is None else classes & counted
+    return Batch(preds, classes.to(preds.dtype), index, from_logits, distributed, weights)

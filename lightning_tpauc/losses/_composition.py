@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from lightning_tpauc._ranks import rank, world_size
 from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.functional._distributed import global_batch
-from lightning_tpauc.losses._base import Objective, RunningState, share_readout
+from lightning_tpauc.functional._inputs import plain_tensor, spread_weights
+from lightning_tpauc.losses._base import Objective, RunningState, call_options, share_readout
 from lightning_tpauc.losses._batch import check_tensors
 
 
@@ -35,9 +36,11 @@ class WeightedSum(Objective):
         self.needs_pairs = any(objective.needs_pairs for objective in objectives)
         share_readout(self)
 
-    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
-        terms = zip(self.objectives, self.weights, strict=True)
-        return torch.stack([weight * objective(preds, target, index=index) for objective, weight in terms]).sum()
+    def forward(
+        self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        terms, extras = zip(self.objectives, self.weights, strict=True), call_options(index, sample_weight)
+        return torch.stack([weight * objective(preds, target, **extras) for objective, weight in terms]).sum()
 
 
 class PerLabel(Objective):
@@ -55,12 +58,18 @@ class PerLabel(Objective):
         self.needs_index, self.needs_pairs = objective.needs_index, objective.needs_pairs
         share_readout(self)
 
-    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+    def forward(
+        self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None
+    ) -> Tensor:
         check_tensors(preds, target, index)
+        preds, target = plain_tensor(preds), plain_tensor(target)
         if preds.ndim < 2 or preds.shape[1] != len(self.objectives):
             raise ValueError(f"`preds` must have shape (N, {len(self.objectives)}, ...), got {tuple(preds.shape)}.")
         labels = zip(self.objectives, preds.unbind(1), target.reshape(preds.shape).unbind(1), strict=True)
-        return torch.stack([loss(p.flatten(), t.flatten(), index=index) for loss, p, t in labels]).mean()
+        if sample_weight is not None:
+            sample_weight = spread_weights(torch.as_tensor(sample_weight), preds[:, 0].shape)
+        extras = call_options(index, sample_weight)
+        return torch.stack([loss(p.flatten(), t.flatten(), **extras) for loss, p, t in labels]).mean()
 
 
 class WithMemory(Objective):
@@ -86,8 +95,13 @@ class WithMemory(Objective):
         self.size = int(check_positive("size", size))
         self.memory = RunningState(preds=torch.zeros(0), target=torch.zeros(0))
 
-    def forward(self, preds: Tensor, target: Tensor, *, index: Tensor | None = None) -> Tensor:
+    def forward(
+        self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None
+    ) -> Tensor:
         check_tensors(preds, target, index)
+        if sample_weight is not None:
+            raise ValueError("`WithMemory` takes no `sample_weight`. Use `band`, which suits small batches by itself.")
+        preds, target = plain_tensor(preds), plain_tensor(target)
         if not self.training or (preds.ndim == 2 and preds.shape[1] > 1):  # the objective refuses those columns
             return self.objective(preds, target)
         given = preds.dtype

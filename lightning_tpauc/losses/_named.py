@@ -5,17 +5,28 @@ from collections.abc import Callable
 from typing import Literal
 
 from lightning_tpauc.functional._checks import check_choice
-from lightning_tpauc.losses._base import Objective
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.losses._band import BandLoss
+from lightning_tpauc.losses._base import Objective, RunFacts
 from lightning_tpauc.losses._composition import WeightedSum
-from lightning_tpauc.losses._pointwise import ClassBalancedLoss, CrossEntropyLoss, FocalLoss, ReweightedLoss
+from lightning_tpauc.losses._pauci import PAUCILoss
+from lightning_tpauc.losses._pointwise import (
+    ClassBalancedLoss,
+    CrossEntropyLoss,
+    FocalLoss,
+    ReweightedLoss,
+    checked_counts,
+)
 from lightning_tpauc.losses._selection import HardestWeighting, OneWayWeighting
 from lightning_tpauc.losses._sota import SOPAsLoss, SOTAsLoss
 from lightning_tpauc.losses._staco import STACOLoss
 from lightning_tpauc.losses._surrogates import SurrogateName
 from lightning_tpauc.losses._tpauc import SquareAUCLoss, TPAUCLoss
+from lightning_tpauc.losses._warmup import WithWarmup
 from lightning_tpauc.losses._weighting import ExponentialWeighting, PolynomialWeighting, Weighting
 
 ObjectiveName = Literal[
+    "band",
     "tpauc",
     "logistic",
     "one-way",
@@ -27,6 +38,7 @@ ObjectiveName = Literal[
     "sota-s",
     "sopa-s",
     "staco",
+    "pauci",
     "bce",
     "ce-rw",
     "focal",
@@ -41,6 +53,7 @@ def _stabilised(weighting: Weighting, surrogate: SurrogateName = "square") -> TP
 
 
 _RECIPES: dict[str, Callable[[], Objective]] = {
+    "band": BandLoss,
     "tpauc": lambda: _stabilised(PolynomialWeighting(gamma=3)),
     "logistic": lambda: _stabilised(PolynomialWeighting(gamma=5), "logistic"),
     "one-way": lambda: _stabilised(OneWayWeighting(PolynomialWeighting(gamma=3))),
@@ -52,6 +65,7 @@ _RECIPES: dict[str, Callable[[], Objective]] = {
     "sota-s": SOTAsLoss,
     "sopa-s": SOPAsLoss,
     "staco": STACOLoss,
+    "pauci": PAUCILoss,
     "bce": CrossEntropyLoss,
     "ce-rw": ReweightedLoss,
     "focal": FocalLoss,
@@ -67,11 +81,37 @@ def describe_objective(objective: Objective) -> str:
     return re.sub(r"\s*\n\s*", ", ", re.sub(r"(?<=\()\s+|\s+(?=\))", "", text))
 
 
-def make_objective(objective: ObjectiveName | Objective) -> Objective:
-    """Build an objective from its name, or return the one that is given."""
-    if isinstance(objective, Objective):
-        return objective
-    if not isinstance(objective, str):
-        raise TypeError(f"`objective` must be a name or a `lightning_tpauc.losses.Objective`, got {objective!r}.")
-    check_choice("objective", objective, ObjectiveName)
-    return _RECIPES[objective]()
+def make_objective(
+    name: ObjectiveName | Objective,
+    *,
+    min_tpr: float | None = None,
+    max_fpr: float | None = None,
+    warmup_steps: int = 0,
+    ignore_index: int | None = None,
+    class_counts: tuple[int, int] | None = None,
+) -> Objective:
+    """Build an objective by name, for any training loop. An objective that is given only gains the options it lacks.
+
+    Args:
+        name: ``"band"`` is the one to start with. docs/objectives.md lists the others.
+        min_tpr: The lowest true positive rate that counts, for the objectives that use a region.
+        max_fpr: The highest false positive rate that counts, likewise.
+        warmup_steps: Use cross-entropy for this many training calls first. A fifth of the run is a good choice.
+        ignore_index: A label whose samples are left out.
+        class_counts: The training set's positives and negatives, for ``"ce-rw"``, ``"cbce"`` and ``"cbfocal"``.
+
+    Example:
+        >>> import torch
+        >>> loss = make_objective("band", min_tpr=0.7, max_fpr=0.3)
+        >>> loss(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
+        tensor(0.6931)
+    """
+    if not isinstance(name, str | Objective):
+        raise TypeError(f"`objective` must be a name or a `lightning_tpauc.losses.Objective`, got {name!r}.")
+    if isinstance(name, str):
+        check_choice("objective", name, ObjectiveName)
+    Region(0 if min_tpr is None else min_tpr, 1 if max_fpr is None else max_fpr)  # checks those that are given
+    objective = _RECIPES[name]() if isinstance(name, str) else name
+    objective = WithWarmup(objective, warmup_steps) if warmup_steps else objective
+    RunFacts(min_tpr, max_fpr, ignore_index, checked_counts(class_counts)).share_with(objective)
+    return objective

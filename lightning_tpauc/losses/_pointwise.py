@@ -8,26 +8,37 @@ from torch.nn.functional import logsigmoid
 
 from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.losses._base import BinaryObjective, RunFacts
-from lightning_tpauc.losses._batch import Batch
+from lightning_tpauc.losses._batch import Batch, divisor_floor
+
+
+def checked_counts(class_counts: tuple[int, int] | None) -> tuple[int, int] | None:
+    """Return the positives and the negatives as plain integers, or refuse them."""
+    if class_counts is not None and (len(class_counts) != 2 or min(class_counts) <= 0):
+        raise ValueError(f"`class_counts` must be (positives, negatives), both above 0, got {class_counts}.")
+    return None if class_counts is None else (int(class_counts[0]), int(class_counts[1]))
 
 
 class CrossEntropyLoss(BinaryObjective):
     """BCE: binary cross-entropy, as the mean over the samples of all processes."""
 
     needs_pairs = False
+    takes_weights = True
     focusing = 0.0
 
     def _class_weights(self) -> tuple[float, float]:
         return 1.0, 1.0
 
-    def risk(self, batch: Batch) -> Tensor:
+    def _losses(self, batch: Batch) -> Tensor:
         logits = batch.hardness_logits()
         losses = -logsigmoid(-logits)
         if self.focusing:
             losses = losses * (self.focusing * logsigmoid(logits)).exp()  # no infinite slope below a power of 1
-        of_positives, of_negatives = self._class_weights()
-        total = (losses * (of_positives * batch.classes[0] + of_negatives * batch.classes[1])).sum()
-        return batch.total(total) / batch.total(batch.classes.sum()).clamp_min(1)
+        return losses
+
+    def risk(self, batch: Batch) -> Tensor:
+        (of_positives, of_negatives), masses = self._class_weights(), batch.masses()
+        total = (self._losses(batch) * (of_positives * masses[0] + of_negatives * masses[1])).sum()
+        return batch.total(total) / batch.total(masses.sum()).clamp_min(divisor_floor(masses.dtype))
 
 
 class FocalLoss(CrossEntropyLoss):
@@ -51,9 +62,7 @@ class ReweightedLoss(CrossEntropyLoss):
 
     def __init__(self, class_counts: tuple[int, int] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if class_counts is not None and (len(class_counts) != 2 or min(class_counts) <= 0):
-            raise ValueError(f"`class_counts` must be (positives, negatives), both above 0, got {class_counts}.")
-        self.class_counts = None if class_counts is None else (int(class_counts[0]), int(class_counts[1]))
+        self.class_counts = checked_counts(class_counts)
 
     def _adopt(self, facts: RunFacts) -> None:
         super()._adopt(facts)

@@ -38,6 +38,10 @@ class RegionOption:
             raise ValueError("This objective needs `min_tpr` and `max_fpr`. Pass them, or use it through `TPAUCMixin`.")
         return self._ratios
 
+    def shares(self) -> list[float]:
+        """Return α and β."""
+        return [numerator / denominator for numerator, denominator in self.ratios()]
+
 
 class UniformWeighting(Weighting):
     """Every sample has weight 1, which gives a surrogate of the full AUC."""
@@ -70,13 +74,17 @@ class HardestWeighting(Weighting):
     def weigh(self, batch: Batch) -> Tensor:
         order = (batch.preds.detach() * (batch.classes[0] - batch.classes[1])).argsort(stable=True)
         weights = torch.zeros_like(batch.preds)
-        for members, (numerator, denominator) in zip(
-            batch.classes[:, order].long(), self._region.ratios(), strict=True
-        ):
+        for masses, (numerator, denominator) in zip(batch.masses()[:, order], self._region.ratios(), strict=True):
+            members = (masses > 0).long()
             size = members.sum()
             kept = (size * numerator // denominator).clamp_min(1)
+            if batch.sample_weight is None:
+                taken = members * (members.cumsum(0) <= kept)
+            else:  # the same share, of the class's weight
+                room = masses.sum() * kept / size.clamp_min(1) - masses.cumsum(0) + masses
+                taken = members * (room / masses.clamp_min(1e-30)).clamp(0, 1)
             # Scaled by n / kept, which turns the divisor n₊n₋ into OP₀'s.
-            weights = weights + members * (members.cumsum(0) <= kept) * (size.to(weights.dtype) / kept)
+            weights = weights + taken * (size.to(weights.dtype) / kept)
         return torch.zeros_like(weights).scatter(0, order, weights)
 
 
@@ -94,3 +102,6 @@ class OneWayWeighting(Weighting):
 
     def weigh(self, batch: Batch) -> Tensor:
         return batch.classes[0] + batch.classes[1] * self.weighting.weigh(batch)
+
+    def _weigh_up_to_scale(self, batch: Batch) -> Tensor:
+        return batch.classes[0] + batch.classes[1] * self.weighting._weigh_up_to_scale(batch)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lightning_tpauc._ranks import world_size
 from lightning_tpauc.losses._batch import Batch, divisor_floor
+from lightning_tpauc.losses._weighting import relative_weights
 
 _ROOT_TWO = math.sqrt(2)
 
@@ -28,12 +29,16 @@ class SquareRisk(torch.autograd.Function):
         hardness_logits = logits * signs
         hardness = hardness_logits.sigmoid()
         gaps = hardness if margin == 1 else hardness + (margin - 1) / 2
-        weights = loss.weighting._from_logits(hardness_logits, hardness)
+        if loss.normalize_weights:
+            weights = relative_weights(loss.weighting._log_from_logits(hardness_logits), batch)
+        else:
+            weights = loss.weighting._from_logits(hardness_logits, hardness)
         weighted = classes * weights
         first = weighted * gaps
-        totals = batch.total(torch.stack([classes, weighted, first, first * gaps]).sum(2))
-        divisors = totals[int(loss.normalize_weights)].clamp_min(divisor_floor(logits.dtype))
-        moments = totals[1:] / divisors
+        terms = [classes, weighted, first, first * gaps]  # of which the first that is sent gives the divisors
+        totals = batch.total(torch.stack(terms[int(loss.normalize_weights) :]).sum(2))
+        divisors = totals[0].clamp_min(divisor_floor(logits.dtype))
+        moments = totals[-3:] / divisors
         moments[1].mul_(_ROOT_TWO)
         opposite = moments.flip(0, 1)
         risk = (moments * opposite).sum().mul_(0.5)

@@ -25,8 +25,8 @@ class STACOLoss(PerSampleObjective):
     .. math:: \min_{s, s'} \max_{y \in [0, 1]} \; s' + \operatorname{mean}_i \frac{y_i (g_i - s')}{\alpha}, \qquad
               g_i = s_i + \operatorname{mean}_j \frac{(L_{ij} - s_i)_+}{\beta}, \quad L_{ij} = (m - f_i + f_j)_+^2
 
-    Each training call takes one step in s, s' and y, so the model needs only an ordinary optimiser. In eval mode the
-    value is the exact nested CVaR of the batch.
+    Each training call takes one step in s, s' and y, so the model needs only an ordinary optimiser. The value is then
+    that of the saddle function, which can be negative. In eval mode it is the exact nested CVaR of the batch.
 
     Args:
         min_tpr: 1 - α. By default the mixin's.
@@ -57,11 +57,8 @@ class STACOLoss(PerSampleObjective):
         super()._adopt(facts)
         self._region.adopt(facts)
 
-    def _shares(self) -> list[float]:
-        return [numerator / denominator for numerator, denominator in self._region.ratios()]
-
     def _step(self, positives: Tensor, negatives: Tensor, index: Tensor) -> Tensor:
-        alpha, beta = self._shares()
+        alpha, beta = self._region.shares()
         threshold, outer = self.state["threshold"][index].to(positives.dtype), self.state["outer_threshold"]
         # L > s exactly where a negative passes f - m + √s, so one sort replaces the matrix of pairs.
         root = threshold.sqrt()
@@ -77,6 +74,6 @@ class STACOLoss(PerSampleObjective):
         return outer + (selection * (inner - outer)).mean() / alpha
 
     def _evaluate(self, positives: Tensor, negatives: Tensor) -> Tensor:
-        alpha, beta = self._shares()
+        alpha, beta = self._region.shares()
         weights = torch.block_diag(_top_share_weights(-positives, alpha), _top_share_weights(negatives, beta))
         return hinge_pair_sum(torch.cat([positives, negatives]), weights, self.margin, power=2)

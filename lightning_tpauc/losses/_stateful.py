@@ -28,7 +28,13 @@ class PerSampleObjective(BinaryObjective):
     def risk(self, batch: Batch) -> Tensor:
         if not self.training:
             batch = batch._replace(sample_index=None)
-        elif batch.sample_index is None or len(batch.sample_index) != len(batch.preds):
+        elif batch.sample_index is not None and len(batch.sample_index) != len(batch.preds):
+            raise ValueError(
+                f"{type(self).__name__} keeps a state for each score, and `index` has {len(batch.sample_index)} "
+                f"entries for {len(batch.preds)} scores. One entry for each image cannot tell its pixels apart. For "
+                "masks, use `band` or `tpauc`, which need no `index`."
+            )
+        elif batch.sample_index is None:
             raise ValueError(
                 f"{type(self).__name__} keeps a state for each sample, so it needs `index=` with one entry for each "
                 "score. `LongTailDataModule(return_indices=True)` supplies it."

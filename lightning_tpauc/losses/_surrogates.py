@@ -107,8 +107,11 @@ class ScaledSigmoidSurrogate(Surrogate):
         return (difference / -self.temperature).sigmoid()
 
     def _scores(self, batch: Batch) -> Tensor:
-        logits, counted = batch.logits(), batch.classes.sum(0)
+        logits, counted = batch.logits(), batch.masses().sum(0)
         size = counted.sum()
+        if batch.sample_weight is not None:  # as many samples as would give a mean that is as precise (Kish)
+            counted = counted * (size / counted.square().sum().clamp_min(1e-30))
+            size = counted.sum()
         centred = logits - (logits * counted).sum() / size.clamp_min(1)
         variance = (centred.square() * counted).sum() / (size - 1).clamp_min(1)
         return centred * variance.clamp_min(1e-6).rsqrt()  # the floor keeps constant logits' gradient within float16

@@ -13,8 +13,6 @@ from lightning_tpauc.losses._square_risk import SquareRisk
 from lightning_tpauc.losses._surrogates import SquareSurrogate, Surrogate, SurrogateName, make_surrogate
 from lightning_tpauc.losses._weighting import ExponentialWeighting, PolynomialWeighting, Weighting
 
-_WITH_KNOWN_SLOPE = (PolynomialWeighting, ExponentialWeighting)
-
 
 class TPAUCLoss(BinaryObjective):
     r"""The weighted risk of Yang et al., "When All We Need is a Piece of the Pie" (ICML 2021).
@@ -22,8 +20,8 @@ class TPAUCLoss(BinaryObjective):
     .. math:: \frac{1}{n_+ n_-} \sum_{i} \sum_{j} \psi(1 - f_i) \, \psi(f_j) \, \ell(f_i - f_j)
 
     With no options this is the slides' formula, which has a trivial minimum where all scores are 0 or 1. To train,
-    start with another loss, and detach and normalise the weights, as :class:`TPAUCMixin` does. A batch that lacks a
-    class gives 0.
+    start with another loss, and detach and normalise the weights, as ``make_objective("tpauc")`` does. A batch that
+    lacks a class gives 0.
 
     Args:
         weighting: ψ. By default ``PolynomialWeighting(gamma=11)``.
@@ -38,6 +36,8 @@ class TPAUCLoss(BinaryObjective):
         >>> loss(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
         tensor(0.5000)
     """
+
+    takes_weights = True
 
     def __init__(
         self,
@@ -60,25 +60,25 @@ class TPAUCLoss(BinaryObjective):
         self.detach_weights = detach_weights
         self.normalize_weights = normalize_weights
 
-    def _has_closed_form(self) -> bool:
+    def _has_closed_form(self, batch: Batch) -> bool:
         # A compiler fuses the general path by itself, and torch.func needs plain operations.
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
             return False
-        return (
-            self.from_logits and type(self.surrogate) is SquareSurrogate and type(self.weighting) in _WITH_KNOWN_SLOPE
-        )
+        known = (PolynomialWeighting,) if self.normalize_weights else (PolynomialWeighting, ExponentialWeighting)
+        plain = self.from_logits and batch.sample_weight is None
+        return plain and type(self.surrogate) is SquareSurrogate and type(self.weighting) in known
 
     def risk(self, batch: Batch) -> Tensor:
-        return SquareRisk.apply(batch.preds, batch, self) if self._has_closed_form() else self._general_risk(batch)
+        return SquareRisk.apply(batch.preds, batch, self) if self._has_closed_form(batch) else self._general_risk(batch)
 
     def _general_risk(self, batch: Batch) -> Tensor:
         weighting, surrogate = self.weighting, self.surrogate
         if weighting.needs_global_batch or surrogate.needs_global_batch:
             batch = batch.gathered()
-        seen = batch.preds.detach() if self.detach_weights else batch.preds  # torch 2.6 cannot compile `_replace`
-        weights = weighting.weigh(Batch(seen, batch.classes, batch.sample_index, batch.from_logits, batch.distributed))
-        weights = batch.classes * (weights.detach() if self.detach_weights else weights)
-        divisors = batch.total((weights if self.normalize_weights else batch.classes).sum(1))
+        weigh = weighting._weigh_up_to_scale if self.normalize_weights else weighting.weigh
+        weights, masses = weigh(batch.detached() if self.detach_weights else batch), batch.masses()
+        weights = masses * (weights.detach() if self.detach_weights else weights)
+        divisors = batch.total((weights if self.normalize_weights else masses).sum(1))
         positives, negatives = divisors.clamp_min(divisor_floor(weights.dtype))
         return surrogate._pair_sum(batch, weights) / positives / negatives
 

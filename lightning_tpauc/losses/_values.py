@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._compiler import never_compiled
 from lightning_tpauc.functional._inputs import check_binary_labels
 from lightning_tpauc.losses._readout import Readout
 
@@ -19,11 +20,12 @@ def is_float16(preds: Tensor) -> bool:
     return preds.dtype == torch.float16 or (in_autocast and torch.get_autocast_dtype(kind) == torch.float16)
 
 
-def _has_stray_label(target: Tensor) -> Tensor:
-    """Say whether ``check_binary_labels`` would refuse the labels, in a tensor that stays on their device."""
+def _has_stray_label(target: Tensor, soft: bool) -> Tensor:
+    """Say whether the labels are to be refused, in a tensor that stays on their device."""
     labels = target.float()
-    negative = torch.where(labels.min() < 0, -1, 0)
-    return ((labels != 1) & (labels != negative)).any()
+    signed = labels.min() < 0
+    valid = (labels == 1) | (labels == torch.where(signed, -1, 0))
+    return ~(valid | (~signed & (labels < 1)) if soft else valid).all()
 
 
 class ValueCheck:
@@ -33,25 +35,40 @@ class ValueCheck:
         self.readout = Readout()
         self._overflows = 0
 
-    def __call__(self, preds: Tensor, target: Tensor, from_logits: bool, may_overflow: bool, at_once: bool) -> Tensor:
+    @never_compiled
+    def __call__(
+        self,
+        preds: Tensor,
+        target: Tensor,
+        weights: Tensor | None,
+        from_logits: bool,
+        may_overflow: bool,
+        soft: bool,
+        at_once: bool,
+    ) -> Tensor:
         """Return the scores, or NaN in their place, whose gradient is NaN too so that a GradScaler skips the step."""
         low, high = torch.aminmax(preds.detach())
-        if preds.is_cpu:
+        if preds.is_cpu and weights is None and not soft:  # the usual case, in fewer operations
             check_binary_labels(target)
-            finite = self._judge(from_logits, may_overflow, [low.item(), high.item(), 0])
+            finite = self._judge(from_logits, may_overflow, [low.item(), high.item(), 0, 0])
             return preds if finite else preds * math.nan
-        findings = torch.stack([low, high, _has_stray_label(target).to(preds.dtype)])
+        stray = _has_stray_label(target, soft)
+        bad_weight = torch.zeros_like(stray) if weights is None else ~(weights.isfinite() & (weights >= 0)).all()
+        findings = torch.stack([low, high, stray.to(preds.dtype), bad_weight.to(preds.dtype)])
         self.readout.note(findings, partial(self._judge, from_logits, may_overflow), at_once)
         usable = findings.isfinite().all() if from_logits else (low >= 0) & (high <= 1)
-        return preds * torch.where(usable & (findings[2] == 0), 1.0, math.nan)
+        return preds * torch.where(usable & ~stray & ~bad_weight, 1.0, math.nan)
 
     def _judge(self, from_logits: bool, may_overflow: bool, findings: list[float]) -> bool:
-        low, high, has_stray_label = findings
+        low, high, has_stray_label, has_bad_weight = findings
         if has_stray_label:
             raise ValueError(
                 "`target` must hold the labels 0 and 1 (or -1 and 1, or booleans), but a recent batch held others. "
-                "Map the labels to two values, or name a label to leave out with `ignore_index`."
+                "Map the labels to two values, or name a label to leave out with `ignore_index`. In training, most "
+                "objectives also take soft labels from 0 to 1."
             )
+        if has_bad_weight:
+            raise ValueError("`sample_weight` must be finite and not negative.")
         finite = -math.inf < low <= high < math.inf
         self._overflows = 0 if finite else self._overflows + 1
         if not finite and (not may_overflow or self._overflows >= _MOST_OVERFLOWS):

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
 from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.functional._distributed import global_max
 from lightning_tpauc.losses._base import options_text
-from lightning_tpauc.losses._batch import Batch
+from lightning_tpauc.losses._batch import Batch, divisor_floor
+
+_NO_WEIGHT = -1e30  # as a logarithm
 
 
 class Weighting(nn.Module, ABC):
@@ -24,8 +27,21 @@ class Weighting(nn.Module, ABC):
     def weigh(self, batch: Batch) -> Tensor:
         """Return a weight for each sample."""
 
+    def _weigh_up_to_scale(self, batch: Batch) -> Tensor:
+        """Return the weights times any factor for each class, for a loss that normalises them."""
+        return self.weigh(batch)
+
     def extra_repr(self) -> str:
         return options_text(self)
+
+
+def relative_weights(log_weights: Tensor, batch: Batch) -> Tensor:
+    """Return weights whose largest is 1 in each class. Their own values underflow when all scores drift one way."""
+    members = batch.masses() > 0
+    candidates = pad(torch.where(members, log_weights.detach(), _NO_WEIGHT), (0, 1), value=_NO_WEIGHT)
+    largest = global_max(candidates.amax(1)) if batch.distributed else candidates.amax(1)
+    shift = torch.where(members[0], largest[0], torch.where(members[1], largest[1], log_weights.detach()))
+    return (log_weights - shift).exp()
 
 
 class Calibration(NamedTuple):
@@ -54,6 +70,13 @@ class SmoothWeighting(Weighting):
 
     def weigh(self, batch: Batch) -> Tensor:
         return self(batch.hardness())
+
+    def _log_weigh(self, batch: Batch) -> Tensor:
+        weights = self.weigh(batch)
+        return weights.clamp_min(divisor_floor(weights.dtype) ** 2).log()
+
+    def _weigh_up_to_scale(self, batch: Batch) -> Tensor:
+        return relative_weights(self._log_weigh(batch), batch)
 
     def calibration(self) -> Calibration:
         """Check Definitions 1 and 2 numerically, on a grid inside ψ's domain and range. It is evidence, not proof."""
@@ -111,8 +134,16 @@ class PolynomialWeighting(SmoothWeighting):
             return super().weigh(batch)
         return self._from_logits(batch.hardness_logits())
 
+    def _log_weigh(self, batch: Batch) -> Tensor:
+        if not batch.from_logits or type(self).weigh is not PolynomialWeighting.weigh:
+            return super()._log_weigh(batch)
+        return self._log_from_logits(batch.hardness_logits())
+
+    def _log_from_logits(self, hardness_logits: Tensor) -> Tensor:
+        return logsigmoid(hardness_logits).mul(1 / (self.gamma - 1))  # which has no infinite slope
+
     def _from_logits(self, hardness_logits: Tensor, hardness: Tensor | None = None) -> Tensor:
-        return logsigmoid(hardness_logits).mul(1 / (self.gamma - 1)).exp_()  # which has no infinite slope
+        return self._log_from_logits(hardness_logits).exp_()
 
     def _log_slope(self, hardness: Tensor, weights: Tensor) -> Tensor:
         """Return t ψ'(t)."""

@@ -14,7 +14,7 @@ from lightning_tpauc.functional._inputs import IGNORED, Samples
 from lightning_tpauc.functional._operating_point import OperatingPoint, find_operating_points
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._region import Region
-from lightning_tpauc.losses import Batch, PolynomialWeighting, SmoothWeighting, TPAUCLoss
+from lightning_tpauc.losses import BandLoss, Batch, PolynomialWeighting, SmoothWeighting, TPAUCLoss
 from lightning_tpauc.reporting._roc import Curve, roc_curve
 from lightning_tpauc.reporting._text import operating_point_text
 
@@ -82,14 +82,15 @@ class Snapshot:
         return facts | {"Operating point": point}
 
 
-def pairwise_part(objective: nn.Module | None) -> TPAUCLoss | None:
-    """Return the first weighted pairwise risk among an objective's parts."""
-    return next((part for part in (objective or nn.Identity()).modules() if isinstance(part, TPAUCLoss)), None)
+def weighted_part(objective: nn.Module | None) -> TPAUCLoss | BandLoss | None:
+    """Return the first of an objective's parts that has a weighting."""
+    parts = (objective or nn.Identity()).modules()
+    return next((part for part in parts if isinstance(part, TPAUCLoss | BandLoss)), None)
 
 
 def three_risks(samples: Samples, region: Region, objective: nn.Module | None, from_logits: bool) -> dict[str, float]:
     """Return the slides' risks for the square surrogate, with the objective's ψ or else Poly with γ = 11."""
-    weighting = getattr(pairwise_part(objective), "weighting", None)
+    weighting = getattr(weighted_part(objective), "weighting", None)
     risks = tpauc_risks(
         samples.scores,
         samples.labels,
@@ -103,7 +104,7 @@ def three_risks(samples: Samples, region: Region, objective: nn.Module | None, f
 
 def sample_weights(samples: Samples, objective: nn.Module | None, from_logits: bool) -> Tensor | None:
     """Return the weight that the objective gives each sample before any normalising, if it has a weighting."""
-    loss = pairwise_part(objective)
+    loss = weighted_part(objective)
     if loss is None:
         return None
     classes = torch.stack([samples.labels == 1, samples.labels != 1]).double()
@@ -119,7 +120,7 @@ def _weights(samples: Samples, objective: nn.Module | None, from_logits: bool) -
     for members in (samples.labels == 1, samples.labels != 1):
         own_scores, order = samples.scores[members].double().sort()
         own = weights[members][order]
-        if getattr(pairwise_part(objective), "normalize_weights", False):
+        if getattr(weighted_part(objective), "normalize_weights", False):
             own = own / own.mean().clamp_min(1e-300)
         shown = torch.linspace(0, len(own) - 1, _WEIGHT_POINTS, dtype=torch.float64).long().unique()
         curves.append((own_scores[shown].numpy(), own[shown].numpy()))

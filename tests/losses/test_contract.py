@@ -21,7 +21,7 @@ def step(objective, preds, target, index=None):
 
 def test_the_contract_covers_every_exported_objective():
     covered = {type(part) for name in NAMES for part in build(name).modules()} | {losses.PerLabel}
-    exported = [getattr(losses, name) for name in losses.__all__]
+    exported = [getattr(losses, name) for name in losses.__all__ if name != "make_objective"]
     abstract = (losses.Objective, losses.BinaryObjective)
     assert {kind for kind in exported if issubclass(kind, losses.Objective) and kind not in abstract} <= covered
 
@@ -126,3 +126,75 @@ def test_labels_are_scored_one_by_one(name):
 def test_bad_input_is_named(name, preds, target, message):
     with pytest.raises(ValueError, match=message):
         build(name)(preds, target, index=torch.arange(len(target)))
+
+
+# Without normalised weights, the paper's risk has its trivial minimum there. `convex` sees only the few worst
+# samples, whose pairs even a good model has in the wrong order.
+WITH_TRIVIAL_MINIMUM = {
+    "convex",
+    "poly",
+    "exp",
+    "exponential",
+    "hinge",
+    "squared_hinge",
+    "own-psi",
+    "own-phi",
+    "own-surrogate",
+}
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES) - WITH_TRIVIAL_MINIMUM))
+@pytest.mark.parametrize("shift", [100, -100, 1e4])
+def test_shifted_noise_is_no_better_than_a_good_model(name, shift):
+    noise, target = scored(200, shift=0, dtype=torch.float32)
+    good, shifted = (build(name).eval()(preds, target) for preds in (noise + 5 * target - 2.5, noise + shift))
+    assert shifted > good
+
+
+def takes_weights(name):
+    parts = list(build(name).modules())
+    return not any(
+        isinstance(part, losses.WithMemory) or part.needs_index for part in parts if hasattr(part, "needs_index")
+    )
+
+
+# Those that select or standardise count samples, so a weight of 2 is not quite two samples.
+COUNTING = {"hardest", "one-way-hardest", "scaled-sigmoid", "scaled-sigmoid+bce"}
+
+
+@every_objective
+def test_a_weight_counts_as_copies_or_is_refused(name):
+    (preds, target), copies = scored(900), torch.arange(900) % 3
+    if not takes_weights(name):
+        with pytest.raises(ValueError, match="takes no `sample_weight`"):
+            build(name)(preds, target, index=copies, sample_weight=copies)
+        return
+    rows, objective = torch.arange(900).repeat_interleave(copies), build(name)
+    expected = value_and_gradient(lambda z: objective(z[rows], target[rows]), preds)
+    for scale in (1, 2**-10):
+        found = value_and_gradient(lambda z: build(name)(z, target, sample_weight=scale * copies), preds)  # noqa: B023
+        assert found[0].item() == pytest.approx(expected[0].item(), rel=0.05 if name in COUNTING else 1e-6)
+        assert (found[1] - expected[1]).norm() <= (0.2 if name in COUNTING else 1e-6) * expected[1].norm()
+    torch.testing.assert_close(build(name)(preds, target, sample_weight=torch.ones(900)), build(name)(preds, target))
+    with pytest.raises(ValueError, match="finite and not negative"):
+        build(name)(preds, target, sample_weight=copies - 1)
+
+
+@every_objective
+def test_a_soft_label_is_a_share_of_each_class_in_training_only(name):
+    preds, share = scored(60)[0], torch.rand(60, dtype=torch.float64)
+    for objective in (build(name).eval(), *([] if takes_weights(name) or "memory" in name else [build(name)])):
+        with pytest.raises(ValueError, match="must hold the labels"):
+            objective(preds, share, index=torch.arange(60))
+    if takes_weights(name):
+        both, weights = torch.arange(120) < 60, torch.cat([share, 1 - share])
+        expected = value_and_gradient(lambda z: build(name)(z.repeat(2), both, sample_weight=weights), preds)
+        torch.testing.assert_close(step(build(name), preds, share), expected)
+        with pytest.raises(ValueError, match="must hold the labels"):
+            build(name)(preds, 2 * share)
+
+
+def test_cross_entropy_with_weights_and_soft_labels_is_torchs():
+    preds, share, weights = scored(60)[0], *torch.rand(2, 60, dtype=torch.float64)
+    expected = torch.nn.functional.binary_cross_entropy_with_logits(preds, share, weights / weights.mean())
+    torch.testing.assert_close(build("bce")(preds, share, sample_weight=weights), expected)

@@ -3,7 +3,6 @@
 from typing import get_args
 
 from lightning_tpauc import losses
-from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._named import ObjectiveName, make_objective
 
 _COMPOSED = {
@@ -19,6 +18,9 @@ _COMPOSED = {
     "soft-focal": lambda: losses.FocalLoss(0.5),
     "sharp-sota": lambda: losses.SOTAsLoss(0.01),
     "mixed": lambda: losses.WeightedSum([make_objective("tpauc"), losses.ReweightedLoss()], [1, 0.25]),
+    "normalised-exp": lambda: losses.TPAUCLoss(losses.ExponentialWeighting(), normalize_weights=True),
+    "band-pairs": lambda: losses.TPAUCLoss(losses.BandWeighting(), normalize_weights=True),
+    "warming-up": lambda: make_objective("band", warmup_steps=2),
     "memory": lambda: losses.WithMemory(make_objective("tpauc"), 50),
     "logistic-memory": lambda: losses.WithMemory(make_objective("logistic"), 50),
 }
@@ -26,6 +28,5 @@ NAMES = [*get_args(ObjectiveName), *_COMPOSED]
 
 
 def build(name, ignore_index=None):
-    objective = _COMPOSED[name]() if name in _COMPOSED else make_objective(name)
-    RunFacts(0.7, 0.3, ignore_index, (100, 900)).share_with(objective)
-    return objective
+    objective = _COMPOSED[name]() if name in _COMPOSED else name
+    return make_objective(objective, min_tpr=0.7, max_fpr=0.3, ignore_index=ignore_index, class_counts=(100, 900))

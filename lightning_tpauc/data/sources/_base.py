@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc.data._inputs import Inputs
+
 SPLITS = ("train", "val", "test")
 _SPLIT_ALIASES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
 
@@ -67,8 +69,11 @@ class Source(ABC):
         """List the samples, without reading more of them than that takes."""
 
     @abstractmethod
-    def load(self, rows: np.ndarray) -> Tensor:
-        """Return the inputs at these places in the catalog, at least one. Images are (N, C, H, W), from 0 to 1."""
+    def load(self, rows: np.ndarray) -> Inputs:
+        """Return the inputs at these places in the catalog, at least one: a tensor, or a dict of tensors.
+
+        Images are (N, C, H, W), from 0 to 1.
+        """
 
     def fit(self, train_rows: np.ndarray) -> None:  # noqa: B027
         """Learn any preprocessing from the training split."""
@@ -78,7 +83,12 @@ class Source(ABC):
 
     def input_shape(self) -> tuple[int, ...]:
         """Return the shape of one input."""
-        return tuple(self.load(np.zeros(1, dtype=np.int64)).shape[1:])
+        first = self.load(np.zeros(1, dtype=np.int64))
+        if not isinstance(first, Tensor):
+            raise ValueError(
+                "The inputs are a dict, which has no one shape. Pass a module that takes it as `backbone`."
+            )
+        return tuple(first.shape[1:])
 
     def suggest_image_size(self, size: int) -> None:  # noqa: B027
         """Hear the side that the model needs. A source that resizes uses it unless it was given its own."""

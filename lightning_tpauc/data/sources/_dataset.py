@@ -1,6 +1,6 @@
 """Any torch ``Dataset``."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, Subset, TensorDataset
 
+from lightning_tpauc.data._inputs import Inputs, split_batch
 from lightning_tpauc.data.sources._base import Catalog, Source, number_classes
 from lightning_tpauc.data.tables._cells import label_key
+from lightning_tpauc.functional._inputs import plain_tensor
 
 
 def _labels_of(dataset: Any) -> np.ndarray:
@@ -21,7 +23,7 @@ def _labels_of(dataset: Any) -> np.ndarray:
         return dataset.tensors[1].cpu().numpy()
     if hasattr(dataset, "targets") and getattr(dataset, "target_transform", None) is None:
         return np.asarray(dataset.targets)
-    return np.array([np.asarray(dataset[row][1]) for row in range(len(dataset))])
+    return np.array([np.asarray(split_batch(dataset[row])[1]) for row in range(len(dataset))])
 
 
 def _class_names_of(dataset: Any) -> Any:
@@ -29,10 +31,10 @@ def _class_names_of(dataset: Any) -> Any:
 
 
 class TorchDataset(Source):
-    """A map-style dataset of ``(input, label)`` pairs.
+    """A map-style dataset of ``(input, label)`` pairs, or of dicts with the key label, labels or target.
 
     Args:
-        dataset: Its inputs are tensors, arrays or PIL images of one shape.
+        dataset: Its inputs are tensors, arrays or PIL images of one shape, or dicts of those.
         labels: A label for each sample, if reading them from the dataset would be slow.
         groups: A name for each sample; samples of one group stay in one split.
     """
@@ -65,8 +67,14 @@ class TorchDataset(Source):
         )
         return Catalog(ids, classes, names, indexed=False, groups=groups)
 
-    def load(self, rows: np.ndarray) -> Tensor:
-        return torch.stack([_as_input(self.dataset[row][0]) for row in rows.tolist()])
+    def load(self, rows: np.ndarray) -> Inputs:
+        return _stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])
+
+
+def _stacked(values: list[Any]) -> Any:
+    if isinstance(values[0], Mapping):
+        return {key: _stacked([value[key] for value in values]) for key in values[0]}
+    return values if isinstance(values[0], str) else torch.stack(list(map(_as_input, values)))
 
 
 def _as_input(value: Any) -> Tensor:
@@ -74,4 +82,4 @@ def _as_input(value: Any) -> Tensor:
         from torchvision.transforms.functional import to_tensor
 
         return to_tensor(value)
-    return torch.as_tensor(value)
+    return plain_tensor(torch.as_tensor(value))

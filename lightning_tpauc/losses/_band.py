@@ -1,0 +1,123 @@
+"""Weighing the band of scores between the region's two thresholds."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._checks import check_positive, check_share
+from lightning_tpauc.losses._base import RunFacts
+from lightning_tpauc.losses._batch import Batch
+from lightning_tpauc.losses._pointwise import CrossEntropyLoss
+from lightning_tpauc.losses._selection import RegionOption
+from lightning_tpauc.losses._weighting import Weighting
+
+# Bins are even in z / (4 + |z|): 0.004 wide at a logit of 0, and 0.05 at 10.
+_BINS, _KNEE = 2048, 4.0
+_SMALLEST_GAP = 0.1  # between the classes' medians, in logits
+
+
+def _bin_of(logits: Tensor) -> Tensor:
+    squashed = logits / logits.abs().add_(_KNEE)
+    return squashed.nan_to_num_(0.0).add_(1).mul_(_BINS / 2).long().clamp_max_(_BINS - 1)
+
+
+def _bin_centres(like: Tensor) -> Tensor:
+    squashed = torch.linspace(1 / _BINS - 1, 1 - 1 / _BINS, _BINS, dtype=like.dtype, device=like.device)
+    return _KNEE * squashed / (1 - squashed.abs())
+
+
+class BandWeighting(Weighting):
+    r"""Weighs the samples whose logits z lie between the region's two thresholds, where alone a swap moves the metric.
+
+    .. math:: b = \sigma\Big(\frac{z - lo}{\tau}\Big) \, \sigma\Big(\frac{hi - z}{\tau}\Big), \qquad
+              w = (1 - \text{floor}) \frac{b}{\operatorname{mean} b} + \text{floor}
+
+    lo and hi are the positives' α quantile and the negatives' 1 - β quantile, in whichever order they fall. One weight
+    serves both classes and carries no gradient, so a constant score is no minimum. This is the tailoring of Hand and
+    Vinciotti (2003) and of Buja, Stuetzle and Shen (2005), aimed at the region. It is read off a histogram, which takes
+    O(n) time and one sum over the processes, and never waits for the device.
+
+    Args:
+        min_tpr: 1 - α; 0 gives a one-way region. By default the mixin's.
+        max_fpr: β. By default the mixin's.
+        floor: The weight far from the band. 1 weighs all samples alike.
+        softness: τ, as a share of the distance between the classes' median logits.
+        widening: A factor on α and β. Above 1, samples near the region's edges teach too, which overfits less.
+        cautious: A narrow band holds few samples of a small batch, and their noisy gradient harms a network that is
+            still learning its features. So with n samples in the batch's rarer class, the floor is at least √(8 / n)
+            and the widening at least 1 + 16 / n, up to 0.75 and 1.6. That changes nothing from n = 128 on.
+
+    Example:
+        >>> from lightning_tpauc.losses import TPAUCLoss
+        >>> pairs = TPAUCLoss(BandWeighting(min_tpr=0.7, max_fpr=0.3), normalize_weights=True)
+        >>> pairs(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
+        tensor(1.)
+    """
+
+    def __init__(
+        self,
+        min_tpr: float | None = None,
+        max_fpr: float | None = None,
+        *,
+        floor: float = 0.25,
+        softness: float = 0.07,
+        widening: float = 1.15,
+        cautious: bool = True,
+    ) -> None:
+        super().__init__()
+        check_share("floor", floor)
+        self.floor, self.softness = floor, check_positive("softness", softness)
+        self.widening, self.cautious = check_positive("widening", widening), cautious
+        self._region = RegionOption(min_tpr, max_fpr)
+
+    def _adopt(self, facts: RunFacts) -> None:
+        self._region.adopt(facts)
+
+    def weigh(self, batch: Batch) -> Tensor:
+        alpha, beta = self._region.shares()
+        bins, masses, centres = _bin_of(batch.logits().detach()), batch.masses(), _bin_centres(batch.preds)
+        counts = batch.total(torch.stack([masses.new_zeros(_BINS).index_add_(0, bins, mass) for mass in masses]))
+        # Each class from its hardest end, so that a share of 1 ends at its last sample.
+        passed = torch.stack([counts[0], counts[1].flip(0)]).cumsum(1)
+        totals = passed[:, -1:]
+        # With weights, as many samples as would give a mean that is as precise (Kish).
+        sizes = totals[:, 0]
+        if batch.sample_weight is not None:
+            sizes = sizes.square() / batch.total(masses.square().sum(1))
+        scarcity = self.cautious / sizes.min()
+        floor = (8 * scarcity).sqrt().clamp_max(0.75).clamp_min(self.floor)
+        widening = (1 + 16 * scarcity).clamp_max(1.6).clamp_min(self.widening) if self.cautious else self.widening
+        reached = torch.stack([totals[0] * alpha, totals[1] * beta]) * widening
+        levels = torch.cat([reached.minimum(totals), totals / 2], 1)
+        # The grid is symmetric, so a place that is counted from its top has the opposite logit.
+        of_positives, of_negatives = centres[torch.searchsorted(passed, levels).clamp_max(_BINS - 1)]
+        low, high = torch.minimum(of_positives[0], -of_negatives[0]), torch.maximum(of_positives[0], -of_negatives[0])
+        softness = self.softness * (of_positives[1] + of_negatives[1]).abs().clamp_min(_SMALLEST_GAP)
+        band = ((centres - low) / softness).sigmoid_() * ((high - centres) / softness).sigmoid_()
+        weights = band * ((1 - floor) * totals.sum() / (band * counts).sum()) + floor
+        return torch.where(totals.min() > 0, weights, 1.0).index_select(0, bins)
+
+
+class BandLoss(CrossEntropyLoss):
+    """Cross-entropy under :class:`BandWeighting`: the objective ``band``.
+
+    Its expected gradient vanishes where the score is the true probability, so it gives up nothing where a model can
+    fit the data. Where a model cannot, it spends the model on the region. A batch that lacks a class gives plain BCE.
+
+    Args:
+        weighting: By default ``BandWeighting()``, which takes its region from the mixin or ``make_objective``.
+
+    Example:
+        >>> BandLoss(BandWeighting(min_tpr=0.7, max_fpr=0.3))(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
+        tensor(0.6931)
+    """
+
+    def __init__(self, weighting: BandWeighting | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if weighting is not None and not isinstance(weighting, BandWeighting):
+            raise TypeError(f"`weighting` must be a `BandWeighting(min_tpr, max_fpr)`, got {weighting!r}.")
+        self.weighting = BandWeighting() if weighting is None else weighting
+
+    def _losses(self, batch: Batch) -> Tensor:
+        return super()._losses(batch) * self.weighting.weigh(batch)
