@@ -14,7 +14,7 @@ class Screen(TPAUCMixin, L.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.net = torch.nn.Linear(20, 1)
-        self.setup_tpauc(min_tpr=0.7, max_fpr=0.3)
+        self.setup_tpauc(min_tpr=0.7, max_fpr=0.3, objective="band")
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
         x, y = batch

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from lightning_tpauc.cli._lightning import _RunCLI
 from tests.support.program import ROOT
@@ -22,6 +23,34 @@ def example(name, capsys, monkeypatch, *arguments):
 @pytest.mark.parametrize("name", ["metric_in_lightning.py", "mixin_in_lightning.py"])
 def test_lightning_examples_learn(name, capsys, monkeypatch):
     assert float(example(name, capsys, monkeypatch).split()[-1]) > 0.3
+
+
+def test_the_fabric_loop_learns_and_resumes_where_it_was(capsys, monkeypatch):
+    whole = example("fabric_loop.py", capsys, monkeypatch, "--epochs=3", "--checkpoint=whole.ckpt")
+    for epochs in (2, 3):
+        example("fabric_loop.py", capsys, monkeypatch, f"--epochs={epochs}", "--checkpoint=parts.ckpt")
+    assert float(whole.split()[-1]) > 0.3
+    for part in ("model", "objective"):
+        torch.testing.assert_close(torch.load("parts.ckpt")[part], torch.load("whole.ckpt")[part], rtol=0, atol=0)
+
+
+def test_the_text_classifier_learns_and_saves_its_warm_up(capsys, monkeypatch):
+    from safetensors.torch import load_file
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "prize", "lunch", "today", "now"]
+    BertTokenizer({word: place for place, word in enumerate(words)}).save_pretrained("tiny")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
+    BertModel(BertConfig(vocab_size=len(words), **sizes)).save_pretrained("tiny")
+    rows = [
+        f"{'prize' if row % 4 == 0 else 'lunch'} {words[7 + row % 3 % 2]},{int(row % 4 == 0)}" for row in range(400)
+    ]
+    Path("messages.csv").write_text("\n".join(["text,label", *rows]))
+    printed = example(
+        "hugging_face_text.py", capsys, monkeypatch, "messages.csv", "--model=tiny", "--learning_rate=0.02"
+    )
+    assert float(printed.split()[-1]) == 1
+    assert load_file("text-run/checkpoint-30/model.safetensors")["objective.counter._extra_state"] == 30
 
 
 def test_the_slides_figures(capsys, monkeypatch):

@@ -29,7 +29,8 @@ def split_batch(batch: Any, labelled: bool = True) -> tuple[Inputs, Any, Any]:
     if isinstance(batch, Tensor):
         batch = [batch]
     if not isinstance(batch, Mapping):
-        return (*batch, None, None)[:3]
+        inputs, label, index, *_ = *batch, None, None
+        return inputs, label, index
     label = next((batch[key] for key in _LABEL_KEYS if key in batch), None)
     if label is None and labelled:
         raise ValueError(f"A dict needs its label under one of {_LABEL_KEYS}, and this one has the keys {list(batch)}.")

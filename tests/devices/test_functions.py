@@ -39,6 +39,16 @@ def test_every_objective(hardware, name):
     assert_same_as_on_cpu(hardware, work, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["band", "tpauc", "scaled-sigmoid+bce", "pauci"])
+def test_float_labels_hard_or_soft_and_weights(hardware, name):
+    def work(device):
+        (preds, target), weights = batch(device), np.linspace(0.5, 2, 96)
+        calls = [(target.float(), None), (2.0 * target - 1, None), (0.8 * target + 0.1, weights)]
+        return [value_and_gradient(lambda z: build(name)(z, y, sample_weight=w), preds) for y, w in calls]  # noqa: B023
+
+    assert_same_as_on_cpu(hardware, work, rtol=1e-4, atol=1e-5)
+
+
 def test_more_pairs_than_one_tile_holds(hardware):
     def work(device):
         preds, target = batch(device, 5000)
@@ -113,7 +123,7 @@ def test_thresholds_and_statistics(hardware):
         assert_same_as_on_cpu(hardware, work, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["tpauc", "bce", "scaled-sigmoid+bce"])
+@pytest.mark.parametrize("name", ["tpauc", "bce", "scaled-sigmoid+bce", "band", "pauci"])
 def test_a_loss_waits_for_the_device_once_in_fifty_steps(hardware, name):
     with hardware.active() as device:
         objective, (preds, target) = build(name), batch(device)

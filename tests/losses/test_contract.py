@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lightning_tpauc import losses
-from tests.support.objectives import NAMES, build
+from tests.support.objectives import NAMES, build, takes_weights
 from tests.support.reference import scored, value_and_gradient
 
 every_objective = pytest.mark.parametrize("name", NAMES)
@@ -149,13 +149,6 @@ def test_shifted_noise_is_no_better_than_a_good_model(name, shift):
     noise, target = scored(200, shift=0, dtype=torch.float32)
     good, shifted = (build(name).eval()(preds, target) for preds in (noise + 5 * target - 2.5, noise + shift))
     assert shifted > good
-
-
-def takes_weights(name):
-    parts = list(build(name).modules())
-    return not any(
-        isinstance(part, losses.WithMemory) or part.needs_index for part in parts if hasattr(part, "needs_index")
-    )
 
 
 # Those that select or standardise count samples, so a weight of 2 is not quite two samples.

@@ -139,7 +139,7 @@ def test_no_objective_holds_the_pair_matrix(name):
     assert sum(saved) < 100 * 4000
 
 
-@pytest.mark.parametrize("name", ["poly", "tpauc", "exp", "exponential", "squared_hinge", "logistic", "scaled-sigmoid"])
+@pytest.mark.parametrize("name", ["band", "tpauc", "exp", "exponential", "squared_hinge", "logistic", "scaled-sigmoid"])
 def test_compiles_as_one_graph(name):
     loss = build(name, ignore_index=9)
     loss.validate_args = False

@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from tests.support.objectives import NAMES, build
+from tests.support.objectives import NAMES, build, takes_weights
 from tests.support.ranks import on_ranks, uneven_cuts
 from tests.support.reference import scored
 
@@ -21,6 +21,12 @@ def training_steps(rank, world, accelerator="cpu"):
             value = objective(model(inputs[rows]), target[rows], index=rows)
             value.backward()
             results[f"{name}, step {number}"] = (value.detach(), layer.weight.grad.clone(), layer.bias.grad.clone())
+        if takes_weights(name):  # soft labels on the last rank alone
+            soft, weights = target.double(), torch.rand(40).double().to(accelerator)
+            soft[-3:], rows = 0.3, torch.arange(40, device=accelerator).tensor_split(world)[rank]
+            layer.zero_grad()
+            objective(model(inputs[rows]), soft[rows], sample_weight=weights[rows]).backward()
+            results[f"{name}, weighted"] = layer.weight.grad.clone()
         results[f"{name}, state"] = objective.state_dict()
     return results
 
@@ -35,7 +41,9 @@ def numbers_exchanged(rank, world):
     sizes = []
     torch.distributed.all_gather = lambda *_, **__: sizes.append(math.inf)
     reduce = torch.distributed.all_reduce
-    torch.distributed.all_reduce = lambda tensor, group: sizes.append(tensor.numel()) or reduce(tensor, group=group)
+    torch.distributed.all_reduce = lambda tensor, *op, group: (
+        sizes.append(tensor.numel()) or reduce(tensor, *op, group=group)
+    )
     totals = {}
     for name in ("tpauc", "poly", "exp", "sqauc", "exponential", "one-way", "bce"):
         preds, target = scored(1000, seed=rank)

@@ -30,3 +30,7 @@ NAMES = [*get_args(ObjectiveName), *_COMPOSED]
 def build(name, ignore_index=None):
     objective = _COMPOSED[name]() if name in _COMPOSED else name
     return make_objective(objective, min_tpr=0.7, max_fpr=0.3, ignore_index=ignore_index, class_counts=(100, 900))
+
+
+def takes_weights(name):
+    return "memory" not in name and not build(name).needs_index
