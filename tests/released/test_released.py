@@ -2,6 +2,9 @@
 
 format-1/run is the output of `lightning-tpauc fit` on the generated table beside it, and scores.csv that of `predict`.
 format-1/comparison is the output of `compare` with the options below. The paths in them were made relative.
+format-1/image-run was trained on generated images, and image-scores.csv has its scores of new-images.
+format-1/interrupted-run and interrupted-comparison were stopped by SIGTERM, and the files interrupted-*.csv have what
+they gave when they were left alone.
 """
 
 import shutil
@@ -59,3 +62,24 @@ def test_a_comparison_of_format_1_opens_without_training(format_1):
     run("compare", *COMPARISON, "--out=comparison")
     assert sorted(Path("comparison/runs").glob("*.json")) == files
     pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv")[list(before)], before)
+
+
+def test_an_image_run_of_format_1_gives_its_scores(format_1):
+    run("predict", "--ckpt_path=image-run/checkpoints/best.ckpt", "--data.source.root=new-images", "--out=again.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("again.csv"), pd.read_csv("image-scores.csv"), atol=1e-5)
+
+
+def test_an_interrupted_run_of_format_1_ends_as_it_would_have(format_1):
+    run("fit", "--ckpt_path=interrupted-run/checkpoints/last.ckpt")
+    run("predict", "--ckpt_path=interrupted-run/checkpoints/last.ckpt", "--out=again.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("again.csv"), pd.read_csv("interrupted-scores.csv"), atol=1e-4)
+
+
+def test_an_interrupted_comparison_of_format_1_goes_on_where_it_stopped(format_1, monkeypatch):
+    epochs = []
+    monkeypatch.setattr(TPAUCClassifier, "on_train_epoch_end", lambda self: epochs.append(self.current_epoch))
+    options = ["--objectives=[sota-s, tpauc]", "--model.warmup_epochs=1", "--regions=[[0.5, 0.5], [0, 1]]"]
+    run("compare", *COMPARISON, "--config=interrupted-run/config.yaml", *options, "--out=interrupted-comparison")
+    assert epochs == [3, 1, 2, 3]  # the rest of one run, and the other from the shared warm-up
+    found, expected = pd.read_csv("interrupted-comparison/results.csv"), pd.read_csv("interrupted-results.csv")
+    pd.testing.assert_frame_equal(found[list(expected)], expected)
