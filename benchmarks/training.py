@@ -4,6 +4,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -15,9 +16,10 @@ from benchmarks.measure import COMPARISON, NOT_RUN, faster, is_tiny, print_table
 from lightning_tpauc import TPAUCLoss
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.callbacks import TPAUCReport
-from lightning_tpauc.cli._lightning import _RunCLI
 from lightning_tpauc.data import LongTailDataModule, StratifiedSampler
 from lightning_tpauc.models import ResNet20
+from lightning_tpauc.run import Training
+from lightning_tpauc.run._command import RunCLI
 
 EPOCHS = 4  # of which the first only warms up
 
@@ -75,10 +77,12 @@ class PerImage(torch.utils.data.Dataset):
         return self.transform(self.images[row]), self.target[row]
 
 
-def _preset(root: str, device: str, folder: str, *options: str) -> _RunCLI:
+def _preset(root: str, device: str, folder: str, *options: str) -> Training:
     places = [f"--data.source.root={root}", f"--trainer.default_root_dir={folder}", f"--trainer.accelerator={device}"]
     tiny = ["--data.imbalance=none", "--data.batch_size=32", "--trainer.max_epochs=2"] * is_tiny()
-    return _RunCLI("fit", ["--config=cifar10-lt-1", "--trainer.enable_progress_bar=false", *places, *tiny, *options])
+    arguments = ["--config=cifar10-lt-1", "--trainer.enable_progress_bar=false", *places, *tiny, *options]
+    with ExitStack() as cleanup:
+        return RunCLI("fit", arguments).training(cleanup)
 
 
 def _peer(data: LongTailDataModule, device: str) -> PlainLoop:
@@ -100,11 +104,11 @@ def rows(root: str | None, device: str) -> Iterator[list[str]]:
     if root is not None:
         hide_noise()
         with tempfile.TemporaryDirectory() as folder:
-            cli = _preset(root, device, folder, f"--trainer.max_epochs={sized(EPOCHS, 2)}")
-            watch = Stopwatch(_peer(cli.datamodule, device))
-            spent = _time_hooks(cli.report)
-            cli.trainer.callbacks.insert(0, watch)
-            cli.trainer.fit(cli.model, cli.datamodule)
+            training = _preset(root, device, folder, f"--trainer.max_epochs={sized(EPOCHS, 2)}")
+            watch = Stopwatch(_peer(training.data, device))
+            spent = _time_hooks(next(each for each in training.watchers if isinstance(each, TPAUCReport)))
+            training.trainer.callbacks.insert(0, watch)
+            training.fit()
         ours, peer = (statistics.median(times[1:]) for times in (watch.seconds, watch.peer.seconds))
         pictures = sum(spent) / (sum(watch.seconds) - sum(spent))
     if device == "cpu":
@@ -147,11 +151,11 @@ def accuracy_rows(root: str, device: str) -> Iterator[list[str]]:
     hide_noise()
     for name, options in {"the default": [], "BCE": ["--model.objective=bce", "--model.warmup_share=0"]}.items():
         with tempfile.TemporaryDirectory() as folder:
-            cli, start = _preset(root, device, folder, *options), time.perf_counter()
-            cli.trainer.fit(cli.model, cli.datamodule)
+            training, start = _preset(root, device, folder, *options), time.perf_counter()
+            training.fit()
             spent, values = time.perf_counter() - start, []
-            for path in (None, cli.best.best_model_path):
-                (logged,) = cli.trainer.test(cli.model, cli.datamodule, ckpt_path=path, verbose=False)
+            for path in (None, training.best.best_model_path):
+                (logged,) = training.trainer.test(training.model, training.data, ckpt_path=path, verbose=False)
                 values.append(f"{100 * logged['test_tpauc']:.1f}")
         yield [name, *values[::-1], seconds(spent)]
 

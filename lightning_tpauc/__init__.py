@@ -8,23 +8,30 @@ __all__ = [
     "BinnedTwoWayPartialAUC",
     "ExponentialWeighting",
     "PolynomialWeighting",
+    "Run",
     "TPAUCClassifier",
     "TPAUCLoss",
     "TPAUCMixin",
     "TwoWayPartialAUC",
     "data_parallel_group",
+    "evaluate",
+    "train",
 ]
 
 if TYPE_CHECKING:
     from lightning_tpauc._ranks import data_parallel_group
+    from lightning_tpauc.evaluation import evaluate
     from lightning_tpauc.losses import ExponentialWeighting, PolynomialWeighting, TPAUCLoss
     from lightning_tpauc.metrics import BinnedTwoWayPartialAUC, TwoWayPartialAUC
     from lightning_tpauc.module import TPAUCClassifier, TPAUCMixin
+    from lightning_tpauc.run import Run, train
 else:
     __getattr__ = lazy_exports(
         __name__,
         {
             "_ranks": ["data_parallel_group"],
+            "evaluation": ["evaluate"],
+            "run": ["Run", "train"],
             "losses": ["ExponentialWeighting", "PolynomialWeighting", "TPAUCLoss"],
             "metrics": ["BinnedTwoWayPartialAUC", "TwoWayPartialAUC"],
             "module": ["TPAUCClassifier", "TPAUCMixin"],

@@ -19,7 +19,6 @@ def hide_noise() -> None:
         warnings.filterwarnings("ignore", message)
     warnings.filterwarnings("ignore", r"\s*(By default only one Jsonargparse|``instantiate_classes`` was deprecated)")
     warnings.filterwarnings("ignore", r"The '\w+' attribute with value .* `Field\(\)`")  # of pydantic, about wandb
-    warnings.filterwarnings("ignore", category=DeprecationWarning)  # of one library about another
     for package in ("lightning.pytorch", "pytorch_lightning"):  # the one that is imported last does the logging
         logging.getLogger(f"{package}.utilities.rank_zero").addFilter(_is_worth_showing)
 

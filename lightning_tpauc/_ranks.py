@@ -1,12 +1,12 @@
 """The processes that hold different samples. Under tensor parallelism they are not all of the processes."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 import torch.distributed as dist
+
+from lightning_tpauc._internals import callers_in
 
 _TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
 _chosen_groups: list[Any] = []
@@ -24,18 +24,6 @@ def data_parallel_group(group: Any) -> Iterator[None]:
         yield
     finally:
         _chosen_groups.pop()
-
-
-def callers_in(*modules: str) -> Iterator[Any]:
-    """Yield the objects whose methods, defined in one of ``modules``, led to this call.
-
-    Lightning hands neither a loss, a metric nor a sampler anything that says how it is being run.
-    """
-    frame: FrameType | None = inspect.currentframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__") in modules and "self" in frame.f_locals:
-            yield frame.f_locals["self"]
-        frame = frame.f_back
 
 
 def is_distributed() -> bool:

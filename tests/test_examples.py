@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_tpauc.cli._lightning import _RunCLI
+from lightning_tpauc.run._command import RunCLI
 from tests.support.program import ROOT
 
 
@@ -74,6 +74,5 @@ def test_the_cli_accepts_what_the_launch_scripts_pass(script, launcher, tmp_path
     words = subprocess.check_output(
         ["bash", *f"{script}".split()], env=environment, cwd=ROOT / "examples", text=True
     ).split()
-    monkeypatch.setattr(_RunCLI, "instantiate_trainer", lambda self: None)  # there are no GPUs to give it
-    trainer = _RunCLI("fit", words[words.index("fit") + 1 :]).config.trainer
+    trainer = RunCLI("fit", words[words.index("fit") + 1 :]).config.trainer
     assert (trainer.num_nodes, int(trainer.devices), trainer.sync_batchnorm) == (2, 4, True)

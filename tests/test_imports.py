@@ -11,25 +11,27 @@ LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
     {"experiments"},
+    {"run"},
     {"callbacks"},
     {"module"},
-    {"_training"},
     {"reporting"},
+    {"evaluation"},
     {"losses", "metrics", "data", "models"},
     {"functional"},
-    {"_files", "_lazy", "_noise", "_ranks"},
+    {"_files", "_lazy", "_noise", "_ranks", "_shell", "_slurm"},
+    {"_internals"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
 
-def test_imports_point_downward():
+def test_imports_point_downward_and_enter_a_package_by_its_init():
     upward = []
     for path in (ROOT / "lightning_tpauc").rglob("*.py"):
         part = path.relative_to(ROOT).parts[1].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("lightning_tpauc"):
                 imported = [*node.module.split("."), "__init__"][1]
-                if imported != part and DEPTH[imported] <= DEPTH[part]:
+                if imported != part and (DEPTH[imported] <= DEPTH[part] or node.module.count(".") > 1):
                     upward.append(f"{path} imports {node.module}")
     assert upward == []
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -69,25 +70,36 @@ class BestCheckpoint(ModelCheckpoint):
     def __init__(self, dirpath: str | Path | None = None, monitor: str = "val_tpauc_signed", mode: str = "max") -> None:
         super().__init__(dirpath, "best", monitor, mode=mode, enable_version_counter=False)
         self.best_epoch: int | None = None
+        self._score_before: torch.Tensor | None = None
+        self._epoch = 0
 
-    def _should_skip_saving_checkpoint(self, trainer: Trainer) -> bool:
-        module: LightningModule = trainer.lightning_module
-        too_early = isinstance(module, TPAUCMixin) and module._tpauc_objective_is_to_come()
-        return too_early or super()._should_skip_saving_checkpoint(trainer)
+    def _choosing(self, hook: Callable[..., None], trainer: Trainer, module: LightningModule) -> None:
+        if not (isinstance(module, TPAUCMixin) and module.tpauc_state.objective_is_to_come):
+            self._score_before, self._epoch = self.best_model_score, trainer.current_epoch
+            hook(trainer, module)
 
-    def _save_checkpoint(self, trainer: Trainer, filepath: str) -> None:
-        self.best_epoch = trainer.current_epoch
-        super()._save_checkpoint(trainer, filepath)
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._choosing(super().on_validation_end, trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._choosing(super().on_train_epoch_end, trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_end(trainer, pl_module)
-        if isinstance(pl_module, TPAUCMixin) and pl_module._tpauc_objective_is_to_come() and not self.best_model_path:
+        if (
+            isinstance(pl_module, TPAUCMixin)
+            and pl_module.tpauc_state.objective_is_to_come
+            and not self.best_model_path
+        ):
             rank_zero_warn("Training stopped within the warm-up, so the TPAUC objective was never used.")
             if not trainer.fast_dev_run and len(trainer.checkpoint_callbacks) == 1:  # type: ignore[attr-defined]
                 self.best_model_path = str(Path(self.dirpath or "", "best.ckpt"))  # or the run would leave nothing
-                self._save_checkpoint(trainer, self.best_model_path)
+                self.best_epoch = trainer.current_epoch
+                trainer.save_checkpoint(self.best_model_path, weights_only=False)
 
     def state_dict(self) -> dict[str, Any]:
+        if self.best_model_score is not self._score_before:  # a new best one is being saved
+            self._score_before, self.best_epoch = self.best_model_score, self._epoch
         return {**super().state_dict(), "best_epoch": self.best_epoch}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -96,4 +108,4 @@ class BestCheckpoint(ModelCheckpoint):
             # Told by the file and not by its stored path, so that a run's folder can be moved and then resumed.
             moved = {"dirpath": self.dirpath, "best_model_path": str(best), "kth_best_model_path": str(best)}
             super().load_state_dict(state_dict | moved | {"best_k_models": {str(best): state_dict["best_model_score"]}})
-            self.best_epoch = state_dict["best_epoch"]
+            self.best_epoch, self._score_before = state_dict["best_epoch"], self.best_model_score

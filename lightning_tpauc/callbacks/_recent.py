@@ -8,10 +8,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc._ranks import world_size
-from lightning_tpauc.callbacks._packages import OtherCallback
-from lightning_tpauc.functional._distributed import global_batch
-from lightning_tpauc.functional._inputs import Samples, read_binary
-from lightning_tpauc.module import TPAUCMixin
+from lightning_tpauc.functional import Samples, global_batch, read_binary
+from lightning_tpauc.module import OtherCallback, TPAUCMixin
 
 _MOST_SCORES = 1 << 20
 
@@ -28,13 +26,10 @@ class TrainingScores(Callback, OtherCallback):
             raise TypeError(f"{type(self).__name__} watches `tpauc_step`, so the module must use `TPAUCMixin`.")
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        if pl_module._tpauc_batch is None:
+        if (batch := pl_module.tpauc_state.batch) is None:
             return
-        preds, target = pl_module._tpauc_batch
-        if pl_module._tpauc_labels is not None:
-            preds, target = preds[:, 0], target[:, 0]
-        self._batches.append((preds.flatten(), target.flatten()))
-        self._size += preds.numel()
+        self._batches.append(batch)
+        self._size += len(batch[0])
         while self._size - len(self._batches[0][0]) >= _MOST_SCORES:
             self._size -= len(self._batches.popleft()[0])
 
@@ -47,7 +42,7 @@ class TrainingScores(Callback, OtherCallback):
         if world_size() > 1:
             preds, target = global_batch(preds), global_batch(target)
         usable = preds.isfinite()  # a step that overflowed was skipped
-        return read_binary(preds[usable], target[usable], ignore_index=pl_module._tpauc_ignore_index).counted()
+        return read_binary(preds[usable], target[usable], ignore_index=pl_module.tpauc_state.ignore_index).counted()
 
 
 def log_scalars(trainer: Trainer, values: dict[str, float]) -> None:

@@ -7,17 +7,14 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 
+from lightning_tpauc._internals import names_logged_for
 from lightning_tpauc.callbacks._facts import page_facts, run_settings, snapshot_scalars
-from lightning_tpauc.callbacks._metric_watch import HardestSamples, MetricWatch, PixelGroups
+from lightning_tpauc.callbacks._hardest import HardestSamples
 from lightning_tpauc.callbacks._outputs import never_fatal, send_pictures, wandb_runs
-from lightning_tpauc.callbacks._packages import OtherCallback
 from lightning_tpauc.callbacks._recent import log_scalars
-from lightning_tpauc.callbacks._threshold import ValidationThreshold
-from lightning_tpauc.data._loader import batch_ids, gathered_groups
-from lightning_tpauc.functional._inputs import Samples
-from lightning_tpauc.module import TPAUCMixin
-from lightning_tpauc.reporting._html import write_report
-from lightning_tpauc.reporting._snapshot import Snapshot, add_statistics, take_snapshot
+from lightning_tpauc.data import batch_ids
+from lightning_tpauc.module import Evaluator, OtherCallback, TPAUCMixin, evaluation_loader
+from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
 
 
 class TPAUCReport(Callback, OtherCallback):
@@ -53,9 +50,8 @@ class TPAUCReport(Callback, OtherCallback):
         self._history: list[dict[str, float]] = []
         self._limits: list[float] = []
         self._best: dict[str, float] = {}
-        self._watch: MetricWatch | None = None
-        self._hardest, self._pixels = HardestSamples(hardest), PixelGroups()
-        self._threshold = ValidationThreshold()
+        self._hardest = HardestSamples(hardest)
+        self._evaluator = self._own_evaluator = Evaluator(column)
         self._undrawn: Snapshot | None = None
         self._logged_names: list[str] = []
         self._started, self._drawing_seconds, self._last_drawing_seconds = time.monotonic(), 0.0, 0.0
@@ -63,8 +59,18 @@ class TPAUCReport(Callback, OtherCallback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._started = time.monotonic()
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        evaluators = [each for each in callbacks if isinstance(each, Evaluator) and each.column == self.column]
+        self._evaluator = evaluators[0] if evaluators else self._own_evaluator
+        if not evaluators:  # it goes first, since this callback only draws what that one has found
+            trainer.callbacks = [self._evaluator, *callbacks]  # type: ignore[attr-defined]
+
+    def teardown(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self._own_evaluator]
+
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._watch, self._hardest, self._pixels = MetricWatch(pl_module), HardestSamples(self.hardest), PixelGroups()
+        self._hardest = HardestSamples(self.hardest)
 
     on_test_epoch_start = on_validation_epoch_start
 
@@ -80,11 +86,11 @@ class TPAUCReport(Callback, OtherCallback):
         if trainer.state.fn == "fit":
             return
         with never_fatal("collect the hardest samples"):
-            if dataloader_idx == 0 and self._watch and (metric := self._watch.local()) is not None:
-                scores, labels, _ = metric._latest_batch().column(self.column)
+            watch = self._evaluator.watch
+            if dataloader_idx == 0 and watch and (metric := watch.local()) is not None:
+                scores, labels, _ = metric.latest_batch().column(self.column)
                 place = f"rank {trainer.global_rank}, " * (trainer.world_size > 1) + f"batch {batch_idx}"
-                self._hardest.add(scores, labels, batch, batch_ids(_loader(trainer), batch_idx), place)
-                self._pixels.add(scores, batch)
+                self._hardest.add(scores, labels, batch, batch_ids(evaluation_loader(trainer), batch_idx), place)
 
     on_validation_batch_end = on_test_batch_end
 
@@ -96,46 +102,39 @@ class TPAUCReport(Callback, OtherCallback):
         self._observe(trainer, pl_module, "test")
 
     def _observe(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Take a snapshot now, before the module or Lightning resets the metric."""
-        metric = self._watch.agreed() if self._watch else None
+        metric, evaluation, fitting = (
+            self._evaluator.metric,
+            self._evaluator.evaluations.get(stage),
+            trainer.state.fn == "fit",
+        )
         if metric is None:
             rank_zero_warn("`TPAUCReport` has nothing to draw: no `TwoWayPartialAUC` of the module was updated.")
             return
-        if not 0 <= self.column < metric._task.columns:
-            raise ValueError(f"`column` must be from 0 to {metric._task.columns - 1} here, got {self.column}.")
-        samples, fitting = metric._all_samples(), trainer.state.fn == "fit"
-        hardest, groups = ([], None) if fitting else (self._hardest.gathered(), self._pixels.gathered())
-        if not trainer.is_global_zero:
+        hardest = [] if fitting else self._hardest.gathered()
+        if evaluation is None:  # on another rank than 0, or with too few samples
             return
         with never_fatal("summarise the evaluation"):
-            samples = Samples(*(part if part is None else part.cpu() for part in samples.column(self.column)))  # type: ignore[arg-type]
             objective = getattr(pl_module, "tpauc_objective", None)
             from_logits = True if objective is not None else self.from_logits
-            epoch = trainer.current_epoch if fitting else None
-            snapshot = take_snapshot(samples.counted(), metric._region, stage, epoch, objective, from_logits)
-            if snapshot is None:
-                return
-            snapshot.hardest, snapshot.column = hardest, self.column if metric._task.columns > 1 else None
+            snapshot = take_snapshot(
+                evaluation, stage, trainer.current_epoch if fitting else None, objective, from_logits
+            )
+            snapshot.hardest, snapshot.column = hardest, self.column if metric.layout.columns > 1 else None
             if fitting:
                 self._remember(snapshot, pl_module)
-                self._threshold.choose(samples, snapshot.region, trainer.global_step)
-            else:
-                groups = gathered_groups(_loader(trainer), len(samples.scores)) if groups is None else groups
-                add_statistics(snapshot, samples, groups)
-                snapshot.deployed = self._threshold.applied_to(samples, snapshot.region) if stage == "test" else None
-            results = trainer._results.values() if trainer._results else ()
-            self._logged_names = [result.meta.name for result in results if result.value is metric]
+            self._logged_names = names_logged_for(trainer, metric)
             self._snapshots[stage] = self._undrawn = snapshot
             log_scalars(trainer, snapshot_scalars(snapshot))
 
     def _remember(self, snapshot: Snapshot, pl_module: LightningModule) -> None:
-        if self._limits != (limits := [float(snapshot.region.min_tpr), float(snapshot.region.max_fpr)]):
+        result = snapshot.evaluation
+        if self._limits != (limits := [float(result.region.min_tpr), float(result.region.max_fpr)]):
             self._limits, self._history = limits, []  # the restored values are of another region
-        warming_up = isinstance(pl_module, TPAUCMixin) and pl_module._tpauc_objective_is_to_come()
+        warming_up = isinstance(pl_module, TPAUCMixin) and pl_module.tpauc_state.objective_is_to_come
         row = {
             "epoch": pl_module.current_epoch,
-            "value": snapshot.value,
-            "signed": snapshot.signed_value,
+            "value": result.tpauc,
+            "signed": result.signed,
             "warming_up": warming_up,
         }
         self._history.append(row | snapshot.risks)
@@ -195,19 +194,9 @@ class TPAUCReport(Callback, OtherCallback):
                 facts = page_facts(trainer, snapshots, self._best)
                 write_report(path, path.resolve().parent.name, facts, snapshots, self._history)
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._threshold.save(checkpoint)
-
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._threshold.load(checkpoint)
-
     def state_dict(self) -> dict[str, Any]:
         return {"history": self._history, "best": self._best, "limits": self._limits}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if len(state_dict["history"]) > len(self._history):  # testing the best checkpoint must not cut the run short
             self._history, self._best, self._limits = state_dict["history"], state_dict["best"], state_dict["limits"]
-
-
-def _loader(trainer: Trainer) -> Any:
-    return trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders

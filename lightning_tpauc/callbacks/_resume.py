@@ -11,9 +11,10 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_info
 
+from lightning_tpauc._internals import is_between_plain_steps
+from lightning_tpauc._slurm import requeue, slurm_job
 from lightning_tpauc.callbacks._random_state import random_state, set_random_state
-from lightning_tpauc.callbacks._slurm import requeue, slurm_job
-from lightning_tpauc.functional._distributed import gather_objects
+from lightning_tpauc.functional import gather_objects
 
 _TERMINATED = 128 + signal.SIGTERM
 
@@ -38,6 +39,7 @@ class ResumableCheckpoint(Checkpoint):
         dirpath: The folder.
         every_minutes: The longest time between two saves within an epoch.
         every_steps: Also save after this many optimiser steps.
+        every_epoch: If False, an epoch's end is saved only when the interval is over or training is told to stop.
         requeue_signal: In a SLURM job, a signal on which it also puts the job back into the queue, in place of
             Lightning's own handler. The program must then pass ``last.ckpt`` as ``ckpt_path`` when it starts again.
     """
@@ -48,13 +50,14 @@ class ResumableCheckpoint(Checkpoint):
         *,
         every_minutes: float = 10.0,
         every_steps: int | None = None,
+        every_epoch: bool = True,
         requeue_signal: int | None = None,
     ) -> None:
         if every_minutes <= 0 or (every_steps is not None and every_steps < 1):
             raise ValueError(f"Checkpoint intervals must be above 0, got {every_minutes} minutes, {every_steps} steps.")
         self.path = Path(dirpath, "last.ckpt")
         self.every_minutes, self.every_steps = every_minutes, every_steps
-        self.requeue_signal = requeue_signal
+        self.every_epoch, self.requeue_signal = every_epoch, requeue_signal
         self._terminating = self._requeuing = False
         self._saved_at = time.monotonic()
         self._random_states: list[dict[str, Any]] = []
@@ -80,21 +83,17 @@ class ResumableCheckpoint(Checkpoint):
         self._random_states, self._saved_at = [], time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        # Accumulated gradients are not saved, a resumed run would skip a validation that is due now, and the last
-        # batch is followed by the save that ends the epoch.
-        loop: Any = trainer.fit_loop
-        validates = loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
-        if loop._should_accumulate() or validates or loop.epoch_loop._num_ready_batches_reached():
+        if not is_between_plain_steps(trainer):
             return
-        due = self._terminating or time.monotonic() - self._saved_at >= 60 * self.every_minutes
-        due |= self.every_steps is not None and trainer.global_step % self.every_steps == 0
-        if trainer.strategy.reduce_boolean_decision(due, all=False):
-            self._save(trainer)
+        self._save_if(trainer, self.every_steps is not None and trainer.global_step % self.every_steps == 0)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._save(trainer)
+        self._save_if(trainer, self.every_epoch or trainer.should_stop)
 
-    def _save(self, trainer: Trainer) -> None:
+    def _save_if(self, trainer: Trainer, due: bool) -> None:
+        due |= self._terminating or time.monotonic() - self._saved_at >= 60 * self.every_minutes
+        if not trainer.strategy.reduce_boolean_decision(due, all=False):
+            return
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             _refuse_diverged(trainer, self.path)
             self._random_states = gather_objects(random_state(trainer.strategy.root_device), across_all=True)

@@ -5,8 +5,8 @@ from typing import Any
 from lightning.pytorch import Trainer
 
 from lightning_tpauc.callbacks._recent import TrainingScores
-from lightning_tpauc.functional._region import Region
-from lightning_tpauc.reporting._snapshot import three_risks
+from lightning_tpauc.functional import Region
+from lightning_tpauc.reporting import three_risks
 
 
 class RiskCurves(TrainingScores):
@@ -17,7 +17,7 @@ class RiskCurves(TrainingScores):
     """
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        samples, region = self._take(pl_module), pl_module._tpauc_region
+        samples, region = self._take(pl_module), pl_module.tpauc_state.region
         region = Region(region.min_tpr, region.max_fpr)  # the risks have whole samples, whatever the metric has
         if samples is None or region.shortage(int((samples.labels == 1).sum()), int((samples.labels != 1).sum())):
             return

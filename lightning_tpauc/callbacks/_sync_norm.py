@@ -8,13 +8,10 @@ import torch
 from lightning.pytorch.plugins import TorchSyncBatchNorm
 from torch import nn
 
+from lightning_tpauc._internals import is_batch_norm
 from lightning_tpauc._ranks import data_group
 
 _OtherPlugin: Any = pytorch_lightning.plugins.TorchSyncBatchNorm  # lets that package's Trainer accept the plugin
-
-
-def _is_batch_norm(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.modules.batchnorm._BatchNorm) and not isinstance(layer, nn.SyncBatchNorm)
 
 
 def _synchronised(name: str, layer: nn.Module) -> nn.Module:
@@ -38,8 +35,8 @@ class SafeSyncBatchNorm(TorchSyncBatchNorm, _OtherPlugin):
         self._originals: dict[str, nn.Module] = {}
 
     def apply(self, model: nn.Module) -> nn.Module:
-        layers = model.named_modules(remove_duplicate=False)
-        self._originals = {name: layer for name, layer in layers if _is_batch_norm(layer)}
+        layers = [item for item in model.named_modules(remove_duplicate=False) if is_batch_norm(item[1])]
+        self._originals = {name: layer for name, layer in layers if not isinstance(layer, nn.SyncBatchNorm)}
         converted = {layer: _synchronised(name, layer) for name, layer in self._originals.items()}
         for name, layer in self._originals.items():
             model.set_submodule(name, converted[layer])

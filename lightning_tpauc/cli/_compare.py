@@ -11,19 +11,20 @@ import yaml
 
 from lightning_tpauc._files import check_writable, write_text
 from lightning_tpauc._noise import hide_noise
+from lightning_tpauc._shell import PROGRAM, shell_command, shown
 from lightning_tpauc.cli._compare_options import CompareCLI, read_subsets
 from lightning_tpauc.cli._compare_wandb import WandbGroup
-from lightning_tpauc.cli._main import PROGRAM
-from lightning_tpauc.cli._run_folder import shown
-from lightning_tpauc.cli._shell import shell_command
-from lightning_tpauc.experiments._report import comparison_figure, markdown
-from lightning_tpauc.experiments._results import COLUMNS, Standings
-from lightning_tpauc.experiments._runs import RunFolder
-from lightning_tpauc.experiments._schedule import Scheduler
-from lightning_tpauc.experiments._study import Outcomes
-from lightning_tpauc.experiments._workers import make_workers
-from lightning_tpauc.reporting._figures import save_figure
-from lightning_tpauc.reporting._text import write_csv
+from lightning_tpauc.experiments import (
+    COLUMNS,
+    Outcomes,
+    RunFolder,
+    Scheduler,
+    Standings,
+    comparison_figure,
+    make_workers,
+    markdown,
+)
+from lightning_tpauc.reporting import save_figure, write_csv
 
 
 def _open_folder(out: str) -> Path:
@@ -49,7 +50,8 @@ def _resumable() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, terminate) if in_main_thread else None
     try:
         yield
-    except (KeyboardInterrupt, SystemExit):
+    except (KeyboardInterrupt, SystemExit) as stop:
+        received += [signal.SIGTERM] * (getattr(stop, "code", None) == 128 + signal.SIGTERM)  # which a run has handled
         print("\nInterrupted. The same command resumes the comparison.", file=sys.stderr)
         raise SystemExit(128 + received[-1]) from None
     finally:

@@ -11,15 +11,20 @@ from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
-from lightning_tpauc.cli._config_files import config_texts
-from lightning_tpauc.cli._parser import CONFIG_OPTIONS, option_values, precision_of, short_errors, uses_cuda
-from lightning_tpauc.cli._saved_config import config_text
-from lightning_tpauc.cli._shell import shell_command
-from lightning_tpauc.experiments._build import Options, data_digest
-from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, make_candidates
-from lightning_tpauc.experiments._report import Published
-from lightning_tpauc.experiments._study import Study, checked_folds
+from lightning_tpauc._shell import shell_command
+from lightning_tpauc.experiments import DEFAULT_OBJECTIVES, Published, Study, checked_folds, make_candidates
+from lightning_tpauc.run import (
+    CONFIG_OPTIONS,
+    ConfigOnlyCLI,
+    Options,
+    config_text,
+    config_texts,
+    data_digest,
+    option_values,
+    precision_of,
+    short_errors,
+    uses_cuda,
+)
 
 _MOST_RUNS = 200_000
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -129,5 +134,5 @@ class CompareCLI(ConfigOnlyCLI):
             raise ValueError(f"That is {runs:,} runs, and the limit is {_MOST_RUNS:,}. Use fewer --seeds or --trials.")
         trainer = {key: value for key, value in plain["trainer"].items() if key not in _UNUSED_TRAINER_OPTIONS}
         trainer["precision"] = precision_of(config)
-        overlap = data._plan().test_overlap()
+        overlap = data.plan().test_overlap()
         return Study(name, trainer, plain["data"], data_digest(data), candidates, seeds, regions, folds, overlap)

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lightning_tpauc.callbacks._outputs import never_fatal
-from lightning_tpauc.cli._parser import WandbOptions
-from lightning_tpauc.cli._wandb import start_wandb
-from lightning_tpauc.experiments._runs import Run, RunFolder
-from lightning_tpauc.experiments._study import Study
+from lightning_tpauc.callbacks import never_fatal
+from lightning_tpauc.experiments import RunFolder, Study, Trial
+from lightning_tpauc.run import WandbOptions, start_wandb
 
 
 class WandbGroup:
@@ -25,7 +23,7 @@ class WandbGroup:
             for setting in range(study.trials)
         }
 
-    def log(self, run: Run) -> None:
+    def log(self, run: Trial) -> None:
         """Send a finished run's validation curve and its test value."""
         if run.key not in self._labels or not (record := self._runs.record(run)):
             return

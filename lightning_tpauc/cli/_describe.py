@@ -6,13 +6,10 @@ from collections.abc import Sequence
 import pandas as pd
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
-from lightning_tpauc.data import Table
-from lightning_tpauc.data.sources._base import SPLITS
-from lightning_tpauc.data.tables._encoder import describe_rule
-from lightning_tpauc.functional._region import Region
-from lightning_tpauc.reporting._figures import long_tail_figure, save_figure
-from lightning_tpauc.reporting._text import printable
+from lightning_tpauc.data import SPLITS, Table, describe_rule
+from lightning_tpauc.functional import Region
+from lightning_tpauc.reporting import long_tail_figure, printable, save_figure
+from lightning_tpauc.run import ConfigOnlyCLI
 
 _MOST_CLASSES_LISTED = 200
 
@@ -30,7 +27,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     cli.datamodule.prepare_data()
     counts = cli.datamodule.describe()
     data = cli.datamodule
-    data.source.fit(data._plan().splits["train"])  # finds the mistakes in a table's columns that `fit` would
+    data.source.fit(data.plan().splits["train"])  # finds the mistakes in a table's columns that `fit` would
     if cli.config.plot:
         save_figure(long_tail_figure(counts["classes"]), cli.config.plot)
     if cli.config.json:
@@ -40,14 +37,14 @@ def run(command: str, arguments: Sequence[str]) -> None:
     classes["name"] = classes["name"].map(printable)
     classes["positive"] = classes["positive"].map({True: "yes", False: ""})
     print(classes.rename(columns={"name": "class"}).to_string(index=False, max_rows=_MOST_CLASSES_LISTED), end="\n\n")
-    region, plan = Region(cli.config.model.min_tpr, cli.config.model.max_fpr), data._plan()
+    region, plan = Region(cli.config.model.min_tpr, cli.config.model.max_fpr), data.plan()
     for split in SPLITS:
         counts[split]["positives in the region"] = int(region.counts(*plan.counts(split))[0])
         if plan.catalog.groups is not None:
             counts[split]["groups"] = len(set(plan.catalog.groups[plan.splits[split]]))
     print(pd.DataFrame({split: counts[split] for split in SPLITS}).to_string())
     if isinstance(data.source, Table):
-        print(f"\nFeatures: {printable(', '.join(map(describe_rule, data.source._rules)))}")
+        print(f"\nFeatures: {printable(', '.join(map(describe_rule, data.source.rules)))}")
     for split in SPLITS[1:]:
         if shortage := region.shortage(counts[split]["positives"], counts[split]["negatives"]):
             print(f"\nThe {split} split is too small to train with: {shortage}.")

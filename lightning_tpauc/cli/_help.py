@@ -1,11 +1,12 @@
 """A ``--help`` that fits on a screen. The parser's own lists every option of Lightning, and is ``--help_all``."""
 
 import textwrap
+from typing import Any
 
-from lightning.pytorch.cli import LightningArgumentParser
-
-from lightning_tpauc.cli._main import COMMANDS, PROGRAM
-from lightning_tpauc.cli._presets import preset_names
+from lightning_tpauc._internals import option_help
+from lightning_tpauc._shell import PROGRAM, with_shell_quotes
+from lightning_tpauc.cli._main import COMMANDS
+from lightning_tpauc.run import preset_names
 
 _WIDTH, _INDENT = 110, 30
 _TABLE = "--config table --data.source.path FILE --data.source.label COL --data.positive_classes '[yes]'"
@@ -57,9 +58,15 @@ _OPTIONS = {
 }
 
 
-def short_help(command: str, parser: LightningArgumentParser) -> str:
+def help_text(command: str, parser: Any, whole: bool) -> str:
+    """Return the parser's whole help, or the short one."""
+    parser.description = COMMANDS[command][1]
+    return with_shell_quotes(parser.format_help() if whole else _short_help(command, parser))
+
+
+def _short_help(command: str, parser: Any) -> str:
     """Return a command's examples and the options that most users need."""
-    words = {action.dest: action.help for action in parser._actions} | _WORDS
+    words = option_help(parser) | _WORDS
     options = [
         textwrap.fill(
             f"--{name:<{_INDENT - 5}} {words[name]}",

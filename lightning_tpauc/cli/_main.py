@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
 
-from lightning_tpauc.cli._presets import preset_names
+from lightning_tpauc._shell import PROGRAM, HelpWanted
+from lightning_tpauc.run import preset_names
 
-PROGRAM = "lightning-tpauc"
 COMMANDS = {
     "fit": ("_lightning", "Train a model, in a folder of its own."),
     "validate": ("_lightning", "Score a checkpoint on the validation split, and give the threshold to deploy."),
@@ -58,6 +58,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             import_module(f"{__package__}.{COMMANDS[command][0]}").run(command, rest)
+    except HelpWanted as wish:
+        print(import_module(f"{__package__}._help").help_text(command, *wish.args))
+        raise SystemExit(0) from None
     except Exception as error:
         if os.environ.get("LIGHTNING_TPAUC_DEBUG") or not _is_a_mistake(error):
             raise

@@ -12,16 +12,12 @@ from typing import Any, NoReturn, get_args
 import numpy as np
 
 from lightning_tpauc._files import check_writable
-from lightning_tpauc.cli._main import COMMANDS, PROGRAM
-from lightning_tpauc.data.tables._labels import read_positives
-from lightning_tpauc.data.tables._read import read_table
-from lightning_tpauc.functional import compare_two_way_partial_auc, operating_points, two_way_partial_auc_interval
-from lightning_tpauc.functional._area import binary_value
-from lightning_tpauc.functional._inputs import read_binary
-from lightning_tpauc.functional._operating_point import OperatingPoint
-from lightning_tpauc.functional._ranking import tally
-from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
-from lightning_tpauc.reporting._text import operating_point_text, printable, region_text
+from lightning_tpauc._shell import PROGRAM
+from lightning_tpauc.cli._main import COMMANDS
+from lightning_tpauc.data import read_positives, read_table
+from lightning_tpauc.evaluation import evaluate
+from lightning_tpauc.functional import Edges, OperatingPoint, Region, Scale, Ties
+from lightning_tpauc.reporting import operating_point_text, printable, region_text
 
 
 class _Parser(argparse.ArgumentParser):
@@ -109,37 +105,29 @@ def run(command: str, arguments: Sequence[str]) -> None:
         raise ValueError(f"--seed cannot be negative, got {args.seed}.")
     if args.plot:
         check_writable(args.plot)
-    edges: Any = args.edges or ("floor" if args.weight is None else "exact")
-    region = Region(args.min_tpr, args.max_fpr, edges=edges, scale=args.scale, ties=args.ties)
+    options = {name: getattr(args, name) for name in ("min_tpr", "max_fpr", "edges", "scale", "ties")}
+    Region(args.min_tpr, args.max_fpr)  # refuses a mistake in them before the file is read
+    options |= {"confidence": args.confidence, "resamples": args.resamples, "seed": args.seed}
     columns, target, groups, weights = _read(args)
-    totals = [(members if weights is None else weights[members]).sum().item() for members in (target, ~target)]
+    found = {
+        name: evaluate(scores, target, groups=groups, sample_weight=weights, **options)
+        for name, scores in columns.items()
+    }
+    region, totals = next((each.region, each.counts) for each in found.values())
     if shortage := region.shortage(*totals):
         raise ValueError(f"{args.file} has too few samples: {shortage}.")
     hard_positives, _, hard_negatives = region.counts(*totals)
     counts = dict(zip(("positives", "negatives"), totals, strict=True))
     counts |= {"positives_in_region": hard_positives, "negatives_in_region": hard_negatives}
-    options: dict[str, Any] = vars(region) | {"groups": groups, "sample_weight": weights}
-    options |= {"confidence": args.confidence, "resamples": args.resamples, "seed": args.seed}
     results: dict[str, dict[str, Any]] = {}
-    for name, scores in columns.items():
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            estimate, low, high = map(float, two_way_partial_auc_interval(scores, target, **options))
-        cautions = [str(warning.message) for warning in caught]
-        for caution in cautions:
+    for name, each in found.items():
+        for caution in each.cautions:
             print(f"warning: {printable(name)}: {caution}", file=sys.stderr)
-        point = operating_points(
-            scores, target, min_tpr=args.min_tpr, max_fpr=args.max_fpr, sample_weight=weights
-        ).safest
-        results[name] = {"tpauc": estimate, "low": low, "high": high, **counts}
-        results[name]["tpauc_signed"] = binary_value(read_binary(scores, target, weights), region, signed=True).item()
-        results[name] |= {"operating_point": point and point._asdict(), "versus": {}, "warnings": cautions}
-    for a, b in itertools.combinations(columns, 2):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The interval may be")  # each column has said so already
-            difference, low, high, p_value = map(
-                float, compare_two_way_partial_auc(columns[a], columns[b], target, **options)
-            )
+        point = each.operating_point and each.operating_point._asdict()
+        results[name] = {"tpauc": each.tpauc, "low": each.low, "high": each.high, **counts, "tpauc_signed": each.signed}
+        results[name] |= {"operating_point": point, "versus": {}, "warnings": each.cautions}
+    for a, b in itertools.combinations(found, 2):
+        difference, low, high, p_value = map(float, found[a].versus(found[b]))
         results[a]["versus"][b] = {"difference": difference, "low": low, "high": high, "p_value": p_value}
         results[b]["versus"][a] = {"difference": -difference, "low": -high, "high": -low, "p_value": p_value}
     if args.json:
@@ -148,11 +136,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     else:
         _print_text(results, region, args.confidence)
     if args.plot:
-        from lightning_tpauc.reporting._figures import roc_figure, save_figure
-        from lightning_tpauc.reporting._roc import roc_curve
+        from lightning_tpauc.reporting import roc_curve, roc_figure, save_figure
 
-        curves = {
-            f"{name}: {results[name]['tpauc']:.3f}": roc_curve(tally(read_binary(scores, target, weights)), region)
-            for name, scores in columns.items()
-        }
+        curves = {f"{name}: {each.tpauc:.3f}": roc_curve(each.tally, region) for name, each in found.items()}
         save_figure(roc_figure(curves, region, totals), args.plot)

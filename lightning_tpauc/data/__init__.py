@@ -22,6 +22,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from lightning_tpauc.data._datamodule import LongTailDataModule
+    from lightning_tpauc.data._inputs import Inputs, is_empty, map_inputs, split_batch
+    from lightning_tpauc.data._loader import batch_ids, gathered_groups
+    from lightning_tpauc.data._plan import ClassCounts
     from lightning_tpauc.data._sampler import EvaluationSampler, StratifiedSampler
     from lightning_tpauc.data.sources import (
         CIFAR10,
@@ -35,13 +38,34 @@ if TYPE_CHECKING:
         TinyImageNet,
         TorchDataset,
     )
+    from lightning_tpauc.data.sources._base import SPLITS
+    from lightning_tpauc.data.tables._encoder import describe_rule
+    from lightning_tpauc.data.tables._labels import read_positives
+    from lightning_tpauc.data.tables._read import read_table
 else:
-    # A later entry wins, so the sources are whatever the other two modules do not hold.
     __getattr__ = lazy_exports(
         __name__,
         {
-            "sources": __all__,
             "_datamodule": ["LongTailDataModule"],
+            "_inputs": ["Inputs", "is_empty", "map_inputs", "split_batch"],
+            "_loader": ["batch_ids", "gathered_groups"],
+            "_plan": ["ClassCounts"],
             "_sampler": ["EvaluationSampler", "StratifiedSampler"],
+            "sources": [
+                "CIFAR10",
+                "CIFAR100",
+                "Catalog",
+                "Digits",
+                "ImageFolder",
+                "ImageTable",
+                "Source",
+                "Table",
+                "TinyImageNet",
+                "TorchDataset",
+            ],
+            "sources._base": ["SPLITS"],
+            "tables._encoder": ["describe_rule"],
+            "tables._labels": ["read_positives"],
+            "tables._read": ["read_table"],
         },
     )

@@ -26,9 +26,7 @@ from lightning_tpauc.data._plan import ClassCounts, Plan, fingerprint
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import fold_rows, shuffled_rows, split_rows
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
-from lightning_tpauc.functional._checks import check_choice, check_share
-from lightning_tpauc.functional._devices import float64_device, works_on
-from lightning_tpauc.functional._region import Region, typed_decimal
+from lightning_tpauc.functional import Region, check_choice, check_share, float64_device, typed_decimal, works_on
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
 
@@ -116,7 +114,8 @@ class LongTailDataModule(LightningDataModule):
         self._train_batches: TrainingBatches | None = None
         self._restored: dict[str, Any] = {}
 
-    def _plan(self, catalog: Catalog | None = None) -> Plan:
+    def plan(self, catalog: Catalog | None = None) -> Plan:
+        """Return the positive classes and the splits, which are decided once."""
         if self._made_plan is None:
             catalog = catalog or self.source.catalog()
             if catalog.classes is None:
@@ -135,29 +134,29 @@ class LongTailDataModule(LightningDataModule):
     @property
     def class_counts(self) -> ClassCounts:
         """The positives and the negatives of the training split."""
-        return self._plan().counts("train")
+        return self.plan().counts("train")
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one input."""
-        self.source.fit(self._plan().splits["train"])
+        self.source.fit(self.plan().splits["train"])
         return self.source.input_shape()
 
     @property
-    def _positive_names(self) -> list[str]:
-        return list(compress(self._plan().catalog.class_names, self._plan().positive_classes))
+    def positive_names(self) -> list[str]:
+        return list(compress(self.plan().catalog.class_names, self.plan().positive_classes))
 
     def ids(self, split: str) -> list[Any]:
         """Return the ids of the samples of "train", "val" or "test", in the order that their indices follow."""
-        return self._plan().catalog.ids[self._plan().splits[split]].tolist()
+        return self.plan().catalog.ids[self.plan().splits[split]].tolist()
 
     def describe(self) -> dict[str, Any]:
         """Return the positives and negatives of each split, and under "classes" each class's size in each."""
-        return self._plan().describe()
+        return self.plan().describe()
 
-    def _hold_out_fold(self, fold: int, folds: int) -> None:
+    def hold_out_fold(self, fold: int, folds: int) -> None:
         """Validate on one fold of the training and validation samples, and train on the others."""
-        plan = self._plan()
+        plan = self.plan()
         rows = np.concatenate([plan.splits["train"], plan.splits["val"]])
         train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed)
         self._made_plan = replace(plan, splits=plan.splits | {"train": train, "val": val})
@@ -170,9 +169,9 @@ class LongTailDataModule(LightningDataModule):
         share = len(self._made_plan.splits["train"]) // world_size()
         return min(max(share // 16, min(share // 4, _SMALLEST_BATCH), 2), _LARGEST_BATCH)
 
-    def _refuse_small_splits(self, region: Region, splits: Sequence[str]) -> None:
+    def refuse_small_splits(self, region: Region, splits: Sequence[str]) -> None:
         for split in splits:
-            if shortage := region.shortage(*self._plan().counts(split)):
+            if shortage := region.shortage(*self.plan().counts(split)):
                 raise ValueError(
                     f"The {split} split is too small for the region: {shortage}. Hold out more with `{split}_share`, "
                     "widen the region, or add data."
@@ -187,9 +186,9 @@ class LongTailDataModule(LightningDataModule):
             self.source.suggest_image_size(size)
         if stage == "predict":  # the data may be new, and reading it needs the checkpoint, which is restored later
             return
-        self._plan()
-        if region := getattr(module, "_tpauc_region", None):
-            self._refuse_small_splits(region, {"validate": ["val"], "test": ["test"]}.get(stage or "", ["val", "test"]))
+        self.plan()
+        if region := getattr(getattr(module, "tpauc_state", None), "region", None):
+            self.refuse_small_splits(region, {"validate": ["val"], "test": ["test"]}.get(stage or "", ["val", "test"]))
 
     def _dataset(self, catalog: Catalog, rows: np.ndarray, target: np.ndarray) -> SplitDataset:
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
@@ -201,7 +200,7 @@ class LongTailDataModule(LightningDataModule):
         )
 
     def _split_dataset(self, split: str) -> SplitDataset:
-        plan = self._plan()
+        plan = self.plan()
         self.source.fit(plan.splits["train"])
         if self._restored and (difference := self._difference_from_checkpoint(plan)):
             rank_zero_warn(difference)
@@ -256,7 +255,7 @@ class LongTailDataModule(LightningDataModule):
         catalog = self._made_plan.catalog if self._made_plan else self.source.catalog()
         rows = np.arange(len(catalog.ids))
         if catalog.classes is not None and self._restored.get("data") in (None, fingerprint(catalog)):
-            self._plan(catalog)
+            self.plan(catalog)
             rank_zero_info("This is the data that was trained on, so its test split is scored.")
             return self.test_dataloader()
         rank_zero_info("This is not the data that was trained on, so every sample is scored.")
@@ -282,7 +281,7 @@ class LongTailDataModule(LightningDataModule):
         return {"epoch": epoch + 1, "batches": 0} if finished else {"epoch": epoch, "batches": done}
 
     def state_dict(self) -> dict[str, Any]:
-        plan = self._plan()
+        plan = self.plan()
         return {
             "source": self.source.state_dict(),
             "position": self._position(),

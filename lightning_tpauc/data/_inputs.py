@@ -29,8 +29,8 @@ def split_batch(batch: Any, labelled: bool = True) -> tuple[Inputs, Any, Any]:
     if isinstance(batch, Tensor):
         batch = [batch]
     if not isinstance(batch, Mapping):
-        inputs, label, index, *_ = *batch, None, None
-        return inputs, label, index
+        padded: list[Any] = [*batch, None, None]
+        return padded[0], padded[1], padded[2]
     label = next((batch[key] for key in _LABEL_KEYS if key in batch), None)
     if label is None and labelled:
         raise ValueError(f"A dict needs its label under one of {_LABEL_KEYS}, and this one has the keys {list(batch)}.")

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DistributedSampler
 
-from lightning_tpauc._ranks import callers_in, running_trainer, world_size
+from lightning_tpauc._internals import callers_in
 from lightning_tpauc._ranks import rank as own_rank
-from lightning_tpauc.functional._inputs import as_tensor, check_binary_labels
+from lightning_tpauc._ranks import running_trainer, world_size
+from lightning_tpauc.functional import as_tensor, check_binary_labels
 
 _WRAPPER_MODULES = ("lightning.fabric.utilities.distributed", "lightning_fabric.utilities.distributed")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from lightning_tpauc.experiments._build import Options, build_classifier
-from lightning_tpauc.losses._named import describe_objective, make_objective
+from lightning_tpauc.losses import describe_objective, make_objective
+from lightning_tpauc.run import Options, build_classifier
 
 BASELINE = "bce"
 DEFAULT_OBJECTIVES = (BASELINE, "band", "tpauc", "scaled-sigmoid+bce")

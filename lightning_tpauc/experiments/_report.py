@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 
 from lightning_tpauc.experiments._candidates import BASELINE
 from lightning_tpauc.experiments._results import Gain, Standings, Summary
-from lightning_tpauc.functional._region import Region
-from lightning_tpauc.reporting._figures import plot_label
-from lightning_tpauc.reporting._text import markdown_table, markdown_text, printable, region_text
+from lightning_tpauc.functional import Region
+from lightning_tpauc.reporting import markdown_table, markdown_text, plot_label, printable, region_text
 
 
 @dataclass

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from lightning_tpauc.experiments._build import Options
+from lightning_tpauc.evaluation import evaluate
 from lightning_tpauc.experiments._candidates import BASELINE, Candidate
-from lightning_tpauc.experiments._runs import Limits, Run
+from lightning_tpauc.experiments._runs import Limits, Trial
 from lightning_tpauc.experiments._study import Outcomes, Study, Validation
-from lightning_tpauc.functional import UnreliableIntervalWarning, compare_two_way_partial_auc
+from lightning_tpauc.functional import UnreliableIntervalWarning
+from lightning_tpauc.run import Options
 
 COLUMNS = (
     *("subset", "min_tpr", "max_fpr", "objective", "seed", "val_tpauc", "test_tpauc", "test_tpauc_last"),
@@ -56,7 +57,7 @@ def paired_gain(differences: Sequence[float], test_variance: float, overlap: flo
 class _Result(NamedTuple):
     """One objective on one seed, with the setting that this seed's validation data chose."""
 
-    run: Run
+    run: Trial
     setting: Options
     validation: Validation
     test: float
@@ -137,17 +138,14 @@ class Standings:
     def _test_variance(self, name: str, seed: int) -> float:
         if (name, seed) not in self._variances:
             ours, theirs = (self._outcomes.folder.test_samples(self._results[n][seed].run) for n in (name, BASELINE))
+            options: Any = dict(zip(("min_tpr", "max_fpr"), self.limits, strict=True), resamples=_RESAMPLES)
+            first, second = (
+                evaluate(each["scores"][self._region], ours["target"], groups=ours.get("groups"), **options)
+                for each in (ours, theirs)
+            )
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UnreliableIntervalWarning)  # only its width is used
-                paired = compare_two_way_partial_auc(
-                    ours["scores"][self._region],
-                    theirs["scores"][self._region],
-                    ours["target"],
-                    groups=ours.get("groups"),
-                    min_tpr=self.limits[0],
-                    max_fpr=self.limits[1],
-                    resamples=_RESAMPLES,
-                )
+                paired = first.versus(second)
             self._variances[name, seed] = (float(paired.high - paired.low) / (2 * stats.norm.isf(0.025))) ** 2
         return self._variances[name, seed]
 

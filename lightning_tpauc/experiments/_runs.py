@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from lightning_tpauc._files import atomic_write, write_text
-from lightning_tpauc._training.warmup import Warmup
-from lightning_tpauc.experiments._build import Options, build_classifier, chosen_options
-from lightning_tpauc.losses._named import make_objective
+from lightning_tpauc.losses import make_objective
+from lightning_tpauc.module import Warmup
+from lightning_tpauc.run import Options, build_classifier, chosen_options
 
 Limits = tuple[float, float]  # min_tpr and max_fpr
 Record = dict[str, Any]
@@ -23,7 +23,7 @@ RECORD_FORMAT = 1
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Trial:
     """Everything that decides a run's result, and nothing else, so that its key may name that result.
 
     Attributes:
@@ -62,7 +62,7 @@ class Run:
         return self.stop_epoch or max(self.trainer["max_epochs"] or 1, 1)
 
     @cached_property
-    def warmup(self) -> "Run | None":
+    def warmup(self) -> "Trial | None":
         """The run that trains this one's whole epochs of warm-up, if they can be handed over exactly."""
         trainer, first = self.trainer, self.model["warmup_objective"]
         ends_by_epochs = (trainer["max_epochs"] or 0) > 0 and trainer["max_steps"] <= 0 and not trainer["max_time"]
@@ -86,11 +86,11 @@ class RunFolder:
         self.path = path
         self._records: dict[str, Record] = {}
 
-    def file(self, run: Run, suffix: str) -> Path:
+    def file(self, run: Trial, suffix: str) -> Path:
         """Return the path of one of a run's files."""
         return self.path / f"{run.key}.{suffix}"
 
-    def record(self, run: Run) -> Record | None:
+    def record(self, run: Trial) -> Record | None:
         """Return what a run measured, or None if it has not finished."""
         if run.key not in self._records and (path := self.file(run, "json")).is_file():
             try:
@@ -103,11 +103,11 @@ class RunFolder:
             self._records[run.key] = record
         return self._records.get(run.key)
 
-    def is_done(self, run: Run) -> bool:
+    def is_done(self, run: Trial) -> bool:
         """Say whether a run has left its result: a checkpoint for a warm-up, and else a record."""
         return self.file(run, "ckpt").is_file() if run.stop_epoch else self.record(run) is not None
 
-    def keep(self, run: Run, record: Record, test: dict[str, np.ndarray] | None = None) -> None:
+    def keep(self, run: Trial, record: Record, test: dict[str, np.ndarray] | None = None) -> None:
         """Write a run's results. The record goes last, since it says that the run is done."""
         if test:
             with atomic_write(self.file(run, "npz")) as file:
@@ -115,7 +115,7 @@ class RunFolder:
         settings = {"model": run.model, "data": run.data, "fold": run.fold}
         write_text(self.file(run, "json"), json.dumps({"format": RECORD_FORMAT, **record, **settings}))
 
-    def test_samples(self, run: Run) -> dict[str, np.ndarray]:
+    def test_samples(self, run: Trial) -> dict[str, np.ndarray]:
         """Return a run's test ``scores``, with a row for each region, their ``target`` and any ``groups``."""
         with np.load(self.file(run, "npz"), allow_pickle=False) as arrays:
             return dict(arrays)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
-from lightning_tpauc.experiments._runs import Run
+from lightning_tpauc.experiments._runs import Trial
 from lightning_tpauc.experiments._study import Outcomes, Study
 from lightning_tpauc.experiments._workers import Worker
-from lightning_tpauc.reporting._text import printable
+from lightning_tpauc.reporting import printable
 
 _POLL_SECONDS = 0.5
 _BAR = "{percentage:3.0f}% |{bar}| {n_fmt}/{total_fmt} epochs [{elapsed}, {remaining} left]"
@@ -22,12 +22,12 @@ _BAR = "{percentage:3.0f}% |{bar}| {n_fmt}/{total_fmt} epochs [{elapsed}, {remai
 class Task(NamedTuple):
     """A run, the epoch that it will start from, and whether it must wait for its warm-up."""
 
-    run: Run
+    run: Trial
     first_epoch: int
     waits: bool
 
 
-def _with_shared_warmups(runs: Sequence[Run], outcomes: Outcomes) -> list[Task]:
+def _with_shared_warmups(runs: Sequence[Trial], outcomes: Outcomes) -> list[Task]:
     """Put each warm-up that several runs have in common before the first of them."""
     users = Counter(run.warmup.key for run in runs if run.warmup)
     tasks: dict[str, Task] = {}
@@ -64,7 +64,7 @@ class Scheduler:
         studies: Sequence[Study],
         outcomes: Outcomes,
         workers: Sequence[Worker],
-        on_finished: Callable[[Run], None],
+        on_finished: Callable[[Trial], None],
     ) -> None:
         self._open = [(study, seed) for study in studies for seed in study.seeds]
         self._studies, self._outcomes, self._workers, self._on_finished = studies, outcomes, workers, on_finished

@@ -8,10 +8,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.experiments._build import Options
 from lightning_tpauc.experiments._candidates import Candidate
-from lightning_tpauc.experiments._runs import Limits, Run, RunFolder
-from lightning_tpauc.functional._region import Region
+from lightning_tpauc.experiments._runs import Limits, RunFolder, Trial
+from lightning_tpauc.functional import Region
+from lightning_tpauc.run import Options
 
 _ENOUGH_POSITIVES, _DEFAULT_FOLDS = 100, 3
 
@@ -40,7 +40,7 @@ class Outcomes:
     folder: RunFolder
     errors: dict[str, str] = field(default_factory=dict)
 
-    def is_settled(self, run: Run) -> bool:
+    def is_settled(self, run: Trial) -> bool:
         """Say whether there is nothing left to do for a run."""
         return run.key in self.errors or self.folder.is_done(run)
 
@@ -48,14 +48,14 @@ class Outcomes:
 def checked_folds(data: LongTailDataModule, folds: int | None, regions: Sequence[Limits]) -> int:
     """Return the number of folds, or 1 for none, once every split that will be scored is known to be large enough."""
     if folds is None:
-        folds = 1 if data._plan().counts("val").positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
+        folds = 1 if data.plan().counts("val").positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
     if not 1 <= folds <= data.class_counts.positives:
         raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
     for region in regions:
-        data._refuse_small_splits(Region(*region), ["val", "test"])
+        data.refuse_small_splits(Region(*region), ["val", "test"])
         for fold in range(folds if folds > 1 else 0):
-            (folded := copy.copy(data))._hold_out_fold(fold, folds)
-            if shortage := Region(*region).shortage(*folded._plan().counts("val")):
+            (folded := copy.copy(data)).hold_out_fold(fold, folds)
+            if shortage := Region(*region).shortage(*folded.plan().counts("val")):
                 raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
     return folds
 
@@ -87,11 +87,11 @@ class Study:
     test_overlap: float
 
     @cached_property
-    def _runs(self) -> dict[tuple[int, str, int, int | None], Run]:
+    def _runs(self) -> dict[tuple[int, str, int, int | None], Trial]:
         """Every run that may be needed. Those of one split come together, so that it is read once."""
         folds: list[int | None] = [*range(self.folds), None] if self.folds > 1 else [None]
         return {
-            (seed, candidate.name, setting, fold): Run(
+            (seed, candidate.name, setting, fold): Trial(
                 self.trainer,
                 candidate.models[setting],
                 self.data | {"seed": seed},
@@ -110,11 +110,11 @@ class Study:
         """The settings that each objective tries."""
         return len(self.candidates[0].settings)
 
-    def full_run(self, seed: int, name: str, setting: int) -> Run:
+    def full_run(self, seed: int, name: str, setting: int) -> Trial:
         """Return the run that ``fit`` would make: on the training split, with the best validation epoch."""
         return self._runs[seed, name, setting, None]
 
-    def tuning_runs(self, seed: int, name: str, setting: int) -> list[Run]:
+    def tuning_runs(self, seed: int, name: str, setting: int) -> list[Trial]:
         """Return the runs whose validation values judge a setting."""
         return [self._runs[seed, name, setting, fold] for fold in (range(self.folds) if self.folds > 1 else [None])]
 
@@ -132,7 +132,7 @@ class Study:
         values = self.validation(seed, name, region, folder)
         return max(values, key=values.__getitem__, default=None)
 
-    def _chosen_runs(self, seed: int, folder: RunFolder) -> dict[str, Run]:
+    def _chosen_runs(self, seed: int, folder: RunFolder) -> dict[str, Trial]:
         choices = [
             (c.name, self.choice(seed, c.name, r, folder)) for c in self.candidates for r in range(len(self.regions))
         ]
@@ -140,20 +140,20 @@ class Study:
         return {run.key: run for run in runs}
 
     @cached_property
-    def _tuning(self) -> Mapping[int, list[Run]]:
-        by_seed: dict[int, dict[str, Run]] = {seed: {} for seed in self.seeds}
+    def _tuning(self) -> Mapping[int, list[Trial]]:
+        by_seed: dict[int, dict[str, Trial]] = {seed: {} for seed in self.seeds}
         for (seed, _, _, fold), run in self._runs.items():
             if fold is not None or self.folds == 1:
                 by_seed[seed][run.key] = run
         return {seed: list(runs.values()) for seed, runs in by_seed.items()}
 
-    def remaining(self, seed: int, outcomes: Outcomes) -> tuple[list[Run], int]:
+    def remaining(self, seed: int, outcomes: Outcomes) -> tuple[list[Trial], int]:
         """Return a seed's runs that can be made now, and the epochs of the full runs that wait for their choice."""
         runs = [run for run in self._tuning[seed] if not outcomes.is_settled(run)]
         if runs:
             return runs, len(self.candidates) * runs[0].epochs * (self.folds > 1)
         return [run for run in self._chosen_runs(seed, outcomes.folder).values() if not outcomes.is_settled(run)], 0
 
-    def warmups(self) -> Iterator[Run]:
+    def warmups(self) -> Iterator[Trial]:
         """Yield every warm-up that may have been saved."""
         return (run.warmup for run in self._runs.values() if run.warmup)

@@ -1,6 +1,6 @@
-"""Carrying out one run."""
+"""Carrying out one trial, through ``train``."""
 
-import math
+import shutil
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,169 +10,141 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
-from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers.logger import DummyLogger
-from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 from torch import Tensor
 
-from lightning_tpauc.callbacks import AtomicCheckpointIO
-from lightning_tpauc.callbacks._facts import run_settings
-from lightning_tpauc.callbacks._random_state import random_state, set_random_state
-from lightning_tpauc.callbacks._trainer_lists import as_list, unless_present
-from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.experiments._build import arguments_of, build_classifier, build_data
-from lightning_tpauc.experiments._runs import Limits, Record, Run, RunFolder
-from lightning_tpauc.functional import two_way_partial_auc
+from lightning_tpauc.callbacks import BestCheckpoint, run_settings
+from lightning_tpauc.evaluation import evaluate
+from lightning_tpauc.experiments._format_1 import upgraded
+from lightning_tpauc.experiments._runs import Limits, Record, RunFolder, Trial
+from lightning_tpauc.run import (
+    CheckpointOptions,
+    Training,
+    arguments_of,
+    as_list,
+    build_classifier,
+    build_data,
+    train,
+    unless_present,
+)
 
-_SECONDS_BETWEEN_SAVES = 60
+_MINUTES_BETWEEN_SAVES = 1.0
 
 
-def _signed_values(scores: Tensor, target: Any, regions: Sequence[Limits]) -> list[float]:
-    return [float(two_way_partial_auc(scores, target, min_tpr=a, max_fpr=b, signed=True)) for a, b in regions]
+def _signed_values(scores: Any, target: Any, regions: Sequence[Limits]) -> list[float]:
+    return [evaluate(scores, target, min_tpr=a, max_fpr=b).signed for a, b in regions]
 
 
-class _BestEpochs(Callback):
-    """Keeps, for each region, the weights of its best validation after the warm-up, as ``BestCheckpoint`` would."""
+class RegionValues(Callback):
+    """Logs each validation's value in each region, reports each epoch, and stops a shared warm-up."""
 
-    def __init__(self, regions: Sequence[Limits]) -> None:
-        self._regions = regions
+    def __init__(self, trial: Trial, report: Callable[[int], None]) -> None:
+        self._trial, self._report = trial, report
         self._batches: list[tuple[Tensor, Tensor]] = []
         self.history: list[dict[str, Any]] = []
-        self.best: list[dict[str, Any]] = [{"value": -math.inf}] * len(regions)
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        self._batches.append(pl_module._tpauc_batch)
+        self._batches.append(pl_module.tpauc_state.batch)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         scores, target = (torch.cat(parts) for parts in zip(*self._batches, strict=True))
-        self._batches = []
-        values = _signed_values(scores, target, self._regions)
+        self._batches, values = [], _signed_values(scores, target, self._trial.regions)
         self.history.append({"epoch": trainer.current_epoch, "step": max(trainer.global_step - 1, 0), "values": values})
-        if not pl_module._tpauc_objective_is_to_come():
-            self.offer(values, trainer.current_epoch, pl_module)
-
-    def offer(self, values: Sequence[float], epoch: int, model: Any) -> None:
-        """Keep the model's weights for the regions where they are the best so far."""
-        better = [place for place, value in enumerate(values) if value > self.best[place]["value"]]
-        weights = {name: value.to("cpu", copy=True) for name, value in model.network.state_dict().items() if better}
-        for place in better:
-            self.best[place] = {"value": values[place], "epoch": epoch, "weights": weights}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history, "best": self.best}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.history, self.best = state_dict["history"], state_dict["best"]
-
-
-class _EpochEnds(Checkpoint):
-    """Reports each epoch, saves a long run now and then, and saves and stops a shared warm-up."""
-
-    def __init__(self, run: Run, folder: RunFolder, report: Callable[[int], None]) -> None:
-        self._run, self._folder, self._report = run, folder, report
-        self._saved_at = time.monotonic()
-        self._restored: dict[str, Any] = {}
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._restored:
-            set_random_state(self._restored, pl_module.device)
+        for place, value in enumerate(values):
+            pl_module.log(f"region_{place}", torch.tensor(value, dtype=torch.float64), logger=False)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._report(trainer.current_epoch + 1)
-        if trainer.current_epoch + 1 == self._run.stop_epoch:
-            trainer.save_checkpoint(self._folder.file(self._run, "ckpt"), weights_only=False)
-            trainer.should_stop = True
-        elif time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
-            trainer.save_checkpoint(self._folder.file(self._run, "unfinished.ckpt"), weights_only=False)
-            self._saved_at = time.monotonic()
+        trainer.should_stop |= trainer.current_epoch + 1 == self._trial.stop_epoch
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint["random_state"] = random_state(pl_module.device)
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history}
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._restored = checkpoint["random_state"]
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = state_dict["history"]
 
 
-def _trainer(run: Run, folder: RunFolder, gpu: int | None, callbacks: list[Callback]) -> Trainer:
-    arguments = arguments_of(Trainer, run.trainer)
-    own_callbacks = as_list(arguments["callbacks"])
-    if run.fold and not own_callbacks:  # a fold is scored once, at the end
-        arguments["limit_val_batches"] = 0
-    arguments["callbacks"] = own_callbacks + callbacks
-    arguments["logger"] = DummyLogger() if own_callbacks else False  # some callbacks refuse to run without one
-    plugins = unless_present(as_list(arguments["plugins"]), CheckpointIO, AtomicCheckpointIO())
+def _trainer_options(trial: Trial, gpu: int | None) -> dict[str, Any]:
+    options = arguments_of(Trainer, trial.trainer)
+    if trial.fold and not options["callbacks"]:  # a fold is scored once, at the end
+        options["limit_val_batches"] = 0
+    if trial.stop_epoch:
+        options.update(min_epochs=None, min_steps=None)
+    options["logger"] = DummyLogger() if options["callbacks"] else False  # some callbacks refuse to run without one
     # A run is one process, also inside a job of SLURM or torchrun.
-    arguments["plugins"] = unless_present(plugins, ClusterEnvironment, LightningEnvironment())
+    options["plugins"] = unless_present(as_list(options["plugins"]), ClusterEnvironment, LightningEnvironment())
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
-    arguments.update(quiet, devices=1 if gpu is None else [gpu], default_root_dir=folder.path)
-    return Trainer(**arguments)
+    return options | quiet | {"devices": 1 if gpu is None else [gpu]}
 
 
-def _scores(trainer: Trainer, model: LightningModule, loader: Any) -> Tensor:
-    batches: Any = trainer.predict(model, loader)
-    return torch.cat(batches)
+def _starting_point(trial: Trial, folder: RunFolder, bests: Sequence[BestCheckpoint]) -> Path | None:
+    own = folder.file(trial, "run") / "checkpoints" / "last.ckpt"
+    paths = [own, folder.file(trial, "unfinished.ckpt"), *([folder.file(trial.warmup, "ckpt")] if trial.warmup else [])]
+    found = next((path for path in paths if path.is_file()), None)
+    return found and upgraded(found, own, bests)
 
 
-def _validate(trainer: Trainer, model: LightningModule, data: LongTailDataModule, run: Run) -> list[float]:
-    loader: Any = data.val_dataloader()
-    return _signed_values(_scores(trainer, model, loader), loader.dataset.target, run.regions)
-
-
-def _test(trainer: Trainer, model: Any, data: LongTailDataModule, run: Run, watch: _BestEpochs) -> tuple[Record, Any]:
-    if "weights" not in watch.best[0]:  # no validation followed the warm-up
-        watch.offer(_validate(trainer, model, data, run), trainer.current_epoch - 1, model)
-    loader: Any = data.test_dataloader()
-    target, groups = loader.dataset.target, loader.dataset.groups
-    last = _signed_values(_scores(trainer, model, loader), target, run.regions)
-    by_weights = {}
-    for best in watch.best:
-        if id(best["weights"]) not in by_weights:
-            model.network.load_state_dict(best["weights"])
-            by_weights[id(best["weights"])] = _scores(trainer, model, loader)
-    scores = [by_weights[id(best["weights"])] for best in watch.best]
+def _test(training: Training, trial: Trial, bests: Sequence[BestCheckpoint]) -> tuple[Record, Any]:
+    test: Any = training.data.test_dataloader()
+    target, groups, last = test.dataset.target, test.dataset.groups, training.scores(test)
+    if all(best.best_model_score is not None for best in bests):
+        values, epochs = [float(best.best_model_score or 0) for best in bests], [best.best_epoch for best in bests]
+        scores = [training.scores(test, best.best_model_path) for best in bests]
+    else:  # no validation followed the warm-up
+        values, epochs = _validate(training, trial), [training.trainer.current_epoch - 1] * len(bests)
+        scores = [last] * len(bests)
+    tests = [_signed_values(row, target, [region])[0] for row, region in zip(scores, trial.regions, strict=True)]
     record = {
-        "val": [best["value"] for best in watch.best],
-        "best_epoch": [best["epoch"] for best in watch.best],
-        "test": [_signed_values(row, target, [region])[0] for row, region in zip(scores, run.regions, strict=True)],
-        "test_last": last,
-        "history": watch.history,
+        "val": values,
+        "best_epoch": epochs,
+        "test": tests,
+        "test_last": _signed_values(last, target, trial.regions),
     }
-    samples = {"scores": torch.stack(scores).double().numpy(), "target": target}
+    samples = {"scores": np.stack(scores).astype(np.float64), "target": target}
     return record, samples if groups is None else samples | {"groups": np.asarray(groups, dtype=str)}
 
 
-def _starting_point(run: Run, folder: RunFolder) -> Path | None:
-    paths = [folder.file(run, "unfinished.ckpt"), *([folder.file(run.warmup, "ckpt")] if run.warmup else [])]
-    return next((path for path in paths if path.is_file()), None)
+def _validate(training: Training, trial: Trial) -> list[float]:
+    loader: Any = training.data.val_dataloader()
+    return _signed_values(training.scores(loader), loader.dataset.target, trial.regions)
 
 
-def carry_out(run: Run, folder: RunFolder, gpu: int | None, report: Callable[[int], None]) -> list[str]:
+def carry_out(trial: Trial, folder: RunFolder, gpu: int | None, report: Callable[[int], None]) -> list[str]:
     """Train, score, and keep the result in ``folder``. Returns the warnings that were raised.
 
     Args:
-        run: What to train.
+        trial: What to train.
         folder: Where results and checkpoints are.
         gpu: The CUDA device, if any.
         report: Hears the number of epochs that are done.
     """
-    started = time.monotonic()
+    started, place = time.monotonic(), folder.file(trial, "run")
     with warnings.catch_warnings(record=True) as raised:
-        warnings.filterwarnings("ignore", "The checkpoint was trained with")  # a shared warm-up was
-        seed_everything(run.data["seed"], workers=True, verbose=False)
-        model, data = build_classifier(run.model), build_data(run.data, run.data_digest, run.fold)
-        model._tpauc_logs = bool(run.trainer["callbacks"])
-        watch = _BestEpochs(run.regions)
-        trainer = _trainer(run, folder, gpu, [watch, _EpochEnds(run, folder, report)])
-        trainer.fit(model, datamodule=data, ckpt_path=_starting_point(run, folder), weights_only=True)
-        if not run.stop_epoch:
-            described = run_settings(trainer, [])  # while the Trainer still knows that it was fitting
-            record: Record
-            if run.fold:
-                record, samples = {"val": _validate(trainer, model, data, run)}, None
-            else:
-                record, samples = _test(trainer, model, data, run, watch)
-            record |= {"only_warmup": model.tpauc_warming_up, "seconds": round(time.monotonic() - started, 3)}
-            folder.keep(run, record | {"described": described}, samples)
-    folder.file(run, "unfinished.ckpt").unlink(missing_ok=True)
+        warnings.filterwarnings("ignore", "The checkpoint was trained with|Training stopped within the warm-up")
+        seed_everything(trial.data["seed"], workers=True, verbose=False)
+        model, data = build_classifier(trial.model), build_data(trial.data, trial.data_digest, trial.fold)
+        model.tpauc_logging = bool(trial.trainer["callbacks"])
+        watch, regions = (
+            RegionValues(trial, report),
+            () if trial.fold or trial.stop_epoch else range(len(trial.regions)),
+        )
+        bests = [BestCheckpoint(place / f"region-{number}", f"region_{number}") for number in regions]
+        start, saving = (
+            _starting_point(trial, folder, bests),
+            CheckpointOptions("", every_minutes=_MINUTES_BETWEEN_SAVES),
+        )
+        training = Training(model, data, _trainer_options(trial, gpu), place, start, [watch, *bests], saving, False)
+        train(training)
+        facts: Record = {"only_warmup": model.tpauc_warming_up, "described": run_settings(training.trainer, [])}
+        if trial.stop_epoch:
+            (place / "checkpoints" / "last.ckpt").replace(folder.file(trial, "ckpt"))
+        elif trial.fold:
+            folder.keep(trial, {"val": _validate(training, trial), "seconds": time.monotonic() - started} | facts)
+        else:
+            facts["history"] = watch.history  # before a best checkpoint brings its shorter one back
+            record, samples = _test(training, trial, bests)
+            folder.keep(trial, record | facts | {"seconds": time.monotonic() - started}, samples)
+    shutil.rmtree(place, ignore_errors=True)
+    folder.file(trial, "unfinished.ckpt").unlink(missing_ok=True)
     return [str(warning.message) for warning in raised]

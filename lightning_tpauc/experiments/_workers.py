@@ -7,20 +7,21 @@ import signal
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future
 from pathlib import Path
 from typing import Any
 
 import torch
+from loky import ProcessPoolExecutor
 
 from lightning_tpauc._noise import hide_noise
-from lightning_tpauc.experiments._runs import Run, RunFolder
+from lightning_tpauc.experiments._runs import RunFolder, Trial
 from lightning_tpauc.experiments._train import carry_out
 
 _epochs_done: Any = None  # in a worker's process: the counter that its parent reads
 
 
-def _quietly(run: Run, folder: Path, gpu: int | None, report: Callable[[int], None]) -> list[str]:
+def _quietly(run: Trial, folder: Path, gpu: int | None, report: Callable[[int], None]) -> list[str]:
     before = logging.root.manager.disable
     logging.disable(logging.INFO)  # Lightning would announce the hardware for each of hundreds of runs
     try:
@@ -47,7 +48,7 @@ def _start_process(counter: Any, threads: int, gpu: int | None) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
-def _in_process(run: Run, folder: Path, gpu: int | None) -> list[str]:
+def _in_process(run: Trial, folder: Path, gpu: int | None) -> list[str]:
     return _quietly(run, folder, gpu, lambda epochs: setattr(_epochs_done, "value", epochs))
 
 
@@ -62,7 +63,7 @@ class Worker:
         self.gpu = gpu
         self.epochs_done: Any = multiprocessing.RawValue("q")
 
-    def start(self, run: Run, folder: Path, on_epoch: Callable[[], None]) -> "Future[list[str]]":
+    def start(self, run: Trial, folder: Path, on_epoch: Callable[[], None]) -> "Future[list[str]]":
         """Return the future warnings of a run. ``on_epoch`` is called only where the run blocks the caller."""
 
         def report(epochs: int) -> None:
@@ -88,24 +89,24 @@ class ProcessWorker(Worker):
         self._threads = threads
         self._pool: ProcessPoolExecutor | None = None
 
-    def start(self, run: Run, folder: Path, on_epoch: Callable[[], None]) -> "Future[list[str]]":
+    def start(self, run: Trial, folder: Path, on_epoch: Callable[[], None]) -> "Future[list[str]]":
         try:
             return self._submit(run, folder)
         except BrokenExecutor:  # the process died while it was idle
             self.stop()
             return self._submit(run, folder)
 
-    def _submit(self, run: Run, folder: Path) -> "Future[list[str]]":
+    def _submit(self, run: Trial, folder: Path) -> "Future[list[str]]":
         if self._pool is None:
             context = multiprocessing.get_context("spawn")  # neither CUDA nor OpenMP survives a fork
-            self._pool = ProcessPoolExecutor(1, context, _start_process, (self.epochs_done, self._threads, self.gpu))
+            self._pool = ProcessPoolExecutor(
+                1, context=context, initializer=_start_process, initargs=(self.epochs_done, self._threads, self.gpu)
+            )
         return self._pool.submit(_in_process, run, folder, self.gpu)
 
     def stop(self) -> None:
         if self._pool is not None:
-            for process in list((self._pool._processes or {}).values()):
-                process.kill()  # every file is written atomically
-            self._pool.shutdown()
+            self._pool.shutdown(kill_workers=True)  # every file is written atomically
             self._pool = None
 
 

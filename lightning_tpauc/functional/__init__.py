@@ -1,10 +1,64 @@
 """The mathematics: tensors in and tensors out, with no state and no Lightning."""
 
-from lightning_tpauc.functional._area import TooFewSamplesWarning, two_way_partial_auc
-from lightning_tpauc.functional._operating_point import operating_points
+from lightning_tpauc.functional._area import (
+    TooFewSamplesWarning,
+    binary_value,
+    exact_value,
+    two_way_partial_auc,
+    warn_if_too_few,
+)
+from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
+from lightning_tpauc.functional._checks import check_choice, check_positive, check_share
+from lightning_tpauc.functional._compiler import never_compiled
+from lightning_tpauc.functional._devices import float64_device, works_on
+from lightning_tpauc.functional._distributed import (
+    gather_as_sum,
+    gather_objects,
+    gather_uneven,
+    global_batch,
+    global_max,
+    global_sum,
+)
+from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
+from lightning_tpauc.functional._inputs import (
+    IGNORED,
+    Average,
+    Samples,
+    Task,
+    TaskName,
+    as_tensor,
+    check_binary_labels,
+    check_stored_labels,
+    concatenated,
+    match_shapes,
+    plain_tensor,
+    read_binary,
+    spread_weights,
+)
+from lightning_tpauc.functional._operating_point import (
+    OperatingPoint,
+    OperatingPoints,
+    find_operating_points,
+    hits_and_alarms,
+    operating_points,
+    rates_at,
+)
+from lightning_tpauc.functional._pairs import (
+    exponential_pair_sum,
+    hinge_pair_sum,
+    hinge_sums,
+    square_pair_sum,
+    tiled_pair_sum,
+    tiles,
+)
+from lightning_tpauc.functional._ranking import Tally, tally
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties, typed_decimal
 from lightning_tpauc.functional._statistics import (
+    Comparison,
     UnreliableIntervalWarning,
+    check_resampling,
     compare_two_way_partial_auc,
+    spread_groups,
     two_way_partial_auc_interval,
 )
 from lightning_tpauc.functional._theory import excess_risk_rate, tpauc_risks, upper_bound_condition

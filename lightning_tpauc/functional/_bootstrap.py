@@ -103,12 +103,9 @@ def corrected_percentiles(
     Plain percentiles lie too high, because a few hard samples skew the estimate. Those few also give the variance,
     so the quantile is widened to Student's, with a degree of freedom for each unit that carries the error.
     """
-    freedom = max(hard_units, 2)
-    student = (
-        normal
-        + (normal**3 + normal) / (4 * freedom)
-        + (5 * normal**5 + 16 * normal**3 + 3 * normal) / (96 * freedom**2)
-    )
+    from scipy.special import ndtr, stdtrit
+
+    student = float(stdtrit(max(float(hard_units), 2), ndtr(normal)))
     equal = (values - estimate).abs() < 1e-12
     below = (((values < estimate) & ~equal).sum() + equal.sum() / 2).double() / len(values)
     bias = torch.special.ndtri(below.clamp(0.5 / len(values), 1 - 0.5 / len(values)))

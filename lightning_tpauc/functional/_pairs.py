@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from lightning_tpauc._internals import is_in_torch_func
 from lightning_tpauc.functional._distributed import global_sum
 
 _TILE = 1 << 18  # pairs in memory at a time
@@ -48,7 +49,7 @@ def hinge_sums(thresholds: Tensor, scores: Tensor, weights: Tensor) -> tuple[Ten
 
 
 def _rising_order(values: Tensor) -> Tensor:
-    if values.is_cpu and not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():
+    if values.is_cpu and not torch.compiler.is_compiling() and not is_in_torch_func():
         return torch.from_numpy(values.detach().numpy().argsort())  # NumPy's sort is vectorised
     return values.argsort()
 

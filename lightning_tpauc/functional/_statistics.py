@@ -47,13 +47,24 @@ class Comparison(NamedTuple):
     p_value: Tensor
 
 
-def _check_options(confidence: float, resamples: int) -> None:
+def check_resampling(confidence: float, resamples: int) -> None:
+    """Refuse a confidence or a number of resamples that gives no interval."""
     check_share("confidence", confidence)
     if confidence in (0, 1):
         raise ValueError(f"`confidence` must lie strictly between 0 and 1, such as 0.95, got {confidence}.")
     fewest = round(2 / (1 - confidence))
     if not isinstance(resamples, int) or not fewest <= resamples <= _MOST_RESAMPLES:
         raise ValueError(f"`resamples` must be from {fewest} to {_MOST_RESAMPLES:,} here, got {resamples!r}.")
+
+
+def spread_groups(groups: Any, rows: int, size: int) -> np.ndarray:
+    """Return a group for each of ``size`` samples. One group may serve all the pixels of each of ``rows`` images."""
+    names = plain_tensor(groups).cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
+    if names.ndim == 1 and 0 < len(names) == rows:
+        names = names.repeat(size // rows)
+    if names.size != size:
+        raise ValueError(f"`groups` must name a group for each of the {size} samples, got {names.size}.")
+    return names.reshape(-1)
 
 
 def _read_units(groups: Any, problem: Samples, target: Any) -> Tensor:
@@ -63,12 +74,7 @@ def _read_units(groups: Any, problem: Samples, target: Any) -> Tensor:
         counted &= problem.weights > 0
     if groups is None:
         return torch.arange(int(counted.sum()))
-    names = plain_tensor(groups).cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
-    if names.ndim == 1 and 0 < len(names) == len(target):  # one group for all the pixels of an image
-        names = names.repeat(len(counted) // len(names))
-    if names.size != len(counted):
-        raise ValueError(f"`groups` must name a group for each of the {len(counted)} samples, got {names.size}.")
-    names = names.reshape(-1)[counted.numpy()]
+    names = spread_groups(groups, len(target), len(counted))[counted.numpy()]
     if names.dtype.kind in "fO" and any(name is None or str(name) in ("nan", "<NA>") for name in names.tolist()):
         raise ValueError("`groups` has missing values. Give each such sample a group of its own.")
     return torch.from_numpy(np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1])
@@ -161,7 +167,7 @@ def two_way_partial_auc_interval(
     """
     region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
     check_choice("method", method, Method)
-    _check_options(confidence, resamples)
+    check_resampling(confidence, resamples)
     if sample_weight is not None:
         region.require_exact_edges()
     if method == "analytic" and ties != "polygon":
@@ -222,7 +228,7 @@ def compare_two_way_partial_auc(
         (True, True)
     """
     region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
-    _check_options(confidence, resamples)
+    check_resampling(confidence, resamples)
     if sample_weight is not None:
         region.require_exact_edges()
     problems = [read_binary(preds, target, sample_weight, ignore_index) for preds in (preds_a, preds_b)]

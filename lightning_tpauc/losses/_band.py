@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._checks import check_positive, check_share
+from lightning_tpauc.functional import check_positive, check_share
 from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss

@@ -1,13 +1,14 @@
 """The call shape of every objective, and the base of those that work on one binary batch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from lightning_tpauc._internals import MovesWithoutCasting
 from lightning_tpauc._ranks import world_size
 from lightning_tpauc.losses._batch import Batch, read_batch
 from lightning_tpauc.losses._readout import Readout
@@ -136,7 +137,7 @@ def share_readout(*objectives: nn.Module, other_notes: int = 0) -> Readout:
     return readout
 
 
-class RunningState(nn.Module):
+class RunningState(MovesWithoutCasting):
     """Tensors whose size and dtype follow the data. They are in the ``state_dict``, and no cast narrows them.
 
     They are not buffers, because weight averaging copies buffers on the assumption that their shapes are fixed.
@@ -144,7 +145,9 @@ class RunningState(nn.Module):
 
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__()
-        self._tensors = tensors
+        self._tensors, self.device = tensors, torch.zeros(()).device
+        self.register_state_dict_post_hook(_save_state)
+        self.register_load_state_dict_pre_hook(_load_state)
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]
@@ -152,18 +155,20 @@ class RunningState(nn.Module):
     def __setitem__(self, name: str, value: Tensor) -> None:
         self._tensors[name] = value.detach()
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "RunningState":
-        self._tensors = {name: value.to(fn(value.new_zeros(1)).device) for name, value in self._tensors.items()}
-        return self
+    def move(self, device: torch.device) -> torch.device:
+        self._tensors, self.device = {name: value.to(device) for name, value in self._tensors.items()}, device
+        return device
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + name: value for name, value in self._tensors.items()})
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, metadata: Any, strict: bool, missing_keys: list[str], *_: Any
-    ) -> None:
-        for name, value in self._tensors.items():
-            if prefix + name in state_dict:
-                self[name] = state_dict[prefix + name].to(value.device, copy=True)
-            else:
-                missing_keys.append(prefix + name)
+def _save_state(state: RunningState, destination: dict[str, Any], prefix: str, metadata: Any) -> None:
+    destination.update({prefix + name: value for name, value in state._tensors.items()})
+
+
+def _load_state(
+    state: RunningState, source: dict[str, Any], prefix: str, metadata: Any, strict: bool, missing: list[str], *_: Any
+) -> None:
+    for name in state._tensors:
+        if prefix + name in source:
+            state[name] = source.pop(prefix + name).to(state.device, copy=True)
+        else:
+            missing.append(prefix + name)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_tpauc._internals import is_in_torch_func
 from lightning_tpauc.losses._base import BinaryObjective
 from lightning_tpauc.losses._batch import Batch, divisor_floor
 from lightning_tpauc.losses._selection import UniformWeighting
@@ -62,7 +63,7 @@ class TPAUCLoss(BinaryObjective):
 
     def _has_closed_form(self, batch: Batch) -> bool:
         # A compiler fuses the general path by itself, and torch.func needs plain operations.
-        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        if torch.compiler.is_compiling() or is_in_torch_func():
             return False
         known = (PolynomialWeighting,) if self.normalize_weights else (PolynomialWeighting, ExponentialWeighting)
         plain = self.from_logits and batch.sample_weight is None

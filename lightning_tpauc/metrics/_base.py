@@ -1,6 +1,6 @@
 """What the exact and the binned metric share: their options, their plot, and states that keep their dtype."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from lightning_tpauc.functional._devices import float64_device
-from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName
-from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
+from lightning_tpauc._internals import MovesWithoutCasting, plot_metric
+from lightning_tpauc.functional import Average, Edges, Region, Samples, Scale, Task, TaskName, Ties, float64_device
 
 
-class RegionMetric(Metric):
-    """A metric of one region of the ROC plane."""
+class RegionMetric(MovesWithoutCasting, Metric):
+    """A metric of one region of the ROC plane. A parent's ``.to(bfloat16)`` neither ties scores nor rounds counts."""
 
     is_differentiable = False
     higher_is_better = True
     full_state_update = False
     plot_upper_bound = 1.0
+    __jit_unused_properties__ = [*Metric.__jit_unused_properties__, "min_tpr", "max_fpr"]
 
     def __init__(
         self,
@@ -41,9 +41,19 @@ class RegionMetric(Metric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
-        self._task = Task(task, num_classes, num_labels, average, softmax, ignore_index, validate_args)
+        self.region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
+        self.layout = Task(task, num_classes, num_labels, average, softmax, ignore_index, validate_args)
         self._signed = signed
+
+    @property
+    def min_tpr(self) -> float:
+        """The lowest true positive rate that counts."""
+        return self.region.min_tpr
+
+    @property
+    def max_fpr(self) -> float:
+        """The highest false positive rate that counts."""
+        return self.region.max_fpr
 
     @property
     def plot_lower_bound(self) -> float:  # type: ignore[override]
@@ -51,14 +61,14 @@ class RegionMetric(Metric):
 
     @property
     def plot_legend_name(self) -> str | None:  # type: ignore[override]
-        return {"multiclass": "Class", "multilabel": "Label"}.get(self._task.name)
+        return {"multiclass": "Class", "multilabel": "Label"}.get(self.layout.name)
 
     def _state_name(self, stem: str) -> str:
         """Name a state after every option that ``update`` depends on.
 
         ``MetricCollection`` merges metrics whose states have the same names and are equal after one batch.
         """
-        task = self._task
+        task = self.layout
         options = [stem, task.name, str(task.columns)] if task.name != "binary" else [stem]
         if task.softmax:
             options.append("softmax")
@@ -68,19 +78,17 @@ class RegionMetric(Metric):
 
     def _read(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None) -> Samples:
         if sample_weight is not None:
-            self._region.require_exact_edges()
-        return self._task.read(preds, target, sample_weight)
+            self.region.require_exact_edges()
+        return self.layout.read(preds, target, sample_weight)
 
     def _synced(self) -> AbstractContextManager[None]:
         """Gather the states as ``compute`` does. Every rank must enter."""
         return self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=self.sync_on_compute)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> torch.nn.Module:
-        # A parent's `.to(bfloat16)` would tie scores and round counts, so follow its device only.
+    def move(self, device: torch.device) -> torch.device:
         # Lightning moves a logged result to the metric's device, which must therefore have float64.
-        device = float64_device(fn(torch.zeros(1, device=self.device)).device)
-        return super()._apply(lambda state: state.to(device), exclude_state)
+        return float64_device(device)
 
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot one value or several, by default the result of ``compute``. Returns the figure and its axes."""
-        return self._plot(val, ax)
+        return plot_metric(self, val, ax)

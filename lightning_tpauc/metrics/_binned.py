@@ -6,10 +6,17 @@ import torch
 from torch import Tensor
 from torchmetrics.utilities import rank_zero_warn
 
-from lightning_tpauc.functional._area import warn_if_too_few
-from lightning_tpauc.functional._distributed import gather_as_sum
-from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
-from lightning_tpauc.functional._inputs import IGNORED, TaskName, check_stored_labels
+from lightning_tpauc.functional import (
+    IGNORED,
+    Bounds,
+    TaskName,
+    bin_of,
+    check_stored_labels,
+    gather_as_sum,
+    histogram_bounds,
+    num_bins,
+    warn_if_too_few,
+)
 from lightning_tpauc.metrics._base import RegionMetric
 
 _MOST_BYTES = 8 << 30
@@ -42,17 +49,17 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         super().__init__(task, min_tpr=min_tpr, max_fpr=max_fpr, **kwargs)
         if not isinstance(bits, int) or not 0 <= bits <= 16:
             raise ValueError(f"`bits` must be an integer from 0 to 16, got {bits!r}.")
-        if self._region.ties != "polygon":
+        if self.region.ties != "polygon":
             raise ValueError('Bins cannot tell ties from near scores, so they support only `ties="polygon"`.')
-        shape = (self._task.columns, 2, num_bins(bits))
+        shape = (self.layout.columns, 2, num_bins(bits))
         if (size := 8 * shape[0] * shape[1] * shape[2]) > _MOST_BYTES:
             raise ValueError(f"The state would take {size / 2**30:.0f} GiB, over the limit of 8. Lower `bits`.")
         self._precision = bits
         # torchmetrics would gather every rank's histogram on every rank before it adds them.
         self.dist_sync_fn = self.dist_sync_fn or gather_as_sum
         self.add_state(self._state_name("counts"), torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
-        self.add_state("minus_ones", torch.zeros(self._task.columns, dtype=torch.int64), dist_reduce_fx="sum")
-        self.add_state("zeros", torch.zeros(self._task.columns, dtype=torch.int64), dist_reduce_fx="sum")
+        self.add_state("minus_ones", torch.zeros(self.layout.columns, dtype=torch.int64), dist_reduce_fx="sum")
+        self.add_state("zeros", torch.zeros(self.layout.columns, dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
         """Count one batch."""
@@ -72,7 +79,7 @@ class BinnedTwoWayPartialAUC(RegionMetric):
             if weights is not None:
                 amounts *= weights[rows, None]
             counts.view(-1).index_add_(0, slots.flatten(), amounts.flatten())
-        if self._task.validate_args:  # to notice 0 in one batch and -1 in another
+        if self.layout.validate_args:  # to notice 0 in one batch and -1 in another
             self.minus_ones += (labels == -1).any(0)
             self.zeros += (labels == 0).any(0)
 
@@ -80,18 +87,18 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         if (self.minus_ones * self.zeros).any():
             check_stored_labels([torch.tensor([-1, 0, 1])])
         counts = getattr(self, self._state_name("counts"))
-        if self._task.average == "micro":
+        if self.layout.average == "micro":
             counts = counts.sum(0, keepdim=True)
         totals = counts.sum(2)
         rows = []
         for column, (negatives, positives) in enumerate(totals.tolist()):
-            undefined = warn_if_too_few(self._region, positives, negatives, column if len(counts) > 1 else None)
+            undefined = warn_if_too_few(self.region, positives, negatives, column if len(counts) > 1 else None)
             rows.append(
                 counts.new_full((3,), torch.nan)
                 if undefined
-                else histogram_bounds(counts[column], self._region, self._signed)
+                else histogram_bounds(counts[column], self.region, self._signed)
             )
-        return Bounds(*(self._task.reduce(values, totals[:, 1]) for values in torch.stack(rows).T))
+        return Bounds(*(self.layout.reduce(values, totals[:, 1]) for values in torch.stack(rows).T))
 
     def compute(self) -> Tensor:
         """Return the estimate, which takes the scores of one bin as tied. Warns if the bounds are far apart."""

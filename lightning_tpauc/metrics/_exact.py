@@ -5,10 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._area import binary_value, exact_value
-from lightning_tpauc.functional._distributed import gather_uneven
-from lightning_tpauc.functional._inputs import Samples, TaskName, concatenated
-from lightning_tpauc.functional._operating_point import OperatingPoints, find_operating_points
+from lightning_tpauc.functional import (
+    OperatingPoints,
+    Samples,
+    TaskName,
+    binary_value,
+    concatenated,
+    exact_value,
+    find_operating_points,
+    gather_uneven,
+)
 from lightning_tpauc.metrics._base import RegionMetric
 
 _STATES = ("scores", "labels", "weights")
@@ -50,34 +56,34 @@ class TwoWayPartialAUC(RegionMetric):
         state = [part for part in state if len(part)]  # an empty batch must not decide the dtype
         return concatenated(state or [torch.empty(0, device=self.device)])
 
-    def _samples(self) -> Samples:
+    def samples(self) -> Samples:
         scores, labels, weights = (self._joined(stem) for stem in _STATES)
-        shape = (-1, self._task.columns)
-        if len(weights) and len(weights) * self._task.columns != len(scores):
+        shape = (-1, self.layout.columns)
+        if len(weights) and len(weights) * self.layout.columns != len(scores):
             raise ValueError("Some batches had a `sample_weight` and others had none. Give it to all or to none.")
         return Samples(scores.reshape(shape), labels.to(torch.int8).reshape(shape), weights if len(weights) else None)
 
-    def _all_samples(self) -> Samples:
+    def all_samples(self) -> Samples:
         """Return what every rank has seen. Every rank must call it."""
         with self._synced():
-            return self._samples()
+            return self.samples()
 
-    def _num_batches(self) -> int:
+    def num_batches(self) -> int:
         return len(getattr(self, self._state_name("scores")))
 
-    def _latest_batch(self) -> Samples:
+    def latest_batch(self) -> Samples:
         scores, labels = (getattr(self, self._state_name(stem))[-1] for stem in ("scores", "labels"))
-        return Samples(scores.reshape(-1, self._task.columns), labels.reshape(-1, self._task.columns))
+        return Samples(scores.reshape(-1, self.layout.columns), labels.reshape(-1, self.layout.columns))
 
     def compute(self) -> Tensor:
         """Return the value of everything seen since the last reset, on all ranks."""
         scores, labels, weights = (getattr(self, self._state_name(stem)) for stem in _STATES)
-        if self._task.name == "binary" and isinstance(scores, list) and scores and scores[0].is_cpu and not weights:
-            return binary_value(list(map(Samples, scores, labels)), self._region, self._signed)  # with no joined copy
-        return exact_value(self._samples(), self._task, self._region, self._signed)
+        if self.layout.name == "binary" and isinstance(scores, list) and scores and scores[0].is_cpu and not weights:
+            return binary_value(list(map(Samples, scores, labels)), self.region, self._signed)  # with no joined copy
+        return exact_value(self.samples(), self.layout, self.region, self._signed)
 
     def operating_points(self, column: int = 0) -> OperatingPoints:
         """Return the thresholds that meet both constraints, for one class or label. Every rank must call it."""
-        if self._task.softmax:
+        if self.layout.softmax:
             raise ValueError("Thresholds apply to scores as they were given. Pass probabilities with `softmax=False`.")
-        return find_operating_points(self._all_samples().column(column), self._region)
+        return find_operating_points(self.all_samples().column(column), self.region)

@@ -25,7 +25,7 @@ CHARTS = {
 
 
 def _series(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
-    region = snapshot.region.as_scored(*snapshot.counts)
+    region = snapshot.evaluation.region.as_scored(*snapshot.evaluation.counts)
     centres = (snapshot.bin_edges[1:] + snapshot.bin_edges[:-1]) / 2
     scores: dict[str, Any] = {
         name: (centres, shares) for name, shares in zip(CLASS_NAMES, snapshot.shares, strict=True)

@@ -14,7 +14,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from lightning_tpauc._files import atomic_write
-from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional import Region
 from lightning_tpauc.reporting._roc import Curve, inside_region
 from lightning_tpauc.reporting._text import printable, region_text
 
@@ -120,8 +120,8 @@ def snapshot_figure(snapshot: "Snapshot", history: Sequence[Mapping[str, float]]
     margins = {"left": 0.18 / columns, "right": 1 - 0.06 / columns, "top": 1 - 0.19 / rows, "bottom": 0.14 / rows}
     grid = figure.add_gridspec(rows, columns, wspace=0.25, hspace=0.34, **margins)
     axes = [figure.add_subplot(grid[place]) for place in range(panels)]
-    _draw_roc(axes[0], axes[1], {"": snapshot.curve}, snapshot.region, snapshot.counts)
-    if (point := snapshot.operating_point) is not None:
+    _draw_roc(axes[0], axes[1], {"": snapshot.curve}, snapshot.evaluation.region, snapshot.evaluation.counts)
+    if snapshot.is_final and (point := snapshot.evaluation.operating_point) is not None:
         axes[1].plot(
             point.fpr, point.tpr, "o", color=_CLASS_COLOURS["positives"], label="operating point", clip_on=False
         )

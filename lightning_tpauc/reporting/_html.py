@@ -11,6 +11,7 @@ from PIL import Image
 from lightning_tpauc._files import write_text
 from lightning_tpauc.reporting._figures import render, snapshot_figure
 from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
+from lightning_tpauc.reporting._text import threshold_facts
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 1100px; padding: 0 1em; color: #222; }
@@ -40,11 +41,10 @@ def _sample(sample: HardSample) -> str:
 
 
 def _section(snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> str:
-    facts = {"Samples": f"{snapshot.counts[0]:,.12g} positives and {snapshot.counts[1]:,.12g} negatives"}
-    if snapshot.interval is not None:
-        facts |= snapshot.threshold_facts()
-    if snapshot.interval_caveat:
-        facts["Caution"] = snapshot.interval_caveat
+    facts = {"Samples": "{:,.12g} positives and {:,.12g} negatives".format(*snapshot.evaluation.counts)}
+    if snapshot.is_final:
+        facts |= threshold_facts(snapshot.evaluation, snapshot.stage)
+        facts |= {"Caution": " ".join(cautions)} if (cautions := snapshot.evaluation.cautions) else {}
     picture = _image(render(snapshot_figure(snapshot, history)), "The ROC curve, the scores and the course of the run")
     parts = [f"<h2>{escape(snapshot.title)}</h2>", _table(facts), picture]
     for positive, title in ((True, "Positives with the lowest scores"), (False, "Negatives with the highest scores")):

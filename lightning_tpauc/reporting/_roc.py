@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.functional._operating_point import hits_and_alarms
-from lightning_tpauc.functional._ranking import Tally
-from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional import Region, Tally, hits_and_alarms
 
 _STEPS_OUTSIDE, _STEPS_INSIDE = 200, 800
 

@@ -1,6 +1,5 @@
 """What one validation or test shows, reduced to a few small arrays that every kind of output draws from."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,19 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc.functional import tpauc_risks, two_way_partial_auc_interval
-from lightning_tpauc.functional._area import binary_value
-from lightning_tpauc.functional._inputs import IGNORED, Samples
-from lightning_tpauc.functional._operating_point import OperatingPoint, find_operating_points
-from lightning_tpauc.functional._ranking import Tally, tally
-from lightning_tpauc.functional._region import Region
+from lightning_tpauc.evaluation import Evaluation
+from lightning_tpauc.functional import Region, Samples, Tally, tpauc_risks
 from lightning_tpauc.losses import BandLoss, Batch, PolynomialWeighting, SmoothWeighting, TPAUCLoss
 from lightning_tpauc.reporting._roc import Curve, roc_curve
-from lightning_tpauc.reporting._text import operating_point_text
 
 CLASS_NAMES = ("positives", "negatives")
 _BINS, _WEIGHT_POINTS = 50, 200
-_MOST_FOR_BOOTSTRAP = 1_000_000
 
 
 class HardSample(NamedTuple):
@@ -38,20 +31,13 @@ class Snapshot:
 
     stage: str
     epoch: int | None  # None outside training
-    region: Region
-    value: float
-    signed_value: float
-    counts: tuple[float, float]
+    evaluation: Evaluation
     curve: Curve
     bin_edges: np.ndarray
     shares: tuple[np.ndarray, np.ndarray]
     thresholds: tuple[float, float]
     weights: list[tuple[np.ndarray, np.ndarray]]  # scores, and the weight at each
     risks: dict[str, float]
-    interval: tuple[float, float] | None = None
-    interval_caveat: str = ""
-    operating_point: OperatingPoint | None = None
-    deployed: OperatingPoint | None = None  # what the validation's threshold does on the test samples
     hardest: list[HardSample] = field(default_factory=list)
     column: int | None = None  # the class or label that it is of, if there are several
 
@@ -66,20 +52,14 @@ class Snapshot:
         stage = "Test" if self.stage == "test" else "Validation"
         stage += "" if self.column is None else f" of class or label {self.column}"
         stage += "" if self.epoch is None else f", epoch {self.epoch}"
-        interval = "" if self.interval is None else f" (95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f})"
-        return f"{stage}: TPAUC {self.value:.3f}{interval}"
+        result = self.evaluation
+        interval = f" (95% interval {result.low:.3f} to {result.high:.3f})" if self.is_final else ""
+        return f"{stage}: TPAUC {result.tpauc:.3f}{interval}"
 
-    def threshold_facts(self) -> dict[str, str]:
-        """Describe the thresholds, so that one which was chosen on the test samples is not the one deployed."""
-        facts, point = {}, operating_point_text(self.operating_point)
-        if self.operating_point is None and self.signed_value < 0:
-            point += f"; the curve misses the region by {-self.signed_value:.3f} in both rates"
-        if self.stage == "test":
-            facts["The validation's threshold, on the test samples"] = (
-                operating_point_text(self.deployed) if self.deployed else "these weights have none for this region"
-            )
-            point += " (chosen on these samples, so not one to deploy)" * (self.operating_point is not None)
-        return facts | {"Operating point": point}
+    @property
+    def is_final(self) -> bool:
+        """Whether it is of a finished model, and so shows an interval and a threshold."""
+        return self.epoch is None
 
 
 def weighted_part(objective: nn.Module | None) -> TPAUCLoss | BandLoss | None:
@@ -141,18 +121,15 @@ def _region_thresholds(counts: Tally, region: Region) -> tuple[float, float]:
 
 @torch.no_grad()
 def take_snapshot(
-    samples: Samples,
-    region: Region,
-    stage: str,
-    epoch: int | None,
-    objective: nn.Module | None,
-    from_logits: bool | None,
-) -> Snapshot | None:
-    """Summarise one binary problem on the CPU, or return None if it is too small for the region."""
-    counts = tally(samples)
-    totals = counts.positives.sum().item(), counts.negatives.sum().item()
-    if region.shortage(*totals):
-        return None
+    evaluation: Evaluation, stage: str, epoch: int | None, objective: nn.Module | None, from_logits: bool | None
+) -> Snapshot:
+    """Reduce an evaluation to what is drawn of it."""
+    samples, region, counts, totals = (
+        evaluation.samples.counted(),
+        evaluation.region,
+        evaluation.tally,
+        evaluation.counts,
+    )
     finite = counts.scores.isfinite()
     edges = np.histogram_bin_edges(counts.scores[finite].double().numpy(), _BINS)
     clipped = counts.scores.double().numpy().clip(edges[0], edges[-1])
@@ -162,10 +139,7 @@ def take_snapshot(
     return Snapshot(
         stage,
         epoch,
-        region,
-        value=binary_value(samples, region).item(),
-        signed_value=binary_value(samples, region, signed=True).item(),
-        counts=totals,
+        evaluation,
         curve=roc_curve(counts, region),
         bin_edges=edges,
         shares=(positives, negatives),
@@ -173,23 +147,3 @@ def take_snapshot(
         weights=[] if from_logits is None else _weights(samples, objective, from_logits),
         risks=three_risks(samples, region, objective, bool(from_logits)) if has_risks else {},
     )
-
-
-def add_statistics(snapshot: Snapshot, samples: Samples, groups: np.ndarray | None) -> None:
-    """Add the interval and the operating point."""
-    region = snapshot.region
-    quick = len(samples.scores) > _MOST_FOR_BOOTSTRAP / (1 if groups is None else 10) and region.ties == "polygon"
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        _, low, high = two_way_partial_auc_interval(
-            samples.scores,
-            samples.labels,
-            sample_weight=samples.weights,
-            groups=groups,
-            ignore_index=IGNORED,
-            method="analytic" if quick else "bootstrap",
-            **vars(region),
-        )
-    snapshot.interval = low.item(), high.item()
-    snapshot.interval_caveat = " ".join(str(warning.message) for warning in caught)
-    snapshot.operating_point = find_operating_points(samples, region).safest

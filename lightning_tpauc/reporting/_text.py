@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_tpauc._files import atomic_write
-from lightning_tpauc.functional._operating_point import OperatingPoint
-from lightning_tpauc.functional._region import Region
+from lightning_tpauc.evaluation import Evaluation
+from lightning_tpauc.functional import OperatingPoint, Region
 
 
 def region_text(region: Region) -> str:
@@ -24,6 +24,20 @@ def operating_point_text(point: OperatingPoint | None) -> str:
     return (
         f"score >= {point.threshold!r} gives TPR {point.tpr:.3f}, FPR {point.fpr:.3f}, precision {point.precision:.3f}"
     )
+
+
+def threshold_facts(evaluation: Evaluation, stage: str) -> dict[str, str]:
+    """Describe the thresholds, so that one which was chosen on the test samples is not the one deployed."""
+    facts, point = {}, operating_point_text(evaluation.operating_point)
+    if evaluation.operating_point is None and evaluation.signed < 0:
+        point += f"; the curve misses the region by {-evaluation.signed:.3f} in both rates"
+    if stage == "test":
+        deployed = evaluation.at_threshold
+        facts["The validation's threshold, on the test samples"] = (
+            operating_point_text(deployed) if deployed else "these weights have none for this region"
+        )
+        point += " (chosen on these samples, so not one to deploy)" * (evaluation.operating_point is not None)
+    return facts | {"Operating point": point}
 
 
 def printable(text: object) -> str:

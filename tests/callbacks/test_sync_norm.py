@@ -1,4 +1,5 @@
 import copy
+from contextlib import ExitStack
 
 import lightning.pytorch
 import pytest
@@ -8,9 +9,9 @@ from lightning.pytorch.plugins import TorchSyncBatchNorm
 
 from lightning_tpauc import TPAUCClassifier
 from lightning_tpauc.callbacks import SafeSyncBatchNorm
-from lightning_tpauc.cli._lightning import _RunCLI
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.models import ResNet20
+from lightning_tpauc.run._command import RunCLI
 from tests.support.program import DIGITS
 from tests.support.training import trainer
 
@@ -65,5 +66,6 @@ def test_both_packages_take_the_plugin(package):
 
 
 def test_the_ddp_preset_uses_it():
-    cli = _RunCLI("fit", ["--config=ddp", *DIGITS, "--trainer.precision=32"])
-    assert isinstance(cli.trainer.strategy._layer_sync, SafeSyncBatchNorm)
+    with ExitStack() as cleanup:
+        training = RunCLI("fit", ["--config=ddp", *DIGITS, "--trainer.precision=32"]).training(cleanup)
+    assert isinstance(training.trainer.strategy._layer_sync, SafeSyncBatchNorm)

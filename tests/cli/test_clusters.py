@@ -110,7 +110,7 @@ def test_help_can_be_written_in_a_windows_encoding(monkeypatch):
 def test_help_and_printed_commands_suit_windows(monkeypatch, capsys):
     run("fit", *DIGITS, "--trainer.max_epochs=1", "--run_name=my run")
     assert shlex.split(capsys.readouterr().out.splitlines()[-1])[3] == "runs/my run/config.yaml"
-    monkeypatch.setattr("lightning_tpauc.cli._shell.sys", type("Windows", (), {"platform": "win32"}))
+    monkeypatch.setattr("lightning_tpauc._shell.sys", type("Windows", (), {"platform": "win32"}))
     run("fit", *DIGITS, "--trainer.max_epochs=1", "--run_name=my run")
     assert '--config "runs/my run/config.yaml"' in capsys.readouterr().out
     with pytest.raises(SystemExit, match="0"):

@@ -15,6 +15,7 @@ from lightning_tpauc.experiments import _train
 from lightning_tpauc.experiments._workers import Worker
 from lightning_tpauc.losses import CrossEntropyLoss
 from lightning_tpauc.reporting._workspace import SECTIONS
+from lightning_tpauc.run import build_classifier
 from tests.support.program import DIGITS, ON_CPU, checkpoint, finish, logged, only, run, start
 from tests.support.wandb_file import read_run
 
@@ -48,13 +49,13 @@ def records(out="out"):
 @pytest.fixture
 def trained(monkeypatch):
     """The objective and the epoch of every epoch that is trained in this process."""
-    epochs, original = [], _train._EpochEnds.on_train_epoch_end
+    epochs, original = [], _train.RegionValues.on_train_epoch_end
 
     def note(self, trainer, pl_module):
-        epochs.append((self._run.model["objective"], trainer.current_epoch))
+        epochs.append((self._trial.model["objective"], trainer.current_epoch))
         original(self, trainer, pl_module)
 
-    monkeypatch.setattr(_train._EpochEnds, "on_train_epoch_end", note)
+    monkeypatch.setattr(_train.RegionValues, "on_train_epoch_end", note)
     return epochs
 
 
@@ -170,14 +171,14 @@ def test_a_failed_run_costs_only_itself_and_is_tried_again(trained, capsys):
 def test_an_interrupted_run_resumes_from_its_last_epoch(trained, monkeypatch, capsys):
     options = [*UNTUNED, "--model.backbone=mlp", "--model.dropout=0.3", "--objectives=[tpauc]", "--seeds=1"]
     whole = compare(*options, out="whole")
-    monkeypatch.setattr(_train, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(_train, "_MINUTES_BETWEEN_SAVES", 1e-9)
 
     def interrupt(self, trainer, pl_module, *_):
-        if (self._run.model["objective"], trainer.current_epoch) == ("tpauc", 3):
+        if (self._trial.model["objective"], trainer.current_epoch) == ("tpauc", 3):
             signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(_train._EpochEnds, "on_train_batch_start", interrupt)
+        patch.setattr(_train.RegionValues, "on_train_batch_start", interrupt)
         compare(*options)
     assert "The same command resumes" in capsys.readouterr().err
     trained.clear()
@@ -264,7 +265,7 @@ def test_the_papers_configs_plan_what_they_say(monkeypatch):
     assert warmups["poly"].key == warmups["exp"].key == warmups["sqauc"].key and warmups["poly"].epochs == 20
     sweep = CompareCLI("compare", ["--config=paper/gamma-sweep", *digits]).study("")
     for candidate in sweep.candidates[1:]:
-        gamma = _train.build_classifier(candidate.models[0]).tpauc_objective.weighting.gamma
+        gamma = build_classifier(candidate.models[0]).tpauc_objective.weighting.gamma
         assert 1 / (gamma - 1) == pytest.approx(float(candidate.name.split()[1]))
 
 

@@ -10,10 +10,10 @@ import torch
 import yaml
 
 from lightning_tpauc import TPAUCClassifier
-from lightning_tpauc.cli._config_cli import ConfigOnlyCLI
-from lightning_tpauc.cli._presets import preset_names
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.losses._named import describe_objective, make_objective
+from lightning_tpauc.run._config_cli import ConfigOnlyCLI
+from lightning_tpauc.run._presets import preset_names
 from tests.support.files import patients, write_class_folders, write_image
 from tests.support.program import DIGITS, ON_CPU, checkpoint, logged, only, run
 from tests.support.reference import polygon_value

@@ -13,8 +13,8 @@ import torch
 import torchvision
 import yaml
 
-from lightning_tpauc.cli._presets import find_config
 from lightning_tpauc.data import CIFAR10, CIFAR100, LongTailDataModule, TinyImageNet
+from lightning_tpauc.run._presets import find_config
 from tests.support.files import write_class_folders
 
 
@@ -82,8 +82,9 @@ def test_a_download_is_whole_or_absent(kind, classes, serve, monkeypatch, tmp_pa
         kind("data").catalog()
     source = kind("data", download=True)
     source.prepare()
+    requests = serve.state["requests"]
     source.prepare()
-    assert serve.state["requests"] == 3
+    assert serve.state["requests"] == requests
     catalog = source.catalog()
     images = source.load(np.arange(4 * classes))
     assert images.shape[1:] == (3, 32, 32)

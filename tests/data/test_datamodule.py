@@ -184,7 +184,7 @@ def test_folds_share_out_the_training_and_validation_samples_and_keep_groups(gro
 
     whole, held_out = made(), []
     for fold in range(3):
-        (data := made())._hold_out_fold(fold, 3)
+        (data := made()).hold_out_fold(fold, 3)
         assert data.ids("test") == whole.ids("test")
         assert sorted(data.ids("train") + data.ids("val")) == sorted(whole.ids("train") + whole.ids("val"))
         assert data.describe()["val"]["positives"] == pytest.approx(34, abs=2)

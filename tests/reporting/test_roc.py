@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from lightning_tpauc import evaluate
 from lightning_tpauc.functional._inputs import read_binary
 from lightning_tpauc.functional._ranking import tally
 from lightning_tpauc.functional._region import Region
@@ -34,7 +35,7 @@ def test_the_shaded_part_is_the_area(min_tpr, max_fpr, decimals):
 
 def test_the_thresholds_are_the_regions_last_samples():
     preds, target = scored(200)
-    snapshot = take_snapshot(read_binary(preds, target), Region(0.7, 0.3), "val", 0, None, None)
+    snapshot = take_snapshot(evaluate(preds, target, min_tpr=0.7, max_fpr=0.3), "val", 0, None, None)
     positives, negatives = preds[target == 1], preds[target == 0]
     assert (positives <= snapshot.thresholds[0]).sum() == len(positives) * 3 // 10
     assert (negatives >= snapshot.thresholds[1]).sum() == len(negatives) * 3 // 10

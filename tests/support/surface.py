@@ -8,15 +8,30 @@ from lightning_tpauc import functional
 from lightning_tpauc.cli import _dashboard, _score
 from lightning_tpauc.cli._compare_options import CompareCLI
 from lightning_tpauc.cli._describe import _DescribeCLI
-from lightning_tpauc.cli._lightning import _RunCLI
-from lightning_tpauc.cli._presets import preset_names
 from lightning_tpauc.data._plan import ClassCounts
 from lightning_tpauc.experiments._results import COLUMNS
 from lightning_tpauc.losses._named import _RECIPES
 from lightning_tpauc.losses._weighting import Calibration
+from lightning_tpauc.run._command import RunCLI
+from lightning_tpauc.run._presets import preset_names
 from tests.support.program import ROOT
 
-PACKAGES = ["", ".callbacks", ".cli", ".data", ".functional", ".losses", ".metrics", ".models", ".module"]
+PACKAGES = [
+    "",
+    ".callbacks",
+    ".cli",
+    ".data",
+    ".evaluation",
+    ".functional",
+    ".losses",
+    ".metrics",
+    ".models",
+    ".module",
+    ".run",
+]
+# What the packages share with each other, and the manual does not name.
+SHARED = {"plan", "positive_names", "hold_out_fold", "refuse_small_splits", "samples", "all_samples", "latest_batch"}
+SHARED |= {"num_batches", "move", "tally", "of"}
 SNAPSHOT = ROOT / "tests/released/surface.txt"
 
 
@@ -43,6 +58,8 @@ def _members(name, kind):
     foreign = {member for base in kind.__mro__ if not _is_ours(base) for member in vars(base)} | {"log"}
     own = {member: value for base in kind.__mro__[::-1] if _is_ours(base) for member, value in vars(base).items()}
     for member, value in own.items():
+        if member in SHARED or (name, member) in (("Run", "__init__"), ("Evaluation", "__init__")):
+            continue
         if member in ("__init__", "forward", "update") or not (member.startswith("_") or member in foreign):
             yield f"{name}.{member}"
             if inspect.isfunction(value):
@@ -73,7 +90,7 @@ def python_lines():
 def command_lines():
     parsers = {"score": _score._parser(), "dashboard": _dashboard._parser()}
     for command in ("fit", "validate", "test", "predict", "compare", "describe"):
-        kind = {"compare": CompareCLI, "describe": _DescribeCLI}.get(command, _RunCLI)
+        kind = {"compare": CompareCLI, "describe": _DescribeCLI}.get(command, RunCLI)
         cli = kind.__new__(kind)
         cli.parse_arguments = lambda parser, args, command=command: _capture(parsers, command, parser)
         try:

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset, Subset, TensorDataset
 from lightning_tpauc.data._inputs import Inputs, split_batch
 from lightning_tpauc.data.sources._base import Catalog, Source, number_classes
 from lightning_tpauc.data.tables._cells import label_key
-from lightning_tpauc.functional._inputs import plain_tensor
+from lightning_tpauc.functional import plain_tensor
 
 
 def _labels_of(dataset: Any) -> np.ndarray:

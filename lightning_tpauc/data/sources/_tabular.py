@@ -83,11 +83,11 @@ class Table(InMemorySource):
     ) -> None:
         self.path, self.label, self.exclude, self.categorical = path, label, exclude, categorical
         self.group, self.split, self.id, self.header, self.decimal = group, split, id, header, decimal
-        self._rules: list[ColumnRule] = []
+        self.rules: list[ColumnRule] = []
         self._layout: dict[str, Any] = {}  # of the training file: its width, and the places of its label and features
 
     def catalog(self) -> Catalog:
-        named = [self.label, *self.exclude, *self.categorical, *(rule["name"] for rule in self._rules)]
+        named = [self.label, *self.exclude, *self.categorical, *(rule["name"] for rule in self.rules)]
         named += [column for column in (self.group, self.split, self.id) if column is not None]
         table = self._table = read_table(self.path, named, header=self.header, decimal=self.decimal)
         self._inputs = None
@@ -109,7 +109,7 @@ class Table(InMemorySource):
         return column is not None and all(self._table.text(column, allow_missing=True))
 
     def fit(self, train_rows: np.ndarray) -> None:
-        if self._rules:  # a checkpoint's preprocessing belongs to its weights
+        if self.rules:  # a checkpoint's preprocessing belongs to its weights
             return
         table = self._table
         roles = (self.label, self.group, self.split, self.id, *self.exclude)
@@ -129,7 +129,7 @@ class Table(InMemorySource):
             )
         for column in features:
             table.find(table.name(column))  # refuses a repeated name, which a later file could not be matched by
-        self._rules = [fit_column(table, column, train_rows, column in categorical) for column in features]
+        self.rules = [fit_column(table, column, train_rows, column in categorical) for column in features]
         label = table.find(self.label)
         self._layout = {
             "width": len(table.columns),
@@ -152,29 +152,27 @@ class Table(InMemorySource):
             )
 
     def input_shape(self) -> tuple[int, ...]:
-        return (sum(map(rule_width, self._rules)),)
+        return (sum(map(rule_width, self.rules)),)
 
     def _read(self) -> Tensor:
         table, width = self._table, self._layout["width"]
-        by_position = table.names is None or all(rule["name"].isdecimal() for rule in self._rules)
+        by_position = table.names is None or all(rule["name"].isdecimal() for rule in self.rules)
         if by_position and len(table.columns) != width:
             raise ValueError(
                 f"{table.path} has {len(table.columns)} columns. Columns without names are matched by position, so it "
                 f"needs the {width} of the training table, or all of them but the label and no header."
             )
-        columns = (
-            self._layout["features"] if table.names is None else [table.find(rule["name"]) for rule in self._rules]
-        )
-        return torch.from_numpy(encode(table, columns, self._rules))
+        columns = self._layout["features"] if table.names is None else [table.find(rule["name"]) for rule in self.rules]
+        return torch.from_numpy(encode(table, columns, self.rules))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rules": self._rules, "layout": self._layout}
+        return {"rules": self.rules, "layout": self._layout}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if "rules" not in state:
             raise ValueError("The checkpoint was not trained on a table. Use the config.yaml of the run that wrote it.")
         if state != self.state_dict():
-            self._rules, self._layout, self._inputs = state["rules"], state["layout"], None
+            self.rules, self._layout, self._inputs = state["rules"], state["layout"], None
 
 
 class ImageTable(ImageFileSource):

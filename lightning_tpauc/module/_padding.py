@@ -12,6 +12,11 @@ def each_loader(loaders: Any) -> list[Any]:
     return [loader for part in parts for loader in each_loader(part)] if isinstance(parts, list | tuple) else [loaders]
 
 
+def evaluation_loader(trainer: Any) -> Any:
+    """Return the loader, or the loaders, of the validation or the test at hand."""
+    return trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+
+
 def _pads_as_torch_does(sampler: DistributedSampler[Any]) -> bool:
     kind = type(sampler)
     return kind.__iter__ is DistributedSampler.__iter__ or kind.__name__ == "DistributedSamplerWrapper"
@@ -21,7 +26,7 @@ def ends_with_repeat(trainer: Any, loader_number: int, batch_number: int, rows: 
     """Say whether the last of a batch's ``rows`` is another rank's sample. Warn where that cannot be known."""
     if trainer.world_size == 1 or trainer.sanity_checking:
         return False
-    loader = each_loader(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)[loader_number]
+    loader = each_loader(evaluation_loader(trainer))[loader_number]
     batches = getattr(loader, "batch_sampler", None)
     sampler = getattr(batches, "sampler", getattr(loader, "sampler", None))
     if getattr(batches, "drop_last", False):

@@ -74,7 +74,7 @@ def build_classifier(options: Options) -> TPAUCClassifier:
 
 def data_digest(data: LongTailDataModule) -> str:
     """Return a digest of the samples' ids and labels, and of the bytes of a table."""
-    digest = hashlib.sha256(data._plan().data_fingerprint.encode())
+    digest = hashlib.sha256(data.plan().data_fingerprint.encode())
     if (path := Path(getattr(data.source, "path", None) or "").expanduser()).is_file():
         with path.open("rb") as file:
             while block := file.read(1 << 20):
@@ -88,7 +88,7 @@ def _planned_data(options: str, digest: str, fold: tuple[int, int] | None) -> Lo
     if data_digest(data) != digest:
         raise ValueError("The data changed during the comparison. Start the command again.")
     if fold:
-        data._hold_out_fold(*fold)
+        data.hold_out_fold(*fold)
     return data
 
 

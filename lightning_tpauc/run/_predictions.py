@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
 
 from lightning_tpauc._files import check_writable
-from lightning_tpauc.callbacks._threshold import THRESHOLD_KEY
-from lightning_tpauc.functional._distributed import gather_objects
-from lightning_tpauc.reporting._text import write_csv
+from lightning_tpauc.module import THRESHOLD_KEY
+from lightning_tpauc.reporting import write_csv, write_report
+from lightning_tpauc.run._training import in_order
 
 
 def check_output(path: Path) -> None:
@@ -33,36 +34,26 @@ class PredictionWriter(Callback):
         self.path = path
         self.count = self.flagged = 0
         self.threshold: float | None = None
-        self._scores: dict[int, float] = {}
+        self._batches: list[Tensor] = []
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         self.threshold = (checkpoint.get(THRESHOLD_KEY) or {}).get("threshold")
 
-    def on_predict_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        loader: Any = trainer.predict_dataloaders
-        self._scores.update(zip(loader.sampler.places(batch_idx).tolist(), outputs.tolist(), strict=True))
+    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
+        self._batches.append(outputs.cpu())
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        scores = sorted(item for part in gather_objects(self._scores) for item in part.items())
+        scores, data = in_order(self._batches).tolist(), trainer.predict_dataloaders.dataset  # type: ignore[union-attr]
         self.count = len(scores)
-        if trainer.is_global_zero:
-            data, places = trainer.predict_dataloaders.dataset, [place for place, _ in scores]  # type: ignore[union-attr]
-            columns = {
-                "id": data.ids[places].tolist(),
-                "label": ["" if label < 0 else label for label in data.target[places].tolist()],
-                "score": [score for _, score in scores],
-            }
-            if self.threshold is not None:
-                columns["flagged"] = [int(score >= self.threshold) for _, score in scores]
-                self.flagged = sum(columns["flagged"])
-            if data.groups is not None:
-                columns["group"] = data.groups[places].tolist()
-            write_csv(self.path, list(columns), zip(*columns.values(), strict=True))
+        if not trainer.is_global_zero:
+            return
+        labels = ["" if label < 0 else label for label in data.target.tolist()]
+        columns = {"id": data.ids[: self.count].tolist(), "label": labels[: self.count], "score": scores}
+        if self.threshold is not None:
+            columns["flagged"] = [int(score >= self.threshold) for score in scores]
+            self.flagged = sum(columns["flagged"])
+        if data.groups is not None:
+            columns["group"] = data.groups[: self.count].tolist()
+        write_csv(self.path, list(columns), zip(*columns.values(), strict=True))
+        facts = {"Checkpoint": trainer.ckpt_path, "Samples scored": f"{self.count:,}", "Scores (logits)": self.path}
+        write_report(Path(trainer.default_root_dir, "report.html"), Path(trainer.default_root_dir).name, facts)

@@ -1,4 +1,4 @@
-"""The folder of a run, and the commands that refer to it."""
+"""The folder of a run."""
 
 import itertools
 import os
@@ -9,8 +9,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_tpauc.cli._main import PROGRAM
-from lightning_tpauc.cli._shell import shell_command
+from lightning_tpauc._shell import shown
 
 
 def run_of(checkpoint: str | Path) -> Path | None:
@@ -60,18 +59,3 @@ def claim(folder: Path) -> BaseFileLock:
 def timestamped(name: str) -> str:
     """Return a name that sorts by time."""
     return f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-
-
-def shown(path: Path) -> str:
-    """Return a path as briefly as is safe to paste."""
-    return (
-        os.path.relpath(path)
-        if path.is_relative_to(Path.cwd()) and not os.path.relpath(path).startswith("-")
-        else str(path)
-    )
-
-
-def command_line(command: str, run: Path, checkpoint: str) -> str:
-    """Return the command that applies ``command`` to one of a run's checkpoints."""
-    paths = shown(run / "config.yaml"), shown(run / "checkpoints" / checkpoint)
-    return shell_command([PROGRAM, command, "--config", paths[0], "--ckpt_path", paths[1]])

@@ -6,12 +6,10 @@ from typing import Any
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lightning_tpauc.cli._help import short_help
-from lightning_tpauc.cli._main import COMMANDS, PROGRAM
-from lightning_tpauc.cli._parser import add_shared_options, parse, short_errors
-from lightning_tpauc.cli._shell import with_shell_quotes
+from lightning_tpauc._shell import PROGRAM, HelpWanted
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc.run._parser import add_shared_options, parse, short_errors
 
 HELP = {"-h", "--help", "--help_all"}
 _COUNTS = (
@@ -45,7 +43,7 @@ class ConfigOnlyCLI(LightningCLI):
             save_config_callback=None,
             trainer_defaults={"default_root_dir": "runs", "log_every_n_steps": 10, "enable_model_summary": False},
             seed_everything_default=0,
-            parser_kwargs={"prog": f"{PROGRAM} {command}", "description": COMMANDS[command][1], "exit_on_error": False},
+            parser_kwargs={"prog": f"{PROGRAM} {command}", "exit_on_error": False},
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,  # the classifier stores plain hyperparameters by itself
@@ -56,9 +54,7 @@ class ConfigOnlyCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if HELP & set(self.arguments):
-            whole = "--help_all" in self.arguments
-            print(with_shell_quotes(parser.format_help() if whole else short_help(self.command, parser)))
-            raise SystemExit(0)
+            raise HelpWanted(parser, "--help_all" in self.arguments)
         self.config = parse(parser, self.arguments)
         _check_counts(self.config)
 

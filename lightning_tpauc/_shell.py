@@ -1,9 +1,13 @@
 """Commands as this platform's shells read them."""
 
+import os
 import re
 import shlex
 import sys
 from collections.abc import Iterable
+from pathlib import Path
+
+PROGRAM = "lightning-tpauc"
 
 
 def _quoted(word: str) -> str:
@@ -20,3 +24,16 @@ def shell_command(words: Iterable[object]) -> str:
 def with_shell_quotes(text: str) -> str:
     """Adapt the examples in a text of ours, which quote a list, a mapping or a pattern as in '[yes]'."""
     return re.sub(r"'([^'\s]*[\[{(][^']*)'", r'"\1"', text) if sys.platform == "win32" else text
+
+
+def shown(path: Path) -> str:
+    """Return a path as briefly as is safe to paste."""
+    return (
+        os.path.relpath(path)
+        if path.is_relative_to(Path.cwd()) and not os.path.relpath(path).startswith("-")
+        else str(path)
+    )
+
+
+class HelpWanted(Exception):
+    """Parsing met a request for help. The arguments are the parser, and whether all of its help is wanted."""

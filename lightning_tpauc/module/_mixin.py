@@ -4,24 +4,31 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+import torch
 from torch import Tensor, nn
 from torchmetrics.utilities import rank_zero_warn
 
-from lightning_tpauc._training.balance import BalanceWatch
-from lightning_tpauc._training.logits import comes_from_sigmoid, hardened, one_logit
-from lightning_tpauc._training.padding import ends_with_repeat
-from lightning_tpauc._training.parallel import check_processes, check_training
-from lightning_tpauc._training.stage_metrics import StageLoss, StageValue
-from lightning_tpauc._training.warmup import Warmup, is_finding_rate, is_last_step, is_on_a_batch
-from lightning_tpauc.functional._checks import check_choice
-from lightning_tpauc.functional._compiler import never_compiled
-from lightning_tpauc.functional._inputs import plain_tensor
-from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
-from lightning_tpauc.losses import CrossEntropyLoss, Objective, PerLabel, make_objective
-from lightning_tpauc.losses._base import RunFacts, call_options, share_readout
-from lightning_tpauc.losses._batch import check_tensors
-from lightning_tpauc.losses._named import ObjectiveName
-from lightning_tpauc.losses._warmup import StepCounter
+from lightning_tpauc._internals import attached_trainer
+from lightning_tpauc.functional import Edges, Region, Scale, Ties, check_choice, never_compiled, plain_tensor
+from lightning_tpauc.losses import (
+    CrossEntropyLoss,
+    Objective,
+    ObjectiveName,
+    PerLabel,
+    RunFacts,
+    StepCounter,
+    call_options,
+    check_tensors,
+    make_objective,
+    share_readout,
+)
+from lightning_tpauc.module._balance import BalanceWatch
+from lightning_tpauc.module._logits import comes_from_sigmoid, hardened, one_logit
+from lightning_tpauc.module._padding import ends_with_repeat
+from lightning_tpauc.module._parallel import check_processes, check_training
+from lightning_tpauc.module._stage_metrics import StageLoss, StageValue
+from lightning_tpauc.module._state import TPAUCState
+from lightning_tpauc.module._warmup import Warmup, is_finding_rate, is_last_step, is_on_a_batch
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule as _Host
@@ -40,15 +47,20 @@ class TPAUCMixin(_Host):
 
     Attributes:
         tpauc_objective: The objective that follows the warm-up. It gives ``val_loss`` throughout the run.
+        tpauc_logging: Set it to False to log nothing, which saves a quarter of a very small model's step.
     """
 
     __jit_ignored_attributes__ = ["tpauc_objective", "_tpauc_warmup_objective", "_tpauc_metrics", "_tpauc_counter"]
     __jit_unused_properties__: list[str]
-    _tpauc_logs = True  # `compare` turns this off where nothing listens, since it is a quarter of a small model's step
+    tpauc_logging = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls.__jit_unused_properties__ = [*getattr(cls, "__jit_unused_properties__", ()), "tpauc_warming_up"]
+        cls.__jit_unused_properties__ = [
+            *getattr(cls, "__jit_unused_properties__", ()),
+            "tpauc_warming_up",
+            "tpauc_state",
+        ]
 
     def setup_tpauc(
         self,
@@ -108,7 +120,8 @@ class TPAUCMixin(_Host):
         self._tpauc_readout = share_readout(self.tpauc_objective, self._tpauc_warmup_objective, other_notes=1)
         self._tpauc_balance = BalanceWatch(self._tpauc_readout)
         self._tpauc_has_counts = self._tpauc_checked_run = self._tpauc_warmed_last = False
-        self._tpauc_names: dict[str, bool] = {}  # whether the mixin is the one that logs each name
+        self._tpauc_own_names: set[str] = set()  # which the module logs itself
+        self._tpauc_unlogged: list[tuple[Any, ...]] = []
         self._tpauc_batch: tuple[Tensor, Tensor] | None = None  # the latest, for callbacks
 
     def _tpauc_build(self, objective: ObjectiveName | Objective) -> Objective:
@@ -120,12 +133,17 @@ class TPAUCMixin(_Host):
         )
 
     @property
+    def tpauc_state(self) -> TPAUCState:
+        """A read-only view of the region, the warm-up and the latest batch, for callbacks."""
+        return TPAUCState(self)
+
+    @property
     @never_compiled
     def tpauc_warming_up(self) -> bool:
         """Whether the training step at hand belongs to the warm-up. Outside training, whether the latest one did."""
-        if self._trainer is not None and is_on_a_batch(self._trainer):
-            return self._tpauc_warmup.covers(self._trainer)
-        if self._trainer is None and self._tpauc_counter is not None:  # whose next step is the one at hand
+        if (trainer := attached_trainer(self)) is not None and is_on_a_batch(trainer):
+            return self._tpauc_warmup.covers(trainer)
+        if trainer is None and self._tpauc_counter is not None:  # whose next step is the one at hand
             return self._tpauc_counter.done < self._tpauc_counter.steps
         return self._tpauc_warmed_last
 
@@ -151,7 +169,7 @@ class TPAUCMixin(_Host):
             preds, target = one_logit(preds, target)
         check_tensors(preds, target, index)
         preds, target, extras = plain_tensor(preds), plain_tensor(target), call_options(index, sample_weight)
-        trainer = self._trainer
+        trainer = attached_trainer(self)
         if trainer is None or not (trainer.training or trainer.evaluating or trainer.sanity_checking):
             return self._tpauc_objective_without_trainer()(preds, target, **extras)
         if not self._tpauc_has_counts:
@@ -169,15 +187,16 @@ class TPAUCMixin(_Host):
         loss = (self._tpauc_warmup_objective if warming_up else self.tpauc_objective)(preds, target, **extras)
         self._tpauc_batch = (preds.detach(), hardened(target) if trainer.training else target)
         if trainer.training:
-            self._tpauc_log_training(loss, self._tpauc_batch[1])
-        elif self._tpauc_logs:
-            self._tpauc_evaluate(preds, target, sample_weight)
+            self._tpauc_watch_training(loss, self._tpauc_batch[1])
+        self._tpauc_note_for_logging(
+            (loss.detach(), len(target)) if trainer.training else (preds, target, sample_weight)
+        )
         return loss
 
     def _tpauc_objective_without_trainer(self) -> Objective:
         if self.training and self._tpauc_counter is not None:
             return self._tpauc_warmup_objective if self._tpauc_counter.take() else self.tpauc_objective
-        skips = self._trainer is None and not self._tpauc_warmup.is_off() and not self._tpauc_has_one_loss()
+        skips = attached_trainer(self) is None and not self._tpauc_warmup.is_off() and not self._tpauc_has_one_loss()
         if self.training and skips and not self._tpauc_checked_run:
             self._tpauc_checked_run = True
             rank_zero_warn(
@@ -211,59 +230,64 @@ class TPAUCMixin(_Host):
         if concern and not self._tpauc_has_one_loss() and not getattr(self.trainer, "fast_dev_run", False):
             rank_zero_warn(concern)
 
-    def _tpauc_objective_is_to_come(self) -> bool:
-        """Say whether training is in a warm-up that will end, so that its checkpoints do not yet count."""
-        return self.tpauc_warming_up and not self._tpauc_warmup.fills_run(self.trainer)
+    def _tpauc_note_for_logging(self, step: tuple[Any, ...]) -> None:
+        if self.tpauc_logging and not is_finding_rate(self.trainer):  # which needs its own callback to be the first
+            from lightning_tpauc.module._logging import StepLogger  # which loads Lightning
 
-    def _tpauc_log_training(self, loss: Tensor, target: Tensor) -> None:
-        # Lightning waits for the device at every step to fill its progress bar, so there the bar is filled seldom.
-        self._tpauc_log("train_loss", loss, prog_bar=loss.is_cpu, batch_size=len(target))
+            self._tpauc_unlogged.append(step)
+            callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+            if not any(isinstance(callback, StepLogger) for callback in callbacks):
+                self.trainer.callbacks = [StepLogger(), *callbacks]  # type: ignore[attr-defined]
+
+    def _tpauc_watch_training(self, loss: Tensor, target: Tensor) -> None:
         if self.tpauc_objective.needs_pairs:
             self._tpauc_balance.observe(target, self._tpauc_ignore_index, self.trainer.is_last_batch)
         if not loss.is_cpu:
             self._tpauc_readout.note(loss.reshape(1), self._tpauc_show_loss, at_once=is_last_step(self.trainer))
 
     def _tpauc_show_loss(self, loss: list[float]) -> None:
-        if self._tpauc_names.get("train_loss") and self._trainer is not None:
+        if "train_loss" not in self._tpauc_own_names and attached_trainer(self) is not None:
             self.trainer.progress_bar_metrics["train_loss"] = loss[0]
 
-    def _tpauc_evaluate(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None) -> None:
-        region = self._tpauc_region
-        region = region if self._tpauc_edges or sample_weight is None else replace(region, edges="exact")
+    def _tpauc_log_training(self) -> None:
+        steps, self._tpauc_unlogged = self._tpauc_unlogged, []
+        for loss, size in steps if "train_loss" not in self._tpauc_own_names else ():
+            # Lightning waits for the device at every step to fill its progress bar, so there the bar is filled seldom.
+            super().log("train_loss", loss, prog_bar=loss.is_cpu, batch_size=size)
+
+    def _tpauc_log_evaluation(self, batch_number: int, loader: int) -> None:
+        steps, self._tpauc_unlogged = self._tpauc_unlogged, []
         stage = "test" if self.trainer.testing else "val"
-        # Each dataloader has metrics of its own, and Lightning adds its index to their names.
-        loader = getattr(self.trainer._results, "dataloader_idx", None) or 0
-        for quantity, kind in (("tpauc", StageValue), ("tpauc_signed", StageValue), ("loss", StageLoss)):
-            name, key = f"{stage}_{quantity}", f"{stage}_{quantity}_{loader}"
-            if key not in self._tpauc_metrics:
-                self._tpauc_metrics[key] = kind(
-                    "binary" if self._tpauc_labels is None else "multilabel",
-                    **asdict(region),
-                    average=self._tpauc_average,
-                    signed=quantity == "tpauc_signed",
-                    num_labels=self._tpauc_labels,
-                    ignore_index=self._tpauc_ignore_index,
-                ).to(preds.device)
-            metric: Any = self._tpauc_metrics[key]
-            # Through a partial, so that the objective does not become a part of the metric's state_dict too.
-            metric.quiet, metric.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
-            if self._tpauc_names.get(name, True):
-                repeats = ends_with_repeat(self.trainer, loader, metric.update_count, len(target))
-                metric.update(preds, target, sample_weight)
+        for preds, target, weights in steps:
+            repeats = ends_with_repeat(self.trainer, loader, batch_number, len(target))
+            for quantity in ("tpauc", "tpauc_signed", "loss"):
+                if (name := f"{stage}_{quantity}") in self._tpauc_own_names:
+                    continue
+                # Each dataloader has metrics of its own, and Lightning adds its index to their names.
+                metric = self._tpauc_metric(key := f"{name}_{loader}", quantity, weights is not None, preds.device)
+                metric.update(preds, target, weights)
                 if repeats:
                     metric.ignore_last_of(len(target))
-            options = {"batch_size": len(target), "metric_attribute": f"_tpauc_metrics.{key}"}
-            self._tpauc_log(name, metric, prog_bar=quantity == "tpauc", **options)
+                options: Any = {"batch_size": len(target), "metric_attribute": f"_tpauc_metrics.{key}"}
+                super().log(name, metric, prog_bar=quantity == "tpauc", **options)
 
-    def _tpauc_log(self, name: str, value: Any, **options: Any) -> None:
-        if self._tpauc_logs and self._tpauc_names.setdefault(name, True):
-            super().log(name, value, **options)
+    def _tpauc_metric(self, key: str, quantity: str, weighted: bool, device: torch.device) -> Any:
+        if key not in self._tpauc_metrics:
+            region = self._tpauc_region
+            self._tpauc_metrics[key] = (StageLoss if quantity == "loss" else StageValue)(
+                "binary" if self._tpauc_labels is None else "multilabel",
+                **asdict(replace(region, edges="exact") if weighted and not self._tpauc_edges else region),
+                average=self._tpauc_average,
+                signed=quantity == "tpauc_signed",
+                num_labels=self._tpauc_labels,
+                ignore_index=self._tpauc_ignore_index,
+            ).to(device)
+        metric: Any = self._tpauc_metrics[key]
+        # Through a partial, so that the objective does not become a part of the metric's state_dict too.
+        metric.quiet, metric.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
+        return metric
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
-        """Log as Lightning does. Lightning refuses one name with two sets of options, so the mixin gives way."""
-        names = self.__dict__.get("_tpauc_names", {})
-        if names.get(name) and (results := self.trainer._results) is not None:
-            for key in [key for key, result in results.items() if result.meta.name == name]:
-                del results[key]
-        names[name] = False
+        """Log as Lightning does. The mixin leaves that name to the module from then on."""
+        self.__dict__.get("_tpauc_own_names", set()).add(name)
         super().log(name, *args, **kwargs)

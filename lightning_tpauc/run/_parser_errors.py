@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from lightning_tpauc.cli._shell import with_shell_quotes
+from lightning_tpauc._shell import with_shell_quotes
 
 _OTHER_NAMES = {
     "alpha": "`min_tpr`, which is 1 - alpha",

@@ -5,9 +5,10 @@ from typing import Any
 from torch import nn
 from torch.utils.data import DistributedSampler
 
+from lightning_tpauc._internals import given_train_loaders
 from lightning_tpauc._ranks import is_distributed, world_size
-from lightning_tpauc._training.padding import each_loader
 from lightning_tpauc.data import StratifiedSampler
+from lightning_tpauc.module._padding import each_loader
 
 _AVERAGING_CLASSES = {"FSDPModule", "DDP", "DistributedDataParallel"}  # what fully_shard and replicate mix in
 
@@ -50,7 +51,7 @@ def _check_sampler(trainer: Any) -> None:
     if not any(type(_inner_sampler(one)) is DistributedSampler and one.batch_size in (None, 1) for one in used):
         return
     # That is what Lightning makes of a loader with a `batch_sampler`. Only its source knows what was there before.
-    given = each_loader(trainer.fit_loop._data_source.dataloader())
+    given = each_loader(given_train_loaders(trainer))
     if any(isinstance(_inner_sampler(one), StratifiedSampler) and one.batch_size is None for one in given):
         raise ValueError(
             "On several processes Lightning replaces a `batch_sampler`, and the `StratifiedSampler` in it. Give the "

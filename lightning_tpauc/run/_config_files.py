@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from lightning_tpauc.cli._presets import find_config
+from lightning_tpauc.run._presets import find_config
 
 CONFIG_FORMAT = 1
 _DEEPEST_EXTENSION = 10

@@ -11,14 +11,14 @@ from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleD
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
-from lightning_tpauc._training.mixin import TPAUCMixin
-from lightning_tpauc._training.optimization import OptimizerName, Schedule, apply_new_options, make_optimization
-from lightning_tpauc._training.warmup import Warmup
-from lightning_tpauc.data._inputs import Inputs, is_empty, map_inputs, split_batch
-from lightning_tpauc.functional._checks import check_choice, check_positive
-from lightning_tpauc.losses import Objective
-from lightning_tpauc.losses._named import ObjectiveName, describe_objective
-from lightning_tpauc.models._build import build_model, image_size_of
+from lightning_tpauc._internals import attached_trainer, state_dict_notes
+from lightning_tpauc.data import Inputs, is_empty, map_inputs, split_batch
+from lightning_tpauc.functional import check_choice, check_positive
+from lightning_tpauc.losses import Objective, ObjectiveName, describe_objective
+from lightning_tpauc.models import build_model, image_size_of
+from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.module._optimization import OptimizerName, Schedule, apply_new_options, make_optimization
+from lightning_tpauc.module._warmup import Warmup
 
 CHECKPOINT_KEY = "lightning_tpauc"
 CHECKPOINT_FORMAT = 1
@@ -117,7 +117,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
 
     def configure_model(self) -> None:
         # Outside `fit`, the checkpoint says what to build.
-        if self.network is None and self._trainer is not None and self.trainer.state.fn == "fit":
+        if self.network is None and attached_trainer(self) is not None and self.trainer.state.fn == "fit":
             # Lightning has made its device the default. Data is read on the CPU, and a seed gives the same weights.
             with torch.device("cpu"):
                 datamodule = getattr(self.trainer, "datamodule", None)
@@ -128,7 +128,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         # Spawned processes hand bare weights back to one that has seen no data, and so has no network yet.
-        if self.network is None and (shape := getattr(state_dict, "_metadata", {}).get("", {}).get("input_shape")):
+        if self.network is None and (shape := state_dict_notes(state_dict).get("input_shape")):
             self._build(shape, pretrained=False)
         return super().load_state_dict(state_dict, *args, **kwargs)
 
@@ -189,7 +189,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         checkpoint[CHECKPOINT_KEY] = {
             "format": CHECKPOINT_FORMAT,
             "objective": describe_objective(self.tpauc_objective),
-            "finished_warmup_epochs": None if self.tpauc_warming_up else self._tpauc_warmup.length(self.trainer),
+            "finished_warmup_epochs": None if self.tpauc_warming_up else self.tpauc_state.warmup_epochs,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -205,7 +205,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         self._trained_with = checkpoint[CHECKPOINT_KEY]["objective"]
         stored = checkpoint["hyper_parameters"]
         same_warmup = all(stored[name] == self.hparams[name] for name in ("warmup_epochs", "warmup_share"))
-        resuming = self._trainer is not None and self.trainer.state.fn == "fit"
+        resuming = attached_trainer(self) is not None and self.trainer.state.fn == "fit"
         if resuming and same_warmup and (finished := checkpoint[CHECKPOINT_KEY]["finished_warmup_epochs"]) is not None:
             # A share of a run that has been made longer must not start the warm-up again.
             self._tpauc_warmup = Warmup(epochs=min(finished, checkpoint["epoch"] + 1))

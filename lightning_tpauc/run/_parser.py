@@ -10,8 +10,9 @@ import torch
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lightning_tpauc.cli._config_files import CONFIG_FORMAT, config_texts
-from lightning_tpauc.cli._parser_errors import short_message
+from lightning_tpauc._internals import option_help
+from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_texts
+from lightning_tpauc.run._parser_errors import short_message
 
 CONFIG_OPTIONS = ("--config", "-c")
 
@@ -101,7 +102,7 @@ def short_errors(parser: LightningArgumentParser) -> Iterator[None]:
     except (ArgumentError, TypeError, ValueError) as error:
         if isinstance(error, ValueError) and "Union subtypes" not in str(error):
             raise
-        raise ValueError(short_message(str(error), [action.dest for action in parser._actions])) from error
+        raise ValueError(short_message(str(error), list(option_help(parser)))) from error
 
 
 def parse(parser: LightningArgumentParser, arguments: Sequence[str]) -> Namespace:

@@ -7,9 +7,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import TooFewSamplesWarning
-from lightning_tpauc.functional._inputs import IGNORED
-from lightning_tpauc.losses._base import call_options
+from lightning_tpauc.functional import IGNORED, TooFewSamplesWarning
+from lightning_tpauc.losses import call_options
 from lightning_tpauc.metrics import TwoWayPartialAUC
 
 _PART = 4096  # samples that are paired at a time, which bounds the time of the O(n₊n₋) surrogates
@@ -18,7 +17,7 @@ _PART = 4096  # samples that are paired at a time, which bounds the time of the 
 class _StageMetric(TwoWayPartialAUC):
     def ignore_last_of(self, rows: int) -> None:
         """Leave out the last of the latest batch's ``rows``. It keeps its place, so that the batch keeps its shape."""
-        self._latest_batch().labels.view(rows, -1)[-1] = IGNORED
+        self.latest_batch().labels.view(rows, -1)[-1] = IGNORED
 
 
 class StageValue(_StageMetric):
@@ -39,12 +38,12 @@ class StageLoss(_StageMetric):
     objective: Callable[..., Tensor]
 
     def compute(self) -> Tensor:
-        scores, labels, weights = self._samples()
+        scores, labels, weights = self.samples()
         counted = (labels != IGNORED).any(1)
         scores, labels = scores[counted], labels[counted]
         weights = None if weights is None else weights[counted]
-        target = labels.long().masked_fill(labels == IGNORED, self._task.ignore_index or 0)
-        if self._task.name == "binary":
+        target = labels.long().masked_fill(labels == IGNORED, self.layout.ignore_index or 0)
+        if self.layout.name == "binary":
             scores, target = scores[:, 0], target[:, 0]
         # Every part takes every so-manyth sample in order of score, so the order of the data does not matter.
         order = (scores if scores.ndim == 1 else scores[:, 0]).argsort()

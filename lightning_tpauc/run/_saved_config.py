@@ -11,7 +11,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_tpauc._files import write_text
-from lightning_tpauc.cli._run_folder import timestamped
+from lightning_tpauc.run._folder import timestamped
 
 _ONE_RUN_ONLY = ("config", "ckpt_path", "run_name", "then_test")
 _PATHS = ("data.source.init_args.root", "data.source.init_args.path", "trainer.default_root_dir")

@@ -1,0 +1,85 @@
+"""Every use of another library's private names, each with its reason. tests/test_internals.py pins each one down."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def callers_in(*modules: str) -> Iterator[Any]:
+    """Yield the objects whose methods, defined in one of ``modules``, led to this call.
+
+    Lightning hands neither a loss, a metric nor a sampler anything that says how it is being run.
+    """
+    frame: FrameType | None = inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") in modules and "self" in frame.f_locals:
+            yield frame.f_locals["self"]
+        frame = frame.f_back
+
+
+def attached_trainer(module: Any) -> Any:
+    """Return a module's Trainer or None. Its ``trainer`` raises without one, and under Fabric gives a stand-in."""
+    return module._trainer
+
+
+def names_logged_for(trainer: Any, metric: Any) -> list[str]:
+    """Return the names under which a metric was logged, of which Lightning publishes only the values."""
+    return [result.meta.name for result in (trainer._results or {}).values() if result.value is metric]
+
+
+def given_train_loaders(trainer: Any) -> Any:
+    """Return the training loaders as the user made them. ``train_dataloader`` has them with other samplers."""
+    return trainer.fit_loop._data_source.dataloader()
+
+
+def is_between_plain_steps(trainer: Any) -> bool:
+    """Say whether no gradient is being accumulated and neither a validation nor the epoch's end comes next.
+
+    Only from such a point does a checkpoint resume exactly, and no hook tells.
+    """
+    loop = trainer.fit_loop
+    validates = loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+    return not (loop._should_accumulate() or validates or loop.epoch_loop._num_ready_batches_reached())
+
+
+def option_help(parser: Any) -> dict[str, str]:
+    """Return the help of each of a parser's options, which argparse gives only as one formatted page."""
+    return {action.dest: action.help for action in parser._actions}
+
+
+def is_in_torch_func() -> bool:
+    """Say whether ``torch.func`` is transforming this call, which a hand-written backward pass cannot follow."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_batch_norm(layer: nn.Module) -> bool:
+    """Say whether a layer is a batch norm of any dimension. Their common base has no public name."""
+    return isinstance(layer, nn.modules.batchnorm._BatchNorm)
+
+
+def state_dict_notes(state_dict: Any) -> dict[str, Any]:
+    """Return what a state_dict hook has noted of the root module. torch passes it on only after loading has begun."""
+    return getattr(state_dict, "_metadata", {}).get("", {})
+
+
+def plot_metric(metric: Any, values: Any, axes: Any) -> Any:
+    """Draw values as every torchmetrics metric does. Its guide to writing one prescribes this method."""
+    return metric._plot(values, axes)
+
+
+class MovesWithoutCasting(nn.Module):
+    """A module that follows its parent's device but not its dtype. torch has no hook for ``to``."""
+
+    device: Any
+
+    def move(self, device: torch.device) -> torch.device:
+        """Move whatever is neither a parameter nor a buffer, and return the device for the rest."""
+        return device
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *options: Any, **named: Any) -> Any:
+        device = self.move(fn(torch.zeros(1, device=self.device)).device)
+        return super()._apply(lambda tensor: tensor.to(device), *options, **named)
