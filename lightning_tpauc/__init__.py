@@ -15,12 +15,13 @@ __all__ = [
     "TwoWayPartialAUC",
     "data_parallel_group",
     "evaluate",
+    "tpauc_scorer",
     "train",
 ]
 
 if TYPE_CHECKING:
     from lightning_tpauc._ranks import data_parallel_group
-    from lightning_tpauc.evaluation import evaluate
+    from lightning_tpauc.evaluation import evaluate, tpauc_scorer
     from lightning_tpauc.losses import ExponentialWeighting, PolynomialWeighting, TPAUCLoss
     from lightning_tpauc.metrics import BinnedTwoWayPartialAUC, TwoWayPartialAUC
     from lightning_tpauc.module import TPAUCClassifier, TPAUCMixin
@@ -30,7 +31,7 @@ else:
         __name__,
         {
             "_ranks": ["data_parallel_group"],
-            "evaluation": ["evaluate"],
+            "evaluation": ["evaluate", "tpauc_scorer"],
             "run": ["Run", "train"],
             "losses": ["ExponentialWeighting", "PolynomialWeighting", "TPAUCLoss"],
             "metrics": ["BinnedTwoWayPartialAUC", "TwoWayPartialAUC"],

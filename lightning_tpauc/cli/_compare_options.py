@@ -44,10 +44,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "default the learning rate times 0.1, 1 and 3.",
     },
     "trials": {"type": int | None, "help": "Try only this many settings of the search, drawn at random."},
-    "folds": {
-        "type": int | None,
-        "help": "Folds of cross-validation, or 1 for none. By default 3 below 100 validation positives, else 1.",
-    },
     "regions": {
         "type": list[tuple[float, float]] | None,
         "help": "Pairs of min_tpr and max_fpr to score in, such as '[[0.7, 0.3]]'. The first replaces the model's.",
@@ -80,6 +76,8 @@ def read_subsets(arguments: Sequence[str]) -> list[str]:
 class CompareCLI(ConfigOnlyCLI):
     """Parses a config of ``fit`` with the options of ``compare``."""
 
+    folds_help = "Folds of cross-validation, or 1 for none. By default 3 below 100 validation positives, else 1."
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
         group = parser.add_argument_group("What to compare")
@@ -89,7 +87,7 @@ class CompareCLI(ConfigOnlyCLI):
     @cached_property
     def fit_config(self) -> Options:
         """The config without the options of ``compare``, in plain types."""
-        return yaml.safe_load(config_text(self.parser, self.config, leave_out=list(_OPTIONS)))
+        return yaml.safe_load(config_text(self.parser, self.config, leave_out=[*_OPTIONS, "folds"]))
 
     def _seeds(self) -> list[int]:
         seeds, first = self.config.seeds, self.config.data.seed

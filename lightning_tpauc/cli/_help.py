@@ -45,7 +45,7 @@ _EVALUATION = ["ckpt_path", *_PLACES, *_REGION, "trainer.default_root_dir"]
 _OPTIONS = {
     "fit": [
         *(*_DATA, *_REGION, "model.objective", *_TRAINING, "trainer.devices", "trainer.default_root_dir"),
-        *("ckpt_path", "run_name", "then_test"),
+        *("ckpt_path", "run_name", "then_test", "folds"),
     ],
     "validate": _EVALUATION,
     "test": _EVALUATION,

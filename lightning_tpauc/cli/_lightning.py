@@ -8,7 +8,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
 from lightning_tpauc.evaluation import Evaluation
 from lightning_tpauc.reporting import region_text, threshold_facts
-from lightning_tpauc.run import Interrupted, PredictionWriter, Run, apply, train
+from lightning_tpauc.run import OPTIMISM, Interrupted, PredictionWriter, Run, apply, train
 
 
 def _command_line(command: str, run: Path, checkpoint: str) -> str:
@@ -33,9 +33,14 @@ def _print_evaluation(evaluation: Evaluation | None, stage: str, folder: Path) -
 
 @rank_zero_only
 def _print_fit(run: Run) -> None:
+    assert run.folder is not None
     print(f"\nRun folder: {shown(run.folder)}")
     best = run.training.best if run.training else None
-    if best and best.best_model_path and best.best_model_score is not None:
+    if "oof" in run.evaluations:
+        _print_evaluation(run.evaluations["oof"], "oof", run.folder)
+        print(f"  Scores: {shown(run.folder / 'oof.csv')}. {OPTIMISM}")
+        print(f"Test the ensemble, and its threshold, with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
+    elif best and best.best_model_path and best.best_model_score is not None:
         name, value = best.monitor, float(best.best_model_score)
         name, value = ("val_tpauc", max(value, 0.0)) if name == "val_tpauc_signed" else (name, value)
         print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0), {name} {value:.4f}")
@@ -44,13 +49,16 @@ def _print_fit(run: Run) -> None:
         print("There is no best checkpoint, since no validation followed the warm-up.")
         print(f"Test the last one with:\n  {_command_line('test', run.folder, 'last.ckpt')}")
     if "test" in run.evaluations:
-        _print_evaluation(run.evaluations["test"], "test", run.folder)
+        _print_evaluation(run.evaluations["test"], "test", max(run.folder.glob("*-test*"), default=run.folder))
 
 
 @rank_zero_only
 def _print_resumption(folder: Path) -> None:
     if (folder / "checkpoints" / "last.ckpt").is_file():
         print(f"Resume with:\n  {_command_line('fit', folder, 'last.ckpt')}")
+    elif (folder / "fold-0").is_dir():
+        words = [PROGRAM, "fit", "--config", shown(folder / "config.yaml"), f"--run_name={folder.name}"]
+        print(f"Resume with:\n  {shell_command(words)}")
 
 
 @rank_zero_only

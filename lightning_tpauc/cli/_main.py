@@ -16,6 +16,7 @@ COMMANDS = {
     "validate": ("_lightning", "Score a checkpoint on the validation split, and give the threshold to deploy."),
     "test": ("_lightning", "Score a checkpoint on the test split."),
     "predict": ("_lightning", "Write a checkpoint's scores to a CSV file."),
+    "export": ("_export", "Write a model as ONNX or as a torch.export program, to serve it."),
     "compare": ("_compare", "Find out which objective wins on your data, and whether it beats BCE."),
     "describe": ("_describe", "Count the samples of each class and split."),
     "score": ("_score", "Score a file of labels and predictions, with an interval."),

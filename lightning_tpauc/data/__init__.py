@@ -39,7 +39,9 @@ if TYPE_CHECKING:
         TorchDataset,
     )
     from lightning_tpauc.data.sources._base import SPLITS
-    from lightning_tpauc.data.tables._encoder import describe_rule
+    from lightning_tpauc.data.sources._images import as_image, image_files, is_image_file
+    from lightning_tpauc.data.tables._encoder import ColumnRule, describe_rule
+    from lightning_tpauc.data.tables._encoder_module import EncoderModule
     from lightning_tpauc.data.tables._labels import read_positives
     from lightning_tpauc.data.tables._read import read_table
 else:
@@ -64,7 +66,9 @@ else:
                 "TorchDataset",
             ],
             "sources._base": ["SPLITS"],
-            "tables._encoder": ["describe_rule"],
+            "sources._images": ["as_image", "image_files", "is_image_file"],
+            "tables._encoder": ["ColumnRule", "describe_rule"],
+            "tables._encoder_module": ["EncoderModule"],
             "tables._labels": ["read_positives"],
             "tables._read": ["read_table"],
         },

@@ -1,5 +1,6 @@
 """The one DataModule: a source, its long tail, its split and its sampling."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
@@ -24,7 +25,7 @@ from lightning_tpauc.data._loader import (
 from lightning_tpauc.data._long_tail import Imbalance, positive_class_mask, reaches, thin
 from lightning_tpauc.data._plan import ClassCounts, Plan, fingerprint
 from lightning_tpauc.data._sampler import StratifiedSampler
-from lightning_tpauc.data._split import fold_rows, shuffled_rows, split_rows
+from lightning_tpauc.data._split import fold_rows, named_folds, shuffled_rows, split_rows
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
 from lightning_tpauc.functional import Region, check_choice, check_share, float64_device, typed_decimal, works_on
 
@@ -52,6 +53,7 @@ class LongTailDataModule(LightningDataModule):
         rotation: Turn training images by up to this many degrees.
         num_workers: Processes that load batches. Only sources that read image files gain from them.
         return_indices: Give batches of (x, y, index), for objectives that keep a state for each sample.
+        fold: One fold of a cross-validation, as its number from 0 and the number of folds. `--folds` sets it.
 
     Example:
         >>> from lightning_tpauc.data import Digits
@@ -77,6 +79,7 @@ class LongTailDataModule(LightningDataModule):
         rotation: float = 0.0,
         num_workers: int = 0,
         return_indices: bool = False,
+        fold: tuple[int, int] | None = None,
     ) -> None:
         super().__init__()
         self.source = TorchDataset(source) if isinstance(source, Dataset) else source
@@ -109,6 +112,7 @@ class LongTailDataModule(LightningDataModule):
             raise ValueError(f"`seed` cannot be negative, got {seed}.")
         self.seed, self.batch_size, self.positives_per_batch = seed, batch_size, positives_per_batch
         self.num_workers, self.return_indices = num_workers, return_indices
+        self.fold = fold
         self._augmentation = Augmentation(flip, shift, rotation)
         self._made_plan: Plan | None = None
         self._train_batches: TrainingBatches | None = None
@@ -129,6 +133,8 @@ class LongTailDataModule(LightningDataModule):
             strata = catalog.classes if self._positive_threshold is None else positive.astype(np.int64)
             splits = split_rows(catalog, rows, strata, positive, self._shares, self.seed)
             self._made_plan = Plan(catalog, catalog.classes, mask, splits)
+            if self.fold is not None:
+                self.hold_out_fold(*self.fold)
         return self._made_plan
 
     @property
@@ -139,8 +145,13 @@ class LongTailDataModule(LightningDataModule):
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one input."""
-        self.source.fit(self.plan().splits["train"])
+        self._fit_source()
         return self.source.input_shape()
+
+    def _fit_source(self) -> None:
+        # The folds of an ensemble share one preprocessing, which sees no label.
+        splits = self.plan().splits
+        self.source.fit(splits["train"] if self.fold is None else np.union1d(splits["train"], splits["val"]))
 
     @property
     def positive_names(self) -> list[str]:
@@ -156,10 +167,34 @@ class LongTailDataModule(LightningDataModule):
 
     def hold_out_fold(self, fold: int, folds: int) -> None:
         """Validate on one fold of the training and validation samples, and train on the others."""
-        plan = self.plan()
-        rows = np.concatenate([plan.splits["train"], plan.splits["val"]])
+        plan, rows = self.plan(), self._pooled_rows()
+        if not 0 <= fold < folds:
+            raise ValueError(f"`fold` is a fold's number from 0 and then the number of folds, got {[fold, folds]}.")
         train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed)
         self._made_plan = replace(plan, splits=plan.splits | {"train": train, "val": val})
+
+    def fold_names(self, folds: int) -> list[Any]:
+        """Return each fold's value in the source's column of folds, or else its number."""
+        return named_folds(self.plan().catalog, self._pooled_rows()) or list(range(folds))
+
+    def checked_folds(self, folds: int | None, region: Region) -> int:
+        """Return the number of folds, once each is known to be large enough for the region."""
+        if named := named_folds(self.plan().catalog, self._pooled_rows()):
+            if folds not in (None, len(named)) or len(named) < 2:
+                raise ValueError(
+                    f"The column of folds has {len(named)} values. It needs two or more, and no other --folds."
+                )
+            folds = len(named)
+        if folds is None or not 2 <= folds <= self.class_counts.positives:
+            raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
+        for fold in range(folds):
+            (folded := copy.copy(self)).hold_out_fold(fold, folds)
+            if shortage := region.shortage(*folded.plan().counts("val")):
+                raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
+        return folds
+
+    def _pooled_rows(self) -> np.ndarray:
+        return np.concatenate([self.plan().splits["train"], self.plan().splits["val"]])
 
     def _batch_size(self) -> int:
         if self.batch_size is not None:
@@ -169,8 +204,10 @@ class LongTailDataModule(LightningDataModule):
         share = len(self._made_plan.splits["train"]) // world_size()
         return min(max(share // 16, min(share // 4, _SMALLEST_BATCH), 2), _LARGEST_BATCH)
 
-    def refuse_small_splits(self, region: Region, splits: Sequence[str]) -> None:
-        for split in splits:
+    def check_splits(self, region: Region, stage: str | None) -> None:
+        """Refuse splits that are too small for a stage of the Trainer. ``fit`` may do without a test split."""
+        untested = stage == "fit" and not self._shares[2] and not len(self.plan().splits["test"])
+        for split in ["test"] if stage == "test" else ["val"] if stage == "validate" or untested else ["val", "test"]:
             if shortage := region.shortage(*self.plan().counts(split)):
                 raise ValueError(
                     f"The {split} split is too small for the region: {shortage}. Hold out more with `{split}_share`, "
@@ -188,7 +225,7 @@ class LongTailDataModule(LightningDataModule):
             return
         self.plan()
         if region := getattr(getattr(module, "tpauc_state", None), "region", None):
-            self.refuse_small_splits(region, {"validate": ["val"], "test": ["test"]}.get(stage or "", ["val", "test"]))
+            self.check_splits(region, stage)
 
     def _dataset(self, catalog: Catalog, rows: np.ndarray, target: np.ndarray) -> SplitDataset:
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
@@ -201,7 +238,7 @@ class LongTailDataModule(LightningDataModule):
 
     def _split_dataset(self, split: str) -> SplitDataset:
         plan = self.plan()
-        self.source.fit(plan.splits["train"])
+        self._fit_source()
         if self._restored and (difference := self._difference_from_checkpoint(plan)):
             rank_zero_warn(difference)
         return self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from lightning_tpauc.data.sources._base import SPLITS, Catalog
+from lightning_tpauc.data.sources._base import SPLITS, Catalog, number_classes
 
 
 def shuffled_rows(catalog: Catalog, seed: int) -> np.ndarray:
@@ -75,10 +75,22 @@ def split_rows(
     return {name: part[np.argsort(catalog.ids[part], kind="stable")] for name, part in members.items()}
 
 
+def named_folds(catalog: Catalog, rows: np.ndarray) -> list[str]:
+    """Return the folds that a source names for some rows, if it names any."""
+    return [] if catalog.folds is None else number_classes(catalog.folds[rows])[1]
+
+
 def fold_rows(
     catalog: Catalog, rows: np.ndarray, target: np.ndarray, fold: int, folds: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the ``rows`` outside one stratified fold, and those in it. A group stays in one fold."""
+    if catalog.folds is not None:
+        if "" in catalog.folds[rows]:
+            raise ValueError("The column of folds is empty in a row that is not in the test split. Fill it in.")
+        if catalog.groups is not None:
+            _refuse_shared_groups(catalog.groups[rows], np.array([f"fold {name}" for name in catalog.folds[rows]]))
+        inside = catalog.folds[rows] == named_folds(catalog, rows)[fold]
+        return rows[~inside], rows[inside]
     if catalog.groups is not None:
         inside = _assign_groups(catalog.groups[rows], target == 1, [Fraction(1)] * folds, seed) == fold
         return rows[~inside], rows[inside]

@@ -1,6 +1,5 @@
 """Which runs a comparison needs, and which settings their validation values choose."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -49,14 +48,11 @@ def checked_folds(data: LongTailDataModule, folds: int | None, regions: Sequence
     """Return the number of folds, or 1 for none, once every split that will be scored is known to be large enough."""
     if folds is None:
         folds = 1 if data.plan().counts("val").positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
-    if not 1 <= folds <= data.class_counts.positives:
-        raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
+        folds = folds if data.plan().catalog.folds is None else len(data.fold_names(0))
     for region in regions:
-        data.refuse_small_splits(Region(*region), ["val", "test"])
-        for fold in range(folds if folds > 1 else 0):
-            (folded := copy.copy(data)).hold_out_fold(fold, folds)
-            if shortage := Region(*region).shortage(*folded.plan().counts("val")):
-                raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
+        data.check_splits(Region(*region), None)
+        if folds != 1:
+            data.checked_folds(folds, Region(*region))
     return folds
 
 

@@ -1,6 +1,7 @@
 """Networks that give one logit for each sample."""
 
 from lightning_tpauc.models._build import build_model, image_size_of
+from lightning_tpauc.models._ensemble import Ensemble
 from lightning_tpauc.models._resnet import ResNet20
 
 __all__ = ["ResNet20", "build_model"]

@@ -1,5 +1,7 @@
 """A complete LightningModule: a network, the mixin's objective and an optimiser."""
 
+import copy
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -15,7 +17,7 @@ from lightning_tpauc._internals import attached_trainer, state_dict_notes
 from lightning_tpauc.data import Inputs, is_empty, map_inputs, split_batch
 from lightning_tpauc.functional import check_choice, check_positive
 from lightning_tpauc.losses import Objective, ObjectiveName, describe_objective
-from lightning_tpauc.models import build_model, image_size_of
+from lightning_tpauc.models import Ensemble, build_model, image_size_of
 from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.module._optimization import OptimizerName, Schedule, apply_new_options, make_optimization
 from lightning_tpauc.module._warmup import Warmup
@@ -190,7 +192,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             "format": CHECKPOINT_FORMAT,
             "objective": describe_objective(self.tpauc_objective),
             "finished_warmup_epochs": None if self.tpauc_warming_up else self.tpauc_state.warmup_epochs,
-        }
+        } | ({"members": len(self.network)} if isinstance(self.network, Ensemble) else {})
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if CHECKPOINT_KEY not in checkpoint:
@@ -213,8 +215,36 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
         if self.network is None:
             self._build(stored["input_shape"], pretrained=False)
+        if members := checkpoint[CHECKPOINT_KEY].get("members"):
+            self._become_ensemble(members)
         checkpoint["state_dict"] = self._fitting_state(checkpoint["state_dict"], stored)
         apply_new_options(checkpoint, self.hparams)
+
+    def _become_ensemble(self, members: int) -> None:
+        if (trainer := attached_trainer(self)) is not None and trainer.state.fn in ("fit", "validate"):
+            raise ValueError(
+                "The checkpoint is an ensemble of folds, which have trained on the validation split too. Their "
+                "held-out scores are in the run's oof.csv, and each fold's own checkpoint is in its folder."
+            )
+        if self.network is not None and not isinstance(self.network, Ensemble):
+            self.network = Ensemble(copy.deepcopy(self.network) for _ in range(members))
+
+    @classmethod
+    def from_stored(cls, checkpoint: dict[str, Any], backbone: str | nn.Module | None) -> "TPAUCClassifier":
+        """Build the classifier of a loaded checkpoint, to score with. Unlike Lightning's loader, it imports nothing."""
+        if CHECKPOINT_KEY not in checkpoint or backbone is None:
+            raise ValueError(
+                "The checkpoint does not say how to build its network. Give one from a run of `fit` or `train`, or "
+                "load it with `TPAUCClassifier.load_from_checkpoint(path, backbone=...)`."
+            )
+        known = inspect.signature(cls).parameters.keys() - {"objective", "warmup_objective", "pretrained", "backbone"}
+        with torch.random.fork_rng(devices=[]):  # opening a model must not change the caller's random numbers
+            model = cls(
+                backbone, **{key: value for key, value in checkpoint["hyper_parameters"].items() if key in known}
+            )
+            model.on_load_checkpoint(checkpoint := dict(checkpoint))
+        model.load_state_dict(checkpoint["state_dict"])
+        return model
 
     def _fitting_state(self, state: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
         """Refuse the weights of another network, and start afresh the state of another objective."""
@@ -236,6 +266,19 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
                 "Use the config.yaml of the run that wrote it."
             )
         return state if state.keys() == own.keys() else own | of_network(state)
+
+
+def ensemble_checkpoint(members: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Join checkpoints of one architecture into one, whose classifier gives the mean of their logits."""
+    weights = {
+        f"network.{place}.{key.removeprefix('network.')}": value
+        for place, member in enumerate(members)
+        for key, value in member["state_dict"].items()
+        if key.startswith("network.")
+    }
+    own = members[0][CHECKPOINT_KEY] | {"members": len(members)}
+    first = {key: value for key, value in members[0].items() if key not in ("optimizer_states", "lr_schedulers")}
+    return first | {"state_dict": weights, CHECKPOINT_KEY: own, "callbacks": {}}
 
 
 def _note_input_shape(module: TPAUCClassifier, state_dict: Any, prefix: str, metadata: dict[str, Any]) -> None:

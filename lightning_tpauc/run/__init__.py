@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     )
     from lightning_tpauc.run._config_cli import ConfigOnlyCLI
     from lightning_tpauc.run._config_files import config_texts
+    from lightning_tpauc.run._folds import OPTIMISM
     from lightning_tpauc.run._parser import (
         CONFIG_OPTIONS,
         CheckpointOptions,
@@ -40,6 +41,7 @@ else:
             "_build": ["Options", "arguments_of", "build_classifier", "build_data", "chosen_options", "data_digest"],
             "_config_cli": ["ConfigOnlyCLI"],
             "_config_files": ["config_texts"],
+            "_folds": ["OPTIMISM"],
             "_parser": [
                 "CONFIG_OPTIONS",
                 "CheckpointOptions",

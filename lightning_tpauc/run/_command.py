@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,20 @@ class RunCLI(ConfigOnlyCLI):
             raise ValueError(_NO_WEIGHTS)
         self.saved_config = SavedConfig(parser, self.config)
 
+    @cached_property
+    def folds(self) -> int:
+        """The folds that ``fit`` is to train, once they are known to be possible, or else 0."""
+        config, data = self.config, self.datamodule
+        if config.data.fold is not None or (config.folds in (None, 1) and getattr(data.source, "fold", None) is None):
+            return 0
+        if config.ckpt_path or config.trainer.enable_checkpointing is False:
+            raise ValueError(
+                "Folds keep a checkpoint each, so they take neither --ckpt_path nor `enable_checkpointing: false`. "
+                "To resume them, give the same --run_name again."
+            )
+        data.prepare_data()
+        return data.checked_folds(config.folds, self.model.tpauc_state.region)
+
     def open_folder(self, cleanup: ExitStack) -> Path:
         """Find or create the run's folder. Only the first process writes there, and it tells the others."""
         folder = self._folder()
@@ -123,8 +138,10 @@ class RunCLI(ConfigOnlyCLI):
         if self.config.get("out"):
             check_output(Path(self.config.out))
         self.datamodule.prepare_data()
-        if self.command == "fit":
-            self.datamodule.refuse_small_splits(self.model.tpauc_state.region, ["val", "test"])
+        if self.config.get("then_test"):
+            self.datamodule.check_splits(self.model.tpauc_state.region, "test")
+        if self.command == "fit" and not self.folds:
+            self.datamodule.check_splits(self.model.tpauc_state.region, "fit")
 
     def _watchers(self, folder: Path) -> list[Callback]:
         config, self.evaluator = self.config, Evaluator()

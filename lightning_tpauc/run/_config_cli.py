@@ -34,6 +34,7 @@ class ConfigOnlyCLI(LightningCLI):
 
     datamodule: LongTailDataModule
     model: TPAUCClassifier
+    folds_help = "Train this many folds, and make the run their ensemble. It writes the out-of-fold scores."
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
         self.command, self.arguments = command, arguments
@@ -50,7 +51,7 @@ class ConfigOnlyCLI(LightningCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        add_shared_options(parser)
+        add_shared_options(parser, self.folds_help)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if HELP & set(self.arguments):

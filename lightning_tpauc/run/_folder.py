@@ -59,3 +59,15 @@ def claim(folder: Path) -> BaseFileLock:
 def timestamped(name: str) -> str:
     """Return a name that sorts by time."""
     return f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+
+
+def checkpoint_in(path: Path) -> Path:
+    """Return a checkpoint itself, or a folder's best one, or else its last."""
+    if path.is_file():
+        return path
+    for name in ("best.ckpt", "last.ckpt"):
+        if (path / "checkpoints" / name).is_file():
+            return path / "checkpoints" / name
+    if (path / "fold-0").is_dir():
+        raise FileNotFoundError(f"The folds in {path} are not finished. Resume them with that folder as --run_name.")
+    raise FileNotFoundError(f"There is no checkpoint at {path}. Give a run's folder, or RUN/checkpoints/best.ckpt.")

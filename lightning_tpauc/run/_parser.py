@@ -53,7 +53,7 @@ class WandbOptions:
     log_checkpoint: bool = False
 
 
-def add_shared_options(parser: LightningArgumentParser) -> None:
+def add_shared_options(parser: LightningArgumentParser, folds_help: str) -> None:
     """Add what a saved config may hold beside the trainer, the model and the data."""
     parser.add_argument("--checkpoint", type=CheckpointOptions, default=CheckpointOptions())
     parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
@@ -68,6 +68,7 @@ def add_shared_options(parser: LightningArgumentParser) -> None:
         type=Literal["bf16-mixed", "16-mixed"] | None,
         help="The precision on a CUDA device that supports it, unless --trainer.precision is set.",
     )
+    parser.add_argument("--folds", type=int | None, help=folds_help)
     parser.add_argument("--config_format", type=int, default=CONFIG_FORMAT, help="The format of a saved config.")
 
 

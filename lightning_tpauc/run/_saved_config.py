@@ -26,6 +26,7 @@ _WHAT_IS_MEASURED = {
         "val_share",
         "test_share",
         "seed",
+        "fold",
     ),
     "checkpoint": ("monitor", "mode"),
 }
@@ -56,7 +57,8 @@ class SavedConfig(Callback):
             return []
         old, new = yaml.safe_load((folder / "config.yaml").read_bytes()), yaml.safe_load(self._text)
         keys = [(group, name) for group, names in _WHAT_IS_MEASURED.items() for name in names]
-        return [f"{group}.{name}" for group, name in keys if old.get(group, {}).get(name) != new[group][name]]
+        changed = [f"{group}.{name}" for group, name in keys if old.get(group, {}).get(name) != new[group][name]]
+        return changed + ["folds"] * (old.get("folds") != new.get("folds"))
 
     def keep_in(self, folder: Path) -> None:
         """Write the config now if the run is new, and else before its next step."""
@@ -72,6 +74,10 @@ class SavedConfig(Callback):
         return self._pending is not None
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self.replace_pending()
+
+    def replace_pending(self) -> None:
+        """Make the new settings the run's, and keep the earlier ones beside them."""
         if self._pending is not None:
             write_text(self._pending.with_stem(timestamped("config-until")), self._pending.read_text(encoding="utf-8"))
             write_text(self._pending, self._text)

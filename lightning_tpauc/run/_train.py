@@ -12,6 +12,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.run._command import RunCLI
+from lightning_tpauc.run._folds import train_folds
 from lightning_tpauc.run._predictions import PredictionWriter
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._training import Training
@@ -29,7 +30,7 @@ def _option(key: str, value: Any) -> str:
         )
 
     text = json.dumps(value, default=plain, ensure_ascii=False)
-    return f"--{key}={json.loads(text) if text.startswith(chr(34)) else text}"
+    return f"--{key}={parsed if isinstance(parsed := json.loads(text), str) else text}"
 
 
 def _words(config: Config | Sequence[Config]) -> list[str]:
@@ -48,16 +49,24 @@ def train(config: Config | Sequence[Config] | Training = (), overrides: Mapping[
         overrides: Options that win over it, by their dotted names; or the words of a command line.
 
     Example:
-        >>> run = train("digits", {"trainer.max_epochs": 5, "model.objective": "band"})  # doctest: +SKIP
+        >>> run = train("digits", {"trainer.max_epochs": 1, "trainer.enable_progress_bar": False, "run_name": "first"})
+        >>> run.checkpoint.name
+        'best.ckpt'
     """
     with warnings.catch_warnings(), ExitStack() as cleanup:
         hide_noise()
         if isinstance(config, Training):  # `compare` builds its hundreds of runs without parsing each
             config.fit()
-            return Run.of(config)
+            return Run(config.folder, training=config)
         if isinstance(overrides, str):
             raise TypeError('`overrides` must be a dict such as {"trainer.max_epochs": 5}, or a list of words.')
         cli = RunCLI("fit", _words(config) + (_words(overrides) if isinstance(overrides, Mapping) else list(overrides)))
+        if cli.folds:
+            run = train_folds(cli, cleanup, train)
+            if cli.config.then_test:
+                places = [f"--ckpt_path={run.checkpoint}", f"--trainer.default_root_dir={run.folder}"]
+                run.evaluations |= {"test": found} if (found := apply("test", places)[1]) else {}
+            return run
         run = train(training := cli.training(cleanup))
         if cli.saved_config.unused:
             rank_zero_warn("The run had already ended, so the new settings were not used. Raise --trainer.max_epochs.")

@@ -93,6 +93,7 @@ class Training:
             self.trainer.fit(self.model, datamodule=self.data, ckpt_path=self.start, weights_only=True)
         except SystemExit as stop:
             raise Interrupted(stop.code, self.folder) from None
+        self.folder = self.trainer.strategy.broadcast(self.folder)  # of a new run, only rank 0 has known it
 
     def scores(self, loader: Any, checkpoint: str | Path | None = None) -> np.ndarray:
         """Return the logits of one of the DataModule's loaders, in its order and on every rank."""

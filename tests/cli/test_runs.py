@@ -258,7 +258,9 @@ def test_a_mistake_ends_in_a_short_message(arguments, message, capsys):
     assert not list(Path().glob("runs/*"))
 
 
-@pytest.mark.parametrize("command", ["fit", "validate", "test", "predict", "compare", "describe", "score", "dashboard"])
+@pytest.mark.parametrize(
+    "command", ["fit", "validate", "test", "predict", "compare", "describe", "score", "dashboard", "export"]
+)
 def test_help(command, capsys):
     with pytest.raises(SystemExit) as stop:
         run(command, "--help")

@@ -19,6 +19,13 @@ from tests.support.ranks import FORK_SERVER
 ROOT = Path(__file__).parents[2]
 ON_CPU = ["--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false"]
 DIGITS = ["--config", "digits", *ON_CPU]
+QUIET = {"trainer.accelerator": "cpu", "trainer.enable_progress_bar": False, "trainer.max_epochs": 4}
+VISITS = {
+    "data.source.label": "outcome",
+    "data.source.id": "note",
+    "data.source.group": "patient",
+    "data.positive_classes": ["yes"],
+}
 
 
 def run(*arguments):

@@ -5,7 +5,7 @@ import inspect
 import re
 
 from lightning_tpauc import functional
-from lightning_tpauc.cli import _dashboard, _score
+from lightning_tpauc.cli import _dashboard, _export, _score
 from lightning_tpauc.cli._compare_options import CompareCLI
 from lightning_tpauc.cli._describe import _DescribeCLI
 from lightning_tpauc.data._plan import ClassCounts
@@ -30,8 +30,8 @@ PACKAGES = [
     ".run",
 ]
 # What the packages share with each other, and the manual does not name.
-SHARED = {"plan", "positive_names", "hold_out_fold", "refuse_small_splits", "samples", "all_samples", "latest_batch"}
-SHARED |= {"num_batches", "move", "tally", "of"}
+SHARED = {"plan", "positive_names", "hold_out_fold", "check_splits", "samples", "all_samples", "latest_batch"}
+SHARED |= {"num_batches", "move", "tally", "from_stored", "fold_names", "checked_folds", "read_new", "paths"}
 SNAPSHOT = ROOT / "tests/released/surface.txt"
 
 
@@ -88,7 +88,7 @@ def python_lines():
 
 
 def command_lines():
-    parsers = {"score": _score._parser(), "dashboard": _dashboard._parser()}
+    parsers = {"score": _score._parser(), "dashboard": _dashboard._parser(), "export": _export._parser()}
     for command in ("fit", "validate", "test", "predict", "compare", "describe"):
         kind = {"compare": CompareCLI, "describe": _DescribeCLI}.get(command, RunCLI)
         cli = kind.__new__(kind)

@@ -33,6 +33,7 @@ class Catalog:
         groups: Samples of one group, such as a patient, stay in one split.
         splits: A ready-made split: "train", "val" or "test".
         parts: Parts that are thinned separately and then pooled, such as a benchmark's official sets.
+        folds: Ready-made folds for cross-validation, each named by a string.
     """
 
     ids: np.ndarray
@@ -43,6 +44,7 @@ class Catalog:
     groups: np.ndarray | None = None
     splits: np.ndarray | None = None
     parts: np.ndarray | None = None
+    folds: np.ndarray | None = None
 
 
 def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:

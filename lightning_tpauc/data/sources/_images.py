@@ -75,6 +75,24 @@ def read_image(path: Path, side: int) -> Tensor:
         raise ValueError(f"The image {path} cannot be read: {error}. Replace or remove it.") from None
 
 
+def is_image_file(path: str | os.PathLike[str]) -> bool:
+    """Say whether a file is named as an image is."""
+    return os.fspath(path).lower().endswith(_SUFFIXES + _UNREADABLE)
+
+
+def as_image(image: Image.Image | str | os.PathLike[str], side: int) -> Tensor:
+    """Return what ``read_image`` gives for a file, or for an image that is open already."""
+    if not isinstance(image, Image.Image | str | os.PathLike):
+        raise TypeError(
+            f"An image must be a path or a PIL image, not a {type(image).__name__}. Stack tensors into one."
+        )
+    if not isinstance(image, Image.Image):
+        return read_image(Path(image).expanduser(), side)
+    if getattr(image, "tile", None) and (name := getattr(image, "filename", "")):  # not decoded yet, so still the file
+        return read_image(Path(name), side)
+    return torch.from_numpy(_unit_range(ImageOps.exif_transpose(image), side)).permute(2, 0, 1)
+
+
 def _known_formats() -> list[str]:
     Image.init()
     return Image.ID

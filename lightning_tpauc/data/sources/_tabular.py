@@ -19,12 +19,14 @@ from lightning_tpauc.data.tables._table import Column, RawTable
 
 
 def _labelled_catalog(
-    table: RawTable, ids: np.ndarray, label: Column, group: Column | None, split: Column | None
+    table: RawTable, ids: np.ndarray, label: Column, group: Column | None, split: Column | None, fold: Column | None
 ) -> Catalog:
     classes, names = number_classes(table.text(table.find(label), as_labels=True))
     catalog = Catalog(ids, classes, names, indexed=False)
     if group is not None:
         catalog.groups = table.text(table.find(group), as_labels=True)
+    if fold is not None:
+        catalog.folds = table.text(table.find(fold), as_labels=True, allow_missing=True)
     if split is not None:
         cells = table.text(column := table.find(split))
         splits = [split_name(cell) for cell in cells]
@@ -66,6 +68,7 @@ class Table(InMemorySource):
         id: A column of unique names for the rows. By default rows are numbered from 0.
         header: Whether there is a header. By default it is found from the content.
         decimal: The decimal mark. By default it is found from the content.
+        fold: A column of ready-made folds. `fit` then trains one model for each, as with `--folds`.
     """
 
     def __init__(
@@ -80,29 +83,44 @@ class Table(InMemorySource):
         id: Column | None = None,
         header: bool | None = None,
         decimal: DecimalMark | None = None,
+        fold: Column | None = None,
     ) -> None:
         self.path, self.label, self.exclude, self.categorical = path, label, exclude, categorical
         self.group, self.split, self.id, self.header, self.decimal = group, split, id, header, decimal
+        self.fold = fold
         self.rules: list[ColumnRule] = []
         self._layout: dict[str, Any] = {}  # of the training file: its width, and the places of its label and features
 
-    def catalog(self) -> Catalog:
+    def _open(self) -> RawTable:
         named = [self.label, *self.exclude, *self.categorical, *(rule["name"] for rule in self.rules)]
-        named += [column for column in (self.group, self.split, self.id) if column is not None]
+        named += [column for column in (self.group, self.split, self.id, self.fold) if column is not None]
         table = self._table = read_table(self.path, named, header=self.header, decimal=self.decimal)
         self._inputs = None
         if self._layout and table.names is None:  # a last column may be empty here and not have been in training
             table.columns += [[""] * len(table.lines)] * (table.empty_tail - self._layout["empty_tail"])
         if self._layout and table.names is None and len(table.columns) == self._layout["width"] - 1:
             table.columns.insert(self._layout["label"], [""] * len(table.lines))  # so that numbers mean what they did
+        return table
+
+    def read_new(self) -> tuple[Any, Tensor]:
+        """Return the ids and the features of every row, for a trained model. Only the features need to be there."""
+        table = self._open()
+        column = None if self.id is None else table.lookup(self.id)
+        if column is None:
+            return np.arange(len(table.lines)), self._read()
+        given: Any = self.path
+        return table.text(column) if isinstance(given, str | os.PathLike) else given.iloc[:, column].array, self._read()
+
+    def catalog(self) -> Catalog:
+        table = self._open()
         ids = np.arange(len(table.lines))
         if self.id is not None:
             ids = table.text(column := table.find(self.id))
             _refuse_repeats(table, column, ids)
         if self._layout and not self._has_labels():
             return Catalog(ids, None, [])
-        group, split = (_unless_absent(table, column, bool(self._layout)) for column in (self.group, self.split))
-        return _labelled_catalog(table, ids, self.label, group, split)
+        roles = (_unless_absent(table, column, bool(self._layout)) for column in (self.group, self.split, self.fold))
+        return _labelled_catalog(table, ids, self.label, *roles)
 
     def _has_labels(self) -> bool:
         column = self._table.lookup(self._layout["label_name"] if self._table.names else self._layout["label"])
@@ -112,7 +130,7 @@ class Table(InMemorySource):
         if self.rules:  # a checkpoint's preprocessing belongs to its weights
             return
         table = self._table
-        roles = (self.label, self.group, self.split, self.id, *self.exclude)
+        roles = (self.label, self.group, self.split, self.id, self.fold, *self.exclude)
         taken = {table.find(column) for column in roles if column is not None}
         categorical = {table.find(column) for column in self.categorical}
         features = [column for column in range(len(table.columns)) if column not in taken]
@@ -187,6 +205,7 @@ class ImageTable(ImageFileSource):
         split: A column of ready-made splits: train, val or test.
         header: Whether there is a header. By default it is found from the content.
         image_size: The side that images are resized to. By default the model's.
+        fold: A column of ready-made folds. `fit` then trains one model for each, as with `--folds`.
     """
 
     def __init__(
@@ -200,28 +219,33 @@ class ImageTable(ImageFileSource):
         split: Column | None = None,
         header: bool | None = None,
         image_size: int | None = None,
+        fold: Column | None = None,
     ) -> None:
         super().__init__(image_size)
         self.path, self.image, self.label, self.root = path, image, label, root
-        self.group, self.split, self.header = group, split, header
+        self.group, self.split, self.header, self.fold = group, split, header, fold
 
-    def catalog(self) -> Catalog:
-        named = [column for column in (self.image, self.label, self.group, self.split) if column is not None]
-        table = read_table(self.path, named, header=self.header)
-        self._folder = existing_folder(self.root or table.path.parent, "Set `root` to the folder of the images.")
+    def paths(self) -> tuple[np.ndarray, Path]:
+        """Return the images that the table lists, in its order, and the folder that their paths start from."""
+        named = [column for column in (self.image, self.label, self.group, self.split, self.fold) if column is not None]
+        table = self._table = read_table(self.path, named, header=self.header)
+        folder = existing_folder(self.root or table.path.parent, "Set `root` to the folder of the images.")
         cells = table.text(column := table.find(self.image))
-        self._paths = np.array(
-            [Path(os.path.normpath(cell.replace("\\", "/"))).as_posix() for cell in cells], dtype=object
-        )
-        _refuse_repeats(table, column, self._paths)
-        for row, path in enumerate(self._paths):
-            if not (self._folder / path).is_file():
+        paths = np.array([Path(os.path.normpath(cell.replace("\\", "/"))).as_posix() for cell in cells], dtype=object)
+        for row, path in enumerate(paths):
+            if not (folder / path).is_file():
                 raise FileNotFoundError(
-                    f"{table.where(column, row)}: there is no file {self._folder / path}. Correct the path, or set "
+                    f"{table.where(column, row)}: there is no file {folder / path}. Correct the path, or set "
                     "`root` to the folder that it starts from."
                 )
+        return paths, folder
+
+    def catalog(self) -> Catalog:
+        self._paths, self._folder = self.paths()
+        table, column = self._table, self._table.find(self.image)
+        _refuse_repeats(table, column, self._paths)
         label = table.lookup(self.label)
         if self._trained and (label in (None, column) or not all(table.text(label or 0, allow_missing=True))):
             return Catalog(self._paths, None, [])
-        group, split = (_unless_absent(table, column, self._trained) for column in (self.group, self.split))
-        return _labelled_catalog(table, self._paths, self.label, group, split)
+        roles = (_unless_absent(table, column, self._trained) for column in (self.group, self.split, self.fold))
+        return _labelled_catalog(table, self._paths, self.label, *roles)

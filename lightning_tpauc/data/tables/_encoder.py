@@ -74,7 +74,9 @@ def encode(table: RawTable, columns: list[int], rules: list[ColumnRule]) -> np.n
     for column, rule in zip(columns, rules, strict=True):
         if "categories" in rule:
             known = {category: place for place, category in enumerate(rule["categories"])}
-            places = np.array([known.get(cell, -1) for cell in table.text(column, as_labels=True, allow_missing=True)])
+            places = np.array(
+                [known.get(cell, -1) for cell in table.text(column, as_labels=True, allow_missing=True)], int
+            )
             features[np.flatnonzero(places >= 0), start + places[places >= 0]] = 1
         else:
             values = _finite_numbers(table, column)

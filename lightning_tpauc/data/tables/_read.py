@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +15,18 @@ _MOST_TEXT_BYTES = 1 << 30
 
 
 def read_table(
-    path: str | Path, wanted: Sequence[Column] = (), *, header: bool | None = None, decimal: DecimalMark | None = None
+    path: Any, wanted: Sequence[Column] = (), *, header: bool | None = None, decimal: DecimalMark | None = None
 ) -> RawTable:
     """Read every row of a table, or say why that cannot be done.
 
     Args:
-        path: A CSV, TSV or Parquet file.
+        path: A CSV, TSV or Parquet file, or a DataFrame.
         wanted: The columns that will be used. Their names show which row is the header.
         header: Whether there is a header; by default it is found from the content.
         decimal: The decimal mark; by default it is found from the content.
     """
+    if hasattr(path, "iloc"):
+        return _of_frame(path, decimal)
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"There is no table at {path}. Give the path of a CSV, TSV or Parquet file.")
@@ -34,6 +37,19 @@ def read_table(
         raise ValueError(f"{path} has no rows of data.")
     table.decimal = decimal
     return table
+
+
+def _of_frame(frame: Any, decimal: DecimalMark | None) -> RawTable:
+    """Read a DataFrame as its Parquet file would be read. Columns that are numbered from 0 have no names."""
+
+    def cells(column: Any) -> Sequence[str] | np.ndarray:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+            return column.to_numpy()
+        return ["" if missing else str(cell) for cell, missing in zip(column.array, column.array.isna(), strict=True)]
+
+    names = None if list(frame.columns) == list(range(frame.shape[1])) else list(map(str, frame.columns))
+    columns = [cells(column) for _, column in frame.items()]
+    return RawTable(Path("The DataFrame"), names, columns, range(len(frame)), decimal=decimal)
 
 
 def _read_parquet(path: Path) -> RawTable:

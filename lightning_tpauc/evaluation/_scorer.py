@@ -1,0 +1,40 @@
+"""The metric as a scorer for scikit-learn."""
+
+from typing import Any
+
+import numpy as np
+
+from lightning_tpauc.functional import two_way_partial_auc
+
+
+def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: Any = None, **options: Any) -> float:
+    labels = np.unique(y_true)
+    if len(labels) > 2:
+        raise ValueError(f"The TPAUC scorer is for two classes, and there are {len(labels)}. Make one the positive.")
+    target = np.asarray(y_true) == (labels[-1] if pos_label is None else pos_label)
+    options = options if sample_weight is None else {"edges": "exact"} | options
+    return two_way_partial_auc(y_score, target, sample_weight=sample_weight, **options).item()
+
+
+def tpauc_scorer(*, min_tpr: float, max_fpr: float, pos_label: Any = None, **options: Any) -> Any:
+    """Return a scorer for scikit-learn's ``scoring=``. It ranks by ``decision_function``, or else ``predict_proba``.
+
+    Args:
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
+        pos_label: The positive class. By default the later of the two in sorted order, as in scikit-learn.
+        options: Those of ``two_way_partial_auc``. ``signed=True`` also orders models that miss the region.
+
+    Example:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> x, y = [[0], [1], [2], [3]], ["sound", "sound", "worn", "worn"]
+        >>> tpauc_scorer(min_tpr=0.5, max_fpr=0.5)(LogisticRegression().fit(x, y), x, y)
+        1.0
+    """
+    from sklearn.metrics import make_scorer
+
+    options = {"min_tpr": min_tpr, "max_fpr": max_fpr, **options}
+    # A search would turn a mistake in the options into a NaN for every candidate.
+    trial: dict[str, Any] = options | {"edges": "exact"}
+    two_way_partial_auc([0.0, 1.0], [0, 1], **trial)
+    return make_scorer(_score, response_method=("decision_function", "predict_proba"), pos_label=pos_label, **options)
