@@ -73,6 +73,13 @@ def test_small_batches(rows_of, tables):
     assert ["±" in row[-1] for row in rows_of("benchmarks.small_batches", tables, "--seeds=2")] == [True] * 4
 
 
+def test_the_threshold_of_folds(rows_of):
+    patients()[["marker", "site"]].assign(y=(patients().outcome == "yes") * 1).to_parquet("visits.parquet")
+    rows = rows_of("benchmarks.folds", "visits.parquet", "--seeds=1", "--folds=2", "--epochs=2")
+    rates = np.array([[cell.split(" / ") for cell in row[2:5]] for row in rows], dtype=float)
+    assert rates.shape == (2, 3, 2) and (rates[..., 0] > rates[..., 1]).all()
+
+
 def test_the_objectives_against_bce(rows_of, cifar, monkeypatch):
     import timm
 

@@ -19,7 +19,9 @@ def test_an_evaluation_has_the_numbers_of_the_functions():
     kept.zero_()  # callers reuse their buffers
     assert found.tpauc == pytest.approx(polygon_value(preds, target, 0.7, 0.3))
     assert (found.low, found.high) == two_way_partial_auc_interval(preds, target, **options)[1:] and not found.cautions
-    assert found.at_threshold[1:3] == pytest.approx([(preds[target == y] >= 0.5).double().mean().item() for y in (1, 0)])
+    assert found.at_threshold[1:3] == pytest.approx(
+        [(preds[target == y] >= 0.5).double().mean().item() for y in (1, 0)]
+    )
     other = preds + torch.randn(900) / 3
     assert found.versus(evaluate(other, target, **options)) == compare_two_way_partial_auc(
         preds, other, target, **options
