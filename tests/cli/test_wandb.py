@@ -158,7 +158,7 @@ def test_a_login_in_a_settings_file_is_found_and_a_dead_network_does_not_hang_th
 def test_a_resumed_run_continues_its_wandb_run(capsys):
     for epochs in (1, 2):
         run(*FIT, f"--trainer.max_epochs={epochs}")
-    parts = [Path(word) for word in shlex.split(capsys.readouterr().out.rpartition("wandb sync")[2])]
+    parts = [Path(word) for word in shlex.split(capsys.readouterr().out.rpartition("wandb sync")[2].splitlines()[0])]
     first, second = map(read_run, parts)
     assert (
         first.id == second.id != ""

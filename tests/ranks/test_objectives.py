@@ -54,4 +54,6 @@ def numbers_exchanged(rank, world):
 
 
 def test_factorised_losses_exchange_a_few_numbers():
-    assert all(0 < total <= 8 for total in on_ranks(numbers_exchanged, 2)[0].values())
+    totals = on_ranks(numbers_exchanged, 2)[0]
+    assert totals.pop("one-way") == 10  # with each class's largest weight, for normalising in log space
+    assert all(0 < total <= 8 for total in totals.values())

@@ -98,6 +98,7 @@ def command_lines():
         except StopIteration:
             continue
     shared = set.intersection(*(_flags(parsers[command]) for command in ("fit", "test", "describe", "compare")))
+    shared -= {"--folds"}  # which `compare` has with a meaning of its own
     yield from (f"config {flag}" for flag in shared)
     for command, parser in parsers.items():
         flags = _flags(parser)
