@@ -1,10 +1,14 @@
 """Scoring a table with an exported model. It needs onnxruntime and pandas, and neither torch nor lightning-tpauc.
 
 python examples/serve_onnx.py model.onnx new.csv
+
+It takes a plain CSV file, with commas between the columns and points in the numbers.
 """
 
 import json
+import re
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +16,21 @@ import onnxruntime
 import pandas as pd
 
 
-def _spelling(value: object) -> str:
-    """The category lists are in lower case, with single spaces, no final point, and "" for a missing value."""
-    if pd.isna(value):
-        return ""
-    return f"{value:.15g}" if isinstance(value, float) else " ".join(str(value).casefold().split()).rstrip(".")
+def _spelling(cell: str) -> str:
+    """The category lists are in lower case, with single spaces, no final point, and numbers at their shortest."""
+    cell = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+    return f"{float(cell):.15g}" if re.fullmatch(r"[-+]?[0-9]{1,15}(\.0*)?", cell) else cell.rstrip(".")
 
 
 def serve(path: str, frame: pd.DataFrame) -> pd.DataFrame:
     about, inputs = json.loads(Path(path).with_suffix(".json").read_text(encoding="utf-8")), {}
     for wanted in about["inputs"]:
+        cells = frame[wanted["columns"]].astype("string").fillna("")
+        cells = cells.mask(cells.map(lambda cell: cell.strip().casefold() in about["missing"]), "")
         if wanted["name"] == "numbers":
-            inputs["numbers"] = frame[wanted["columns"]].to_numpy(np.float64, na_value=np.nan)
+            inputs["numbers"] = cells.replace("", "nan").to_numpy(np.float64)
         else:  # a category that is not in its list gets -1
-            codes = [
-                pd.Index(about["categories"][name]).get_indexer(frame[name].map(_spelling))
-                for name in wanted["columns"]
-            ]
+            codes = [pd.Index(about["categories"][name]).get_indexer(cells[name].map(_spelling)) for name in cells]
             inputs["categories"] = np.stack(codes, 1).astype(np.int64)
     scores = onnxruntime.InferenceSession(path).run(None, inputs)[0]
     flagged = None if about["threshold"] is None else scores >= about["threshold"]
@@ -36,4 +38,4 @@ def serve(path: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    print(serve(sys.argv[1], pd.read_csv(sys.argv[2])))
+    print(serve(sys.argv[1], pd.read_csv(sys.argv[2], dtype=str, keep_default_na=False)))

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     )
     from lightning_tpauc.data.sources._base import SPLITS
     from lightning_tpauc.data.sources._images import as_image, image_files, is_image_file
+    from lightning_tpauc.data.tables._cells import MISSING
     from lightning_tpauc.data.tables._encoder import ColumnRule, describe_rule
     from lightning_tpauc.data.tables._encoder_module import EncoderModule
     from lightning_tpauc.data.tables._labels import read_positives
@@ -67,6 +68,7 @@ else:
             ],
             "sources._base": ["SPLITS"],
             "sources._images": ["as_image", "image_files", "is_image_file"],
+            "tables._cells": ["MISSING"],
             "tables._encoder": ["ColumnRule", "describe_rule"],
             "tables._encoder_module": ["EncoderModule"],
             "tables._labels": ["read_positives"],

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._files import atomic_write, check_writable, write_text
-from lightning_tpauc.data import ColumnRule, EncoderModule
+from lightning_tpauc.data import MISSING, ColumnRule, EncoderModule
 from lightning_tpauc.module import TPAUCClassifier
 
 EXPORT_FORMAT = 1
@@ -78,6 +78,7 @@ def _description(model: TPAUCClassifier, encoder: EncoderModule | None, inputs: 
     }
     region = model.tpauc_state.region
     facts = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
+    facts |= {"missing": sorted(MISSING)} if encoder else {}
     return json.dumps(facts | {"threshold": threshold, "min_tpr": region.min_tpr, "max_fpr": region.max_fpr}, indent=2)
 
 

@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -7,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_tpauc import Run, TPAUCClassifier
+from lightning_tpauc import Run, TPAUCClassifier, train
 from lightning_tpauc.data import EncoderModule
 from tests.support.files import patients
-from tests.support.program import ROOT, run
+from tests.support.program import QUIET, ROOT, VISITS, run
 
 SERVER = """
 import json, runpy, sys
@@ -31,7 +32,8 @@ def test_onnxruntime_serves_an_ensemble_of_tables_and_an_image_model_without_thi
         "",
     )
     new, images = patients(100, seed=1).assign(constant=5), torch.rand(9, 3, 12, 12)
-    new.loc[:2, "site"] = ["unheard of", None, " NORTH"]
+    new.loc[:3, "site"] = ["unheard of", None, " NORTH", "?"]
+    new["age"] = new.age.astype(object).mask(new.index == 5, "?")
     new.to_csv("new.csv", index=False)
     np.save("images.npy", images.numpy())
     command = [sys.executable, "-c", SERVER, ROOT / "examples/serve_onnx.py"]
@@ -39,6 +41,15 @@ def test_onnxruntime_serves_an_ensemble_of_tables_and_an_image_model_without_thi
     expected = runs["folds"].predict(new)
     assert scores == pytest.approx(expected.score.tolist(), abs=1e-5) and flagged == expected.flagged.tolist()
     assert of_images == pytest.approx(runs["images"].predict(images).score.tolist(), abs=1e-4)
+
+
+def test_the_example_spells_gaps_and_numbers_as_the_run_does():
+    frame = patients().assign(site=np.resize(["?", "None", "07", "Ward  A."], 400))
+    frame.to_csv("visits.csv", index=False)
+    trained = train("table", VISITS | QUIET | {"data.source.path": "visits.csv", "trainer.max_epochs": 1})
+    assert json.loads(trained.export("model.onnx").read_text())["categories"]["site"] == ["", "7", "none", "ward a"]
+    served = runpy.run_path(ROOT / "examples/serve_onnx.py")["serve"]("model.onnx", frame)
+    assert served.score.tolist() == pytest.approx(trained.predict(frame).score.tolist(), abs=1e-5)
 
 
 def test_a_program_holds_a_backbones_resizing_and_normalisation():

@@ -6,7 +6,7 @@ from typing import Literal
 
 DecimalMark = Literal[".", ","]
 
-_MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
+MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 _SPACES = " \u00a0\u202f\u2009'’"
 
 
@@ -30,7 +30,7 @@ def clean(cell: str) -> str:
 
 def is_missing(cell: str) -> bool:
     """Say whether a cleaned cell stands for no value."""
-    return cell.casefold() in _MISSING
+    return cell.casefold() in MISSING
 
 
 def parse_number(cell: str, decimal: DecimalMark) -> float | None:
