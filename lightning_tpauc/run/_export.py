@@ -39,7 +39,7 @@ def _table_trial(encoder: EncoderModule, rows: int, random: np.random.Generator)
     columns, numbers, codes = {}, [], []
     for rule in encoder.rules:
         if "categories" in rule:
-            codes.append(random.integers(-1, len(rule["categories"]), rows))
+            codes.append(np.arange(1, rows + 1) % (len(rule["categories"]) + 1) - 1)
             columns[rule["name"]] = np.array([*rule["categories"], "a value that is new"], dtype=object)[codes[-1]]
         else:
             values = random.normal(rule["centre"], rule["spread"], rows)

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_tpauc._files import write_text
 from lightning_tpauc.callbacks import AtomicCheckpointIO
 from lightning_tpauc.evaluation import Evaluation, evaluate
 from lightning_tpauc.module import THRESHOLD_KEY, ensemble_checkpoint, stored_threshold
 from lightning_tpauc.reporting import region_text, take_snapshot, write_csv, write_report
+from lightning_tpauc.run._build import data_digest
 from lightning_tpauc.run._command import RunCLI, read_checkpoint
+from lightning_tpauc.run._folder import is_first_process
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._training import Interrupted
 
@@ -40,9 +43,19 @@ def _keep(folder: Path, cli: RunCLI, members: Sequence[Path], scores: pd.DataFra
     write_report(folder / "report.html", folder.name, facts, [take_snapshot(result, "val", None, None, True)])
 
 
+def _hold_to_one_data(folder: Path, digest: str) -> None:
+    """Finished folds would score rows that they trained on, were the data split anew."""
+    path = folder / "data-digest.txt"
+    if any(folder.glob("fold-*/checkpoints/*.ckpt")) and path.is_file() and path.read_bytes() != digest.encode():
+        raise ValueError(f"The data has changed since the folds in {folder} were trained. Choose another --run_name.")
+    write_text(path, digest)
+
+
 def train_folds(cli: RunCLI, cleanup: ExitStack, train: Callable[..., Run]) -> Run:
     """Train each fold through ``train``, in a folder of its own within the run's."""
     folds, folder = cli.folds, cli.open_folder(cleanup)
+    if is_first_process():
+        _hold_to_one_data(folder, data_digest(cli.datamodule))
     members, parts = [], []
     for fold in range(folds):
         own = [f"--data.fold=[{fold}, {folds}]", f"--run_name=fold-{fold}", f"--trainer.default_root_dir={folder}"]

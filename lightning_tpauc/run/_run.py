@@ -92,9 +92,14 @@ class Run:
     def _batches(self, inputs: Any) -> tuple[Any, Iterable[Tensor]]:
         """Return the ids and the batches of whatever ``predict`` is given."""
         size = self._config.get("data", {}).get("batch_size") or _BATCH
-        if isinstance(inputs, np.ndarray | Tensor):
+        if isinstance(inputs, Tensor) or (isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf"):
             tensor = torch.as_tensor(inputs.copy() if isinstance(inputs, np.ndarray) else inputs)
-            tensor = tensor[None] if list(tensor.shape) == self.model.hparams["input_shape"] else tensor
+            shape = self.model.hparams["input_shape"]
+            tensor = tensor[None] if list(tensor.shape) == shape else tensor
+            if tensor.ndim == 4 and len(shape or []) == 3 and tensor.shape[1] != shape[0]:
+                raise ValueError(
+                    f"Images must have their channels first, as (N, {shape[0]}, H, W), got {tensor.shape}."
+                )
             tensor = tensor / 255 if tensor.dtype == torch.uint8 and tensor.ndim == 4 else tensor
             return np.arange(len(tensor)), tensor.split(size)
         if (table := self._table(inputs)) is not None:
@@ -133,7 +138,7 @@ class Run:
     def predict(self, inputs: Any) -> pd.DataFrame:
         """Score new samples, and return their ``id``, ``score`` (a logit) and ``flagged``, in their order.
 
-        ``flagged`` is missing throughout if the run has no threshold. A DataFrame's index is kept.
+        ``flagged`` is missing throughout if the run has no threshold. A pandas index is kept.
 
         Args:
             inputs: For a table model, a DataFrame or a file. For an image model, a folder, or one or a list of files
@@ -146,7 +151,7 @@ class Run:
         if np.isnan(scores).any():
             raise ValueError(f"Sample {np.isnan(scores).argmax()} got NaN for its score. Look for NaN in its input.")
         flagged = pd.array([None] * len(scores), "boolean") if self.threshold is None else scores >= self.threshold
-        index = inputs.index if isinstance(inputs, pd.DataFrame) else None
+        index = inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None
         return pd.DataFrame({"id": ids, "score": scores, "flagged": flagged}, index=index)
 
     def evaluate(self, inputs: Any, target: Any, **options: Any) -> Evaluation:
@@ -157,6 +162,8 @@ class Run:
             target: 1 or True for each positive, and 0 or False for each negative.
             options: Those of ``evaluate``, such as ``groups``.
         """
+        if not isinstance(target, Tensor) and any(isinstance(label, str) for label in target):
+            raise ValueError('`target` must say which samples are positive. Compare the labels: `labels == "yes"`.')
         region = self.model.tpauc_state.region
         own: dict[str, Any] = {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr, "threshold": self.threshold}
         return evaluate(self.predict(inputs).score, target, **own | options)

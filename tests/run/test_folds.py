@@ -69,6 +69,16 @@ def test_a_column_names_the_folds_and_there_need_be_no_test_split():
     assert len(list(Path("runs").iterdir())) == 1
 
 
+def test_finished_folds_refuse_changed_data_and_keep_their_results():
+    patients().to_csv("visits.csv", index=False)
+    options = VISITS | QUIET | {"data.source.path": "visits.csv", "trainer.max_epochs": 1, "folds": 2, "run_name": "a"}
+    threshold = train("table", options).threshold
+    patients().assign(marker=lambda rows: 3 * rows.marker).to_csv("visits.csv", index=False)
+    with pytest.raises(ValueError, match="The data has changed"):
+        train("table", options)
+    assert Run.load("runs/a").threshold == threshold is not None
+
+
 def test_interrupted_folds_resume_and_form_one_wandb_group():
     run("fit", *FOLDS, "--run_name=whole", "--config=wandb")
     wandb.teardown()

@@ -54,6 +54,14 @@ def test_a_frame_and_a_file_get_exactly_the_commands_scores(runs, name):
     assert len(loaded.predict(new[:0])) == 0
 
 
+def test_a_column_in_another_spelling_and_labels_as_text_are_named(runs):
+    frame = patients(50).assign(constant=1)
+    with pytest.warns(UserWarning, match="'site' has no value that training saw"):
+        runs["table"].predict(frame.assign(site=1))
+    with pytest.raises(ValueError, match="Compare the labels"):
+        runs["table"].evaluate(frame, frame.outcome)
+
+
 def test_a_checkpoint_opens_alone_and_leaves_the_random_state(runs):
     shutil.copy(runs["table"].checkpoint, "model.ckpt")
     frame, before = patients(50).assign(constant=1), torch.get_rng_state()
@@ -81,12 +89,16 @@ def test_images_in_every_form_get_the_commands_scores(runs):
     for given in (
         "new",
         paths,
+        np.array(list(map(str, paths))),
         map(Image.open, paths),
         [Image.open(path).copy() for path in paths],
         pixels,
         pixels / 255,
     ):
         assert loaded.predict(given).score.tolist() == expected.score.tolist()
+    assert loaded.predict(pd.Series(paths)[::-1]).index.tolist() == [4, 3, 2, 1, 0]
+    with pytest.raises(ValueError, match="channels first"):
+        loaded.predict(pixels.permute(0, 2, 3, 1))
     assert loaded.predict(paths[::-1]).score.tolist() == pytest.approx(expected.score[::-1].tolist(), abs=1e-5)
     for one in (paths[1], Image.open(paths[1]), pixels[1]):
         assert loaded.predict(one).score.item() == pytest.approx(expected.score[1], abs=1e-5)

@@ -77,6 +77,12 @@ def encode(table: RawTable, columns: list[int], rules: list[ColumnRule]) -> np.n
             places = np.array(
                 [known.get(cell, -1) for cell in table.text(column, as_labels=True, allow_missing=True)], int
             )
+            if len(places) and (places < 0).all():
+                warnings.warn(
+                    f"Column {rule['name']!r} has no value that training saw, so it adds nothing to the scores. Spell "
+                    f"its values as in training, such as {rule['categories'][-1]!r}.",
+                    stacklevel=1,
+                )
             features[np.flatnonzero(places >= 0), start + places[places >= 0]] = 1
         else:
             values = _finite_numbers(table, column)
