@@ -15,7 +15,8 @@ _MOST_OVERFLOWS = 10  # in a row. A skipped step leaves the weights alone, so mo
 def is_float16(preds: Tensor) -> bool:
     """Say whether scores were computed in float16, even if they have been widened since."""
     kind = preds.device.type
-    in_autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    has_autocast = torch.compiler.is_compiling() or torch.amp.is_autocast_available(kind)  # which 2.6 cannot trace
+    in_autocast = has_autocast and torch.is_autocast_enabled(kind)
     return preds.dtype == torch.float16 or (in_autocast and torch.get_autocast_dtype(kind) == torch.float16)
 
 

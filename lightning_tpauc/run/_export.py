@@ -112,7 +112,8 @@ def export(
         return {"images" if values.ndim == 4 else "inputs": values}, values
 
     network = copy.deepcopy(model.network).to("cpu", torch.float32, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    example, batch, before = trial(3)[0], torch.export.Dim("batch"), logging.root.manager.disable
+    batch = torch.export.Dim("batch", max=2**31 - 1)  # torch 2.6 needs a bound
+    example, before = trial(3)[0], logging.root.manager.disable
     logging.disable(logging.WARNING)  # the exporters speak of their own parts
     try:
         with warnings.catch_warnings():

@@ -109,6 +109,8 @@ def sharded_run(rank, world, accelerator="cpu", data_ranks=1):
 
 @pytest.mark.parametrize(("data_ranks", "tensor_ranks"), [(2, 1), (1, 2), (2, 2)])
 def test_a_users_sharded_module_trains_resumes_and_measures_as_one_process(data_ranks, tensor_ranks, accelerator):
+    if data_ranks > 1 and not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.skip("This torch has no FSDP on the CPU.")
     world = data_ranks * tensor_ranks
     accelerator = accelerator if torch.cuda.device_count() >= world else "cpu"
     expected = sharded_run(0, 1)
