@@ -69,7 +69,7 @@ class Batch(NamedTuple):
 
     def detached(self) -> "Batch":
         """Return the batch without the gradient of its scores."""
-        return Batch(self.preds.detach(), *self[1:])  # torch 2.6 cannot compile `_replace`
+        return Batch(self.preds.detach(), *list(self)[1:])  # torch 2.6 can compile neither `_replace` nor a slice
 
 
 def divisor_floor(dtype: torch.dtype) -> float:
