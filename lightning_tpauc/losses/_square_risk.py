@@ -36,7 +36,7 @@ class SquareRisk(torch.autograd.Function):
         weighted = classes * weights
         first = weighted * gaps
         terms = [classes, weighted, first, first * gaps]  # of which the first that is sent gives the divisors
-        totals = batch.total(torch.stack(terms[int(loss.normalize_weights) :]).sum(2))
+        totals = batch.total(torch.stack([term.sum(1) for term in terms[int(loss.normalize_weights) :]]))
         divisors = totals[0].clamp_min(divisor_floor(logits.dtype))
         moments = totals[-3:] / divisors
         moments[1].mul_(_ROOT_TWO)
