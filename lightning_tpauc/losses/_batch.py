@@ -69,7 +69,8 @@ class Batch(NamedTuple):
 
     def detached(self) -> "Batch":
         """Return the batch without the gradient of its scores."""
-        return Batch(self.preds.detach(), *list(self)[1:])  # torch 2.6 can compile neither `_replace` nor a slice
+        _, *rest = self  # torch 2.6 can compile neither `_replace` nor a slice
+        return Batch(self.preds.detach(), *rest)  # type: ignore[arg-type]
 
 
 def divisor_floor(dtype: torch.dtype) -> float:
