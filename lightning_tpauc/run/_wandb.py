@@ -40,7 +40,7 @@ class ForgivingWandbLogger(WandbLogger):
             except TimeoutError:
                 print(f"wandb could not be reached. To upload the run: {_sync_command([folder])}")
             if offline and advise:  # a resumed run has a folder for each of its parts
-                parts = sorted(folder.parent.glob(f"offline-run-*-{run.id}"))
+                parts = sorted(folder.parent.glob(f"offline-run-*-{run.id}*"))  # wandb numbers those of one second
                 print(f"wandb was offline. To upload the run, use `wandb login` and then: {_sync_command(parts)}")
 
 
