@@ -41,15 +41,16 @@ def gather_uneven(tensor: Tensor, group: Any = None) -> list[Tensor]:
     return [part.view(dtype)[:size].to(tensor.device) for part, size in zip(parts, sizes, strict=True)]
 
 
-def _summed(tensor: Tensor, group: Any) -> Tensor:
-    total = _sendable(tensor.detach(), group).clone()
-    dist.all_reduce(total, group=group)
-    return total.to(tensor.device)
+def _reduced(tensor: Tensor, group: Any, operation: Any = None) -> Tensor:
+    """Return the sum over the ranks, or the result of another ``ReduceOp``."""
+    result = _sendable(tensor.detach(), group).clone()
+    dist.all_reduce(result, dist.ReduceOp.SUM if operation is None else operation, group=group)
+    return result.to(tensor.device)
 
 
 def gather_as_sum(tensor: Tensor, group: Any = None) -> list[Tensor]:
     """Stand in for a gather whose parts will only be added up: return the one sum."""
-    return [_summed(tensor, group or data_group())]
+    return [_reduced(tensor, group or data_group())]
 
 
 def gather_objects(value: Any, across_all: bool = False) -> list[Any]:
@@ -69,7 +70,7 @@ def _with_gradient_of(value: Tensor, local: Tensor) -> Tensor:
 
 def global_sum(local: Tensor) -> Tensor:
     """Return the sum over the ranks, with the gradient that DDP needs."""
-    total = _summed(local, data_group())
+    total = _reduced(local, data_group())
     return _with_gradient_of(total, local) if local.requires_grad else total
 
 
@@ -83,6 +84,4 @@ def global_batch(local: Tensor) -> Tensor:
 
 def global_max(local: Tensor) -> Tensor:
     """Return the largest value over the ranks, without a gradient."""
-    largest = local.detach().clone()
-    dist.all_reduce(largest, dist.ReduceOp.MAX, group=data_group())
-    return largest
+    return _reduced(local, data_group(), dist.ReduceOp.MAX)

@@ -11,7 +11,7 @@ __all__ = ["TPAUCClassifier", "TPAUCMixin"]
 
 if TYPE_CHECKING:
     from lightning_tpauc.module._classifier import TPAUCClassifier, ensemble_checkpoint
-    from lightning_tpauc.module._evaluator import THRESHOLD_KEY, Evaluator, stored_threshold
+    from lightning_tpauc.module._evaluator import THRESHOLD_KEY, Evaluator, stored_threshold, threshold_of
     from lightning_tpauc.module._metric_watch import scores_per_input, tensors_of
     from lightning_tpauc.module._mixin import TPAUCMixin
     from lightning_tpauc.module._packages import TENSORBOARD_LOGGERS, WANDB_LOGGERS, OtherCallback
@@ -22,7 +22,7 @@ else:
         __name__,
         {
             "_classifier": ["TPAUCClassifier", "ensemble_checkpoint"],
-            "_evaluator": ["Evaluator", "THRESHOLD_KEY", "stored_threshold"],
+            "_evaluator": ["Evaluator", "THRESHOLD_KEY", "stored_threshold", "threshold_of"],
             "_metric_watch": ["scores_per_input", "tensors_of"],
             "_mixin": ["TPAUCMixin"],
             "_packages": ["OtherCallback", "TENSORBOARD_LOGGERS", "WANDB_LOGGERS"],

@@ -26,6 +26,11 @@ def stored_threshold(evaluation: Evaluation) -> dict[str, float] | None:
     return None if point is None else point._asdict() | _limits(evaluation.region)
 
 
+def threshold_of(checkpoint: dict[str, Any]) -> float | None:
+    """Return the threshold that a checkpoint deploys, if it has one."""
+    return (checkpoint.get(THRESHOLD_KEY) or {}).get("threshold")
+
+
 class Evaluator(Callback, OtherCallback):
     """Evaluates the first ``TwoWayPartialAUC`` that a module updates, on rank 0 and over all ranks.
 

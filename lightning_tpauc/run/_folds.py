@@ -22,7 +22,7 @@ from lightning_tpauc.run._training import Interrupted
 OPTIMISM = "Each fold's best epoch and the threshold were chosen on these samples, so the test may show a little less."
 
 
-def _out_of_fold(run: Run, fold: int) -> pd.DataFrame:
+def _out_of_fold(run: Run, fold: int | str) -> pd.DataFrame:
     assert run.training is not None
     loader: Any = run.training.data.val_dataloader()
     best = run.training.best.best_model_path if run.training.best else None
@@ -57,7 +57,7 @@ def train_folds(cli: RunCLI, cleanup: ExitStack, train: Callable[..., Run]) -> R
     if is_first_process():
         _hold_to_one_data(folder, data_digest(cli.datamodule))
     members, parts = [], []
-    for fold in range(folds):
+    for fold, name in enumerate(cli.datamodule.fold_names(folds)):
         own = [f"--data.fold=[{fold}, {folds}]", f"--run_name=fold-{fold}", f"--trainer.default_root_dir={folder}"]
         shared = ["--folds=null", "--then_test=false", f"--wandb.group={cli.config.wandb.group or folder.name}"]
         try:
@@ -67,7 +67,7 @@ def train_folds(cli: RunCLI, cleanup: ExitStack, train: Callable[..., Run]) -> R
         assert run.training is not None and run.folder is not None
         strategy, folder = run.training.trainer.strategy, run.folder.parent  # which only rank 0 knew until now
         members.append(run.checkpoint)
-        parts.append(_out_of_fold(run, cli.datamodule.fold_names(folds)[fold]))
+        parts.append(_out_of_fold(run, name))
     scores, region = pd.concat(parts).sort_index(), cli.model.tpauc_state.region
     result = evaluate(scores.score, scores.label, groups=scores.get("group"), **vars(region))
     if strategy.is_global_zero:

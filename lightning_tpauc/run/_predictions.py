@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc._files import check_writable
-from lightning_tpauc.module import THRESHOLD_KEY
+from lightning_tpauc.module import threshold_of
 from lightning_tpauc.reporting import write_csv, write_report
 from lightning_tpauc.run._training import in_order
 
@@ -37,7 +37,7 @@ class PredictionWriter(Callback):
         self._batches: list[Tensor] = []
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self.threshold = (checkpoint.get(THRESHOLD_KEY) or {}).get("threshold")
+        self.threshold = threshold_of(checkpoint)
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         self._batches.append(outputs.cpu())

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from lightning_tpauc.data import ImageTable, Table, as_image, image_files, is_image_file
 from lightning_tpauc.evaluation import Evaluation, evaluate
-from lightning_tpauc.module import THRESHOLD_KEY, TPAUCClassifier
+from lightning_tpauc.module import TPAUCClassifier, threshold_of
 from lightning_tpauc.run._build import arguments_of
 from lightning_tpauc.run._command import read_checkpoint
 from lightning_tpauc.run._folder import checkpoint_in, run_of
@@ -77,7 +77,7 @@ class Run:
     @property
     def threshold(self) -> float | None:
         """The score from which a sample is flagged, or None if no threshold met both limits on the held-out data."""
-        return (self._stored.get(THRESHOLD_KEY) or {}).get("threshold")
+        return threshold_of(self._stored)
 
     def _table(self, data: Any) -> Table | None:
         """Return the source that reads ``data`` as the training table was read, if the model is for a table."""
