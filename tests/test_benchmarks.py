@@ -108,3 +108,8 @@ def test_a_stack_of_models_trains_as_each_would_alone(monkeypatch):
         optimizer.step()
     stacked = trials.train_dense(problem, 4, [("tpauc", 0.5), ("band", 0.2)], 7)
     assert stacked[1] == pytest.approx(problem.values(lambda x: model(x).T)[0]) and stacked[0] != stacked[1]
+
+
+def test_the_simulations_of_thresholds(rows_of):
+    rows = rows_of("benchmarks.thresholds", "--trials=2")
+    assert len(rows) == 30 and rows[2][4:6] == ["100.0%", "0.0%"]

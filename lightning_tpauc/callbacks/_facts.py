@@ -6,9 +6,10 @@ from typing import Any
 from lightning.pytorch import Trainer
 
 from lightning_tpauc.data import ClassCounts
-from lightning_tpauc.losses import describe_objective
+from lightning_tpauc.evaluation import Evaluation, rate_columns
+from lightning_tpauc.losses import describe_objective, objective_in_words
 from lightning_tpauc.module import TPAUCMixin
-from lightning_tpauc.reporting import Snapshot, region_text
+from lightning_tpauc.reporting import Snapshot
 
 _MOST_NAMES = 20
 
@@ -29,14 +30,12 @@ def run_settings(trainer: Trainer, snapshots: Sequence[Snapshot]) -> dict[str, A
 
 
 def page_facts(trainer: Trainer, snapshots: Sequence[Snapshot], best: Mapping[str, float]) -> dict[str, str]:
-    """Return the rows at the top of the page."""
+    """Return what the page says of the run itself."""
     settings, facts = run_settings(trainer, snapshots), {}
-    for snapshot in snapshots[:1]:
-        facts["Region"] = region_text(snapshot.evaluation.region)
-        if snapshot.column is not None:
-            facts["Shown"] = f"class or label {snapshot.column} alone, and not the metric's average"
-    if "tpauc_objective" in settings:
-        facts["Objective"] = settings["tpauc_objective"]
+    if snapshots and snapshots[0].column is not None:
+        facts["Shown"] = f"class or label {snapshots[0].column} alone, and not the metric's average"
+    if isinstance(module := trainer.lightning_module, TPAUCMixin):
+        facts["Objective"] = objective_in_words(module.tpauc_objective)
     if "train_positives" in settings:
         facts["Trained on"] = "{train_positives:,} positives and {train_negatives:,} negatives".format_map(settings)
     if names := getattr(getattr(trainer, "datamodule", None), "positive_names", None):
@@ -46,12 +45,23 @@ def page_facts(trainer: Trainer, snapshots: Sequence[Snapshot], best: Mapping[st
     return facts
 
 
+def _final_scalars(result: Evaluation) -> dict[str, float]:
+    values = {"tpauc_low": result.low, "tpauc_high": result.high, "certified": float(result.guarantee.certified)}
+    for kind, point in (("operating", result.operating_point), ("deployed", result.at_threshold)):
+        columns = rate_columns(result.rates_at(point.threshold)) if point else {}
+        values |= {f"{kind}_{name}": value for name, value in columns.items()}
+    return (
+        values | {f"certified_{name}": value for name, value in result.certified._asdict().items()}
+        if result.certified
+        else values
+    )
+
+
 def snapshot_scalars(snapshot: Snapshot) -> dict[str, float]:
-    """Return the risks, the interval and the operating point, under the names that they are logged by."""
+    """Return the risks, the intervals, the thresholds and the guarantee, under the names that they are logged by."""
     values = {f"risk_{name}": risk for name, risk in snapshot.risks.items()}
-    if snapshot.is_final:
-        result = snapshot.evaluation
-        values |= {"tpauc_low": result.low, "tpauc_high": result.high}
-        for kind, point in (("operating", result.operating_point), ("deployed", result.at_threshold)):
-            values |= {f"{kind}_{name}": value for name, value in point._asdict().items()} if point else {}
+    values |= _final_scalars(snapshot.evaluation) if snapshot.is_final else {}
+    if snapshot.is_final and snapshot.whole.aggregate:
+        of_groups = _final_scalars(snapshot.whole) | {"tpauc": snapshot.whole.tpauc}
+        values |= {f"groups_{name}": value for name, value in of_groups.items()}
     return {f"{snapshot.prefix}_{name}": value for name, value in values.items()}

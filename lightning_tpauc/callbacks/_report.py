@@ -12,7 +12,7 @@ from lightning_tpauc.callbacks._facts import page_facts, run_settings, snapshot_
 from lightning_tpauc.callbacks._hardest import HardestSamples
 from lightning_tpauc.callbacks._outputs import never_fatal, send_pictures, wandb_runs
 from lightning_tpauc.callbacks._recent import log_scalars
-from lightning_tpauc.data import batch_ids
+from lightning_tpauc.data import batch_ids, sample_details
 from lightning_tpauc.module import Evaluator, OtherCallback, TPAUCMixin, evaluation_loader
 from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
 
@@ -20,7 +20,7 @@ from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
 class TPAUCReport(Callback, OtherCallback):
     """Draws the ROC curve and its region, the scores, the objective's weights and the risks, at each validation.
 
-    The test adds the interval, the operating point and the hardest samples. It works in any module that uses
+    The test adds the intervals, the threshold's guarantee and the hardest samples. It works in any module that uses
     ``TPAUCMixin``, or that updates a ``TwoWayPartialAUC``. Rank 0 logs, and covers all ranks.
 
     Args:
@@ -53,11 +53,14 @@ class TPAUCReport(Callback, OtherCallback):
         self._hardest = HardestSamples(hardest)
         self._evaluator = self._own_evaluator = Evaluator(column)
         self._undrawn: Snapshot | None = None
+        self._chosen: Snapshot | None = None
+        self._best_score: Any = None
         self._logged_names: list[str] = []
         self._started, self._drawing_seconds, self._last_drawing_seconds = time.monotonic(), 0.0, 0.0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._started = time.monotonic()
+        self._started, self._chosen = time.monotonic(), None
+        self._best_score = getattr(trainer.checkpoint_callback, "best_model_score", None)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
@@ -119,12 +122,22 @@ class TPAUCReport(Callback, OtherCallback):
             snapshot = take_snapshot(
                 evaluation, stage, trainer.current_epoch if fitting else None, objective, from_logits
             )
-            snapshot.hardest, snapshot.column = hardest, self.column if metric.layout.columns > 1 else None
+            details = sample_details(evaluation_loader(trainer), [each.name for each in hardest]) if hardest else []
+            snapshot.hardest = [each._replace(details=more) for each, more in zip(hardest, details, strict=True)]
+            snapshot.column = self.column if metric.layout.columns > 1 else None
             if fitting:
+                self._follow_choice(trainer)
                 self._remember(snapshot, pl_module)
             self._logged_names = names_logged_for(trainer, metric)
             self._snapshots[stage] = self._undrawn = snapshot
             log_scalars(trainer, snapshot_scalars(snapshot))
+
+    def _follow_choice(self, trainer: Trainer) -> None:
+        """Keep the latest validation if the checkpoint callback, which runs later, has taken it as its best."""
+        score = getattr(trainer.checkpoint_callback, "best_model_score", None)
+        if score is not self._best_score and "val" in self._snapshots:
+            self._chosen = self._snapshots["val"]
+        self._best_score = score
 
     def _remember(self, snapshot: Snapshot, pl_module: LightningModule) -> None:
         result = snapshot.evaluation
@@ -151,6 +164,7 @@ class TPAUCReport(Callback, OtherCallback):
                 self._draw(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._follow_choice(trainer)
         self._finish(trainer)
         best = getattr(trainer.checkpoint_callback, "best_model_path", "")
         with never_fatal("store the checkpoint in wandb"):
@@ -162,6 +176,7 @@ class TPAUCReport(Callback, OtherCallback):
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if self._snapshots:  # a run that was stopped still shows how far it came
+            self._follow_choice(trainer)
             self._write_page(trainer)
 
     def _draw(self, trainer: Trainer) -> None:
@@ -190,9 +205,18 @@ class TPAUCReport(Callback, OtherCallback):
     def _write_page(self, trainer: Trainer) -> None:
         if self.html_path is not None:
             with never_fatal(f"write {self.html_path}"):
-                path, snapshots = Path(self.html_path), list(self._snapshots.values())[::-1]
-                facts = page_facts(trainer, snapshots, self._best)
-                write_report(path, path.resolve().parent.name, facts, snapshots, self._history)
+                path, shown = Path(self.html_path), dict(reversed(self._snapshots.items()))
+                facts = page_facts(trainer, list(shown.values()), self._best)
+                answers = {snapshot.title: snapshot.whole for snapshot in shown.values()}
+                if "val" in shown and not shown["val"].is_final and self._best_score is not None:
+                    del answers[shown["val"].title]  # the last epoch, which is not the model that is kept
+                    if self._chosen is None:
+                        facts["Chosen epoch"] = "It came before the run was resumed. `validate` shows it."
+                    else:
+                        shown["val"] = self._chosen
+                        answers[f"{self._chosen.title}, the chosen one"] = self._chosen.whole
+                title, snapshots = path.resolve().parent.name, list(shown.values())
+                write_report(path, title, facts, answers, snapshots=snapshots, history=self._history)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self._history, "best": self._best, "limits": self._limits}

@@ -7,8 +7,9 @@ import pandas as pd
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_tpauc.data import SPLITS, Table, describe_rule
+from lightning_tpauc.evaluation import printable
 from lightning_tpauc.functional import Region
-from lightning_tpauc.reporting import long_tail_figure, printable, save_figure
+from lightning_tpauc.reporting import long_tail_figure, save_figure
 from lightning_tpauc.run import ConfigOnlyCLI
 
 _MOST_CLASSES_LISTED = 200

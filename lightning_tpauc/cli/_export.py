@@ -3,14 +3,21 @@
 import argparse
 from collections.abc import Sequence
 
-from lightning_tpauc._shell import PROGRAM
-from lightning_tpauc.cli._main import COMMANDS
+from lightning_tpauc.cli._arguments import Parser, number
+
+
+def _deploy(text: str) -> str | float:
+    return text if text.isalpha() else number(text)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"{PROGRAM} export", description=COMMANDS["export"][1])
+    parser = Parser("export")
+    parser.allow_abbrev = True
     parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run's folder for its best one")
     parser.add_argument("--out", required=True, help="the file: .onnx for ONNX, or .pt2 for a torch.export program")
+    parser.add_argument(
+        "--deploy", type=_deploy, help="the threshold to write beside it: safest, certified or a number"
+    )
     return parser
 
 
@@ -19,5 +26,5 @@ def run(command: str, arguments: Sequence[str]) -> None:
     args = _parser().parse_args(arguments)
     from lightning_tpauc.run import Run
 
-    description = Run.load(args.ckpt_path).export(args.out)
+    description = Run.load(args.ckpt_path, deploy=args.deploy).export(args.out)
     print(f"Wrote {args.out}, which gives the run's scores. Its inputs and its threshold are in {description}.")

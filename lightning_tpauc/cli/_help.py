@@ -41,15 +41,15 @@ _PLACES = ["data.source.path", "data.source.root"]
 _DATA = [name for name in _WORDS if name.startswith("data.")] + ["data.positive_classes", "data.positive_threshold"]
 _REGION = ["model.min_tpr", "model.max_fpr"]
 _TRAINING = ["model.backbone", "model.pretrained", "model.learning_rate", "data.batch_size", "trainer.max_epochs"]
-_EVALUATION = ["ckpt_path", *_PLACES, *_REGION, "trainer.default_root_dir"]
+_EVALUATION = ["ckpt_path", *_PLACES, *_REGION, "deploy", "by", "aggregate", "prevalence", "trainer.default_root_dir"]
 _OPTIONS = {
     "fit": [
         *(*_DATA, *_REGION, "model.objective", *_TRAINING, "trainer.devices", "trainer.default_root_dir"),
-        *("ckpt_path", "run_name", "then_test", "folds"),
+        *("ckpt_path", "run_name", "then_test", "folds", "deploy"),
     ],
     "validate": _EVALUATION,
     "test": _EVALUATION,
-    "predict": ["ckpt_path", *_PLACES, "out"],
+    "predict": ["ckpt_path", *_PLACES, "deploy", "out"],
     "describe": [*_DATA, "data.val_share", "data.test_share", "json", "plot"],
     "compare": [
         *("out", *_DATA, *_REGION, *_TRAINING),

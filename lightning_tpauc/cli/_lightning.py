@@ -6,8 +6,8 @@ from pathlib import Path
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
-from lightning_tpauc.evaluation import Evaluation
-from lightning_tpauc.reporting import region_text, threshold_facts
+from lightning_tpauc.cli._results import print_results
+from lightning_tpauc.evaluation import Evaluation, counts_text, region_text, value_text
 from lightning_tpauc.run import OPTIMISM, Interrupted, PredictionWriter, Run, apply, train
 
 
@@ -21,11 +21,9 @@ def _print_evaluation(evaluation: Evaluation | None, stage: str, folder: Path) -
     if evaluation is None:
         print(f"\n{stage}_tpauc: not measured, since too few samples were scored.")
         return
-    print(f"\n{stage}_tpauc: {evaluation.tpauc:.4f} (95% interval {evaluation.low:.4f} to {evaluation.high:.4f})")
-    positives, negatives = evaluation.counts
-    print(f"  Region: {region_text(evaluation.region)}, on {positives:,.0f} positives and {negatives:,.0f} negatives")
-    for name, fact in threshold_facts(evaluation, stage).items():
-        print(f"  {name}: {fact}")
+    print(f"\n{stage}{'_groups' * bool(evaluation.aggregate)}_tpauc: {value_text(evaluation)}")
+    print(f"  Region: {region_text(evaluation.region)}, on {counts_text(evaluation)}")
+    print_results(evaluation)
     for caution in evaluation.cautions:
         print(f"  {caution}")
     print(f"  Report: {shown(folder / 'report.html')}")
@@ -44,6 +42,12 @@ def _print_fit(run: Run) -> None:
         name, value = best.monitor, float(best.best_model_score)
         name, value = ("val_tpauc", max(value, 0.0)) if name == "val_tpauc_signed" else (name, value)
         print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0), {name} {value:.4f}")
+        if Path(best.best_model_path).is_file():
+            print(
+                f"Its threshold: {run.guarantee}"
+                if run.threshold is not None
+                else f"It has no threshold. {run.guarantee}"
+            )
         print(f"Test it, and its threshold, with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
     elif (run.folder / "checkpoints" / "last.ckpt").is_file():
         print("There is no best checkpoint, since no validation followed the warm-up.")
@@ -64,10 +68,12 @@ def _print_resumption(folder: Path) -> None:
 @rank_zero_only
 def _print_predictions(writer: PredictionWriter) -> None:
     print(f"\nWrote the scores of {writer.count:,} samples to {shown(writer.path)}")
-    if writer.threshold is None:
-        print("None are flagged, since the checkpoint has no validation threshold that meets both limits.")
+    if writer.guarantee.threshold is None:
+        print("None are flagged, since the checkpoint has no threshold to deploy.")
     else:
-        print(f"{writer.flagged:,} are flagged, at the validation's threshold: score >= {writer.threshold!r}")
+        print(f"{writer.flagged:,} are flagged, at {writer.rule}")
+    if writer.guarantee.shortfall != "unknown":
+        print(writer.guarantee)
 
 
 def run(command: str, arguments: Sequence[str]) -> None:

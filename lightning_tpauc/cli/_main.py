@@ -19,7 +19,8 @@ COMMANDS = {
     "export": ("_export", "Write a model as ONNX or as a torch.export program, to serve it."),
     "compare": ("_compare", "Find out which objective wins on your data, and whether it beats BCE."),
     "describe": ("_describe", "Count the samples of each class and split."),
-    "score": ("_score", "Score a file of labels and predictions, with an interval."),
+    "score": ("_score", "Evaluate any model's scores in a file, and certify a threshold."),
+    "plan": ("_plan", "Work out how many positives and negatives a study needs."),
     "dashboard": ("_dashboard", "Create a saved workspace in a wandb project."),
 }
 

@@ -23,7 +23,7 @@ __all__ = [
 if TYPE_CHECKING:
     from lightning_tpauc.data._datamodule import LongTailDataModule
     from lightning_tpauc.data._inputs import Inputs, is_empty, map_inputs, split_batch
-    from lightning_tpauc.data._loader import batch_ids, gathered_groups
+    from lightning_tpauc.data._loader import batch_ids, gathered_names, sample_details
     from lightning_tpauc.data._plan import ClassCounts
     from lightning_tpauc.data._sampler import EvaluationSampler, StratifiedSampler
     from lightning_tpauc.data.sources import (
@@ -45,13 +45,14 @@ if TYPE_CHECKING:
     from lightning_tpauc.data.tables._encoder_module import EncoderModule
     from lightning_tpauc.data.tables._labels import read_positives
     from lightning_tpauc.data.tables._read import read_table
+    from lightning_tpauc.data.tables._table import RawTable
 else:
     __getattr__ = lazy_exports(
         __name__,
         {
             "_datamodule": ["LongTailDataModule"],
             "_inputs": ["Inputs", "is_empty", "map_inputs", "split_batch"],
-            "_loader": ["batch_ids", "gathered_groups"],
+            "_loader": ["batch_ids", "gathered_names", "sample_details"],
             "_plan": ["ClassCounts"],
             "_sampler": ["EvaluationSampler", "StratifiedSampler"],
             "sources": [
@@ -73,5 +74,6 @@ else:
             "tables._encoder_module": ["EncoderModule"],
             "tables._labels": ["read_positives"],
             "tables._read": ["read_table"],
+            "tables._table": ["RawTable"],
         },
     )

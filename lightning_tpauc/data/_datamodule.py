@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -243,15 +243,22 @@ class LongTailDataModule(LightningDataModule):
             rank_zero_warn(difference)
         return self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
 
+    @property
+    def relation_to_checkpoint(self) -> Literal["same", "other split", "other data"]:
+        """How the samples stand to those that the model was trained with."""
+        if self._restored and self._restored["data"] != self.plan().data_fingerprint:
+            return "other data"
+        return "other split" if self._restored and self._restored["split"] != self.plan().split_fingerprint else "same"
+
     def _difference_from_checkpoint(self, plan: Plan) -> str | None:
-        if self._restored["data"] != plan.data_fingerprint:
+        if self.relation_to_checkpoint == "other data":
             if self._shares[0] == 0:
                 return None
             return (
                 "This is not the data that the checkpoint was trained with, and it is split anew. If it holds the old "
                 "samples, results are too good. If it is all new, test all of it with `test_share=1` and `val_share=0`."
             )
-        if self._restored["split"] != plan.split_fingerprint:
+        if self.relation_to_checkpoint == "other split":
             return (
                 "This is not the split that the checkpoint was trained with, so training samples are now held out and "
                 "results are too good. Restore `seed` and the shares."

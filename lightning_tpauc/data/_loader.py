@@ -100,12 +100,23 @@ def batch_ids(loader: Any, batch_idx: int) -> list[Any] | None:
     return loader.dataset.ids[loader.sampler.places(batch_idx)].tolist()
 
 
-def gathered_groups(loader: Any, size: int) -> np.ndarray | None:
-    """Return the groups of a whole evaluation, in the order that a metric gathers its samples from the ranks."""
-    if not isinstance(getattr(loader, "sampler", None), EvaluationBatches) or loader.dataset.groups is None:
-        return None
-    ranks = np.arange(len(loader.dataset)) // loader.sampler._batch_size % loader.sampler.num_replicas
-    return loader.dataset.groups[np.argsort(ranks, kind="stable")] if size == len(ranks) else None
+def gathered_names(loader: Any, size: int, by: str | int | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Return the groups and the subgroups of an evaluation, in the order that a metric gathers from the ranks."""
+    if not isinstance(getattr(loader, "sampler", None), EvaluationBatches) or size > len(loader.dataset):
+        return None, None
+    data, ranks = loader.dataset, np.arange(size) // loader.sampler._batch_size % loader.sampler.num_replicas
+    places = np.argsort(ranks, kind="stable")
+    groups = None if data.groups is None else data.groups[places]
+    return groups, None if by is None else data.source.subgroups(by)[data.rows[places]]
+
+
+def sample_details(loader: Any, names: list[str]) -> list[dict[str, str]]:
+    """Return what the source can tell a reader of the samples with these ids."""
+    if not isinstance(getattr(loader, "sampler", None), EvaluationBatches):
+        return [{} for _ in names]
+    data, wanted = loader.dataset, set(names)
+    rows = {name: row for name, row in zip(map(str, data.ids.tolist()), data.rows, strict=True) if name in wanted}
+    return [data.source.details(rows[name]) if name in rows else {} for name in names]
 
 
 def _outlive_preemption(worker: int) -> None:

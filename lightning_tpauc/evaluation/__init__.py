@@ -1,6 +1,31 @@
 """From scores and labels to results: the value, its interval and the threshold. It needs no Lightning."""
 
-from lightning_tpauc.evaluation._evaluation import Evaluation, evaluate
+from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, compare_models, evaluate
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._guarantee import Guarantee
+from lightning_tpauc.evaluation._plot import draw_roc, plot_label
+from lightning_tpauc.evaluation._roc import Curve, inside_region, roc_curve
 from lightning_tpauc.evaluation._scorer import tpauc_scorer
+from lightning_tpauc.evaluation._scores import Rates
+from lightning_tpauc.evaluation._tables import (
+    TextTable,
+    comparison_table,
+    facts_html,
+    rate_columns,
+    subgroup_cautions,
+    subgroup_tables,
+    table_html,
+)
+from lightning_tpauc.evaluation._words import (
+    counts_text,
+    curve_facts,
+    meets_limits,
+    printable,
+    region_text,
+    threshold_facts,
+    threshold_text,
+    value_text,
+    verdict,
+)
 
-__all__ = ["Evaluation", "evaluate", "tpauc_scorer"]
+__all__ = ["Evaluation", "Guarantee", "compare_models", "evaluate", "tpauc_scorer"]

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
 
+from lightning_tpauc.evaluation import plot_label, printable, region_text
 from lightning_tpauc.experiments._candidates import BASELINE
 from lightning_tpauc.experiments._results import Gain, Standings, Summary
 from lightning_tpauc.functional import Region
-from lightning_tpauc.reporting import markdown_table, markdown_text, plot_label, printable, region_text
+from lightning_tpauc.reporting import markdown_table, markdown_text
 
 
 @dataclass

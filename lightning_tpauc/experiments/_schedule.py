@@ -10,10 +10,10 @@ from typing import NamedTuple
 from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
+from lightning_tpauc.evaluation import printable
 from lightning_tpauc.experiments._runs import Trial
 from lightning_tpauc.experiments._study import Outcomes, Study
 from lightning_tpauc.experiments._workers import Worker
-from lightning_tpauc.reporting import printable
 
 _POLL_SECONDS = 0.5
 _BAR = "{percentage:3.0f}% |{bar}| {n_fmt}/{total_fmt} epochs [{elapsed}, {remaining} left]"

@@ -8,7 +8,8 @@ from lightning_tpauc.functional._area import (
     warn_if_too_few,
 )
 from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
-from lightning_tpauc.functional._checks import check_choice, check_positive, check_share
+from lightning_tpauc.functional._certificate import CertifiedThreshold, Certifier, certified_threshold
+from lightning_tpauc.functional._checks import check_choice, check_open_share, check_positive, check_share
 from lightning_tpauc.functional._compiler import never_compiled
 from lightning_tpauc.functional._devices import float64_device, works_on
 from lightning_tpauc.functional._distributed import (
@@ -39,7 +40,7 @@ from lightning_tpauc.functional._operating_point import (
     OperatingPoint,
     OperatingPoints,
     find_operating_points,
-    hits_and_alarms,
+    flagged,
     operating_points,
     rates_at,
 )
@@ -51,24 +52,43 @@ from lightning_tpauc.functional._pairs import (
     tiled_pair_sum,
     tiles,
 )
+from lightning_tpauc.functional._planning import MOST_PLANNED, RequiredSamples, StudyTooLargeError, required_samples
 from lightning_tpauc.functional._ranking import Tally, tally
+from lightning_tpauc.functional._rates import (
+    Rate,
+    Screening,
+    best_fpr,
+    best_tpr,
+    effective_sizes,
+    roc_band,
+    roc_points,
+    screening,
+    shares_at,
+)
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties, typed_decimal
+from lightning_tpauc.functional._significance import Difference, holm, resampled_test, unpaired_shares
 from lightning_tpauc.functional._statistics import (
     Comparison,
+    Estimate,
     UnreliableIntervalWarning,
+    check_method,
     check_resampling,
     compare_two_way_partial_auc,
-    spread_groups,
+    estimate_of,
+    p_of_chance,
     two_way_partial_auc_interval,
 )
 from lightning_tpauc.functional._theory import excess_risk_rate, tpauc_risks, upper_bound_condition
+from lightning_tpauc.functional._units import aggregated, missing_names, read_units, spread_groups
 
 __all__ = [
     "TooFewSamplesWarning",
     "UnreliableIntervalWarning",
+    "certified_threshold",
     "compare_two_way_partial_auc",
     "excess_risk_rate",
     "operating_points",
+    "required_samples",
     "tpauc_risks",
     "two_way_partial_auc",
     "two_way_partial_auc_interval",

@@ -130,4 +130,4 @@ def two_way_partial_auc(
     if sample_weight is not None:
         region.require_exact_edges()
     layout = Task(task, num_classes, num_labels, average, softmax, ignore_index, validate_args)
-    return exact_value(layout.read(preds, target, sample_weight), layout, region, signed)
+    return exact_value(layout.read(preds, target, sample_weight, whole=True), layout, region, signed)

@@ -95,9 +95,12 @@ def resample_units(
     return torch.cat(values, 1)
 
 
-def corrected_percentiles(
-    values: Tensor, estimate: Tensor, influence: Tensor, normal: float, hard_units: float
-) -> Tensor:
+def degrees_of_freedom(positives: float, negatives: float, region: Region, covered: float) -> float:
+    """Return the units that carry the error: ever fewer of those in the region, as the curve covers more of it."""
+    return max(2.0, float(min(positives * region.alpha, negatives * region.beta)) * min(1.0, 2 * (1 - covered)))
+
+
+def corrected_percentiles(values: Tensor, estimate: Tensor, influence: Tensor, normal: float, freedom: float) -> Tensor:
     """Return Efron's bias-corrected and accelerated (BCa) limits, for the normal quantile ``normal``.
 
     Plain percentiles lie too high, because a few hard samples skew the estimate. Those few also give the variance,
@@ -105,7 +108,7 @@ def corrected_percentiles(
     """
     from scipy.special import ndtr, stdtrit
 
-    student = float(stdtrit(max(float(hard_units), 2), ndtr(normal)))
+    student = float(stdtrit(freedom, ndtr(normal)))
     equal = (values - estimate).abs() < 1e-12
     below = (((values < estimate) & ~equal).sum() + equal.sum() / 2).double() / len(values)
     bias = torch.special.ndtri(below.clamp(0.5 / len(values), 1 - 0.5 / len(values)))

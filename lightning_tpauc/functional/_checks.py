@@ -25,3 +25,10 @@ def check_positive(name: str, value: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"`{name}` must be a number above 0, got {value!r}.")
     return float(value)
+
+
+def check_open_share(name: str, value: object, example: float) -> None:
+    """Refuse anything but a number strictly between 0 and 1."""
+    check_share(name, value)
+    if value in (0, 1):
+        raise ValueError(f"`{name}` must lie strictly between 0 and 1, such as {example}, got {value}.")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._inputs import moderated
 from lightning_tpauc.functional._polygon import signed_value, tally_value
 from lightning_tpauc.functional._region import Region
 
@@ -45,7 +46,7 @@ def bin_of(scores: Tensor, bits: int) -> Tensor:
 
 def histogram_bounds(counts: Tensor, region: Region, signed: bool) -> Tensor:
     """Return the estimate and both bounds from the counts of the negatives (row 0) and the positives (row 1)."""
-    negatives, positives = counts[:, counts.any(0)]
+    negatives, positives = moderated(counts[:, counts.any(0)])
     empty = torch.zeros_like(positives)
 
     def value(positives: Tensor, negatives: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """Checking scores, labels and weights, and bringing every task to one layout."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -28,13 +30,24 @@ class Samples(NamedTuple):
         """Return one binary problem, with tensors of shape (samples,)."""
         return Samples(self.scores[:, index], self.labels[:, index], self.weights)
 
+    def counts_mask(self) -> Tensor:
+        """Return a mask of the samples of one binary problem that are neither ignored nor weightless."""
+        return self.labels != IGNORED if self.weights is None else (self.labels != IGNORED) & (self.weights > 0)
+
     def counted(self) -> "Samples":
-        """Drop the ignored and the weightless samples of one binary problem."""
-        keep = self.labels != IGNORED
+        """Keep those samples alone, with weights of a moderate size."""
+        keep = self.counts_mask()
         if self.weights is None:
             return self if keep.all() else Samples(self.scores[keep], self.labels[keep])
-        keep &= self.weights > 0
-        return Samples(self.scores[keep], self.labels[keep], self.weights[keep])
+        return Samples(self.scores[keep], self.labels[keep], moderated(self.weights)[keep])
+
+
+def moderated(weights: Tensor) -> Tensor:
+    """Bring weights near 1 if their sums or products would leave float64. A power of two changes no ratio."""
+    exponent = math.frexp(weights.max().item())[1] if weights.numel() else 0
+    if abs(exponent) < 100:
+        return weights
+    return weights.double() * 2.0 ** (-exponent // 2) * 2.0 ** -(exponent // 2)
 
 
 def concatenated(tensors: Sequence[Tensor]) -> Tensor:
@@ -70,7 +83,11 @@ def as_tensor(values: Any, name: str) -> Tensor:
     try:
         return torch.from_numpy(np.array(values, order="C"))
     except (TypeError, ValueError) as error:
-        raise ValueError(f"`{name}` must be a tensor or an array of numbers, got {type(values).__name__}.") from error
+        sample = next((item for item in np.asarray(values, object).flat if not isinstance(item, Number)), values)
+        advice = ' Compare text labels with the positive one: `labels == "yes"`.' * (name == "target")
+        raise ValueError(
+            f"`{name}` must be a tensor or an array of numbers, but holds {sample!r:.40}.{advice}"
+        ) from error
 
 
 def match_shapes(preds: Tensor, other: Tensor, name: str = "target") -> None:
@@ -110,12 +127,18 @@ def check_stored_labels(batches: Sequence[Tensor]) -> None:
         check_binary_labels(labels[labels != IGNORED])
 
 
-def _as_scores(preds: Tensor) -> Tensor:
+def _as_scores(preds: Tensor, whole: bool) -> Tensor:
+    """Integers that float64 would tie stay int64, if these are all the scores and no other type can join them."""
     if preds.is_floating_point():
         return preds
-    if preds.is_complex() or (preds.numel() and preds.double().abs().max() >= 2**53):
-        raise ValueError("`preds` must be real numbers, and integers must be below 2**53. Convert or rank them first.")
-    return preds.double()
+    largest = math.inf if preds.is_complex() else preds.double().abs().max().item() if preds.numel() else 0
+    if largest < 2**53:
+        return preds.double()
+    if whole and (preds.dtype == torch.int64 or largest < 2**63):
+        return preds.long()
+    raise ValueError(
+        f"`preds` must be real numbers, and integers must be below 2**{63 if whole else 53} here. Rank them first."
+    )
 
 
 def _refuse_nan(scores: Tensor, ignored: Tensor | None) -> None:
@@ -159,9 +182,9 @@ class Task:
         """The number of scores that each sample has."""
         return int({"multiclass": self.num_classes, "multilabel": self.num_labels}.get(self.name) or 1)
 
-    def read(self, preds: Any, target: Any, sample_weight: Any = None) -> Samples:
-        """Check one batch and lay it out. The scores may share memory with ``preds``."""
-        preds = _as_scores(as_tensor(preds, "preds"))
+    def read(self, preds: Any, target: Any, sample_weight: Any = None, whole: bool = False) -> Samples:
+        """Check one batch, or the ``whole`` data, and lay it out. The scores may share memory with ``preds``."""
+        preds = _as_scores(as_tensor(preds, "preds"), whole and not self.softmax)
         target = as_tensor(target, "target").to(preds.device)
         if self.name == "binary":
             match_shapes(preds, target)
@@ -244,5 +267,5 @@ def _log_odds(logits: Tensor) -> Tensor:
 
 def read_binary(preds: Any, target: Any, sample_weight: Any = None, ignore_index: int | None = None) -> Samples:
     """Check one binary problem and return it on the CPU, ignored samples included."""
-    scores, labels, weights = Task(ignore_index=ignore_index).read(preds, target, sample_weight).column(0)
+    scores, labels, weights = Task(ignore_index=ignore_index).read(preds, target, sample_weight, True).column(0)
     return Samples(scores.cpu(), labels.cpu(), None if weights is None else weights.cpu())

@@ -23,7 +23,8 @@ class OperatingPoint(NamedTuple):
 class OperatingPoints(NamedTuple):
     """Every observed score that meets both constraints as a threshold, from the strictest to the most lenient.
 
-    ``safest`` is the one that clears both limits by the widest margin, or None if there is none.
+    ``safest`` is the one that clears both limits by the widest margin, or None if there is none. With
+    ``min_tpr=0`` it has the highest TPR, and with ``max_fpr=1`` the lowest FPR.
     """
 
     thresholds: Tensor
@@ -36,6 +37,23 @@ class OperatingPoints(NamedTuple):
 def hits_and_alarms(counts: Tally) -> tuple[Tensor, Tensor, Tensor]:
     """Return the falling thresholds, and the true and false positives at each."""
     return counts.scores.flip(0), counts.positives.flip(0).cumsum(0), counts.negatives.flip(0).cumsum(0)
+
+
+def flagged(scores: Tensor, threshold: float) -> Tensor:
+    """Return a mask of the scores at or above a threshold, with no rounding of either."""
+    if scores.is_floating_point():
+        return scores.double() >= float(threshold)
+    if not -(2**63) < threshold < 2**63:
+        return torch.full_like(scores, threshold < 0, dtype=torch.bool)
+    return scores >= math.ceil(threshold)
+
+
+def widest_margin(tpr: Tensor, fpr: Tensor, region: Region) -> int:
+    """Return the place of the best of some points that meet the limits."""
+    margins = tpr - region.min_tpr, region.max_fpr - fpr
+    # With one real limit, all that meet it are safe, and the other rate is what is left to gain.
+    merit = margins[region.binds.index(False)] if sum(region.binds) == 1 else torch.minimum(*margins)
+    return int((tpr - fpr).masked_fill(merit < merit.max(), -2).argmax())  # of equals, the best on the other side
 
 
 def find_operating_points(problem: Samples, region: Region) -> OperatingPoints:
@@ -56,16 +74,14 @@ def find_operating_points(problem: Samples, region: Region) -> OperatingPoints:
     columns = thresholds[meets], hits / positives, alarms / negatives, hits / (hits + alarms)
     if not meets.any():
         return OperatingPoints(*columns, None)
-    margin = torch.minimum(columns[1] - region.min_tpr, region.max_fpr - columns[2])
-    # Among equal margins, take the point with the most room on the other side too.
-    safest = (columns[1] - columns[2]).masked_fill(margin < margin.max(), -2).argmax()
+    safest = widest_margin(columns[1], columns[2], region)
     return OperatingPoints(*columns, OperatingPoint(*(column[safest].item() for column in columns)))
 
 
 def rates_at(problem: Samples, threshold: float) -> OperatingPoint:
     """Return what a given threshold does. The precision is NaN if it calls nothing positive."""
     counts = tally(problem)
-    called = counts.scores.double() >= threshold
+    called = flagged(counts.scores, threshold)
     hits, alarms = counts.positives[called].sum().double(), counts.negatives[called].sum().double()
     rates = hits / counts.positives.sum(), alarms / counts.negatives.sum(), hits / (hits + alarms)
     return OperatingPoint(threshold, *map(float, rates))

@@ -4,6 +4,7 @@ Every route to the area ends here: exact, binned and resampled. Leading dimensio
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -59,12 +60,16 @@ def region_value(chunks: Iterable[Segments], positives: Tensor, negatives: Tenso
     """Return the scaled area inside ``region``, given the total of each class. An empty region gives NaN."""
     positives, negatives, misses, first, last = _totals_and_counts(region, positives, negatives)
     whole = (misses * (last - first)).squeeze(-1)
-    area = torch.zeros_like(whole)
+    area, flawless = torch.zeros_like(whole), torch.full_like(whole, region.edges == "exact", dtype=torch.bool)
     for segments in chunks:
         area += corner_area(segments, misses, last, region.ties == "half")
         if region.min_fpr > 0:
             area -= corner_area(segments, misses, first)
+        if region.edges == "exact":  # whose widths are not whole numbers, and may add up to a little less than 1
+            inside = (segments.misses_before < misses) & (segments.misses_after > segments.misses_before)
+            flawless &= ~(inside & (segments.alarms_before > first)).any(-1)
     share = (area / whole).clamp(0, 1)
+    share = share.masked_fill(flawless & (share > 1 - 1e-10), 1)
     if region.scale == "area":
         return share * whole / (positives * negatives).squeeze(-1)
     if region.scale == "mcclish":
@@ -86,6 +91,11 @@ def value_range(positives: Tensor, negatives: Tensor, region: Region) -> tuple[T
     curves = Segments(zero.expand(2, 1), positives.expand(2, 1), ends, ends)
     worst, best = region_value([curves], positives.expand(2), negatives.expand(2), region)
     return worst, best
+
+
+def chance_value(positives: Tensor, negatives: Tensor, region: Region) -> Tensor:
+    """Return the value of the diagonal, given the total of each class."""
+    return tally_value(positives[None], negatives[None], replace(region, ties="polygon"))
 
 
 def signed_value(value: Tensor, positives: Tensor, negatives: Tensor, region: Region) -> Tensor:

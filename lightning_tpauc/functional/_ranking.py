@@ -24,7 +24,7 @@ class Tally(NamedTuple):
 
 
 def _widen(scores: Tensor) -> Tensor:
-    return scores.to(torch.promote_types(scores.dtype, torch.float32))
+    return scores.to(torch.promote_types(scores.dtype, torch.float32)) if scores.is_floating_point() else scores
 
 
 def rank(scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,8 +70,9 @@ def split_classes(parts: Sequence[Samples]) -> tuple[Tensor, Tensor]:
     chunks = _chunked(parts)
     marks = (concatenated([piece.labels for piece in chunk]).numpy() for chunk in chunks)
     ends = np.cumsum([(0, 0), *((np.count_nonzero(each == 1), np.count_nonzero(each < 1)) for each in marks)], axis=0)
-    wide = any(part.scores.dtype == torch.float64 for part in parts)
-    positives, negatives = (np.empty(total, np.float64 if wide else np.float32) for total in ends[-1])
+    dtypes = {part.scores.dtype for part in parts}
+    dtype = np.int64 if torch.int64 in dtypes else np.float64 if torch.float64 in dtypes else np.float32
+    positives, negatives = (np.empty(total, dtype) for total in ends[-1])
 
     def split(number: int) -> None:
         scores, labels, _ = joined(chunks[number])

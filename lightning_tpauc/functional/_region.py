@@ -52,6 +52,11 @@ class Region:
         """The share of the negatives that the region covers."""
         return typed_decimal(self.max_fpr)
 
+    @property
+    def binds(self) -> tuple[bool, bool]:
+        """Whether the limit on the TPR, and that on the FPR, rule out any threshold."""
+        return self.alpha < 1, self.beta < 1
+
     def require_exact_edges(self) -> None:
         """Refuse whole-sample edges, which mean nothing once samples have weights."""
         if self.edges != "exact":

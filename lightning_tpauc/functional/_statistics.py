@@ -9,13 +9,20 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.functional._area import binary_value
-from lightning_tpauc.functional._bootstrap import corrected_percentiles, resample_counts, resample_units
-from lightning_tpauc.functional._checks import check_choice, check_share
+from lightning_tpauc.functional._bootstrap import (
+    corrected_percentiles,
+    degrees_of_freedom,
+    resample_counts,
+    resample_units,
+)
+from lightning_tpauc.functional._checks import check_choice, check_open_share
 from lightning_tpauc.functional._influence import sample_influence
-from lightning_tpauc.functional._inputs import IGNORED, Samples, plain_tensor, read_binary
-from lightning_tpauc.functional._polygon import value_range
-from lightning_tpauc.functional._ranking import tally
+from lightning_tpauc.functional._inputs import Samples, read_binary
+from lightning_tpauc.functional._polygon import chance_value, value_range
+from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
+from lightning_tpauc.functional._significance import resampled_test
+from lightning_tpauc.functional._units import are_grouped, independent_counts, read_units
 
 Method = Literal["bootstrap", "analytic"]
 
@@ -38,6 +45,14 @@ class Interval(NamedTuple):
     high: Tensor
 
 
+class Estimate(NamedTuple):
+    """An interval, the values that other samples might have given, and why the interval may not be reliable."""
+
+    interval: Interval
+    draws: Tensor
+    cautions: list[str]
+
+
 class Comparison(NamedTuple):
     """The first model's value minus the second's, its confidence interval, and the two-sided p-value of zero."""
 
@@ -49,35 +64,10 @@ class Comparison(NamedTuple):
 
 def check_resampling(confidence: float, resamples: int) -> None:
     """Refuse a confidence or a number of resamples that gives no interval."""
-    check_share("confidence", confidence)
-    if confidence in (0, 1):
-        raise ValueError(f"`confidence` must lie strictly between 0 and 1, such as 0.95, got {confidence}.")
+    check_open_share("confidence", confidence, 0.95)
     fewest = round(2 / (1 - confidence))
     if not isinstance(resamples, int) or not fewest <= resamples <= _MOST_RESAMPLES:
         raise ValueError(f"`resamples` must be from {fewest} to {_MOST_RESAMPLES:,} here, got {resamples!r}.")
-
-
-def spread_groups(groups: Any, rows: int, size: int) -> np.ndarray:
-    """Return a group for each of ``size`` samples. One group may serve all the pixels of each of ``rows`` images."""
-    names = plain_tensor(groups).cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
-    if names.ndim == 1 and 0 < len(names) == rows:
-        names = names.repeat(size // rows)
-    if names.size != size:
-        raise ValueError(f"`groups` must name a group for each of the {size} samples, got {names.size}.")
-    return names.reshape(-1)
-
-
-def _read_units(groups: Any, problem: Samples, target: Any) -> Tensor:
-    """Return the number of the independent unit that each counted sample belongs to."""
-    counted = problem.labels != IGNORED
-    if problem.weights is not None:
-        counted &= problem.weights > 0
-    if groups is None:
-        return torch.arange(int(counted.sum()))
-    names = spread_groups(groups, len(target), len(counted))[counted.numpy()]
-    if names.dtype.kind in "fO" and any(name is None or str(name) in ("nan", "<NA>") for name in names.tolist()):
-        raise ValueError("`groups` has missing values. Give each such sample a group of its own.")
-    return torch.from_numpy(np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1])
 
 
 def _value_range(problem: Samples, region: Region) -> tuple[Tensor, Tensor]:
@@ -85,22 +75,10 @@ def _value_range(problem: Samples, region: Region) -> tuple[Tensor, Tensor]:
     return value_range(positives.sum(), negatives.sum(), region)
 
 
-def _independent_counts(problem: Samples, units: Tensor) -> list[float]:
-    """Return how many independent units have positives, and negatives. With weights, Kish's effective number."""
-    counts = []
-    for members in (problem.labels == 1, problem.labels != 1):
-        if problem.weights is None:
-            counts.append(float(torch.bincount(units[members]).count_nonzero()))
-        else:
-            sums = torch.bincount(units[members], problem.weights[members].double())
-            counts.append((sums.sum().square() / sums.square().sum()).item())
-    return counts
-
-
-def _warn_if_unreliable(problem: Samples, units: Tensor, region: Region, values: Tensor, method: Method) -> None:
+def _doubts(problem: Samples, units: Tensor, region: Region, values: Tensor, method: Method) -> list[str]:
     reasons = []
-    kind = ("" if problem.weights is None else "effective ") + ("groups with " if len(units) > units.max() + 1 else "")
-    counts = _independent_counts(problem, units)
+    kind = ("" if problem.weights is None else "effective ") + ("groups with " if are_grouped(units) else "")
+    counts = independent_counts(problem, units)
     for name, count, share in zip(("positives", "negatives"), counts, (region.alpha, region.beta), strict=True):
         if round(count) < _FEWEST_UNITS[method]:
             reasons.append(f"there are {count:.0f} {kind}{name}, fewer than {_FEWEST_UNITS[method]}")
@@ -112,20 +90,58 @@ def _warn_if_unreliable(problem: Samples, units: Tensor, region: Region, values:
         reasons.append(f"the curve covers less than {lowest:.0%} of the region, so a wider region would say more")
     if shares.max() > highest:
         reasons.append(f"the curve covers more than {highest:.0%} of the region")
-    if reasons:
-        message = f"The interval may be too narrow or too wide: {'; '.join(reasons)}."
-        warnings.warn(message, UnreliableIntervalWarning, stacklevel=3)
+    return [f"The interval may be too narrow or too wide: {'; '.join(reasons)}."] if reasons else []
 
 
-def _defined(values: Tensor) -> Tensor:
-    if values.isnan().any():
-        warnings.warn(
-            f"{int(values.isnan().sum())} of {len(values)} resamples had too few samples for the region and were "
-            "left out. More groups or a larger region would avoid that.",
-            UnreliableIntervalWarning,
-            stacklevel=3,
-        )
-    return values[~values.isnan()]
+def _left_out(values: Tensor) -> list[str]:
+    message = (
+        f"{int(values.isnan().sum())} of {len(values)} resamples had too few samples for the region and were "
+        "left out. More groups or a larger region would avoid that."
+    )
+    return [message] if values.isnan().any() else []
+
+
+def _warn(cautions: list[str]) -> None:
+    for caution in cautions:
+        warnings.warn(caution, UnreliableIntervalWarning, stacklevel=3)
+
+
+def check_method(method: str, region: Region) -> None:
+    """Refuse a method that cannot give this region's interval."""
+    check_choice("method", method, Method)
+    if method == "analytic" and region.ties != "polygon":
+        raise ValueError('The analytic interval is derived for `ties="polygon"`. Use `method="bootstrap"`.')
+
+
+def estimate_of(
+    problem: Samples, units: Tensor, region: Region, method: Method, confidence: float, resamples: int, seed: int
+) -> Estimate:
+    """Return the value of counted samples with its uncertainty."""
+    estimate = binary_value(problem, region)
+    if estimate.isnan():
+        return Estimate(Interval(estimate, estimate, estimate), estimate.new_empty(0), [])
+    cautions, (worst, best) = _doubts(problem, units, region, estimate, method), _value_range(problem, region)
+    influence = torch.bincount(units, sample_influence(problem, region))
+    normal, random = NormalDist().inv_cdf((1 + confidence) / 2), np.random.default_rng(seed)
+    if method == "analytic":
+        steps = torch.from_numpy(np.concatenate([[-normal, normal], random.standard_normal(resamples)]))
+        values = (estimate + influence.norm() * steps).clamp(worst, best)
+        return Estimate(Interval(estimate, *values[:2]), values[2:], cautions)
+    if problem.weights is None and not are_grouped(units):
+        values = resample_counts(problem, region, resamples, random)
+    else:
+        values = resample_units([problem], units, region, resamples, random)[0]
+    positives, negatives = independent_counts(problem, units)
+    freedom = degrees_of_freedom(positives, negatives, region, float((estimate - worst) / (best - worst)))
+    draws = values[~values.isnan()]
+    ends = corrected_percentiles(draws, estimate, influence, normal, freedom)
+    return Estimate(Interval(estimate, *ends), draws, cautions + _left_out(values))
+
+
+def p_of_chance(counts: Tally, region: Region, draws: Tensor) -> float:
+    """Return the one-sided p-value of being no better than the diagonal: the share of draws that are not above it."""
+    chance = chance_value(counts.positives.sum(), counts.negatives.sum(), region)
+    return (int((draws <= chance + 1e-12).sum()) + 1) / (len(draws) + 1)
 
 
 def two_way_partial_auc_interval(
@@ -166,34 +182,15 @@ def two_way_partial_auc_interval(
         True
     """
     region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
-    check_choice("method", method, Method)
+    check_method(method, region)
     check_resampling(confidence, resamples)
     if sample_weight is not None:
         region.require_exact_edges()
-    if method == "analytic" and ties != "polygon":
-        raise ValueError('The analytic interval is derived for `ties="polygon"`. Use `method="bootstrap"`.')
     problem = read_binary(preds, target, sample_weight, ignore_index)
-    units, problem = _read_units(groups, problem, target), problem.counted()
-    estimate = binary_value(problem, region)
-    if estimate.isnan():
-        return Interval(estimate, estimate, estimate)
-    _warn_if_unreliable(problem, units, region, estimate, method)
-    influence = torch.bincount(units, sample_influence(problem, region))
-    normal = NormalDist().inv_cdf((1 + confidence) / 2)
-    if method == "analytic":
-        ends = estimate + normal * influence.norm() * estimate.new_tensor([-1, 1])
-        return Interval(estimate, *ends.clamp(*_value_range(problem, region)))
-    random = np.random.default_rng(seed)
-    if groups is None and sample_weight is None:
-        values = resample_counts(problem, region, resamples, random)
-    else:
-        values = resample_units([problem], units, region, resamples, random)[0]
-    positives, negatives = _independent_counts(problem, units)
-    worst, best = _value_range(problem, region)
-    # As the curve fills the region, ever fewer of the samples in it carry the error.
-    carrying = min(1.0, 2 * float((best - estimate) / (best - worst)))
-    hard_units = min(positives * region.alpha, negatives * region.beta) * carrying
-    return Interval(estimate, *corrected_percentiles(_defined(values), estimate, influence, normal, hard_units))
+    units = read_units(groups, problem, len(target))
+    found = estimate_of(problem.counted(), units, region, method, confidence, resamples, seed)
+    _warn(found.cautions)
+    return found.interval
 
 
 def compare_two_way_partial_auc(
@@ -232,15 +229,12 @@ def compare_two_way_partial_auc(
     if sample_weight is not None:
         region.require_exact_edges()
     problems = [read_binary(preds, target, sample_weight, ignore_index) for preds in (preds_a, preds_b)]
-    units, problems = _read_units(groups, problems[0], target), [problem.counted() for problem in problems]
+    units, problems = read_units(groups, problems[0], len(target)), [problem.counted() for problem in problems]
     first = binary_value(problems[0], region)
     if first.isnan():
         return Comparison(first, first, first, first)
     second = binary_value(problems[1], region)
-    _warn_if_unreliable(problems[0], units, region, torch.stack([first, second]), "bootstrap")
     values = resample_units(problems, units, region, resamples, np.random.default_rng(seed))
-    differences = _defined(values[0] - values[1])
-    rarer = torch.minimum((differences <= 0).sum(), (differences >= 0).sum()).double()
-    p_value = (2 * (rarer + 1) / (len(differences) + 1)).clamp_max(1)
-    low, high = differences.quantile(first.new_tensor([1 - confidence, 1 + confidence]) / 2)
-    return Comparison(first - second, low, high, p_value)
+    differences = values[0] - values[1]
+    _warn(_doubts(problems[0], units, region, torch.stack([first, second]), "bootstrap") + _left_out(differences))
+    return Comparison(first - second, *resampled_test(differences[~differences.isnan()], confidence))

@@ -80,6 +80,20 @@ def describe_objective(objective: Objective) -> str:
     return re.sub(r"\s*\n\s*", ", ", re.sub(r"(?<=\()\s+|\s+(?=\))", "", text))
 
 
+def objective_in_words(objective: Objective) -> str:
+    """Return the name of a named objective, and of any other its parts with their options."""
+    described = describe_objective(objective)
+    if name := next((name for name, make in _RECIPES.items() if describe_objective(make()) == described), None):
+        return name
+    parts = []
+    for part in objective.modules():
+        words = re.sub(r"(?<=[a-zA-Z])(?=[A-Z][a-z]{2})", " ", type(part).__name__).split()
+        title = " ".join(word.lower() if word.istitle() else word for word in words)
+        options = part.extra_repr().replace("=True", "").replace("=", " ").replace("_", " ")
+        parts += [] if title in ("module list", "running state") else [f"{title} with {options}" if options else title]
+    return "; ".join(parts)
+
+
 def make_objective(
     name: ObjectiveName | Objective,
     *,

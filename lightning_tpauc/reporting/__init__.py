@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from lightning_tpauc.reporting._figures import (
         hardest_figure,
         long_tail_figure,
-        plot_label,
         render,
         roc_figure,
         save_figure,
@@ -17,17 +16,8 @@ if TYPE_CHECKING:
     )
     from lightning_tpauc.reporting._html import write_report
     from lightning_tpauc.reporting._login import has_wandb_login
-    from lightning_tpauc.reporting._roc import roc_curve
     from lightning_tpauc.reporting._snapshot import HardSample, Snapshot, sample_weights, take_snapshot, three_risks
-    from lightning_tpauc.reporting._text import (
-        markdown_table,
-        markdown_text,
-        operating_point_text,
-        printable,
-        region_text,
-        threshold_facts,
-        write_csv,
-    )
+    from lightning_tpauc.reporting._text import markdown_table, markdown_text, write_csv
     from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
 else:
     __getattr__ = lazy_exports(
@@ -37,7 +27,6 @@ else:
             "_figures": [
                 "hardest_figure",
                 "long_tail_figure",
-                "plot_label",
                 "render",
                 "roc_figure",
                 "save_figure",
@@ -45,17 +34,8 @@ else:
             ],
             "_html": ["write_report"],
             "_login": ["has_wandb_login"],
-            "_roc": ["roc_curve"],
             "_snapshot": ["HardSample", "Snapshot", "sample_weights", "take_snapshot", "three_risks"],
-            "_text": [
-                "markdown_table",
-                "markdown_text",
-                "operating_point_text",
-                "printable",
-                "region_text",
-                "threshold_facts",
-                "write_csv",
-            ],
+            "_text": ["markdown_table", "markdown_text", "write_csv"],
             "_workspace": ["SECTIONS", "build_workspace"],
         },
     )

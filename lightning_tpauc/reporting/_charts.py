@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.reporting._roc import inside_region
+from lightning_tpauc.evaluation import inside_region
 from lightning_tpauc.reporting._snapshot import CLASS_NAMES, Snapshot
 
 
@@ -64,4 +64,8 @@ def wandb_charts(snapshot: Snapshot) -> dict[str, Any]:
             for sample in snapshot.hardest
         ]
         logged[f"{snapshot.stage}_hardest"] = wandb.Table(data=samples, columns=["id", "label", "score", "image"])
+    if snapshot.is_final:
+        logged[f"{snapshot.stage}_guarantee"] = str(snapshot.whole.guarantee)
+        if snapshot.whole.subgroups:
+            logged[f"{snapshot.stage}_subgroups"] = wandb.Table(dataframe=snapshot.whole.to_frame())
     return logged

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,59 +11,55 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
 
 from lightning_tpauc._files import atomic_write
-from lightning_tpauc.functional import Region
-from lightning_tpauc.reporting._roc import Curve, inside_region
-from lightning_tpauc.reporting._text import printable, region_text
+from lightning_tpauc.evaluation import Evaluation, draw_roc, plot_label
 
 if TYPE_CHECKING:
     from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
 
 _CLASS_COLOURS = {"positives": "#d55e00", "negatives": "#0072b2"}
-_REGION_COLOUR = "#009e73"
 _RISK_NAMES = {"weighted": "weighted", "hard": "hardest pairs, square", "zero_one": "hardest pairs, 0-1"}
 
 
-def plot_label(text: object, longest: int = 48) -> str:
-    """Keep text as text: matplotlib reads $...$ as mathematics, and hides legends that start with _."""
-    shown = printable(text)
-    shown = shown if len(shown) <= longest else "…" + shown[1 - longest :]
-    return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
+def _legend_below(axes: Axes, columns: int = 2) -> None:
+    """Outside the axes, where it covers nothing."""
+    place = offset_copy(axes.transAxes, axes.get_figure(), y=-30, units="points")  # type: ignore[arg-type]
+    style = {"fontsize": "small", "frameon": False, "ncols": columns, "columnspacing": 1, "handlelength": 1.5}
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=place, **style)
 
 
-def _draw_roc(whole: Axes, zoom: Axes, curves: Mapping[str, Curve], asked: Region, counts: Sequence[float]) -> None:
-    region = asked.as_scored(*counts)
-    width, height = region.max_fpr - region.min_fpr, 1 - region.min_tpr
-    for axes in (whole, zoom):
-        axes.add_patch(Rectangle((region.min_fpr, region.min_tpr), width, height, color=_REGION_COLOUR, alpha=0.12))
-        axes.set(xlabel="false positive rate", ylabel="true positive rate")
-    whole.plot([0, 1], [0, 1], ":", color="grey", linewidth=1)
-    entered = False
-    for name, curve in curves.items():
-        (line,) = whole.plot(*curve, label=plot_label(name), color="black" if len(curves) == 1 else None)
-        zoom.plot(*curve, color=line.get_color())
-        inside = inside_region(curve, region)
-        entered |= len(inside.fpr) > 0
-        if len(curves) == 1:
-            counted = np.maximum(inside.fpr, region.min_fpr)
-            for axes in (whole, zoom):
-                axes.fill_between(counted, region.min_tpr, inside.tpr, color=_REGION_COLOUR, alpha=0.5, linewidth=0)
-    if not entered:
+def _panels(count: int, title: str = "", legend_lines: int = 2) -> tuple[Figure, list[Axes]]:
+    """Return a figure with fixed margins, in inches, since a layout engine would draw everything twice."""
+    columns = count if count < 4 else (count + 1) // 2
+    rows, above, below = -(-count // columns), 0.35 + 0.35 * bool(title), 0.6 + 0.21 * legend_lines
+    width, height = 4.5 * columns, above + rows * (3 + below) + (rows - 1) * 0.4
+    figure = Figure(figsize=(width, height))
+    margins = {"left": 0.75 / width, "right": 1 - 0.2 / width, "top": 1 - above / height, "bottom": below / height}
+    grid = figure.add_gridspec(rows, columns, wspace=0.26, hspace=(below + 0.4) / 3, **margins)
+    figure.suptitle(title, fontweight="bold", y=1 - 0.1 / height)
+    return figure, [figure.add_subplot(grid[place]) for place in range(count)]
+
+
+def _draw_curves(whole: Axes, zoom: Axes, results: Mapping[str, Evaluation], final: bool) -> None:
+    for name, result in results.items():
+        for axes in (whole, zoom):
+            draw_roc(result, axes, name if len(results) > 1 else None, axes is zoom, final, band=len(results) < 4)
+    whole.set_title("ROC curve")
+    zoom.set_title("Around the region")
+    if all(
+        result.signed < -0.25 * max(1 - result.region.min_tpr, result.region.max_fpr) for result in results.values()
+    ):
         zoom.text(0.5, 0.5, "the curve misses the region", ha="center", transform=zoom.transAxes)
-    whole.set(title="ROC curve", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-    zoom.set(title=region_text(asked), xlim=(region.min_fpr, region.max_fpr), ylim=(region.min_tpr, 1 + height / 100))
-    if any(curves):
-        whole.legend(loc="lower right")
+    _legend_below(whole, 2 if len(results) == 1 else 1)
 
 
-def roc_figure(curves: Mapping[str, Curve], region: Region, counts: Sequence[float]) -> Figure:
-    """Draw ROC curves with the region shaded, beside a zoom on it."""
-    figure = Figure(figsize=(10, 4.6), layout="constrained")
-    whole, zoom = figure.subplots(1, 2)
-    _draw_roc(whole, zoom, curves, region, counts)
+def roc_figure(results: Mapping[str, Evaluation]) -> Figure:
+    """Draw models' ROC curves with their bands and thresholds, beside a zoom on the region."""
+    figure, (whole, zoom) = _panels(2, legend_lines=len(results) + 1)
+    _draw_curves(whole, zoom, results, final=True)
     return figure
 
 
@@ -74,15 +71,13 @@ def _draw_scores(axes: Axes, snapshot: "Snapshot") -> None:
         axes.stairs(shares, snapshot.bin_edges, fill=True, color=colour, alpha=0.45, label=name)
         if np.isfinite(threshold):
             axes.axvline(threshold, color=colour, linestyle="--", label=f"in the region {side} {threshold:.3g}")
-    axes.set(title="Scores", xlabel="score", ylabel="share of the class", ylim=(0, 1.45 * np.max(snapshot.shares)))
-    axes.legend(fontsize="small", loc="upper left", framealpha=0.95)
+    axes.set(title="Scores", xlabel="score", ylabel="share of the class")
 
 
 def _draw_weights(axes: Axes, snapshot: "Snapshot") -> None:
     for (name, colour), (scores, weights) in zip(_CLASS_COLOURS.items(), snapshot.weights, strict=True):
         axes.plot(scores, weights, color=colour, label=name)
     axes.set(title="Weights that the objective gives", xlabel="score", ylabel="weight", ylim=(0, None))
-    axes.legend(fontsize="small")
 
 
 def _draw_risks(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
@@ -93,42 +88,33 @@ def _draw_risks(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
     if any(row.get(key, 0) > 0 for row in history for key in _RISK_NAMES):
         axes.set_yscale("log")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend(fontsize="small")
 
 
-def _draw_progress(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
+def _draw_progress(axes: Axes, history: Sequence[Mapping[str, float]], shown: int | None) -> None:
     epochs = [row["epoch"] for row in history]
     axes.plot(epochs, [row["signed"] for row in history], color="black", marker="." if len(history) < 20 else None)
     axes.axhline(0, color="grey", linewidth=0.8)
     if warm := [row["epoch"] for row in history if row["warming_up"]]:
         axes.axvspan(epochs[0] - 0.5, warm[-1] + 0.5, color="grey", alpha=0.15, label="warm-up")
-        axes.legend(fontsize="small", loc="lower right")
+    if shown is not None and shown != epochs[-1]:
+        axes.axvline(shown, color=_CLASS_COLOURS["positives"], linestyle="--", label=f"chosen epoch, {shown}")
     axes.set(title="Validation TPAUC", xlabel="epoch", ylabel="TPAUC (below 0: outside the region)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def snapshot_figure(snapshot: "Snapshot", history: Sequence[Mapping[str, float]]) -> Figure:
+def snapshot_figure(snapshot: "Snapshot", history: Sequence[Mapping[str, float]], with_roc: bool = True) -> Figure:
     """Draw an evaluation, and the run so far."""
-    extras: list[tuple[Any, Any]] = [(_draw_scores, snapshot)]
-    extras += [(_draw_weights, snapshot)] if snapshot.weights else []
-    extras += [(_draw_risks, history)] if any("weighted" in row for row in history) else []
-    extras += [(_draw_progress, history)] if history else []
-    panels = 2 + len(extras)
-    rows, columns = (1, 3) if panels == 3 else (2, (panels + 1) // 2)
-    # Fixed margins, since a layout engine would draw everything twice.
-    figure = Figure(figsize=(4.4 * columns, 3.7 * rows + 0.4))
-    margins = {"left": 0.18 / columns, "right": 1 - 0.06 / columns, "top": 1 - 0.19 / rows, "bottom": 0.14 / rows}
-    grid = figure.add_gridspec(rows, columns, wspace=0.25, hspace=0.34, **margins)
-    axes = [figure.add_subplot(grid[place]) for place in range(panels)]
-    _draw_roc(axes[0], axes[1], {"": snapshot.curve}, snapshot.evaluation.region, snapshot.evaluation.counts)
-    if snapshot.is_final and (point := snapshot.evaluation.operating_point) is not None:
-        axes[1].plot(
-            point.fpr, point.tpr, "o", color=_CLASS_COLOURS["positives"], label="operating point", clip_on=False
-        )
-        axes[1].legend(fontsize="small", loc="best", markerscale=0.6)
-    for panel, (draw, subject) in zip(axes[2:], extras, strict=True):
+    parts: list[tuple[Any, Any]] = [(_draw_scores, snapshot)]
+    parts += [(_draw_weights, snapshot)] if snapshot.weights else []
+    parts += [(_draw_risks, history)] if any("weighted" in row for row in history) else []
+    parts += [(partial(_draw_progress, shown=snapshot.epoch), history)] if history else []
+    figure, axes = _panels(len(parts) + 2 * with_roc, snapshot.title * with_roc)
+    if with_roc:
+        _draw_curves(axes.pop(0), axes.pop(0), {"": snapshot.whole}, snapshot.is_final)
+    for panel, (draw, subject) in zip(axes, parts, strict=True):
         draw(panel, subject)
-    figure.suptitle(snapshot.title, fontweight="bold")
+        if panel.get_legend_handles_labels()[0]:
+            _legend_below(panel)
     return figure
 
 
@@ -162,16 +148,16 @@ def long_tail_figure(classes: Sequence[Mapping[str, Any]]) -> Figure:
     if len(classes) <= 40:
         axes.set_xticks(range(len(classes)), [plot_label(row["name"], 24) for row in classes], rotation=45, ha="right")
     axes.set(title="Samples in each class", xlabel="class", ylabel="samples")
-    axes.legend()
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
 
-def render(figure: Figure, image_format: str = "png") -> bytes:
+def render(figure: Figure, image_format: str = "png", dpi: int = 100) -> bytes:
     """Return the figure as the bytes of a file."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # a name in a script that the font lacks
-        figure.savefig(buffer, format=image_format, dpi=100)
+        figure.savefig(buffer, format=image_format, dpi=dpi)
     return buffer.getvalue()
 
 
@@ -180,6 +166,6 @@ def save_figure(figure: Figure, path: str | Path) -> None:
     image_format = Path(path).suffix[1:].lower() or "png"
     if image_format not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"Cannot draw {path}. End its name with .png, .svg or .pdf.")
-    content = render(figure, image_format)
+    content = render(figure, image_format, dpi=200)
     with atomic_write(path) as file:
         file.write(content)

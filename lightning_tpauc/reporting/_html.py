@@ -5,67 +5,139 @@ import io
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from lightning_tpauc._files import write_text
-from lightning_tpauc.reporting._figures import render, snapshot_figure
-from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
-from lightning_tpauc.reporting._text import threshold_facts
+from lightning_tpauc.evaluation import (
+    Evaluation,
+    Rates,
+    TextTable,
+    counts_text,
+    curve_facts,
+    facts_html,
+    meets_limits,
+    region_text,
+    subgroup_cautions,
+    subgroup_tables,
+    table_html,
+    threshold_facts,
+    value_text,
+    verdict,
+)
+from lightning_tpauc.reporting._figures import render, roc_figure, snapshot_figure
+
+if TYPE_CHECKING:
+    from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 1100px; padding: 0 1em; color: #222; }
-img { max-width: 100%; } th { text-align: left; padding-right: 1.5em; vertical-align: top; white-space: nowrap; }
-td, figcaption, h1 { overflow-wrap: anywhere; }
-.samples { display: flex; flex-wrap: wrap; gap: 12px; } figure { margin: 0; width: 124px; font-size: 12px; }
-figure img { width: 124px; image-rendering: pixelated; }
+body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 920px; padding: 0 1em; color: #222; }
+h1 { font-size: 1.5em; } h2 { border-bottom: 1px solid #bbb; margin-top: 1.6em; } h1, h2, h3 { break-after: avoid; }
+img { max-width: 100%; } table { border-collapse: collapse; margin: 0.8em 0; } .scroll { overflow-x: auto; }
+th, td { text-align: left; vertical-align: top; padding: 0.2em 1.2em 0.2em 0; } .facts th { width: 14.5em; }
+caption { text-align: left; font-weight: bold; white-space: nowrap; } .grid tr { border-bottom: 1px solid #ddd; }
+.grid { font-size: 0.92em; font-variant-numeric: tabular-nums; }
+.facts td, figcaption, h1, h2 { overflow-wrap: anywhere; } .note { color: #555; font-size: 0.92em; }
+.answer { font-size: 1.2em; font-weight: bold; padding: 0.5em 0.8em; background: #f4f4f4; }
+.answer { border-left: 6px solid #b3261e; }
+.answer.met { border-color: #e69f00; } .answer.certified { border-color: #009e73; }
+.caution { border-left: 3px solid #e69f00; padding-left: 0.8em; }
+.samples { display: flex; flex-wrap: wrap; gap: 12px; } figure { margin: 0; width: 104px; font-size: 12px; }
+figure img { width: 104px; image-rendering: pixelated; }
+@media print {
+  body { font-size: 10pt; margin: 0; } tr, img, figure, table { break-inside: avoid; } body > img { width: 85%; }
+  .scroll { overflow: visible; } .grid td, .grid th { padding-right: 0.7em; } .grid { font-size: 0.85em; }
+}
 """
+_HARDEST = {True: "Positives with the lowest scores", False: "Negatives with the highest scores"}
 
 
 def _image(png: bytes, description: str) -> str:
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
 
-def _table(facts: Mapping[str, object]) -> str:
-    rows = (f"<tr><th>{escape(name)}</th><td>{escape(str(value))}</td></tr>" for name, value in facts.items())
-    return f"<table>{''.join(rows)}</table>"
+def _paragraph(text: str, kind: str) -> str:
+    return f'<p class="{kind}">{escape(text)}</p>'
 
 
-def _sample(sample: HardSample) -> str:
-    picture = ""
-    if sample.image is not None:
-        buffer = io.BytesIO()
-        Image.fromarray(sample.image).save(buffer, "PNG")
-        picture = _image(buffer.getvalue(), sample.name)
-    return f"<figure>{picture}<figcaption>{escape(sample.name)}<br>score {sample.score:.4g}</figcaption></figure>"
+def _tables(tables: Mapping[str, TextTable]) -> list[str]:
+    return [f'<div class="scroll">{table_html(caption, *table)}</div>' for caption, table in tables.items()]
 
 
-def _section(snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> str:
-    facts = {"Samples": "{:,.12g} positives and {:,.12g} negatives".format(*snapshot.evaluation.counts)}
-    if snapshot.is_final:
-        facts |= threshold_facts(snapshot.evaluation, snapshot.stage)
-        facts |= {"Caution": " ".join(cautions)} if (cautions := snapshot.evaluation.cautions) else {}
-    picture = _image(render(snapshot_figure(snapshot, history)), "The ROC curve, the scores and the course of the run")
-    parts = [f"<h2>{escape(snapshot.title)}</h2>", _table(facts), picture]
-    for positive, title in ((True, "Positives with the lowest scores"), (False, "Negatives with the highest scores")):
-        if samples := [_sample(sample) for sample in snapshot.hardest if sample.positive == positive]:
-            parts.append(f'<h3>{title}</h3><div class="samples">{"".join(samples)}</div>')
-    return "\n".join(parts)
+def _confusion(rates: Rates) -> TextTable:
+    cells = [f"{count:,.12g}" for count in rates[4:]]
+    return ["", "flagged", "not flagged"], [["positives", *cells[:2]], ["negatives", *cells[2:]]]
+
+
+def _answer(heading: str, result: Evaluation) -> list[str]:
+    kind = "certified" if result.guarantee.certified and not result.chose_model else "met" * meets_limits(result)
+    facts = {"Region": region_text(result.region), "Samples": counts_text(result)} | threshold_facts(result)
+    key = (
+        "TPR is the share of positives that are flagged, FPR the share of negatives that are, and precision the share "
+        f"of the flagged that are positive. Brackets hold {100 * result.confidence:g}% confidence intervals."
+    )
+    return [
+        f"<h2>{escape(heading)}</h2>",
+        _paragraph(verdict(result), f"answer {kind}"),
+        facts_html(facts),
+        _paragraph(key, "note"),
+        *(_paragraph(caution, "caution") for caution in result.scores.oddities),
+        _image(render(roc_figure({"": result}), dpi=130), "The ROC curve with its band, the region and the threshold"),
+        *_tables({"Confusion matrix": _confusion(result.rates)} if result.rates else {}),
+        facts_html({"TPAUC": value_text(result)} | curve_facts(result)),
+        *(_paragraph(caution, "caution note") for caution in result.cautions[len(result.scores.oddities) :]),
+        *_tables(subgroup_tables(result)),
+        *(_paragraph(caution, "caution note") for caution in subgroup_cautions(result)),
+    ]
+
+
+def _pictured(sample: "HardSample") -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(sample.image).save(buffer, "PNG")  # type: ignore[arg-type]
+    caption = f"<figcaption>{escape(sample.name)}<br>score {sample.score:.4g}</figcaption>"
+    return f"<figure>{_image(buffer.getvalue(), sample.name)}{caption}</figure>"
+
+
+def _hardest(title: str, samples: Sequence["HardSample"]) -> list[str]:
+    if all(sample.image is not None for sample in samples):
+        return [f'<h3>{title}</h3><div class="samples">{"".join(map(_pictured, samples))}</div>']
+    rows = [[sample.name, f"{sample.score:.4g}", *sample.details.values()] for sample in samples]
+    return _tables({title: (["id", "score", *samples[0].details], rows)})
+
+
+def _diagnostics(snapshot: "Snapshot", history: Sequence[Mapping[str, float]]) -> list[str]:
+    parts = [f"<h2>Diagnostics: {escape(snapshot.title.lower())}</h2>"]
+    for positive, title in _HARDEST.items():
+        samples = [sample for sample in snapshot.hardest if sample.positive == positive]
+        parts += _hardest(title, samples) if samples else []
+    figure = snapshot_figure(snapshot, history if snapshot.stage == "val" else (), with_roc=False)
+    return [*parts, _image(render(figure), "The scores and the course of the run")]
 
 
 def write_report(
-    path: Path,
+    path: str | Path,
     title: str,
     facts: Mapping[str, object],
-    snapshots: Sequence[Snapshot] = (),
+    answers: Mapping[str, Evaluation] | None = None,
+    *,
+    tables: Mapping[str, TextTable] | None = None,
+    snapshots: Sequence["Snapshot"] = (),
     history: Sequence[Mapping[str, float]] = (),
 ) -> None:
-    """Write the page. The run's history is drawn beside the validation."""
-    sections = "\n".join(_section(snapshot, history if snapshot.stage == "val" else ()) for snapshot in snapshots)
+    """Write the page: each answer under its heading, further tables, the facts, and last the diagnostics."""
+    parts = [part for heading, result in (answers or {}).items() for part in _answer(heading, result)]
+    parts += [
+        *(["<h2>The models compared</h2>", *_tables(tables)] if tables else []),
+        "<h2>About</h2>",
+        facts_html(facts),
+    ]
+    parts += [part for snapshot in snapshots for part in _diagnostics(snapshot, history)]
+    body = "\n".join(parts)
     write_text(
         path,
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}</title><style>{_STYLE}</style></head>\n"
-        f"<body><h1>{escape(title)}</h1>{_table(facts)}\n{sections}</body></html>\n",
+        f"<body><h1>{escape(title)}</h1>\n{body}</body></html>\n",
     )

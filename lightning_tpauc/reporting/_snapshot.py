@@ -1,5 +1,6 @@
 """What one validation or test shows, reduced to a few small arrays that every kind of output draws from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc.evaluation import Evaluation
+from lightning_tpauc.evaluation import Curve, Evaluation, roc_curve
 from lightning_tpauc.functional import Region, Samples, Tally, tpauc_risks
 from lightning_tpauc.losses import BandLoss, Batch, PolynomialWeighting, SmoothWeighting, TPAUCLoss
-from lightning_tpauc.reporting._roc import Curve, roc_curve
 
 CLASS_NAMES = ("positives", "negatives")
 _BINS, _WEIGHT_POINTS = 50, 200
@@ -23,6 +23,7 @@ class HardSample(NamedTuple):
     positive: bool
     score: float
     image: np.ndarray | None
+    details: Mapping[str, str] = {}  # such as the cells of a table's row
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Snapshot:
 
     stage: str
     epoch: int | None  # None outside training
-    evaluation: Evaluation
+    whole: Evaluation  # of groups, if the rows were aggregated
     curve: Curve
     bin_edges: np.ndarray
     shares: tuple[np.ndarray, np.ndarray]
@@ -42,19 +43,21 @@ class Snapshot:
     column: int | None = None  # the class or label that it is of, if there are several
 
     @property
+    def evaluation(self) -> Evaluation:
+        """That of the single rows, which training sees and the metric logs."""
+        return self.whole.rows
+
+    @property
     def prefix(self) -> str:
         """The start of its logged names, which must not pass one column off as the metric's average."""
         return self.stage if self.column is None else f"{self.stage}_column_{self.column}"
 
     @property
     def title(self) -> str:
-        """The stage and the value, in a few words."""
+        """The stage, in a few words."""
         stage = "Test" if self.stage == "test" else "Validation"
         stage += "" if self.column is None else f" of class or label {self.column}"
-        stage += "" if self.epoch is None else f", epoch {self.epoch}"
-        result = self.evaluation
-        interval = f" (95% interval {result.low:.3f} to {result.high:.3f})" if self.is_final else ""
-        return f"{stage}: TPAUC {result.tpauc:.3f}{interval}"
+        return stage + ("" if self.epoch is None else f", epoch {self.epoch}")
 
     @property
     def is_final(self) -> bool:
@@ -124,12 +127,8 @@ def take_snapshot(
     evaluation: Evaluation, stage: str, epoch: int | None, objective: nn.Module | None, from_logits: bool | None
 ) -> Snapshot:
     """Reduce an evaluation to what is drawn of it."""
-    samples, region, counts, totals = (
-        evaluation.samples.counted(),
-        evaluation.region,
-        evaluation.tally,
-        evaluation.counts,
-    )
+    rows = evaluation.rows
+    samples, region, counts, totals = rows.samples.counted(), rows.region, rows.tally, rows.counts
     finite = counts.scores.isfinite()
     edges = np.histogram_bin_edges(counts.scores[finite].double().numpy(), _BINS)
     clipped = counts.scores.double().numpy().clip(edges[0], edges[-1])

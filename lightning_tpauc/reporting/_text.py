@@ -1,4 +1,4 @@
-"""Results in words, and users' text made safe for where it is going."""
+"""Users' text made safe for where it is going."""
 
 import csv
 import io
@@ -8,41 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_tpauc._files import atomic_write
-from lightning_tpauc.evaluation import Evaluation
-from lightning_tpauc.functional import OperatingPoint, Region
-
-
-def region_text(region: Region) -> str:
-    """Describe the region."""
-    return f"TPR >= {region.min_tpr:g} and FPR <= {region.max_fpr:g}"
-
-
-def operating_point_text(point: OperatingPoint | None) -> str:
-    """Describe an operating point. Its threshold is given in full, since rounding it could change the rates."""
-    if point is None:
-        return "no threshold meets both limits"
-    return (
-        f"score >= {point.threshold!r} gives TPR {point.tpr:.3f}, FPR {point.fpr:.3f}, precision {point.precision:.3f}"
-    )
-
-
-def threshold_facts(evaluation: Evaluation, stage: str) -> dict[str, str]:
-    """Describe the thresholds, so that one which was chosen on the test samples is not the one deployed."""
-    facts, point = {}, operating_point_text(evaluation.operating_point)
-    if evaluation.operating_point is None and evaluation.signed < 0:
-        point += f"; the curve misses the region by {-evaluation.signed:.3f} in both rates"
-    if stage == "test":
-        deployed = evaluation.at_threshold
-        facts["The validation's threshold, on the test samples"] = (
-            operating_point_text(deployed) if deployed else "these weights have none for this region"
-        )
-        point += " (chosen on these samples, so not one to deploy)" * (evaluation.operating_point is not None)
-    return facts | {"Operating point": point}
-
-
-def printable(text: object) -> str:
-    """Replace control characters, which a terminal would obey and a font cannot draw."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
+from lightning_tpauc.evaluation import printable
 
 
 def markdown_text(text: object) -> str:

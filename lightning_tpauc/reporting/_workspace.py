@@ -37,6 +37,16 @@ SECTIONS = {
         _chart("test", "roc_region"),
         Panel("table", "Hardest test samples", ("test_hardest",)),
     ],
+    "Threshold": [
+        Panel("bar", "Certified on the test samples (1) or not (0)", ("test_certified",)),
+        Panel(
+            "bar", "Test TPR and its interval", ("test_deployed_tpr_low", "test_deployed_tpr", "test_deployed_tpr_high")
+        ),
+        Panel(
+            "bar", "Test FPR and its interval", ("test_deployed_fpr_low", "test_deployed_fpr", "test_deployed_fpr_high")
+        ),
+        Panel("table", "Subgroups", ("test_subgroups",)),
+    ],
     "Objective health": [
         Panel("line", "Mean weight of each class", ("train_weight_positives", "train_weight_negatives")),
         Panel("line", "Spread of the scores", ("train_score_spread",)),

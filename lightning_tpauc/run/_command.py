@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress import ProgressBar
@@ -14,10 +15,11 @@ from lightning.pytorch.loggers import CSVLogger
 
 from lightning_tpauc._slurm import slurm_job, was_requeued
 from lightning_tpauc.callbacks import AtomicCheckpointIO, CollapseGuard, RiskCurves, TPAUCReport
-from lightning_tpauc.module import Evaluator
+from lightning_tpauc.evaluation import evaluate
+from lightning_tpauc.module import Evaluator, guarantee_of
 from lightning_tpauc.run._config_cli import HELP, ConfigOnlyCLI
 from lightning_tpauc.run._folder import claim, is_first_process, make_folder, run_of, timestamped
-from lightning_tpauc.run._parser import CONFIG_OPTIONS, option_values, precision_of
+from lightning_tpauc.run._parser import CONFIG_OPTIONS, evaluation_options, option_values, precision_of
 from lightning_tpauc.run._predictions import check_output
 from lightning_tpauc.run._saved_config import SavedConfig
 from lightning_tpauc.run._training import Training, as_list, unless_present
@@ -133,18 +135,35 @@ class RunCLI(ConfigOnlyCLI):
 
     def _find_mistakes_early(self) -> None:
         """Before a folder is made for the run, and before other processes start."""
+        deploy = evaluation_options(self.config).deploy
         if self.config.ckpt_path:
-            read_checkpoint(self.config.ckpt_path)
+            guarantee_of(read_checkpoint(self.config.ckpt_path), None if self.command == "fit" else deploy)
         if self.config.get("out"):
             check_output(Path(self.config.out))
         self.datamodule.prepare_data()
+        if self.command != "predict":
+            self._check_evaluation()
         if self.config.get("then_test"):
             self.datamodule.check_splits(self.model.tpauc_state.region, "test")
         if self.command == "fit" and not self.folds:
             self.datamodule.check_splits(self.model.tpauc_state.region, "fit")
 
+    def _check_evaluation(self) -> None:
+        options, data = evaluation_options(self.config), self.datamodule
+        if options.by is None and options.aggregate is None:
+            return
+        plan, region = data.plan(), self.model.tpauc_state.region
+        rows, groups = np.concatenate(list(plan.splits.values())), plan.catalog.groups
+        if options.aggregate and groups is None:
+            raise ValueError(
+                "--aggregate joins each group's rows. Name them with --data.source.group or group_pattern."
+            )
+        by = None if options.by is None else data.source.subgroups(options.by)[rows]
+        names: dict[str, Any] = {"by": by, "groups": None if groups is None else groups[rows]}
+        evaluate(np.zeros(len(rows)), plan.target(rows), **names | vars(region) | options.for_evaluate())
+
     def _watchers(self, folder: Path) -> list[Callback]:
-        config, self.evaluator = self.config, Evaluator()
+        config, self.evaluator = self.config, Evaluator(options=evaluation_options(self.config))
         shown = [self.evaluator, TPAUCReport(folder / "report.html", log_checkpoint=config.wandb.log_checkpoint)]
         if self.command != "fit":
             return [] if self.command == "predict" else shown

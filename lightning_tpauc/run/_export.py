@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from lightning_tpauc._files import atomic_write, check_writable, write_text
 from lightning_tpauc.data import MISSING, ColumnRule, EncoderModule
+from lightning_tpauc.evaluation import Guarantee
 from lightning_tpauc.module import TPAUCClassifier
 
 EXPORT_FORMAT = 1
@@ -67,7 +68,7 @@ def _as_program(served: nn.Module, inputs: Inputs, shapes: Any) -> tuple[bytes, 
     return file.getvalue(), lambda given: loaded(*given.values()).detach().numpy()
 
 
-def _description(model: TPAUCClassifier, encoder: EncoderModule | None, inputs: Inputs, threshold: float | None) -> str:
+def _description(model: TPAUCClassifier, encoder: EncoderModule | None, inputs: Inputs, guarantee: Guarantee) -> str:
     described: list[dict[str, Any]] = [
         {"name": name, "dtype": str(value.dtype).removeprefix("torch."), "shape": [None, *value.shape[1:]]}
         | ({"columns": encoder.columns[name]} if encoder else {})
@@ -79,7 +80,8 @@ def _description(model: TPAUCClassifier, encoder: EncoderModule | None, inputs: 
     region = model.tpauc_state.region
     facts = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
     facts |= {"missing": sorted(MISSING)} if encoder else {}
-    return json.dumps(facts | {"threshold": threshold, "min_tpr": region.min_tpr, "max_fpr": region.max_fpr}, indent=2)
+    facts |= {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
+    return json.dumps(facts | {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}, indent=2)
 
 
 def _check_places(path: Path, sidecar: Path) -> None:
@@ -95,7 +97,7 @@ def _check_places(path: Path, sidecar: Path) -> None:
 def export(
     model: TPAUCClassifier,
     rules: list[ColumnRule] | None,
-    threshold: float | None,
+    guarantee: Guarantee,
     path: Path,
     predict: Callable[[Any], pd.DataFrame],
 ) -> Path:
@@ -128,5 +130,5 @@ def export(
             raise ValueError(f"The exported model's scores are off by {error:.3g}, so {path} was not written.")
     with atomic_write(path) as file:
         file.write(content)
-    write_text(sidecar, _description(model, encoder, example, threshold))
+    write_text(sidecar, _description(model, encoder, example, guarantee))
     return sidecar

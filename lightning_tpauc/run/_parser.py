@@ -11,10 +11,25 @@ from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_tpauc._internals import option_help
+from lightning_tpauc.evaluation import Aggregate
+from lightning_tpauc.module import Deploy, EvaluationOptions
 from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_texts
 from lightning_tpauc.run._parser_errors import short_message
 
 CONFIG_OPTIONS = ("--config", "-c")
+_EVALUATION = {
+    "deploy": (
+        Deploy | None,
+        "The threshold to deploy: safest, certified or a number. By default as trained, or safest.",
+    ),
+    "by": (
+        str | int | None,
+        "Subgroups to evaluate, such as the site: a table's column, or a pattern for images' paths.",
+    ),
+    "aggregate": (Aggregate | None, "Evaluate each group once, by the max or the mean of its scores."),
+    "prevalence": (float | None, "The share of positives where the model will be used, for its precision there."),
+    "confidence": (float, "That of the intervals and of the guarantee."),
+}
 
 
 @dataclass
@@ -68,8 +83,15 @@ def add_shared_options(parser: LightningArgumentParser, folds_help: str) -> None
         type=Literal["bf16-mixed", "16-mixed"] | None,
         help="The precision on a CUDA device that supports it, unless --trainer.precision is set.",
     )
+    for name, (kind, words) in _EVALUATION.items():
+        parser.add_argument(f"--{name}", type=kind, default=getattr(EvaluationOptions, name), help=words)
     parser.add_argument("--folds", type=int | None, help=folds_help)
     parser.add_argument("--config_format", type=int, default=CONFIG_FORMAT, help="The format of a saved config.")
+
+
+def evaluation_options(config: Namespace) -> EvaluationOptions:
+    """Return how a config's runs are evaluated."""
+    return EvaluationOptions(**{name: config[name] for name in _EVALUATION})
 
 
 def uses_cuda(config: Namespace) -> bool:

@@ -4,11 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc._files import check_writable
-from lightning_tpauc.module import threshold_of
+from lightning_tpauc.evaluation import Guarantee, threshold_text
+from lightning_tpauc.module import Deploy, guarantee_of
 from lightning_tpauc.reporting import write_csv, write_report
 from lightning_tpauc.run._training import in_order
 
@@ -30,14 +32,14 @@ class PredictionWriter(Callback):
     A checkpoint that has a threshold adds ``flagged``, and data that has groups adds ``group``.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, deploy: Deploy | None) -> None:
+        self.path, self._deploy = path, deploy
         self.count = self.flagged = 0
-        self.threshold: float | None = None
+        self.guarantee, self.rule = Guarantee(), ""
         self._batches: list[Tensor] = []
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self.threshold = threshold_of(checkpoint)
+        self.guarantee = guarantee_of(checkpoint, self._deploy)
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         self._batches.append(outputs.cpu())
@@ -49,8 +51,9 @@ class PredictionWriter(Callback):
             return
         labels = ["" if label < 0 else label for label in data.target.tolist()]
         columns = {"id": data.ids[: self.count].tolist(), "label": labels[: self.count], "score": scores}
-        if self.threshold is not None:
-            columns["flagged"] = [int(score >= self.threshold) for score in scores]
+        if (threshold := self.guarantee.threshold) is not None:
+            self.rule = f"score >= {threshold_text(threshold, torch.tensor(scores, dtype=torch.float64))}"
+            columns["flagged"] = [int(score >= threshold) for score in scores]
             self.flagged = sum(columns["flagged"])
         if data.groups is not None:
             columns["group"] = data.groups[: self.count].tolist()

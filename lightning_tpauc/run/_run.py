@@ -14,8 +14,8 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_tpauc.data import ImageTable, Table, as_image, image_files, is_image_file
-from lightning_tpauc.evaluation import Evaluation, evaluate
-from lightning_tpauc.module import TPAUCClassifier, threshold_of
+from lightning_tpauc.evaluation import Evaluation, Guarantee, evaluate
+from lightning_tpauc.module import Deploy, TPAUCClassifier, guarantee_of
 from lightning_tpauc.run._build import arguments_of
 from lightning_tpauc.run._command import read_checkpoint
 from lightning_tpauc.run._folder import checkpoint_in, run_of
@@ -37,16 +37,20 @@ class Run:
         self.evaluations: dict[str, Evaluation] = {}
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], device: str | torch.device = "cpu") -> "Run":
+    def load(
+        cls, path: str | os.PathLike[str], device: str | torch.device = "cpu", deploy: Deploy | None = None
+    ) -> "Run":
         """Open a run's folder, which means its best checkpoint, or one checkpoint. The training data is not needed.
 
         Args:
             path: The folder or the checkpoint.
             device: Where the model is to run.
+            deploy: The threshold to use: "safest", "certified" or a number. By default the one that `fit` was told.
         """
         checkpoint = checkpoint_in(Path(path).expanduser().absolute())
         run = cls(run_of(checkpoint), checkpoint)
         run.model.to(device)
+        run.guarantee = guarantee_of(run._stored, deploy)
         return run
 
     @property
@@ -76,8 +80,13 @@ class Run:
 
     @property
     def threshold(self) -> float | None:
-        """The score from which a sample is flagged, or None if no threshold met both limits on the held-out data."""
-        return threshold_of(self._stored)
+        """The score from which a sample is flagged, or None if the held-out data gave no such threshold."""
+        return self.guarantee.threshold
+
+    @cached_property
+    def guarantee(self) -> Guarantee:
+        """Whether that threshold is certified, on which samples, and whether those also chose the model."""
+        return guarantee_of(self._stored)
 
     def _table(self, data: Any) -> Table | None:
         """Return the source that reads ``data`` as the training table was read, if the model is for a table."""
@@ -162,11 +171,10 @@ class Run:
             target: 1 or True for each positive, and 0 or False for each negative.
             options: Those of ``evaluate``, such as ``groups``.
         """
-        if not isinstance(target, Tensor) and any(isinstance(label, str) for label in target):
-            raise ValueError('`target` must say which samples are positive. Compare the labels: `labels == "yes"`.')
         region = self.model.tpauc_state.region
-        own: dict[str, Any] = {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr, "threshold": self.threshold}
-        return evaluate(self.predict(inputs).score, target, **own | options)
+        own: dict[str, Any] = {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}
+        found = evaluate(self.predict(inputs).score, target, **own | options)
+        return found if "threshold" in options else found.deploying(self.guarantee)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the model as .onnx or as a ``torch.export`` program (.pt2), and return the JSON file beside it.
@@ -176,7 +184,7 @@ class Run:
         from lightning_tpauc.run._export import export
 
         table = self._table(None)
-        return export(self.model, table.rules if table else None, self.threshold, Path(path).expanduser(), self.predict)
+        return export(self.model, table.rules if table else None, self.guarantee, Path(path).expanduser(), self.predict)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder or self._checkpoint)!r})"

@@ -86,7 +86,9 @@ def apply(command: str, arguments: Sequence[str]) -> tuple[Path, Any]:
         if command != "predict":
             getattr(trainer, command)(cli.model, **common, weights_only=True, verbose=False)
             return training.folder, cli.evaluator.evaluations.get("test" if command == "test" else "val")
-        writer = PredictionWriter(Path(cli.config.out or training.folder / "predictions.csv").absolute())
+        writer = PredictionWriter(
+            Path(cli.config.out or training.folder / "predictions.csv").absolute(), cli.config.deploy
+        )
         trainer.callbacks.append(writer)  # type: ignore[attr-defined]
         trainer.predict(cli.model, **common, weights_only=True, return_predictions=False)  # type: ignore[arg-type]
         return training.folder, writer

@@ -42,8 +42,8 @@ def test_a_module_with_only_the_metric(from_logits):
     trainer(callbacks=[report], logger=CSVLogger(".", name="logs")).test(MetricOnly(), data, verbose=False)
     signal, target = data.dataset.tensors
     page, lowest = Path("page.html").read_text(), signal[:, 0].masked_fill(target == 0, 99).argmin().item()
-    assert f"Test: TPAUC {polygon_value(signal[:, 0], target, 0.7, 0.3):.3f} (95% interval" in page
-    assert f"batch {lowest // 50}, sample {lowest % 50}<br>score {signal[lowest, 0]:.4g}" in page
+    assert f"<td>{polygon_value(signal[:, 0], target, 0.7, 0.3):.4f} (95% interval" in page
+    assert f"batch {lowest // 50}, sample {lowest % 50}</td><td>{signal[lowest, 0]:.4g}" in page
     assert ("test_risk_weighted" in logged(".")) == bool(from_logits)
 
 
@@ -84,7 +84,7 @@ def test_the_watching_callbacks_work_with_pytorch_lightning():
     tags = EventAccumulator(logger.log_dir).Reload().Tags()
     assert tags["images"] == ["val_overview"]
     assert {"train_risk_hard", "train_score_spread"} <= set(tags["scalars"])
-    assert "Validation, epoch 4" in Path("page.html").read_text()
+    assert "<h2>Validation, epoch 4</h2>" in Path("page.html").read_text()
 
 
 def test_one_class_of_several_is_named_as_such():
@@ -94,7 +94,7 @@ def test_one_class_of_several_is_named_as_such():
     trainer(callbacks=[TPAUCReport("page.html", column=1)], logger=CSVLogger(".", name="logs")).test(
         module, data, verbose=False
     )
-    assert "Test of class or label 1: TPAUC" in Path("page.html").read_text()
+    assert "<h2>Test of class or label 1</h2>" in Path("page.html").read_text()
     assert "test_column_1_tpauc_low" in logged(".") and "test_tpauc_low" not in logged(".")
 
 

@@ -55,7 +55,8 @@ def test_the_test_tries_the_threshold_that_validation_chose(capsys):
     run("validate", *BEST)
     run("predict", *BEST, "--out=scores.csv")
     threshold = checkpoint("runs/run", "best")["tpauc_operating_point"]["threshold"]
-    assert capsys.readouterr().out.count(f"score >= {threshold!r} gives") == 2
+    printed = re.findall(r"validation's threshold: score >= (\S+) gives", capsys.readouterr().out)
+    assert list(map(float, printed)) == pytest.approx([threshold] * 2, rel=1e-3)
     scores, test = pd.read_csv("scores.csv"), logged("runs/run").dropna(subset="test_deployed_tpr").iloc[0]
     assert scores.flagged.tolist() == (scores.score >= threshold).tolist()
     rates = scores.flagged.groupby(scores.label).mean()
@@ -165,7 +166,7 @@ def test_an_image_folder_then_new_images_and_a_page_that_keeps_names_as_text(tmp
     run("fit", *options, *SHORT, "--then_test=true")
     page = Path("runs/run/report.html").read_text()
     assert "a&amp;b/&lt;b&gt;$" in page and "<b>" not in page and "<i>" not in page
-    assert page.count('src="data:image/png') == page.count("src=") == 2 + 12
+    assert page.count('src="data:image/png') == page.count("src=") == 4 + 12
     assert only("runs/run/logs/*/pictures/test_hardest*.png").stat().st_size > 10_000
     write_image(tmp_path / "new/one.png")
     run("predict", *BEST, "--data.source.root=new", "--out=new.csv")

@@ -1,10 +1,12 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
+from lightning_tpauc import evaluate
 from lightning_tpauc.functional import compare_two_way_partial_auc, operating_points, two_way_partial_auc_interval
 from tests.support.program import run
 from tests.support.reference import polygon_value, scored
@@ -87,3 +89,55 @@ def test_mistakes_are_named(frame, capsys, arguments, message):
     with pytest.raises(SystemExit, match="2"):
         score(capsys, *arguments)
     assert message in capsys.readouterr().err
+
+
+def test_a_threshold_subgroups_and_patients_are_those_of_evaluate(frame, capsys):
+    frame.assign(site=np.where(frame.patient % 2, "North", "<b>")).to_csv("scores.csv")
+    flags = [
+        "--threshold=-1e-1",
+        "--by=site",
+        "--group=patient",
+        "--aggregate=mean",
+        "--min_fpr=0.1",
+        "--prevalence=0.02",
+    ]
+    found = score(capsys, "--score=new", *flags, "--report=page.html")["new"]
+    options = {"threshold": -0.1, "groups": frame.patient, "aggregate": "mean", "min_fpr": 0.1, "prevalence": 0.02}
+    expected = evaluate(frame.new, frame.truth, by=frame.patient % 2, **REGION, **options)
+    assert found["tpauc"] == pytest.approx(expected.tpauc) and found["guarantee"]["text"] == str(expected.guarantee)
+    assert found["at_prevalence"]["precision"] == expected.at_prevalence.precision._asdict()
+    assert [each["rates"]["fpr"] for each in found["subgroups"]] == [
+        each.rates.fpr._asdict() for each in expected.subgroups
+    ]
+    assert "<td>&lt;b&gt;</td>" in Path("page.html").read_text()
+
+
+def test_labels_of_a_second_file_are_joined_by_id(frame, capsys):
+    expected, ids = score(capsys, "--score=new", "--group=patient"), [f"{row:04d}" for row in range(900)]
+    frame[["new"]].assign(id=ids).to_csv("mine.csv", index=False)
+    truth = frame[["truth", "patient"]].assign(case=ids).sample(frac=1, random_state=0)
+    truth.to_csv("truth.csv", index=False)
+    flags = ["--score=new", "--group=patient", "--labels=truth.csv", "--id", "id", "case"]
+    assert score(capsys, *flags, file="mine.csv") == expected
+    for faulty, message in (
+        (truth.replace({"case": {"0007": "7"}}), "such as '0007'"),
+        (pd.concat([truth] * 2), "also on"),
+    ):
+        faulty.to_csv("truth.csv", index=False)
+        with pytest.raises(SystemExit):
+            score(capsys, *flags, file="mine.csv")
+        assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["large.csv", "large.parquet"])
+def test_large_whole_scores_are_not_rounded(frame, capsys, name):
+    frame["new"] = frame.new.rank().astype(int) + 2**60
+    (frame.to_csv if name.endswith("csv") else frame.to_parquet)(name)
+    found = score(capsys, "--score=new", f"--threshold={2**60 + 601}", file=name)["new"]
+    assert found["tpauc"] == pytest.approx(polygon_value(frame.new - 2**60, frame.truth, 0.7, 0.3))
+    assert found["rates"]["true_positives"] + found["rates"]["false_positives"] == 300
+
+
+def test_plan(capsys):
+    run("plan", "--min_tpr=0.9", "--max_fpr=1", "--expected_tpr=0.95")
+    assert "203 positives and any number of negatives" in capsys.readouterr().out

@@ -17,6 +17,9 @@ import yaml
 from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
 from lightning_tpauc.run._config_cli import ConfigOnlyCLI
 from tests.support.program import DIGITS, ROOT, checkpoint, finish, logged, run, start
+from lightning_tpauc import train
+from tests.support.files import patients
+from tests.support.program import QUIET, VISITS
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
@@ -27,6 +30,17 @@ FIT = ["fit", *DIGITS, "--config=wandb", "--run_name=run", "--trainer.max_epochs
 def end_wandb():
     yield
     wandb.teardown()
+
+
+def test_wandb_gets_the_guarantee_the_intervals_and_the_subgroups():
+    patients().to_csv("visits.csv", index=False)
+    options = {"data.source.path": "visits.csv", "by": "site", "then_test": True}
+    found = train(["table", "wandb"], QUIET | VISITS | options).evaluations["test"]
+    wandb.teardown()
+    logs = read_run("runs")
+    assert logs.summary["test_guarantee"] == str(found.guarantee)
+    assert logs.summary["test_deployed_tpr_low"] == found.rates.tpr.low
+    assert logs.table("test_subgroups").fpr_high.tolist() == found.to_frame().fpr_high.tolist()
 
 
 @pytest.mark.parametrize("devices", [1, 2])
@@ -67,7 +81,9 @@ def test_the_run_file_agrees_with_the_metric_and_feeds_every_panel(devices, caps
     assert [entry.path for entry in model.manifest.contents] == ["best.ckpt"]
 
     for panel in itertools.chain(*SECTIONS.values()):
-        assert set(panel.logged) <= {key.partition(".")[0] for row in logs.history for key in row}, panel
+        assert set(panel.logged) - {"test_subgroups"} <= {
+            key.partition(".")[0] for row in logs.history for key in row
+        }, panel
         assert set(panel.config) <= set(logs.config), panel
     for panel in itertools.chain(*(section.panels for section in build_workspace("team", "project", "name").sections)):
         if hasattr(panel, "chart_fields"):

@@ -6,5 +6,10 @@ def leave_pictures_blank(patch):
     from lightning_tpauc.callbacks import _outputs
     from lightning_tpauc.reporting import _html
 
-    for module, name in ((_outputs, "snapshot_figure"), (_outputs, "hardest_figure"), (_html, "snapshot_figure")):
-        patch(module, name, lambda *_: Figure(figsize=(0.1, 0.1)))
+    for module, name in (
+        (_outputs, "snapshot_figure"),
+        (_outputs, "hardest_figure"),
+        (_html, "snapshot_figure"),
+        (_html, "roc_figure"),
+    ):
+        patch(module, name, lambda *_, **__: Figure(figsize=(0.1, 0.1)))

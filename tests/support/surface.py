@@ -5,10 +5,12 @@ import inspect
 import re
 
 from lightning_tpauc import functional
-from lightning_tpauc.cli import _dashboard, _export, _score
+from lightning_tpauc.cli import _dashboard, _export, _plan, _score
 from lightning_tpauc.cli._compare_options import CompareCLI
 from lightning_tpauc.cli._describe import _DescribeCLI
 from lightning_tpauc.data._plan import ClassCounts
+from lightning_tpauc.evaluation._scores import Rates
+from lightning_tpauc.evaluation._subgroups import Subgroup
 from lightning_tpauc.experiments._results import COLUMNS
 from lightning_tpauc.losses._named import _RECIPES
 from lightning_tpauc.losses._weighting import Calibration
@@ -32,6 +34,9 @@ PACKAGES = [
 # What the packages share with each other, and the manual does not name.
 SHARED = {"plan", "positive_names", "hold_out_fold", "check_splits", "samples", "all_samples", "latest_batch"}
 SHARED |= {"num_batches", "move", "tally", "from_stored", "fold_names", "checked_folds", "read_new", "paths"}
+SHARED |= {"relation_to_checkpoint", "deploying", "of_samples", "judge", "rows", "row_scores", "sample_name"}
+UNNAMED = {(kind, "__init__") for kind in ("Run", "Evaluation", "Guarantee")}
+UNNAMED |= {("Evaluation", member) for member in ("by", "deployed", "chose_model")}
 SNAPSHOT = ROOT / "tests/released/surface.txt"
 
 
@@ -58,7 +63,7 @@ def _members(name, kind):
     foreign = {member for base in kind.__mro__ if not _is_ours(base) for member in vars(base)} | {"log"}
     own = {member: value for base in kind.__mro__[::-1] if _is_ours(base) for member, value in vars(base).items()}
     for member, value in own.items():
-        if member in SHARED or (name, member) in (("Run", "__init__"), ("Evaluation", "__init__")):
+        if member in SHARED or (name, member) in UNNAMED:
             continue
         if member in ("__init__", "forward", "update") or not (member.startswith("_") or member in foreign):
             yield f"{name}.{member}"
@@ -81,6 +86,13 @@ def python_lines():
         functional._histogram.Bounds,
         functional._theory.Risks,
         functional._theory.BoundCondition,
+        functional.CertifiedThreshold,
+        functional.RequiredSamples,
+        functional.Rate,
+        functional.Screening,
+        functional.Difference,
+        Rates,
+        Subgroup,
         Calibration,
         ClassCounts,
     ):
@@ -89,6 +101,7 @@ def python_lines():
 
 def command_lines():
     parsers = {"score": _score._parser(), "dashboard": _dashboard._parser(), "export": _export._parser()}
+    parsers["plan"] = _plan._parser()
     for command in ("fit", "validate", "test", "predict", "compare", "describe"):
         kind = {"compare": CompareCLI, "describe": _DescribeCLI}.get(command, RunCLI)
         cli = kind.__new__(kind)

@@ -92,6 +92,14 @@ class Source(ABC):
             )
         return tuple(first.shape[1:])
 
+    def subgroups(self, by: str | int) -> np.ndarray:
+        """Return the subgroup, such as the site, that ``--by`` finds for each sample of the catalog."""
+        raise ValueError(f"`by` needs a table's column or a pattern for images' paths. {type(self).__name__} has none.")
+
+    def details(self, row: int) -> dict[str, str]:
+        """Return what a report shows of a sample beside its id, under short headings."""
+        return {}
+
     def suggest_image_size(self, size: int) -> None:  # noqa: B027
         """Hear the side that the model needs. A source that resizes uses it unless it was given its own."""
 

@@ -45,10 +45,7 @@ class ImageFolder(ImageFileSource):
     def __init__(self, root: str, *, group_pattern: str | None = None, image_size: int | None = None) -> None:
         super().__init__(image_size)
         self.root = root
-        try:
-            self._pattern = None if group_pattern is None else re.compile(group_pattern)
-        except re.error as error:
-            raise ValueError(f"`group_pattern` is not a regular expression: {error}.") from None
+        self._pattern = None if group_pattern is None else _compiled(group_pattern, "group_pattern")
 
     def catalog(self) -> Catalog:
         self._folder = existing_folder(
@@ -57,12 +54,25 @@ class ImageFolder(ImageFileSource):
         catalog = list_class_folders(self._folder, may_be_unlabelled=self._trained)
         self._paths = catalog.ids
         if self._pattern is not None and catalog.classes is not None:
-            catalog.groups = np.array([_group_of(path, self._pattern) for path in catalog.ids], dtype=object)
+            catalog.groups = self._found(self._pattern, "group_pattern")
         return catalog
 
+    def subgroups(self, by: str | int) -> np.ndarray:
+        return self._found(_compiled(str(by), "by"), "by")
 
-def _group_of(path: str, pattern: re.Pattern[str]) -> str:
+    def _found(self, pattern: re.Pattern[str], option: str) -> np.ndarray:
+        return np.array([_group_of(path, pattern, option) for path in self._paths], dtype=object)
+
+
+def _compiled(pattern: str, option: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"`{option}` is not a regular expression: {error}.") from None
+
+
+def _group_of(path: str, pattern: re.Pattern[str], option: str) -> str:
     match = pattern.search(path)
     if match is None or not (group := match[min(pattern.groups, 1)]):
-        raise ValueError(f"`group_pattern` {pattern.pattern!r} finds no group in {path!r}. It must match every image.")
+        raise ValueError(f"`{option}` {pattern.pattern!r} finds no group in {path!r}. It must match every image.")
     return group

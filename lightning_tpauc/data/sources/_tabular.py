@@ -17,6 +17,9 @@ from lightning_tpauc.data.tables._encoder import ColumnRule, encode, fit_column,
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column, RawTable
 
+_SHOWN_FEATURES = 8  # of a row in the report
+_REPEATED = "one sample could be in two splits. Remove one of the rows; for several rows of one subject, use `group`."
+
 
 def _labelled_catalog(
     table: RawTable, ids: np.ndarray, label: Column, group: Column | None, split: Column | None, fold: Column | None
@@ -40,16 +43,6 @@ def _labelled_catalog(
 def _unless_absent(table: RawTable, column: Column | None, trained: bool) -> Column | None:
     """New data for a trained model may lack the columns that only training needs."""
     return None if column is None or (trained and table.lookup(column) is None) else column
-
-
-def _refuse_repeats(table: RawTable, column: int, ids: np.ndarray) -> None:
-    first_rows: dict[str, int] = {}
-    for row, name in enumerate(ids):
-        if (first := first_rows.setdefault(name, row)) != row:
-            raise ValueError(
-                f"{table.where(column, row)}: {name!r} is also on line {table.lines[first]}, so one sample could be "
-                "in two splits. Remove one of the rows; for several rows of one subject, use `group`."
-            )
 
 
 class Table(InMemorySource):
@@ -116,7 +109,7 @@ class Table(InMemorySource):
         ids = np.arange(len(table.lines))
         if self.id is not None:
             ids = table.text(column := table.find(self.id))
-            _refuse_repeats(table, column, ids)
+            table.refuse_repeats(column, ids, _REPEATED)
         if self._layout and not self._has_labels():
             return Catalog(ids, None, [])
         roles = (_unless_absent(table, column, bool(self._layout)) for column in (self.group, self.split, self.fold))
@@ -169,10 +162,21 @@ class Table(InMemorySource):
                 "are copies of one sample, results will be too good: remove them, or name a `group` column."
             )
 
+    def subgroups(self, by: Column) -> np.ndarray:
+        return self._table.names_in(self._table.find(by), allow_missing=True)
+
+    def details(self, row: int) -> dict[str, str]:
+        table = self._table
+        cells = {table.name(column): table.cell(column, row) for column in self._feature_columns()[:_SHOWN_FEATURES]}
+        return {f"{table.row_word} in the file": str(table.lines[row])} | cells
+
     def input_shape(self) -> tuple[int, ...]:
         return (sum(map(rule_width, self.rules)),)
 
     def _read(self) -> Tensor:
+        return torch.from_numpy(encode(self._table, self._feature_columns(), self.rules))
+
+    def _feature_columns(self) -> list[int]:
         table, width = self._table, self._layout["width"]
         by_position = table.names is None or all(rule["name"].isdecimal() for rule in self.rules)
         if by_position and len(table.columns) != width:
@@ -180,8 +184,7 @@ class Table(InMemorySource):
                 f"{table.path} has {len(table.columns)} columns. Columns without names are matched by position, so it "
                 f"needs the {width} of the training table, or all of them but the label and no header."
             )
-        columns = self._layout["features"] if table.names is None else [table.find(rule["name"]) for rule in self.rules]
-        return torch.from_numpy(encode(table, columns, self.rules))
+        return self._layout["features"] if table.names is None else [table.find(rule["name"]) for rule in self.rules]
 
     def state_dict(self) -> dict[str, Any]:
         return {"rules": self.rules, "layout": self._layout}
@@ -240,10 +243,13 @@ class ImageTable(ImageFileSource):
                 )
         return paths, folder
 
+    def subgroups(self, by: Column) -> np.ndarray:
+        return self._table.names_in(self._table.find(by), allow_missing=True)
+
     def catalog(self) -> Catalog:
         self._paths, self._folder = self.paths()
         table, column = self._table, self._table.find(self.image)
-        _refuse_repeats(table, column, self._paths)
+        table.refuse_repeats(column, self._paths, _REPEATED)
         label = table.lookup(self.label)
         if self._trained and (label in (None, column) or not all(table.text(label or 0, allow_missing=True))):
             return Catalog(self._paths, None, [])

@@ -39,9 +39,19 @@ class RawTable:
         """Return the column's name, or its number if it has none."""
         return (self.names and self.names[column]) or str(column)
 
+    @property
+    def row_word(self) -> str:
+        """What ``lines`` counts."""
+        return "line" if self.delimiter else "row"
+
+    def cell(self, column: int, row: int) -> str:
+        """Return one cell, for a reader."""
+        value = self.columns[column][row]
+        return f"{value:.6g}" if isinstance(value, np.floating) else clean(str(value))
+
     def where(self, column: int, row: int) -> str:
         """Name a cell, for an error message."""
-        return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}, column {self.name(column)!r}"
+        return f"{self.path}, {self.row_word} {self.lines[row]}, column {self.name(column)!r}"
 
     def lookup(self, column: Column) -> int | None:
         """Return the position of a column given by name, or by number from 0 or from -1 at the end."""
@@ -90,6 +100,32 @@ class RawTable:
         if not allow_missing:
             self._refuse_missing(column, values == "")
         return values
+
+    def names_in(self, column: int, *, allow_missing: bool = False) -> np.ndarray:
+        """Return a column of names, where ``North`` and ``north`` are one name that is spelt as it first was."""
+        keys, typed = (self.text(column, as_labels=labels, allow_missing=allow_missing) for labels in (True, False))
+        first = dict(zip(keys[::-1], typed[::-1], strict=True))
+        return np.array([first[key] for key in keys], dtype=object)
+
+    def scores(self, column: int) -> np.ndarray:
+        """Return a column as float64, or as int64 if it holds whole numbers that float64 would tie."""
+        values, cells = self.numbers(column), self.columns[column]
+        if np.abs(values).max() < 2**53 or (isinstance(cells, np.ndarray) and cells.dtype.kind == "f"):
+            return values
+        if not all(re.fullmatch(r"[-+]?[0-9]+", cell) for cell in self.text(column)):
+            return values
+        if np.abs(values).max() >= 2**63:
+            where = self.where(column, int(np.abs(values).argmax()))
+            raise ValueError(f"{where}: whole scores must be below 2**63 to be told apart. Rank them first.")
+        return np.array(list(map(int, self.text(column))), dtype=np.int64)
+
+    def refuse_repeats(self, column: int, ids: np.ndarray, consequence: str) -> None:
+        """Refuse an id that stands in two rows."""
+        first_rows: dict[str, int] = {}
+        for row, name in enumerate(ids):
+            if (first := first_rows.setdefault(name, row)) != row:
+                also = f"{self.row_word} {self.lines[first]}"
+                raise ValueError(f"{self.where(column, row)}: {name!r} is also on {also}, so {consequence}")
 
     def _refuse_missing(self, column: int, missing: np.ndarray) -> None:
         if missing.any():

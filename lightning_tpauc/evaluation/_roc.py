@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.functional import Region, Tally, hits_and_alarms
+from lightning_tpauc.functional import Region, Tally, roc_points
 
 _STEPS_OUTSIDE, _STEPS_INSIDE = 200, 800
 
@@ -18,8 +18,7 @@ class Curve(NamedTuple):
 
 def roc_curve(counts: Tally, region: Region) -> Curve:
     """Return at most about 2,000 points. In the region none moves by over 1/800 of its width plus height."""
-    _, hits, alarms = hits_and_alarms(counts)
-    fpr, tpr = (np.concatenate([[0], (totals / totals[-1]).numpy()]) for totals in (alarms, hits))
+    fpr, tpr = roc_points(counts)
     on_a_straight = (fpr[2:] == fpr[:-2]) | (tpr[2:] == tpr[:-2])
     corners = np.concatenate([[True], ~on_a_straight, [True]])
     fpr, tpr = fpr[corners], tpr[corners]

@@ -1,0 +1,32 @@
+"""The parser of the commands that need no config."""
+
+import argparse
+from typing import NoReturn
+
+from lightning_tpauc._shell import PROGRAM
+from lightning_tpauc.cli._main import COMMANDS
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises a mistake, so that it ends like any other."""
+
+    def __init__(self, command: str) -> None:
+        super().__init__(prog=f"{PROGRAM} {command}", description=COMMANDS[command][1], allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See --help.")
+
+    def add_region(self) -> None:
+        """Add the two limits."""
+        for name, words in (("min_tpr", "lowest true"), ("max_fpr", "highest false")):
+            self.add_argument(
+                f"--{name}", required=True, type=number, help=f"the {words} positive rate allowed, from 0 to 1"
+            )
+
+
+def number(text: str) -> float:
+    """Read a number. A whole one that float64 would round stays whole."""
+    try:
+        return int(text) if text.lstrip("+-").isdecimal() and abs(float(text)) >= 2**53 else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write {text!r} as a decimal with a point: 0.9 for 90%") from None

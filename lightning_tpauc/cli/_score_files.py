@@ -1,0 +1,67 @@
+"""Reading the columns that ``score`` is given, from one file or from two that share an id."""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lightning_tpauc.data import RawTable, read_positives, read_table
+
+
+def _ids(table: RawTable, name: str) -> np.ndarray:
+    ids = table.text(column := table.find(name))
+    table.refuse_repeats(column, ids, "the files cannot be joined. Keep one row for each id.")
+    return ids
+
+
+def _label_rows(scores: RawTable, labels: RawTable, names: list[str]) -> np.ndarray:
+    """Return the row of the labels' file for each row of the scores' file."""
+    own, other = _ids(scores, names[0]), _ids(labels, names[-1])
+    faults = [
+        f"{len(alone):,} in {table.path} are not in the other file, such as {', '.join(map(repr, alone[:3]))}"
+        for table, alone in ((scores, sorted({*own} - {*other})), (labels, sorted({*other} - {*own})))
+        if alone
+    ]
+    if faults:
+        raise ValueError(f"The ids do not match: {'; '.join(faults)}. Both files need the same ids, spelt alike.")
+    rows = {name: row for row, name in enumerate(other)}
+    return np.array([rows[name] for name in own])
+
+
+def _weights(table: RawTable, column: int) -> np.ndarray:
+    weights = table.numbers(column)
+    if (bad := (weights < 0) | np.isinf(weights)).any():
+        raise ValueError(f"{table.where(column, int(bad.argmax()))}: a weight must be finite and not negative.")
+    return weights
+
+
+def read_columns(args: argparse.Namespace) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Return each column of scores, and the labels, groups, subgroups and weights as ``evaluate`` takes them."""
+    if (args.labels is None) != (args.id is None) or len(args.id or ()) > 2:
+        raise ValueError("Give --labels FILE together with --id COL, or with --id COL COL if the files name it apart.")
+    wanted = [name for name in (args.label, *args.score, *(args.id or ()), args.group, args.by, args.weight) if name]
+    options: dict[str, Any] = {"header": args.header and args.header == "true", "decimal": args.decimal}
+    scores = labels = read_table(args.file, wanted, **options)
+    rows: Any = slice(None)
+    if args.labels is not None:
+        labels = read_table(args.labels, wanted, **options)
+        rows = _label_rows(scores, labels, args.id)
+    elif (label := scores.find(args.label)) in map(scores.find, args.score):
+        raise ValueError(f"Column {scores.name(label)!r} is given as both --label and --score.")
+    target, negatives = read_positives(labels, labels.find(args.label), args.positive)
+    if args.positive and len(negatives) > 1:
+        warnings.warn(f"These {len(negatives)} labels all count as negative: {negatives[:20]}.", stacklevel=1)
+
+    def optional(name: str | None, read: Callable[[RawTable, int], np.ndarray]) -> np.ndarray | None:
+        if name is None:
+            return None
+        return read(scores, scores.find(name)) if labels.lookup(name) is None else read(labels, labels.find(name))[rows]
+
+    return {name: scores.scores(scores.find(name)) for name in args.score}, {
+        "target": target[rows],
+        "groups": optional(args.group, lambda table, column: table.text(column, as_labels=True)),
+        "by": optional(args.by, lambda table, column: table.names_in(column, allow_missing=True)),
+        "sample_weight": optional(args.weight, _weights),
+    }

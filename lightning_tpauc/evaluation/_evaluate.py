@@ -1,0 +1,134 @@
+"""Checking what is to be evaluated, and comparing several models."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._scores import Resampling, Scores
+from lightning_tpauc.evaluation._subgroups import subgroup_names
+from lightning_tpauc.functional import (
+    Difference,
+    Edges,
+    Region,
+    Samples,
+    Scale,
+    Ties,
+    aggregated,
+    check_choice,
+    check_method,
+    check_open_share,
+    check_resampling,
+    holm,
+    read_binary,
+    spread_groups,
+)
+
+Aggregate = Literal["max", "mean"]
+
+
+def checked_threshold(threshold: Any) -> float:
+    """Return a threshold as a plain number."""
+    threshold = threshold.item() if hasattr(threshold, "item") else threshold
+    if isinstance(threshold, bool) or not isinstance(threshold, Real) or math.isnan(threshold):
+        raise ValueError(f"`threshold` must be a number on the scale of the scores, got {threshold!r}.")
+    return threshold  # type: ignore[return-value]
+
+
+def _by_group(rows: Scores, by: np.ndarray) -> np.ndarray:
+    counted, units = rows.given.counts_mask().numpy(), rows.units.numpy()
+    names = by[counted][np.unique(units, return_index=True)[1]]
+    if (mixed := names[units] != by[counted]).any():
+        group = np.asarray(rows.groups)[counted][mixed].tolist()[0]
+        raise ValueError(f"`aggregate` counts each group once, but the group {group!r} is in two subgroups of `by`.")
+    return names
+
+
+def evaluate(
+    preds: Any,
+    target: Any,
+    *,
+    min_tpr: float,
+    max_fpr: float,
+    groups: Any = None,
+    by: Any = None,
+    threshold: float | None = None,
+    aggregate: Aggregate | None = None,
+    prevalence: float | None = None,
+    sample_weight: Any = None,
+    edges: Edges | None = None,
+    scale: Scale = "region",
+    ties: Ties = "polygon",
+    min_fpr: float = 0.0,
+    ignore_index: int | None = None,
+    confidence: float = 0.95,
+    method: str = "bootstrap",
+    resamples: int = 2000,
+    seed: int = 0,
+) -> Evaluation:
+    """Evaluate a binary model's scores. Options that are not listed are those of ``two_way_partial_auc_interval``.
+
+    Args:
+        groups: A name for each sample, such as its patient. Samples of one group are not taken as independent.
+        by: A subgroup for each sample, such as its site. Each gets its own value, and its rates at one threshold.
+        threshold: A threshold to judge, such as one that was chosen on other samples.
+        aggregate: Score each group once, by the "max" or the "mean" of its rows. One positive row makes it positive.
+        prevalence: The share of positives where the model will be used, for its precision and its alarms there.
+        edges: By default ``"floor"``, or ``"exact"`` with sample weights.
+
+    Example:
+        >>> result = evaluate([0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1] * 4 + [0] * 4, min_tpr=0.5, max_fpr=0.5)
+        >>> result.tpauc, result.operating_point.threshold
+        (0.25, 0.6)
+    """
+    region = Region(min_tpr, max_fpr, min_fpr, edges or ("floor" if sample_weight is None else "exact"), scale, ties)
+    if sample_weight is not None:
+        region.require_exact_edges()
+    check_method(method, region)
+    check_resampling(confidence, resamples)
+    if prevalence is not None:
+        check_open_share("prevalence", prevalence, 0.01)
+    threshold = None if threshold is None else checked_threshold(threshold)
+    scores, labels, weights = read_binary(preds, target, sample_weight, ignore_index)
+    groups = None if groups is None else spread_groups(groups, len(target), len(scores)).copy()
+    by = None if by is None else subgroup_names(spread_groups(by, len(target), len(scores), "by"))
+    resampling = Resampling(method, confidence, resamples, seed)
+    rows = Scores(Samples(scores.clone(), labels, weights), groups, region, resampling)
+    if aggregate is None:
+        return Evaluation(rows, threshold, by, prevalence)
+    check_choice("aggregate", aggregate, Aggregate)
+    if groups is None:
+        raise ValueError("`aggregate` joins the rows of each group, so name the groups, such as the patients.")
+    counted = rows.given.counts_mask()
+    own = rows.counted._replace(weights=None if weights is None else weights[counted])
+    joined = Scores(aggregated(own, rows.units, aggregate), None, region, resampling)
+    return Evaluation(joined, threshold, None if by is None else _by_group(rows, by), prevalence, aggregate, rows)
+
+
+def compare_models(evaluations: Mapping[str, Evaluation]) -> dict[tuple[str, str], Difference]:
+    """Compare each pair of models on the same samples, with p-values that are corrected for the number of pairs.
+
+    Args:
+        evaluations: Each model's evaluation, by its name.
+
+    Returns:
+        For each pair of names, the first's value minus the second's: ``difference``, ``low``, ``high``, the paired
+        bootstrap's ``p_value``, and ``p_holm``, which is that after Holm's correction.
+
+    Example:
+        >>> target, region = [0] * 50 + [1] * 50, {"min_tpr": 0.5, "max_fpr": 0.5}
+        >>> models = {"good": range(100), "bad": range(100, 0, -1)}
+        >>> pairs = compare_models({name: evaluate(preds, target, **region) for name, preds in models.items()})
+        >>> pairs["good", "bad"].difference
+        1.0
+    """
+    pairs = {(a, b): evaluations[a].versus(evaluations[b]) for a, b in itertools.combinations(evaluations, 2)}
+    corrected = holm([pair.p_value.item() for pair in pairs.values()])
+    return {
+        names: Difference._make([*map(float, pair), p_holm])
+        for (names, pair), p_holm in zip(pairs.items(), corrected, strict=True)
+    }

@@ -1,0 +1,99 @@
+"""The ROC curve on matplotlib's axes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightning_tpauc.evaluation._roc import inside_region, roc_curve
+from lightning_tpauc.evaluation._words import printable, region_text, rule_text
+from lightning_tpauc.functional import Region, roc_band
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from lightning_tpauc.evaluation._evaluation import Evaluation
+
+_REGION_COLOUR, _REGION_ID = "#009e73", "tpauc-region"
+
+
+def plot_label(text: object, longest: int = 48) -> str:
+    """Keep text as text: matplotlib reads $...$ as mathematics, and hides legends that start with _."""
+    shown = printable(text)
+    shown = shown if len(shown) <= longest else "…" + shown[1 - longest :]
+    return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
+
+
+def _signs(text: str) -> str:
+    return text.replace(">=", "≥").replace("<=", "≤")
+
+
+def _draw_plane(axes: Axes, asked: Region, region: Region, zoom: bool) -> None:
+    from matplotlib.patches import Rectangle
+
+    width, height = region.max_fpr - region.min_fpr, 1 - region.min_tpr
+    style: dict[str, Any] = {
+        "facecolor": (_REGION_COLOUR, 0.1),
+        "edgecolor": _REGION_COLOUR,
+        "linewidth": 0.8,
+        "gid": _REGION_ID,
+    }
+    axes.add_patch(
+        Rectangle((region.min_fpr, region.min_tpr), width, height, label=_signs(region_text(asked)), **style)
+    )
+    axes.plot([0, 1], [0, 1], ":", color="grey", linewidth=1)
+    axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+    if zoom:  # with room around the region, for an interval that crosses its edge
+        across = max(region.min_fpr - width / 4, 0) - width / 100, min(region.max_fpr + width / 4, 1.01)
+        axes.set(xlim=across, ylim=(max(region.min_tpr - height / 4, -0.01), 1 + height / 100))
+
+
+def draw_roc(result: Evaluation, axes: Axes, label: str | None, zoom: bool, final: bool, band: bool = True) -> None:
+    """Draw one curve, and the region unless it is there. Only a ``final`` model has intervals and a threshold."""
+    enough = not result.region.shortage(*result.counts)
+    region = result.region.as_scored(*result.counts) if enough else result.region
+    if not any(patch.get_gid() == _REGION_ID for patch in axes.patches):
+        _draw_plane(axes, result.region, region, zoom)
+    curve = roc_curve(result.tally, region)
+    name = "" if label is None else f"{plot_label(label)}: "
+    name += f"{'TPAUC ' * (label is None)}{result.tpauc:.3f}" + (
+        f" ({result.low:.3f}–{result.high:.3f})" if final else ""
+    )
+    colour = axes.plot(*curve, label=name, linewidth=1.6, zorder=3)[0].get_color()
+    if label is None:  # the areas of several curves would hide each other
+        inside = inside_region(curve, region)
+        counted = np.maximum(inside.fpr, region.min_fpr)
+        axes.fill_between(counted, region.min_tpr, inside.tpr, color=_REGION_COLOUR, alpha=0.3, linewidth=0)
+    if final and band:
+        across = np.union1d(np.linspace(0, 1, 201), np.linspace(0, region.max_fpr, 201))
+        low, high = roc_band(result.tally, across, result.scores.sizes, result.confidence)
+        name = f"{100 * result.confidence:g}% band" if label is None else "_"
+        axes.fill_between(across, low, high, color=colour, alpha=0.2, linewidth=0, label=name)
+    if final and (rates := result.rates) is not None:
+        across, up = (np.abs([[rate.low - rate.value], [rate.high - rate.value]]) for rate in (rates.fpr, rates.tpr))
+        axes.errorbar(
+            *(rates.fpr.value, rates.tpr.value, up, across, "o"),
+            color="black" if label is None else colour,
+            label=_signs(rule_text(result, rates.threshold)) if label is None else "_",
+            markersize=5,
+            elinewidth=1,
+            capsize=2,
+            zorder=4,
+        )
+
+
+def plot(result: Evaluation, axes: Axes | None, label: str | None, zoom: bool, band: bool) -> Axes:
+    """Draw an evaluation with its legend."""
+    if axes is None:
+        from matplotlib import pyplot
+
+        axes = pyplot.subplots(figsize=(4.5, 4.5), layout="constrained")[1]
+    draw_roc(result, axes, label, zoom, final=True, band=band)
+    axes.set_box_aspect(1)
+    # The lower right corner is free under a good curve. Elsewhere the legend would cover something.
+    if zoom or result.scores.whole_curve.value < 0.7 or result.region.max_fpr > 0.4 > result.region.min_tpr:
+        axes.legend(fontsize="small", frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.14))
+    else:
+        axes.legend(fontsize="small", frameon=False, loc="lower right")
+    return axes

@@ -1,0 +1,155 @@
+"""One model's scores of some samples, and all that they show before any threshold is chosen."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional import (
+    Certifier,
+    Estimate,
+    Rate,
+    Region,
+    Samples,
+    Tally,
+    binary_value,
+    effective_sizes,
+    estimate_of,
+    flagged,
+    read_units,
+    shares_at,
+    tally,
+)
+
+
+class Resampling(NamedTuple):
+    """How intervals are made."""
+
+    method: Any
+    confidence: float
+    resamples: int
+    seed: int
+
+
+class Rates(NamedTuple):
+    """What "positive if score >= threshold" does: three rates with their intervals, and four counts or weights."""
+
+    threshold: float
+    tpr: Rate
+    fpr: Rate
+    precision: Rate
+    true_positives: float
+    false_negatives: float
+    false_positives: float
+    true_negatives: float
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Samples as they were given, ignored ones included. Each result is worked out once, when it is asked for."""
+
+    given: Samples
+    groups: np.ndarray | None
+    region: Region
+    resampling: Resampling
+
+    @cached_property
+    def counted(self) -> Samples:
+        return self.given.counted()
+
+    @cached_property
+    def units(self) -> Tensor:
+        return read_units(self.groups, self.given, len(self.given.scores))
+
+    @cached_property
+    def tally(self) -> Tally:
+        return tally(self.counted)
+
+    def total(self, members: Tensor) -> float:
+        """Return the number or the weight of some of the counted samples."""
+        if self.given.weights is None:
+            return int(members.sum())
+        weights = self.given.weights[self.given.counts_mask()].double()
+        return (weights if weights.sum().isfinite() else self.counted.weights)[members].sum().item()  # type: ignore[index]
+
+    @cached_property
+    def counts(self) -> tuple[float, float]:
+        return self.total(self.counted.labels == 1), self.total(self.counted.labels != 1)
+
+    @cached_property
+    def value(self) -> float:
+        return binary_value(self.given, self.region).item()
+
+    @cached_property
+    def signed(self) -> float:
+        return binary_value(self.given, self.region, signed=True).item()
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return estimate_of(self.counted, self.units, self.region, *self.resampling)
+
+    @cached_property
+    def sizes(self) -> tuple[float, float]:
+        """What each class is worth in independent samples."""
+        return effective_sizes(self.counted, self.units)
+
+    @cached_property
+    def whole_curve(self) -> "Scores":
+        return replace(self, region=Region(0, 1, edges="exact"))
+
+    @cached_property
+    def certifier(self) -> Certifier | None:
+        if self.given.weights is not None:
+            return None
+        return Certifier(self.counted, self.units, self.region, self.resampling.confidence, self.resampling.seed)
+
+    def part(self, members: np.ndarray, seed: int) -> "Scores":
+        """Return some of the samples, with resamples of their own."""
+        kept = Samples(*(None if column is None else column[torch.from_numpy(members)] for column in self.given))  # type: ignore[arg-type]
+        groups = None if self.groups is None else self.groups[members]
+        return Scores(kept, groups, self.region, self.resampling._replace(seed=seed))
+
+    def rates_at(self, threshold: float) -> Rates:
+        called, positive = flagged(self.counted.scores, threshold), self.counted.labels == 1
+        tpr, fpr, precision = (
+            s.rate(self.resampling.confidence) for s in shares_at(self.counted, self.units, threshold)
+        )
+        cells = (self.total(side & decision) for side in (positive, ~positive) for decision in (called, ~called))
+        return Rates(threshold, tpr, fpr, precision, *cells)
+
+    @cached_property
+    def looks_reversed(self) -> bool:
+        """Whether the full AUC is below a half by over two of its standard errors under chance."""
+        if 0 in self.counts:
+            return False
+        positives, negatives = self.sizes
+        return self.whole_curve.value < 0.5 - 2 * math.sqrt((positives + negatives + 1) / (12 * positives * negatives))
+
+    @cached_property
+    def oddities(self) -> list[str]:
+        """What looks wrong with the scores themselves."""
+        found = []
+        if self.looks_reversed:
+            found.append(
+                f"The scores look reversed: the full AUC is {self.whole_curve.value:.3f}, so the positives score lower "
+                "than the negatives. Negate the scores, or check which label is the positive one."
+            )
+        if len(self.tally.scores) == 2:
+            found.append(
+                "The scores take only two values, so they look like 0/1 decisions, and the curve is one point. Give "
+                "the probabilities or logits from before the threshold."
+            )
+        if len(self.tally.scores) == 1:
+            found.append("Every sample has the same score, so nothing is ranked. Look for a collapsed model.")
+        return found
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        found = self.oddities
+        if shortage := self.region.shortage(*self.counts):
+            return [*found, f"The two-way partial AUC is NaN: {shortage}."]
+        return found if self.looks_reversed else found + self.estimate.cautions  # a wider region is not the cure then

@@ -1,0 +1,90 @@
+"""The independent units of a sample: its rows, or groups of them such as patients."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_tpauc.functional._inputs import Samples, plain_tensor
+
+
+def spread_groups(groups: Any, rows: int, size: int, name: str = "groups") -> np.ndarray:
+    """Return a group for each of ``size`` samples. One group may serve all the pixels of each of ``rows`` images."""
+    names = plain_tensor(groups).cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
+    if names.ndim == 1 and 0 < len(names) == rows:
+        names = names.repeat(size // rows)
+    if names.size != size:
+        raise ValueError(f"`{name}` must name a group for each of the {size} samples, got {names.size}.")
+    return names.reshape(-1)
+
+
+def missing_names(names: np.ndarray) -> np.ndarray:
+    """Return a mask of the names that NumPy and pandas use for no value."""
+    if names.dtype.kind not in "fO":
+        return np.zeros(len(names), dtype=bool)
+    return np.array([name is None or str(name) in ("nan", "<NA>") for name in names.tolist()], dtype=bool)
+
+
+def read_units(groups: Any, problem: Samples, rows: int) -> Tensor:
+    """Return the number of the independent unit that each counted sample belongs to."""
+    counted = problem.counts_mask()
+    if groups is None:
+        return torch.arange(int(counted.sum()))
+    names = spread_groups(groups, rows, len(counted))[counted.numpy()]
+    if missing_names(names).any():
+        raise ValueError("`groups` has missing values. Give each such sample a group of its own.")
+    return torch.from_numpy(np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1])
+
+
+def are_grouped(units: Tensor) -> bool:
+    """Say whether any unit has several samples."""
+    return len(units) > 0 and len(units) > int(units.max()) + 1
+
+
+def kish_size(weights: Tensor) -> float:
+    """Return the number of equal weights that would give a mean as steady as these do."""
+    weights = weights.double() / weights.max()  # whose squares then cannot overflow or vanish
+    return (weights.sum().square() / weights.square().sum()).item()
+
+
+def independent_counts(problem: Samples, units: Tensor) -> list[float]:
+    """Return how many independent units have positives, and negatives. With weights, Kish's effective number."""
+    return [
+        float(torch.bincount(units[members]).count_nonzero())
+        if problem.weights is None or not members.any()
+        else kish_size(torch.bincount(units[members], problem.weights[members].double()))
+        for members in (problem.labels == 1, problem.labels != 1)
+    ]
+
+
+def one_of_each(problem: Samples, units: Tensor, seed: int) -> Samples:
+    """Draw one positive and one negative from each unit that has any. The order of the samples does not matter."""
+    cells = 2 * units + (problem.labels == 1)
+    order = cells.argsort()
+    order = order[problem.scores[order].argsort(stable=True)]
+    # Seeded by the data too: one fixed draw of ranks would lean the same way in every study of that size.
+    random = np.random.default_rng([seed, *cells[order[:16]].tolist(), *cells[order[-16:]].tolist()])
+    order = order[cells[order].argsort(stable=True)]
+    sizes = cells[order].unique_consecutive(return_counts=True)[1]
+    drawn = order[sizes.cumsum(0) - sizes + torch.from_numpy(random.integers(sizes.numpy()))]
+    return Samples(problem.scores[drawn], problem.labels[drawn])
+
+
+def aggregated(problem: Samples, units: Tensor, how: str) -> Samples:
+    """Return one sample for each unit, with the "max" or the "mean" of its scores. One positive makes it positive."""
+
+    def reduced(values: Tensor, operation: str) -> Tensor:
+        return values.new_zeros(int(units.max()) + 1).scatter_reduce(0, units, values, operation, include_self=False)
+
+    scores = reduced(problem.scores, "amax")
+    if how == "mean":
+        if not problem.scores.is_floating_point() or problem.scores.isinf().any():
+            raise ValueError('The mean needs finite scores, and integers below 2**53. Use `aggregate="max"`.')
+        # From the highest score and in a fixed order, so that groups with equal scores still tie.
+        gaps, order = (problem.scores.double() - scores[units].double()).sort()
+        scores = scores + torch.bincount(units[order], gaps) / torch.bincount(units)
+    weights = None if problem.weights is None else reduced(problem.weights, "amax")
+    if weights is not None and not weights[units].equal(problem.weights):  # type: ignore[arg-type]
+        raise ValueError("`aggregate` counts each group once, so all of a group's rows need the same weight.")
+    return Samples(scores, reduced((problem.labels == 1).to(torch.int8), "amax"), weights)

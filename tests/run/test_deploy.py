@@ -1,0 +1,88 @@
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from lightning_tpauc import Run, evaluate, train
+from lightning_tpauc.functional import certified_threshold
+from tests.support.files import patients
+from tests.support.program import QUIET, VISITS, checkpoint, logged, run
+
+BEST = "--ckpt_path=runs/a/checkpoints/best.ckpt"
+REGION = {"min_tpr": 0.7, "max_fpr": 1}
+
+
+def trained(size=1500, **options):
+    frame = patients(size)
+    frame["site"] = frame.groupby("patient").site.transform("first")
+    frame.to_csv("visits.csv", index=False)
+    own = {"data.source.path": "visits.csv", "run_name": "a", "model.max_fpr": 1, "data.val_share": 0.3}
+    made = train("table", QUIET | VISITS | own | options)
+    return made, lambda split: frame.set_index("note", drop=False).loc[made.training.data.ids(split)]
+
+
+def test_a_run_deploys_the_certified_threshold_and_says_on_what(capsys):
+    made, rows = trained(deploy="certified")
+    val = rows("val")
+    scores = made.predict(val).score
+    expected = certified_threshold(scores, val.outcome == "yes", groups=val.patient.astype(str), **REGION)
+    guarantee = Run.load("runs/a").guarantee
+    assert (guarantee.threshold, guarantee.tpr_low) == pytest.approx(expected[:2], abs=1e-5)
+    assert guarantee.certified and guarantee.chose_model and guarantee.samples == "the validation samples"
+    assert checkpoint("runs/a", "best")["tpauc_operating_point"]["threshold"] == guarantee.threshold
+    safest = Run.load("runs/a", deploy="safest")
+    assert safest.threshold > guarantee.threshold and safest.guarantee.shortfall == "threshold"
+    run("validate", BEST)
+    assert re.search("Certified on the validation samples.*also chose the model", capsys.readouterr().out)
+    run("test", BEST, "--deploy=-2.5")
+    assert re.search(
+        "Given threshold: score >= -2.5 .*\n.*on the test samples.*played no part", capsys.readouterr().out
+    )
+    run("test", BEST, "--deploy=-2.5", "--data.seed=1")
+    assert "some of which trained the model" in capsys.readouterr().out
+    run("predict", BEST, "--deploy=safest", "--out=out.csv")
+    assert (out := pd.read_csv("out.csv")).flagged.tolist() == (out.score >= safest.threshold).tolist()
+    run("export", "--ckpt_path=runs/a", "--out=model.pt2")
+    assert json.loads(Path("model.json").read_text())["guarantee"] == str(guarantee)
+
+
+def test_too_few_samples_leave_no_certified_threshold_to_deploy():
+    made, rows = trained(400, deploy="certified", **{"model.min_tpr": 0.9})
+    assert made.threshold is None and made.guarantee.needed[0] == 29
+    test = rows("test")
+    assert made.predict(test).flagged.isna().all() and made.evaluate(test, test.outcome == "yes").rates is None
+
+
+def test_the_test_command_gives_the_subgroups_and_patients_of_evaluate(capsys):
+    made, rows = trained(then_test=True, by="site", aggregate="max", prevalence=0.01)
+    test, found = rows("test"), made.evaluations["test"]
+    options = {"groups": test.patient.astype(str), "by": test.site, "aggregate": "max", "threshold": made.threshold}
+    expected = evaluate(made.predict(test).score, test.outcome == "yes", **REGION, **options)
+    pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame())
+    row = logged("runs/a").dropna(subset="test_groups_tpauc").iloc[0]
+    assert row.test_groups_deployed_tpr_low == pytest.approx(expected.rates.tpr.low)
+    assert (
+        row.test_tpauc_low == pytest.approx(expected.rows.low)
+        and "max scores of the validation groups" in made.guarantee.samples
+    )
+    page = Path("runs/a/report.html").read_text()
+    order = ['class="answer', "At a prevalence of 1%", "Confusion matrix", "Full AUC", "Zürich", "About", "Diagnostics"]
+    assert sorted(order, key=page.index) == order and "not one to deploy" not in page
+    assert "<td>scaled-sigmoid+bce</td>" in page and not re.search(r"score &gt;= -?\d\.\d{9}", page)
+    hardest = test[test.outcome == "yes"].assign(score=made.predict(test).score).nsmallest(1, "score").iloc[0]
+    assert f"<td>{int(hardest.note.split()[1]) + 2}</td><td>{hardest.marker}</td>" in page
+    with pytest.raises(SystemExit):
+        run("test", BEST, "--by=marker")
+    assert "over the limit of 100" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("monitor", [{}, {"checkpoint.monitor": "val_loss", "checkpoint.mode": "max"}])
+def test_the_report_shows_the_epoch_that_was_chosen(monitor):
+    made, _ = trained(600, **{"trainer.callbacks": ["tests.support.program.SpoilLastEpoch"]} | monitor)
+    epoch = checkpoint("runs/a", "best")["epoch"]
+    assert re.findall("<h2>Validation, (.*)</h2>", Path("runs/a/report.html").read_text()) == [
+        f"epoch {epoch}, the chosen one"
+    ]
+    assert (epoch == 3) == bool(monitor)

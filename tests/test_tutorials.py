@@ -1,0 +1,30 @@
+"""Each tutorial runs as it is written, and prints what it shows."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.tutorials import TUTORIALS, follow
+
+NUMBER = re.compile(r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
+
+
+def words(text):
+    return NUMBER.sub("#", text).split()
+
+
+def areas(text):
+    return [float(value) for value in re.findall(r"(?:tpauc|TPAUC|AUC)[:= ]+([01]\.\d+)", text)]
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+def test_a_tutorial_prints_what_it_shows(page):
+    outputs = list(follow(page))
+    for block, printed in outputs:
+        assert words(printed) == words(block[2])
+        # Another version of torch draws other weights, so a trained model's figures can only be near.
+        assert areas(printed) == pytest.approx(areas(block[2]), abs=0.15)
+        assert printed == block[2] or "you need" not in printed
+    pictures = re.findall(r"\]\(([\w-]+\.png)\)", page.read_text(encoding="utf-8"))
+    assert outputs and pictures and all(Path(picture).stat().st_size > 5000 for picture in pictures)
