@@ -2,7 +2,7 @@
 
 python examples/serve_onnx.py model.onnx new.csv
 
-It takes a plain CSV file, with commas between the columns and points in the numbers.
+It takes a plain CSV file, with commas between the columns, points in the numbers, and dates such as 2024-05-31.
 """
 
 import json
@@ -22,13 +22,24 @@ def _spelling(cell: str) -> str:
     return f"{float(cell):.15g}" if re.fullmatch(r"[-+]?[0-9]{1,15}(\.0*)?", cell) else cell.rstrip(".")
 
 
+def _numbers(cells: pd.Series, dated: bool) -> np.ndarray:
+    """A date is its days since 1970."""
+    if dated:
+        return (
+            (pd.to_datetime(cells, format="ISO8601", utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+        ).to_numpy(np.float64)
+    return cells.replace("", "nan").to_numpy(np.float64)
+
+
 def serve(path: str, frame: pd.DataFrame) -> pd.DataFrame:
     about, inputs = json.loads(Path(path).with_suffix(".json").read_text(encoding="utf-8")), {}
     for wanted in about["inputs"]:
-        cells = frame[wanted["columns"]].astype("string").fillna("")
+        cells = frame[list(dict.fromkeys(wanted["columns"]))].astype("string").fillna("")
         cells = cells.mask(cells.map(lambda cell: cell.strip().casefold() in about["missing"]), "")
         if wanted["name"] == "numbers":
-            inputs["numbers"] = cells.replace("", "nan").to_numpy(np.float64)
+            inputs["numbers"] = np.stack(
+                [_numbers(cells[name], name in about.get("dates", ())) for name in wanted["columns"]], 1
+            )
         else:  # a category that is not in its list gets -1
             codes = [pd.Index(about["categories"][name]).get_indexer(cells[name].map(_spelling)) for name in cells]
             inputs["categories"] = np.stack(codes, 1).astype(np.int64)

@@ -1,4 +1,4 @@
-"""Atomic file writes."""
+"""Atomic file writes, and the text of users' files."""
 
 import errno
 import os
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 @contextmanager
@@ -52,3 +54,19 @@ def write_text(path: str | Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+def decode(data: bytes, origin: object, encoding: str | None = None) -> str:
+    """Return the text of a user's file, which is in UTF-8, UTF-16, UTF-32 or Windows-1252 unless ``encoding`` says."""
+    from charset_normalizer import from_bytes
+
+    if encoding is not None:
+        try:
+            return data.decode(encoding)
+        except (LookupError, UnicodeError) as error:
+            raise ValueError(f"{origin} cannot be read with the `encoding` {encoding!r}: {error}.") from None
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100.0, preemptive_behaviour=False)
+    if not readings:
+        raise ValueError(f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or set `encoding`.")
+    # The readings come likeliest first, but valid UTF-8 is never chance.
+    return str(max(readings, key=lambda reading: reading.encoding == "utf_8" and "\0" not in str(reading)))

@@ -21,8 +21,10 @@ from lightning_tpauc.experiments import (
     Scheduler,
     Standings,
     comparison_figure,
+    fit_references,
     make_workers,
     markdown,
+    reference_folder,
 )
 from lightning_tpauc.reporting import save_figure, write_csv
 
@@ -63,6 +65,9 @@ def _write_winner(cli: CompareCLI, standings: Standings, folder: Path) -> None:
     if winner := standings.winner():
         path = folder / ("-".join(filter(None, ["winner", standings.study.name])) + ".yaml")
         config = cli.fit_config | {"model": winner[0].models[winner[1]]}
+        config |= (
+            {"folds": cli.config.folds} if cli.config.folds and cli.model.embeds_inputs else {}
+        )  # as `tabular` has
         write_text(path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
         print(f"Train the winner with:\n  {shell_command([PROGRAM, 'fit', '--config', shown(path)])}")
 
@@ -78,8 +83,14 @@ def run(command: str, arguments: Sequence[str]) -> None:
     outcomes = Outcomes(RunFolder(folder / "runs"))
     group = WandbGroup(clis[0].config_init.wandb, folder, studies, outcomes.folder)
     workers = make_workers(config.jobs, clis[0].gpus())
+    references = reference_folder(outcomes.folder)
+    # Programs may count on the rows of a results.csv that was written without references.
+    if not any(outcomes.folder.path.glob("*.json")):
+        write_text(references.path / "listed", "results.csv has rows for the references.\n")
     with _resumable():
         Scheduler(studies, outcomes, workers, group.log).run(config.trainer.enable_progress_bar is not False)
+        for study in studies:
+            fit_references(study, references)
 
     by_study = [[Standings(study, region, outcomes) for region in range(len(study.regions))] for study in studies]
     everything = [standings for regions in by_study for standings in regions]
@@ -87,7 +98,10 @@ def run(command: str, arguments: Sequence[str]) -> None:
         standings.test_values(c.name) for standings in everything for c in standings.study.candidates
     ):
         raise ValueError(f"Every objective failed. The first error was {next(iter(outcomes.errors.values()))}")
-    write_csv(folder / "results.csv", COLUMNS, [row for standings in everything for row in standings.rows()])
+    rows = [row for standings in everything for row in standings.rows()]
+    if (references.path / "listed").is_file():
+        rows += [row for standings in everything for row in standings.reference_rows()]
+    write_csv(folder / "results.csv", COLUMNS, rows)
     write_text(folder / "results.md", text := markdown(everything, clis[0].config_init.published))
     save_figure(comparison_figure(everything), folder / "results.png")
     print(f"\n{text}\nresults.csv, results.md and results.png are in {shown(folder)}.")

@@ -12,7 +12,7 @@ from lightning_tpauc.functional import Region
 from lightning_tpauc.reporting import long_tail_figure, save_figure
 from lightning_tpauc.run import ConfigOnlyCLI
 
-_MOST_CLASSES_LISTED = 200
+_MOST_LISTED = 200
 
 
 class _DescribeCLI(ConfigOnlyCLI):
@@ -28,7 +28,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     cli.datamodule.prepare_data()
     counts = cli.datamodule.describe()
     data = cli.datamodule
-    data.source.fit(data.plan().splits["train"])  # finds the mistakes in a table's columns that `fit` would
+    kinds = data.input_kinds  # which finds the mistakes in a table's columns that `fit` would
     if cli.config.plot:
         save_figure(long_tail_figure(counts["classes"]), cli.config.plot)
     if cli.config.json:
@@ -37,15 +37,17 @@ def run(command: str, arguments: Sequence[str]) -> None:
     classes = pd.DataFrame(counts["classes"])
     classes["name"] = classes["name"].map(printable)
     classes["positive"] = classes["positive"].map({True: "yes", False: ""})
-    print(classes.rename(columns={"name": "class"}).to_string(index=False, max_rows=_MOST_CLASSES_LISTED), end="\n\n")
+    print(classes.rename(columns={"name": "class"}).to_string(index=False, max_rows=_MOST_LISTED), end="\n\n")
     region, plan = Region(cli.config.model.min_tpr, cli.config.model.max_fpr), data.plan()
     for split in SPLITS:
         counts[split]["positives in the region"] = int(region.counts(*plan.counts(split))[0])
         if plan.catalog.groups is not None:
             counts[split]["groups"] = len(set(plan.catalog.groups[plan.splits[split]]))
     print(pd.DataFrame({split: counts[split] for split in SPLITS}).to_string())
-    if isinstance(data.source, Table):
-        print(f"\nFeatures: {printable(', '.join(map(describe_rule, data.source.rules)))}")
+    if kinds and isinstance(data.source, Table):
+        rules = data.source.rules
+        more = f", and {len(rules) - _MOST_LISTED:,} more" * (len(rules) > _MOST_LISTED)
+        print(f"\nFeatures: {printable(', '.join(map(describe_rule, rules[:_MOST_LISTED])))}{more}")
     for split in SPLITS[1:]:
         if shortage := region.shortage(counts[split]["positives"], counts[split]["negatives"]):
             print(f"\nThe {split} split is too small to train with: {shortage}.")

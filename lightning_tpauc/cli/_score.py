@@ -13,7 +13,6 @@ from typing import Any, get_args
 from lightning_tpauc._files import check_writable
 from lightning_tpauc.cli._arguments import Parser, number
 from lightning_tpauc.cli._results import print_results
-from lightning_tpauc.cli._score_files import read_columns
 from lightning_tpauc.evaluation import (
     Aggregate,
     Evaluation,
@@ -58,6 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
     add("--header", choices=("true", "false"), help="whether the file has a header, if that is ambiguous")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if that is ambiguous")
+    add("--encoding", help="the text's encoding, unless it is UTF-8, UTF-16 or Windows-1252")
+    add("--sheet", help="the sheet of a workbook, if that is ambiguous")
     add("--plot", metavar="FILE", help="draw the ROC curves into this PNG, SVG or PDF file")
     add("--report", metavar="FILE", help="write the results as one HTML page")
     add("--json", action="store_true", help="print the results as JSON")
@@ -140,6 +141,8 @@ def run(command: str, arguments: Sequence[str]) -> None:
         check_writable(path)
     Region(args.min_tpr, args.max_fpr, args.min_fpr)  # refuses a mistake in them before the file is read
     options = {name: getattr(args, name) for name in (*_PASSED_ON, "confidence", "resamples", "seed")}
+    from lightning_tpauc.cli._score_files import read_columns  # which loads pyarrow
+
     columns, shared = read_columns(args)
     found = {name: evaluate(scores, **shared, **options) for name, scores in columns.items()}
     for name, each in found.items():

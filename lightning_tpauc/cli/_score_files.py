@@ -43,6 +43,7 @@ def read_columns(args: argparse.Namespace) -> tuple[dict[str, np.ndarray], dict[
         raise ValueError("Give --labels FILE together with --id COL, or with --id COL COL if the files name it apart.")
     wanted = [name for name in (args.label, *args.score, *(args.id or ()), args.group, args.by, args.weight) if name]
     options: dict[str, Any] = {"header": args.header and args.header == "true", "decimal": args.decimal}
+    options |= {"encoding": args.encoding, "sheet": args.sheet}
     scores = labels = read_table(args.file, wanted, **options)
     rows: Any = slice(None)
     if args.labels is not None:

@@ -39,13 +39,14 @@ if TYPE_CHECKING:
         TorchDataset,
     )
     from lightning_tpauc.data.sources._base import SPLITS
-    from lightning_tpauc.data.sources._images import as_image, image_files, is_image_file
+    from lightning_tpauc.data.sources._images import as_image, check_image_size, image_files, is_image_file
     from lightning_tpauc.data.tables._cells import MISSING
     from lightning_tpauc.data.tables._encoder import ColumnRule, describe_rule
     from lightning_tpauc.data.tables._encoder_module import EncoderModule
     from lightning_tpauc.data.tables._labels import read_positives
     from lightning_tpauc.data.tables._read import read_table
     from lightning_tpauc.data.tables._table import RawTable
+    from lightning_tpauc.data.tables._typed import as_parquet
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -68,12 +69,13 @@ else:
                 "TorchDataset",
             ],
             "sources._base": ["SPLITS"],
-            "sources._images": ["as_image", "image_files", "is_image_file"],
+            "sources._images": ["as_image", "check_image_size", "image_files", "is_image_file"],
             "tables._cells": ["MISSING"],
             "tables._encoder": ["ColumnRule", "describe_rule"],
             "tables._encoder_module": ["EncoderModule"],
             "tables._labels": ["read_positives"],
             "tables._read": ["read_table"],
             "tables._table": ["RawTable"],
+            "tables._typed": ["as_parquet"],
         },
     )

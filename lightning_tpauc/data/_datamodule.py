@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from lightning_tpauc._ranks import rank, world_size
 from lightning_tpauc.data._augment import Augmentation, try_resampling
+from lightning_tpauc.data._features import FeatureCache
 from lightning_tpauc.data._inputs import map_inputs
 from lightning_tpauc.data._loader import (
     EvaluationBatches,
@@ -27,9 +28,23 @@ from lightning_tpauc.data._plan import ClassCounts, Plan, fingerprint
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import fold_rows, named_folds, shuffled_rows, split_rows
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
+from lightning_tpauc.data.tables._labels import stray_spellings
 from lightning_tpauc.functional import Region, check_choice, check_share, float64_device, typed_decimal, works_on
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
+
+
+def _mention_labels(catalog: Catalog, positive: np.ndarray) -> None:
+    positives, negatives = (list(compress(catalog.class_names, side)) for side in (positive, ~positive))
+    if len(negatives) > 1 and not catalog.indexed:
+        listed = ", ".join(map(repr, negatives[:20])) + " and more" * (len(negatives) > 20)
+        rank_zero_info(f"These labels count as negative: {listed}.")
+    for label in [] if catalog.indexed else stray_spellings(positives, negatives):
+        rows = np.count_nonzero(catalog.classes == catalog.class_names.index(label))
+        rank_zero_warn(
+            f"The label {label!r} counts as negative in {rows:,} rows, but looks like a spelling of "
+            f"{' or '.join(map(repr, positives[:3]))}. Case does not count. Correct it, or add it to the positives."
+        )
 
 
 class LongTailDataModule(LightningDataModule):
@@ -114,6 +129,7 @@ class LongTailDataModule(LightningDataModule):
         self.num_workers, self.return_indices = num_workers, return_indices
         self.fold = fold
         self._augmentation = Augmentation(flip, shift, rotation)
+        self._augments, self._features = bool(flip or shift or rotation), FeatureCache()
         self._made_plan: Plan | None = None
         self._train_batches: TrainingBatches | None = None
         self._restored: dict[str, Any] = {}
@@ -133,6 +149,8 @@ class LongTailDataModule(LightningDataModule):
             strata = catalog.classes if self._positive_threshold is None else positive.astype(np.int64)
             splits = split_rows(catalog, rows, strata, positive, self._shares, self.seed)
             self._made_plan = Plan(catalog, catalog.classes, mask, splits)
+            if self._positive_threshold is None:
+                _mention_labels(catalog, mask)
             if self.fold is not None:
                 self.hold_out_fold(*self.fold)
         return self._made_plan
@@ -151,7 +169,27 @@ class LongTailDataModule(LightningDataModule):
     def _fit_source(self) -> None:
         # The folds of an ensemble share one preprocessing, which sees no label.
         splits = self.plan().splits
-        self.source.fit(splits["train"] if self.fold is None else np.union1d(splits["train"], splits["val"]))
+        self.source.fit(rows := splits["train"] if self.fold is None else np.sort(self._pooled_rows()))
+        self.source.inspect(rows, self.plan().target(rows))
+
+    @property
+    def input_kinds(self) -> list[int] | None:
+        """What each feature of a table is: 0 for a number, 1 for a flag, or else how many codes it has."""
+        self._fit_source()
+        return self.source.input_kinds()
+
+    def suit(self, model: Any) -> None:
+        """Tell the source what a model takes, before it prepares any input."""
+        if size := getattr(model, "image_size", None):
+            self.source.suggest_image_size(size)
+        if getattr(model, "embeds_inputs", False):
+            self.source.suggest_embeddings()
+
+    def for_fold(self, fold: int, folds: int) -> "LongTailDataModule":
+        """Return the DataModule of one fold, which shares this one's source and so reads nothing again."""
+        (folded := copy.copy(self)).hold_out_fold(fold, folds)
+        folded.fold = fold, folds
+        return folded
 
     @property
     def positive_names(self) -> list[str]:
@@ -188,8 +226,7 @@ class LongTailDataModule(LightningDataModule):
         if folds is None or not 2 <= folds <= self.class_counts.positives:
             raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
         for fold in range(folds):
-            (folded := copy.copy(self)).hold_out_fold(fold, folds)
-            if shortage := region.shortage(*folded.plan().counts("val")):
+            if shortage := region.shortage(*self.for_fold(fold, folds).plan().counts("val")):
                 raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
         return folds
 
@@ -219,8 +256,7 @@ class LongTailDataModule(LightningDataModule):
 
     def setup(self, stage: str | None = None) -> None:
         module = self.trainer and self.trainer.lightning_module
-        if size := getattr(module, "image_size", None):
-            self.source.suggest_image_size(size)
+        self.suit(module)
         if stage == "predict":  # the data may be new, and reading it needs the checkpoint, which is restored later
             return
         self.plan()
@@ -233,7 +269,7 @@ class LongTailDataModule(LightningDataModule):
         self.source.open(device if holds_data else torch.device("cpu"))
         groups = None if catalog.groups is None else catalog.groups[rows]
         return SplitDataset(
-            self.source, rows, catalog.ids[rows], target, groups, self._augmentation, self.return_indices
+            self.source, rows, catalog.ids[rows], target, groups, self._augmentation, self.return_indices, catalog.typed
         )
 
     def _split_dataset(self, split: str) -> SplitDataset:
@@ -241,14 +277,27 @@ class LongTailDataModule(LightningDataModule):
         self._fit_source()
         if self._restored and (difference := self._difference_from_checkpoint(plan)):
             rank_zero_warn(difference)
-        return self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
+        dataset = self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
+        module = self.trainer.lightning_module if self.trainer and self.trainer.state.fn == "fit" else None
+        if (
+            split == "test"
+            or (split == "train" and self._augments)
+            or not (body := getattr(module, "frozen_body", None))
+        ):
+            return dataset
+        return self._features.of(dataset, len(plan.catalog.ids), body, loader_options(self.num_workers, self.seed))
 
     @property
     def relation_to_checkpoint(self) -> Literal["same", "other split", "other data"]:
         """How the samples stand to those that the model was trained with."""
-        if self._restored and self._restored["data"] != self.plan().data_fingerprint:
+        if not self._restored:
+            return "same"
+        plan = self.plan()
+        if self._restored["data"] != plan.data_fingerprint:
             return "other data"
-        return "other split" if self._restored and self._restored["split"] != self.plan().split_fingerprint else "same"
+        same_split = self._restored["split"] == plan.split_fingerprint
+        rows = [plan.splits["train"], self._pooled_rows()] if same_split else []
+        return "other data" if not self.source.holds_training_data(rows) else "same" if same_split else "other split"
 
     def _difference_from_checkpoint(self, plan: Plan) -> str | None:
         if self.relation_to_checkpoint == "other data":
@@ -298,8 +347,8 @@ class LongTailDataModule(LightningDataModule):
         """Load the test split of the data that was trained on, or every sample of any other data."""
         catalog = self._made_plan.catalog if self._made_plan else self.source.catalog()
         rows = np.arange(len(catalog.ids))
-        if catalog.classes is not None and self._restored.get("data") in (None, fingerprint(catalog)):
-            self.plan(catalog)
+        same_names = catalog.classes is not None and self._restored.get("data") in (None, fingerprint(catalog))
+        if same_names and self.plan(catalog) and self.relation_to_checkpoint != "other data":
             rank_zero_info("This is the data that was trained on, so its test split is scored.")
             return self.test_dataloader()
         rank_zero_info("This is not the data that was trained on, so every sample is scored.")

@@ -39,6 +39,13 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
     groups: np.ndarray | None
     augmentation: Augmentation
     return_indices: bool
+    typed: dict[str, np.ndarray]
+    features: Callable[[np.ndarray], Tensor] | None = None  # which are then loaded in place of the source's inputs
+
+    def names(self) -> dict[str, np.ndarray]:
+        """Return the "id" and any "group" of each sample, as the user wrote them."""
+        own = {"id": self.ids} | ({} if self.groups is None else {"group": self.groups})
+        return own | {role: names[self.rows] for role, names in self.typed.items()}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,7 +54,7 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
         if not isinstance(request, BatchRequest):  # Lightning has replaced the sampler
             raise ValueError("`LongTailDataModule` does not support `overfit_batches`. Use `limit_train_batches`.")
         places = request.places
-        inputs = self.source.load(self.rows[places] if len(places) else self.rows[:1])
+        inputs = (self.features or self.source.load)(self.rows[places] if len(places) else self.rows[:1])
         inputs = inputs if len(places) else map_inputs(lambda part: part[:0], inputs)
         if request.seed is not None:
             inputs = self.augmentation(inputs, np.random.default_rng(request.seed))

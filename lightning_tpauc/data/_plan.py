@@ -19,11 +19,11 @@ class ClassCounts(NamedTuple):
 
 def fingerprint(catalog: Catalog, rows: np.ndarray | None = None) -> str:
     """Return a digest of the ids and labels of ``rows``, by default of the whole catalog in any order."""
-    digest = hashlib.sha256()
-    for row in np.argsort(catalog.ids, kind="stable") if rows is None else rows:
-        label = "" if catalog.classes is None else catalog.class_names[catalog.classes[row]]
-        digest.update(f"{catalog.ids[row]}\0{label}\0".encode(errors="backslashreplace"))
-    return digest.hexdigest()
+    rows = np.argsort(catalog.ids, kind="stable") if rows is None else rows
+    names = np.array(catalog.class_names, dtype=object)
+    labels = [""] * len(rows) if catalog.classes is None else names[catalog.classes[rows]]
+    text = "".join(f"{name}\0{label}\0" for name, label in zip(catalog.ids[rows].tolist(), labels, strict=True))
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 @dataclass
@@ -47,7 +47,11 @@ class Plan:
     def test_overlap(self) -> float:
         """Return the chance that a test sample is also one under another seed."""
         ready_made = self.catalog.splits is not None and (self.catalog.splits == "test").any()
-        return 1.0 if ready_made else len(self.splits["test"]) / sum(map(len, self.splits.values()))
+        return (
+            1.0
+            if ready_made or self.catalog.times is not None
+            else len(self.splits["test"]) / sum(map(len, self.splits.values()))
+        )
 
     def describe(self) -> dict[str, Any]:
         """Return the counts of each split, and of each class in each split."""

@@ -42,6 +42,17 @@ def _assign_groups(groups: np.ndarray, positive: np.ndarray, shares: list[Fracti
     return assigned[members]
 
 
+def _assign_times(times: np.ndarray, groups: np.ndarray | None, shares: list[Fraction]) -> np.ndarray:
+    """Cut the rows in order of time. Equal times stay together, and a group goes with its latest row."""
+    if groups is not None:
+        members, latest = np.unique(groups.astype(str), return_inverse=True)[1], np.full(len(times), -np.inf)
+        np.maximum.at(latest, members, times)
+        times = latest[members]
+    ordered = np.sort(times)
+    middles = (ordered.searchsorted(times) + ordered.searchsorted(times, "right") - 1) / 2
+    return np.searchsorted(_cuts(len(times), shares), middles, side="right")
+
+
 def _refuse_shared_groups(groups: np.ndarray, splits: np.ndarray) -> None:
     homes: dict[object, str] = {}
     for group, split in zip(groups, splits, strict=True):
@@ -67,7 +78,10 @@ def split_rows(
             assigned[catalog.splits[rows] == SPLITS[place]] = place
         shares = [Fraction(0) if place and (assigned == place).any() else share for place, share in enumerate(shares)]
     free = rows[assigned == 0]
-    if len(free) and catalog.groups is None:
+    if len(free) and catalog.times is not None:
+        groups = None if catalog.groups is None else catalog.groups[free]
+        assigned[assigned == 0] = _assign_times(catalog.times[free], groups, shares)
+    elif len(free) and catalog.groups is None:
         assigned[assigned == 0] = _assign_samples(strata[free], shares)
     elif len(free) and catalog.groups is not None:
         assigned[assigned == 0] = _assign_groups(catalog.groups[free], positive[free], shares, seed)

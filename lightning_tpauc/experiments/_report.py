@@ -72,6 +72,21 @@ def verdict(standings: Standings) -> str:
     return f"{chose} On the test data there is {finding} over BCE: {_gain_text(gain)} points.{worse}{best}"
 
 
+def _reference_verdict(standings: Standings) -> list[str]:
+    """Say so if one of the usual tools beats the winner."""
+    if not (winner := standings.winner()) or not (gains := standings.reference_gains(winner[0].name)):
+        return []
+    name, gain = max(gains.items(), key=lambda item: item[1].mean)
+    about = (
+        "The references are scikit-learn's, with no tuning, and their validation values are of the validation split."
+    )
+    if gain.mean <= 0:
+        return [f"{about} Neither beats the winner on the test data."]
+    finding = "wins clearly" if gain.low > 0 else "wins, though not clearly,"
+    advice = "Consider it" + ", or the preset tabular" * (winner[0].models[0]["backbone"] != "tabular")
+    return [f"{about} The reference {name!r} {finding} on the test data, by {_gain_text(gain)} points. {advice}."]
+
+
 def _method(standings: Standings) -> str:
     study = standings.study
     judged = f"{study.folds}-fold cross-validation" if study.folds > 1 else "the validation split"
@@ -83,7 +98,9 @@ def _method(standings: Standings) -> str:
 
 def _summaries(standings: Standings) -> list[Summary]:
     several = len(standings.study.seeds) > 1 and len(standings.study.candidates) > 1
-    return standings.summaries() + ([standings.summary_of_choosing()] if several else [])
+    return (
+        standings.summaries() + ([standings.summary_of_choosing()] if several else []) + standings.reference_summaries()
+    )
 
 
 def _table(standings: Standings, published: Published) -> str:
@@ -105,21 +122,23 @@ def markdown(all_standings: Sequence[Standings], published: Published) -> str:
     sections = []
     for standings in all_standings:
         sections += [f"## {markdown_text(_title(standings))}", _table(standings, published), _method(standings)]
-        sections.append(markdown_text(verdict(standings)))
+        sections += map(markdown_text, [verdict(standings), *_reference_verdict(standings)])
     return "\n\n".join([_NOTE, *sections]) + "\n"
 
 
 def comparison_figure(all_standings: Sequence[Standings]) -> Figure:
     """Draw each seed's test value beside the paired differences from BCE, in a row for each data set and region."""
-    height = 1.2 + 0.35 * len(all_standings[0].study.candidates)
+    height = 1.2 + 0.35 * (len(all_standings[0].study.candidates) + len(all_standings[0].reference_summaries()))
     figure = Figure(figsize=(10, height * len(all_standings)), layout="constrained")
     for standings, (values, gains) in zip(
         all_standings, figure.subplots(len(all_standings), 2, sharey="row", squeeze=False), strict=True
     ):
-        summaries, winner = standings.summaries(), standings.winner()
+        references, winner = standings.reference_summaries(), standings.winner()
+        summaries = standings.summaries() + references
         gains.axvline(0, color="grey", linewidth=1)
         for place, summary in enumerate(summaries):
             colour = "#009e73" if winner and winner[0].name == summary.name else "black"
+            colour = "grey" if place >= len(summaries) - len(references) else colour
             tests = [100 * value for value in standings.test_values(summary.name)]
             values.plot(tests, [place] * len(tests), "o", color=colour, alpha=0.3, markersize=5)
             values.plot(100 * summary.test, place, "|", color=colour, markersize=16, markeredgewidth=2)
@@ -130,6 +149,7 @@ def comparison_figure(all_standings: Sequence[Standings]) -> Figure:
         values.set(title=plot_label(_title(standings), 70), ylim=(len(summaries) - 0.5, -0.5))
         values.set(xlabel="test TPAUC × 100: each seed, and the mean")
         gains.set(
-            title="green: chosen on validation data", xlabel=f"difference from {BASELINE.upper()}, with its interval"
+            title="green: chosen on validation data" + "; grey: references" * bool(references),
+            xlabel=f"difference from {BASELINE.upper()}, with its interval",
         )
     return figure

@@ -12,6 +12,7 @@ from scipy import stats
 
 from lightning_tpauc.evaluation import evaluate
 from lightning_tpauc.experiments._candidates import BASELINE, Candidate
+from lightning_tpauc.experiments._references import reference_folder, reference_runs
 from lightning_tpauc.experiments._runs import Limits, Trial
 from lightning_tpauc.experiments._study import Outcomes, Study, Validation
 from lightning_tpauc.functional import UnreliableIntervalWarning
@@ -89,7 +90,13 @@ class Standings:
         self._results = {
             name: {seed: result for seed, result in by_seed.items() if result} for name, by_seed in found.items()
         }
-        self._variances: dict[tuple[str, int], float] = {}
+        self._variances: dict[tuple[str, str], float] = {}
+        self._references: dict[str, dict[int, _Result]] = {}
+        self._reference_folder = reference_folder(outcomes.folder)
+        for name, seed, run in reference_runs(study):
+            if record := self._reference_folder.record(run):
+                test, validation = max(record["test"][region], 0.0), Validation.of([record["val"][region]])
+                self._references.setdefault(name, {})[seed] = _Result(run, {}, validation, test, math.nan, 0, False)
 
     def _result(self, candidate: Candidate, seed: int) -> _Result | None:
         study, region, folder = self.study, self._region, self._outcomes.folder
@@ -127,17 +134,27 @@ class Standings:
                 rows.append([self.study.name, *self.limits, name, seed, *values, self._error(name, seed)])
         return rows
 
+    def reference_rows(self) -> list[list[Any]]:
+        """Return such rows for the usual tools, which have no epochs and are never chosen."""
+        return [
+            [self.study.name, *self.limits, name, seed, result.validation.tpauc, result.test, "", "", False, "{}", ""]
+            for name, results in self._references.items()
+            for seed, result in results.items()
+        ]
+
     def never_used(self) -> list[str]:
         """Return the objectives of which a run ended within its warm-up."""
         return [name for name, results in self._results.items() if any(r.only_warmup for r in results.values())]
 
     def test_values(self, name: str) -> list[float]:
         """Return an objective's test value on each seed that it finished."""
-        return [result.test for result in self._results[name].values()]
+        return [result.test for result in (self._references | self._results)[name].values()]
 
-    def _test_variance(self, name: str, seed: int) -> float:
-        if (name, seed) not in self._variances:
-            ours, theirs = (self._outcomes.folder.test_samples(self._results[n][seed].run) for n in (name, BASELINE))
+    def _test_variance(self, *pair: Trial) -> float:
+        if (key := (pair[0].key, pair[1].key)) not in self._variances:
+            ours, theirs = (
+                (self._reference_folder if run.reference else self._outcomes.folder).test_samples(run) for run in pair
+            )
             options: Any = dict(zip(("min_tpr", "max_fpr"), self.limits, strict=True), resamples=_RESAMPLES)
             first, second = (
                 evaluate(each["scores"][self._region], ours["target"], groups=ours.get("groups"), **options)
@@ -146,32 +163,45 @@ class Standings:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UnreliableIntervalWarning)  # only its width is used
                 paired = first.versus(second)
-            self._variances[name, seed] = (float(paired.high - paired.low) / (2 * stats.norm.isf(0.025))) ** 2
-        return self._variances[name, seed]
+            self._variances[key] = (float(paired.high - paired.low) / (2 * stats.norm.isf(0.025))) ** 2
+        return self._variances[key]
 
-    def _summary(self, label: str, names: dict[int, str]) -> Summary:
-        results, baseline = [self._results[name][seed] for seed, name in names.items()], self._results[BASELINE]
+    def _gain(self, results: dict[int, _Result], over: str, rivals: int) -> Gain | None:
+        pairs = [(result, self._results[over][seed]) for seed, result in results.items() if seed in self._results[over]]
+        if not pairs:
+            return None
+        return paired_gain(
+            [ours.test - theirs.test for ours, theirs in pairs],
+            fmean(self._test_variance(ours.run, theirs.run) for ours, theirs in pairs),
+            self.study.test_overlap,
+            _RISK / max(rivals, 1),  # Bonferroni: the winner is picked from among them all
+        )
+
+    def _summary(self, label: str, results: dict[int, _Result], rivals: int) -> Summary:
         if not results:
             return Summary(label, 0, math.nan, math.nan, math.nan, math.nan, None)
-        tests, gain = [result.test for result in results], None
-        if label != BASELINE and (paired := [seed for seed in names if seed in baseline]):
-            gain = paired_gain(
-                [self._results[names[seed]][seed].test - baseline[seed].test for seed in paired],
-                fmean(self._test_variance(names[seed], seed) for seed in paired),
-                self.study.test_overlap,
-                _RISK / max(len(self._results) - 1, 1),  # Bonferroni: the winner is picked from among them all
-            )
-        val, last = fmean(r.validation.tpauc for r in results), fmean(r.test_last for r in results)
+        tests = [result.test for result in results.values()]
+        val, last = fmean(r.validation.tpauc for r in results.values()), fmean(r.test_last for r in results.values())
+        gain = None if label == BASELINE else self._gain(results, BASELINE, rivals)
         return Summary(label, len(tests), val, fmean(tests), stdev(tests) if tests[1:] else math.nan, last, gain)
 
     def summaries(self) -> list[Summary]:
         """Return the summary of each objective, the baseline first."""
-        return [self._summary(name, dict.fromkeys(results, name)) for name, results in self._results.items()]
+        return [self._summary(name, results, len(self._results) - 1) for name, results in self._results.items()]
+
+    def reference_summaries(self) -> list[Summary]:
+        """Return those of the usual tools."""
+        return [self._summary(name, results, len(self._references)) for name, results in self._references.items()]
+
+    def reference_gains(self, over: str) -> dict[str, Gain]:
+        """Return each usual tool's gain over an objective."""
+        gains = {name: self._gain(results, over, len(self._references)) for name, results in self._references.items()}
+        return {name: gain for name, gain in gains.items() if gain}
 
     def summary_of_choosing(self) -> Summary:
         """Summarise taking, on each seed, the objective that this seed's validation data prefers."""
-        names = {seed: name for seed in self.study.seeds if (name := self._chosen_on(seed))}
-        return self._summary("chosen on each seed", names)
+        chosen = {seed: self._results[name][seed] for seed in self.study.seeds if (name := self._chosen_on(seed))}
+        return self._summary("chosen on each seed", chosen, len(self._results) - 1)
 
     def winner(self) -> tuple[Candidate, int] | None:
         """Return the objective and the setting with the best mean validation value.

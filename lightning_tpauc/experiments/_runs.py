@@ -34,6 +34,7 @@ class Trial:
         regions: Where the run is scored.
         fold: A fold's number and the number of folds. Such a run never sees the test split.
         stop_epoch: For a shared warm-up, the epochs after which it is saved and stopped.
+        reference: The name of the usual tool that is fitted in place of the classifier, if any.
     """
 
     trainer: Options
@@ -43,6 +44,7 @@ class Trial:
     regions: tuple[Limits, ...]
     fold: tuple[int, int] | None = None
     stop_epoch: int | None = None
+    reference: str | None = None
 
     @cached_property
     def key(self) -> str:
@@ -53,7 +55,9 @@ class Trial:
             options.pop(name, None)  # they change how a run is made, and not what it is
         if data["source"]["class_path"] == "lightning_tpauc.data.Table":  # its digest says which, wherever it lies
             del source["path"]
+            source.update({name: True for name in ("val_path", "test_path") if name in source})
         facts = [trainer, model, data, self.data_digest, self.regions, self.fold, self.stop_epoch]
+        facts += [self.reference] if self.reference else []
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
     @property

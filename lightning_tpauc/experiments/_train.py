@@ -123,7 +123,8 @@ def carry_out(trial: Trial, folder: RunFolder, gpu: int | None, report: Callable
     with warnings.catch_warnings(record=True) as raised:
         warnings.filterwarnings("ignore", "The checkpoint was trained with|Training stopped within the warm-up")
         seed_everything(trial.data["seed"], workers=True, verbose=False)
-        model, data = build_classifier(trial.model), build_data(trial.data, trial.data_digest, trial.fold)
+        model = build_classifier(trial.model)
+        data = build_data(trial.data, trial.data_digest, trial.fold, model)
         model.tpauc_logging = bool(trial.trainer["callbacks"])
         watch, regions = (
             RegionValues(trial, report),

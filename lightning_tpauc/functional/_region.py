@@ -1,7 +1,7 @@
 """The region of the ROC plane that is scored: its limits, its size in samples, and the scale of the result."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
@@ -56,6 +56,10 @@ class Region:
     def binds(self) -> tuple[bool, bool]:
         """Whether the limit on the TPR, and that on the FPR, rule out any threshold."""
         return self.alpha < 1, self.beta < 1
+
+    def doubled(self) -> "Region":
+        """Return the region that is twice as high and twice as wide, as far as the plane allows."""
+        return replace(self, min_tpr=max(0.0, float(1 - 2 * self.alpha)), max_fpr=min(1.0, float(2 * self.beta)))
 
     def require_exact_edges(self) -> None:
         """Refuse whole-sample edges, which mean nothing once samples have weights."""

@@ -1,5 +1,6 @@
 """torchvision's and timm's networks, each with the input size and normalisation that it needs."""
 
+import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
 from types import ModuleType
@@ -18,28 +19,61 @@ class InputFormat(NamedTuple):
 
 
 class Backbone(nn.Module):
-    """Takes grey or RGB images from 0 to 1 of any size, and gives a network what it expects."""
+    """Takes grey or RGB images from 0 to 1 of any size, or what ``features`` has made of them.
+
+    Attributes:
+        frozen: Whether the body keeps its batch statistics and drops nothing, as in evaluation.
+    """
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, network: nn.Module, inputs: InputFormat) -> None:
         super().__init__()
-        self.network, self.size = network, inputs.size
+        self.network, self.size, self.frozen = network, inputs.size, False
         self.register_buffer("mean", torch.tensor(inputs.mean).reshape(-1, 1, 1))
         self.register_buffer("std", torch.tensor(inputs.std).reshape(-1, 1, 1))
 
+    def heads(self) -> list[nn.Module]:
+        """Return the layers that give the logit, and so have no pretrained weights."""
+        network: Any = self.network
+        found = network.get_classifier() if hasattr(network, "get_classifier") else _last_layer(network)[1]
+        return list(found) if isinstance(found, tuple) else [found]
+
+    def body_parameters(self) -> list[nn.Parameter]:
+        """Return all the others."""
+        of_heads = {id(parameter) for head in self.heads() for parameter in head.parameters()}
+        return [parameter for parameter in self.network.parameters() if id(parameter) not in of_heads]
+
+    def train(self, mode: bool = True) -> "Backbone":
+        super().train(mode)
+        self.network.train(mode and not self.frozen)
+        return self
+
+    @torch.no_grad()
+    def features(self, images: Tensor) -> Tensor | None:
+        """Return what the frozen body hands to the head, or None if the logit is not one linear layer of that."""
+        head, seen = self.heads()[0], []
+        with head.register_forward_hook(lambda _, inputs, output: seen.append((inputs[0], output))):
+            logits = self(images)
+        is_plain = len(seen) == 1 and seen[0][0].ndim == 2 and seen[0][1].equal(logits)
+        return seen[0][0] if is_plain else None
+
     def forward(self, images: Tensor) -> Tensor:
+        if images.ndim == 2:
+            return self.heads()[0](images)
         if images.shape[-2:] != (self.size, self.size):
             images = nn.functional.interpolate(images, self.size, mode="bilinear", antialias=True)
         return self.network((images - self.mean) / self.std)
 
 
+def _last_layer(network: nn.Module) -> tuple[str, Any]:
+    return [item for item in network.named_modules() if isinstance(item[1], nn.Linear | nn.Conv2d)][-1]
+
+
 def _timm() -> ModuleType:
-    try:
-        import timm
-    except ImportError:
-        raise ImportError("timm's backbones need timm. Install it with `pip install timm`.") from None
+    import timm  # which takes a second
+
     return timm
 
 
@@ -80,7 +114,7 @@ def _torchvision_network(name: str, pretrained: bool) -> nn.Module:
     network = models.get_model(name, weights=_torchvision_weights(name) if pretrained else None, **options)
     if special:
         network.aux_logits, network.aux1, network.aux2, network.AuxLogits = False, None, None, None
-    path, head = [item for item in network.named_modules() if isinstance(item[1], nn.Linear | nn.Conv2d)][-1]
+    path, head = _last_layer(network)
     if isinstance(head, nn.Linear):
         network.set_submodule(path, nn.Linear(head.in_features, 1))
     else:  # SqueezeNet ends in a convolution and a ReLU, which would forbid negative logits
@@ -89,9 +123,25 @@ def _torchvision_network(name: str, pretrained: bool) -> nn.Module:
     return network
 
 
-def build_backbone(library: str, name: str, pretrained: bool) -> Backbone:
-    """Build a backbone with one output. Weights are downloaded only if ``pretrained``."""
-    inputs = input_format(library, name)
+def _build(library: str, name: str, pretrained: bool, inputs: InputFormat, resized: bool) -> Backbone:
     if library == "torchvision":
         return Backbone(_torchvision_network(name, pretrained), inputs)
-    return Backbone(_timm().create_model(name, pretrained=pretrained, num_classes=1), inputs)
+    # timm fits a transformer's position embeddings to the size that it is told.
+    told = {"img_size": inputs.size} if resized and _timm().models.get_pretrained_cfg(name).fixed_input_size else {}
+    return Backbone(_timm().create_model(name, pretrained=pretrained, num_classes=1, **told), inputs)
+
+
+def build_backbone(library: str, name: str, pretrained: bool, size: int | None) -> Backbone:
+    """Build a backbone with one output, for images of ``size`` if it can. Only ``pretrained`` downloads anything."""
+    inputs = input_format(library, name)
+    if size is not None and size != inputs.size:
+        try:
+            with torch.no_grad():
+                backbone = _build(library, name, pretrained, inputs._replace(size=size), resized=True)
+                backbone.eval()(torch.zeros(1, 3, size, size))
+            return backbone.train()
+        except (AssertionError, RuntimeError, TypeError, ValueError):
+            warnings.warn(
+                f"{name} cannot take images of {size} pixels, so they are resized to {inputs.size}.", stacklevel=1
+            )
+    return _build(library, name, pretrained, inputs, resized=False)

@@ -7,8 +7,9 @@ from torch import nn
 
 from lightning_tpauc.models._backbones import build_backbone, input_format
 from lightning_tpauc.models._resnet import ResNet20
+from lightning_tpauc.models._tabular import TabularNetwork
 
-_OWN = ("linear", "mlp", "resnet20")
+_OWN = ("linear", "mlp", "tabular", "resnet20")
 _SMALL_IMAGE = 32
 
 
@@ -33,15 +34,19 @@ def build_model(
     pretrained: bool = False,
     hidden_sizes: Sequence[int] = (128, 128),
     dropout: float = 0.0,
+    image_size: int | None = None,
+    input_kinds: Sequence[int] | None = None,
 ) -> nn.Module:
-    """Build a network that gives logits of shape (N, 1).
+    """Build a network that gives logits of shape (N, 1). In training, the tabular one has several columns.
 
     Args:
-        backbone: ``"linear"``, ``"mlp"``, ``"resnet20"``, ``"timm/NAME"`` or ``"torchvision/NAME"``.
+        backbone: linear, mlp, tabular, resnet20, timm/NAME or torchvision/NAME.
         input_shape: The shape of one input.
         pretrained: Download and start from the library's weights.
         hidden_sizes: The MLP's layers.
-        dropout: The MLP's dropout after each of them.
+        dropout: The MLP's dropout after each of them. Both options also shape the tabular network.
+        image_size: The side at which a backbone of timm or torchvision sees images. By default its own.
+        input_kinds: For the tabular network, what ``LongTailDataModule.input_kinds`` gives. By default all are numbers.
 
     Example:
         >>> import torch
@@ -56,10 +61,12 @@ def build_model(
         for inputs, outputs in zip(sizes, sizes[1:], strict=False):
             layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]
         return nn.Sequential(*layers, nn.Linear(sizes[-1], 1))
+    if backbone == "tabular":
+        return TabularNetwork(input_kinds or [0] * math.prod(input_shape), hidden_sizes, dropout)
     if len(input_shape) != 3:
         raise ValueError(
             f"{backbone!r} takes images, but the inputs have the shape {tuple(input_shape)}. Use 'linear' or 'mlp'."
         )
     if backbone == "resnet20":
         return ResNet20(input_shape[0])
-    return build_backbone(*_library_and_name(backbone), pretrained)
+    return build_backbone(*_library_and_name(backbone), pretrained, image_size)

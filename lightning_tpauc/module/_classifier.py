@@ -14,10 +14,11 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
-from lightning_tpauc.data import Inputs, is_empty, map_inputs, split_batch
-from lightning_tpauc.functional import check_choice, check_positive
+from lightning_tpauc.data import Inputs, check_image_size, is_empty, map_inputs, split_batch
+from lightning_tpauc.functional import check_choice, check_open_share, check_positive
 from lightning_tpauc.losses import Objective, ObjectiveName, describe_objective
-from lightning_tpauc.models import Ensemble, build_model, image_size_of
+from lightning_tpauc.models import Averaged, Backbone, Ensemble, build_model, image_size_of
+from lightning_tpauc.module._finetuning import Finetuning, FrozenEpochs, frozen_body
 from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.module._optimization import OptimizerName, Schedule, apply_new_options, make_optimization
 from lightning_tpauc.module._warmup import Warmup
@@ -25,6 +26,8 @@ from lightning_tpauc.module._warmup import Warmup
 CHECKPOINT_KEY = "lightning_tpauc"
 CHECKPOINT_FORMAT = 1
 _OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.")
+_FROM_THE_DATA = ("input_kinds", "image_size")
+_LARGEST_RATE = 1e30  # beyond which an optimiser's step leaves float32
 _NEEDS_OWN_NETWORK = "The inputs are a dict, which no named backbone takes. Pass a module that does as `backbone`."
 
 
@@ -32,8 +35,8 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
     """A binary classifier that trains for the two-way partial AUC. Calling it gives one logit for each sample.
 
     Args:
-        backbone: linear, mlp, resnet20, timm/NAME or torchvision/NAME; or a module that gives one logit a sample.
-            Such a module may take a dict of tensors.
+        backbone: linear, mlp, tabular, resnet20, timm/NAME or torchvision/NAME; or a module that gives one logit a
+            sample. Such a module may take a dict of tensors.
         min_tpr: The lowest true positive rate that counts, from 0 to 1.
         max_fpr: The highest false positive rate that counts, from 0 to 1.
         objective: A name, such as band, tpauc, scaled-sigmoid or bce; or an objective.
@@ -45,9 +48,15 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         weight_decay: The optimiser's weight decay.
         schedule: "linear" rises for a tenth of the run and falls to 0; "exponential" is times 0.99 each epoch.
         pretrained: Download and start from the backbone's weights.
-        hidden_sizes: The MLP's layers.
-        dropout: The MLP's dropout.
+        hidden_sizes: The layers of the MLP or the tabular network.
+        dropout: Their dropout.
         input_shape: The shape of one input. By default it is asked of the DataModule.
+        input_kinds: What each input of the tabular network is. By default it is asked of the DataModule.
+        image_size: The side at which a backbone of timm or torchvision sees images. By default the source's
+            `image_size`, or else the backbone's own.
+        frozen_epochs: Train only such a backbone's head for this many epochs, or for all.
+        body_rate_factor: The learning rate of its body, as a multiple of that of its head.
+        weight_averaging: Score with a moving average of the weights, which keeps this share at each step, such as 0.99.
     """
 
     def __init__(
@@ -68,6 +77,11 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         hidden_sizes: Sequence[int] = (128, 128),
         dropout: float = 0.0,
         input_shape: Sequence[int] | None = None,
+        input_kinds: Sequence[int] | None = None,
+        image_size: int | None = None,
+        frozen_epochs: FrozenEpochs = 0,
+        body_rate_factor: float = 1.0,
+        weight_averaging: float | None = None,
     ) -> None:
         super().__init__()
         # Modules and NumPy scalars among the hyperparameters would stop a checkpoint from loading with weights_only.
@@ -77,6 +91,20 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         check_choice("optimizer", optimizer, OptimizerName)
         check_choice("schedule", schedule, Schedule)
         check_positive("learning_rate", self.hparams["learning_rate"])
+        if max(self.hparams["learning_rate"], weight_decay) > _LARGEST_RATE:
+            raise ValueError(
+                f"`learning_rate` and `weight_decay` are small numbers such as 0.01, and at most {_LARGEST_RATE:g}."
+            )
+        if weight_averaging is not None:
+            check_open_share("weight_averaging", weight_averaging, 0.99)
+        if image_size is not None:
+            check_image_size(image_size)
+        self._finetuning = Finetuning(self.hparams["frozen_epochs"], self.hparams["body_rate_factor"])
+        if self._finetuning.is_on and not (isinstance(backbone, str) and "/" in backbone):
+            raise ValueError(
+                "`frozen_epochs` and `body_rate_factor` are for a backbone of timm or torchvision. For this one, set "
+                "them to 0 and 1."
+            )
         if weight_decay < 0 or not 0 <= dropout < 1 or min(hidden_sizes, default=1) < 1:
             raise ValueError(
                 "`weight_decay` must be 0 or more, `dropout` from 0 to below 1, and each of `hidden_sizes` at least 1; "
@@ -90,8 +118,9 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             warmup_share=warmup_share,
             warmup_objective=warmup_objective,
         )
-        self.network = backbone if isinstance(backbone, nn.Module) else None
-        self.image_size = image_size_of(backbone) if isinstance(backbone, str) else None
+        self.network = self._averaged(backbone) if isinstance(backbone, nn.Module) else None
+        self.embeds_inputs, self._asked_size = backbone == "tabular", self.hparams["image_size"]
+        self.image_size = self._asked_size or (image_size_of(backbone) if isinstance(backbone, str) else None)
         if input_shape is not None and len(input_shape) == 3:  # a loaded model wants the size that it was trained at
             self.image_size = int(input_shape[-1])
         self._trained_with: str | None = None
@@ -99,11 +128,28 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         if input_shape is not None and not pretrained:
             self._build(input_shape, pretrained=False)
 
+    def _averaged(self, network: nn.Module) -> nn.Module:
+        decay = self.hparams["weight_averaging"]
+        return network if decay is None else Averaged(network, decay)
+
+    @property
+    def _backbone(self) -> Any:
+        """The network that is trained."""
+        return self.network.live if isinstance(self.network, Averaged) else self.network
+
+    @property
+    def frozen_body(self) -> Any:
+        """For the DataModule: the name and the function of a body that never trains, or None."""
+        return frozen_body(self._backbone, self._prepared) if self._finetuning.frozen_epochs == "all" else None
+
     def _build(self, input_shape: Sequence[int], pretrained: bool) -> None:
         if "backbone" in self.hparams:
             self.hparams["input_shape"] = [int(size) for size in input_shape]
-            options = {name: self.hparams[name] for name in ("hidden_sizes", "dropout")}
+            options = {name: self.hparams[name] for name in ("hidden_sizes", "dropout", *_FROM_THE_DATA)}
             network = build_model(self.hparams["backbone"], input_shape, pretrained=pretrained, **options)
+            if isinstance(network, Backbone) and self._finetuning.frozen_epochs == "all":
+                self._finetuning.prepare(network, 0, several_processes=False)
+            network = self._averaged(network)
             self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def setup(self, stage: str) -> None:
@@ -126,11 +172,16 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
                 shape = self.hparams["input_shape"] or getattr(datamodule, "input_shape", None)
                 if shape is None:
                     raise ValueError("Without a `LongTailDataModule`, pass `input_shape`, or a module as `backbone`.")
+                if self.embeds_inputs and self.hparams["input_kinds"] is None:
+                    self.hparams["input_kinds"] = getattr(datamodule, "input_kinds", None)
+                if "/" in self.hparams["backbone"] and self._asked_size is None:
+                    self.hparams["image_size"] = getattr(getattr(datamodule, "source", None), "image_size", None)
                 self._build(shape, self.hparams["pretrained"])
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         # Spawned processes hand bare weights back to one that has seen no data, and so has no network yet.
         if self.network is None and (shape := state_dict_notes(state_dict).get("input_shape")):
+            self.hparams.update({name: state_dict_notes(state_dict).get(name) for name in _FROM_THE_DATA})
             self._build(shape, pretrained=False)
         return super().load_state_dict(state_dict, *args, **kwargs)
 
@@ -156,10 +207,11 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
 
     def _check_shape(self, inputs: Tensor) -> None:
         wanted, given = self.hparams["input_shape"], list(inputs.shape[1:])
-        if self.hparams.get("backbone") in ("linear", "mlp"):
+        if self.hparams.get("backbone") in ("linear", "mlp", "tabular"):
             fits = math.prod(given) == math.prod(wanted)
-        else:  # a convolutional network takes images of any size
-            fits = "backbone" not in self.hparams or len(given) == 3
+        else:  # a convolutional network takes images of any size, and in `fit` also a frozen body's features
+            fitting = self._finetuning.frozen_epochs == "all" and attached_trainer(self) is not None
+            fits = "backbone" not in self.hparams or len(given) == 3 or (fitting and len(given) == 1)
         if not fits:
             raise ValueError(
                 f"The model was built for inputs of shape {wanted}, and these have {given}. With a checkpoint, use "
@@ -168,7 +220,25 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
 
     def training_step(self, batch: Any) -> Tensor:
         inputs, target, index = split_batch(batch)
-        return self.tpauc_step(self(inputs), target, index=index)
+        preds = self(inputs)
+        if (
+            self.embeds_inputs and preds.ndim == 2
+        ):  # each head learns alone, unless the objective keeps a state by sample
+            alone = not self.tpauc_objective.needs_index
+            preds, target = (
+                (preds.flatten(), target.repeat_interleave(preds.shape[1])) if alone else (preds.mean(1), target)
+            )
+            index = None if alone else index
+        return self.tpauc_step(preds, target, index=index)
+
+    def on_train_epoch_start(self) -> None:
+        if self._finetuning.is_on:
+            self._finetuning.prepare(self._backbone, self.current_epoch, self.trainer.world_size > 1)
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        if self._finetuning.is_frozen_in(self.current_epoch):
+            for parameter in optimizer.param_groups[1]["params"]:
+                parameter.grad = None
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         inputs, target, _ = split_batch(batch)
@@ -181,9 +251,16 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
 
     def configure_optimizers(self) -> Any:
         options = {name: self.hparams[name] for name in ("optimizer", "learning_rate", "weight_decay", "schedule")}
-        return make_optimization(self, **options)
+        parameters: Any = self.parameters()
+        if self._finetuning.is_on:
+            parameters = self._finetuning.groups(self, self._backbone, options["learning_rate"])
+        made = make_optimization(self, parameters, **options)
+        if isinstance(network := self.network, Averaged):
+            made["optimizer"].register_step_post_hook(lambda *_: network.update())
+        return made
 
     def on_train_start(self) -> None:
+        self.on_train_epoch_start()  # which a run that resumes within an epoch leaves out
         if self._trained_with not in (None, objective := describe_objective(self.tpauc_objective)):
             rank_zero_warn(f"The checkpoint was trained with {self._trained_with}; training goes on with {objective}.")
 
@@ -213,7 +290,9 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
             self._tpauc_warmup = Warmup(epochs=min(finished, checkpoint["epoch"] + 1))
         if "backbone" not in stored and "backbone" in self.hparams:
             raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
-        if self.network is None:
+        learnt = {"input_kinds": stored.get("input_kinds"), "image_size": self._asked_size or stored.get("image_size")}
+        if self.network is None or any(self.hparams[name] != value for name, value in learnt.items()):
+            self.hparams.update(learnt)
             self._build(stored["input_shape"], pretrained=False)
         if members := checkpoint[CHECKPOINT_KEY].get("members"):
             self._become_ensemble(members)
@@ -259,6 +338,7 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         if shapes[0] != shapes[1]:
             theirs, ours = (
                 f"{side.get('backbone', 'a module')} on inputs of {side['input_shape']}"
+                + ", averaged" * bool(side.get("weight_averaging"))
                 for side in (stored, self.hparams)
             )
             raise ValueError(
@@ -282,7 +362,7 @@ def ensemble_checkpoint(members: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _note_input_shape(module: TPAUCClassifier, state_dict: Any, prefix: str, metadata: dict[str, Any]) -> None:
-    metadata["input_shape"] = module.hparams["input_shape"]
+    metadata.update({name: module.hparams[name] for name in ("input_shape", *_FROM_THE_DATA)})
 
 
 def _plain(value: Any) -> Any:

@@ -260,7 +260,8 @@ class TPAUCMixin(_Host):
         stage = "test" if self.trainer.testing else "val"
         for preds, target, weights in steps:
             repeats = ends_with_repeat(self.trainer, loader, batch_number, len(target))
-            for quantity in ("tpauc", "tpauc_signed", "loss"):
+            watched = [getattr(callback, "monitor", None) for callback in self.trainer.callbacks]  # type: ignore[attr-defined]
+            for quantity in ("tpauc", "tpauc_signed", "loss", *["tpauc_wide"] * (f"{stage}_tpauc_wide" in watched)):
                 if (name := f"{stage}_{quantity}") in self._tpauc_own_names:
                     continue
                 # Each dataloader has metrics of its own, and Lightning adds its index to their names.
@@ -273,12 +274,12 @@ class TPAUCMixin(_Host):
 
     def _tpauc_metric(self, key: str, quantity: str, weighted: bool, device: torch.device) -> Any:
         if key not in self._tpauc_metrics:
-            region = self._tpauc_region
+            region = self._tpauc_region.doubled() if quantity == "tpauc_wide" else self._tpauc_region
             self._tpauc_metrics[key] = (StageLoss if quantity == "loss" else StageValue)(
                 "binary" if self._tpauc_labels is None else "multilabel",
                 **asdict(replace(region, edges="exact") if weighted and not self._tpauc_edges else region),
                 average=self._tpauc_average,
-                signed=quantity == "tpauc_signed",
+                signed=quantity != "tpauc",
                 num_labels=self._tpauc_labels,
                 ignore_index=self._tpauc_ignore_index,
             ).to(device)

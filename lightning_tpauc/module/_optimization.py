@@ -10,6 +10,8 @@ from torch import optim
 OptimizerName = Literal["adamw", "sgd"]
 Schedule = Literal["linear", "exponential", "constant"]
 
+_RESTARTING = ("optimizer", "schedule", "frozen_epochs", "body_rate_factor")  # whose states do not carry over
+
 
 def _rise_and_fall(step: int, steps: int) -> float:
     rise = max(1, steps // 10)
@@ -17,14 +19,19 @@ def _rise_and_fall(step: int, steps: int) -> float:
 
 
 def make_optimization(
-    module: LightningModule, optimizer: OptimizerName, learning_rate: float, weight_decay: float, schedule: Schedule
+    module: LightningModule,
+    parameters: Any,
+    optimizer: OptimizerName,
+    learning_rate: float,
+    weight_decay: float,
+    schedule: Schedule,
 ) -> dict[str, Any]:
     """Return what ``configure_optimizers`` should."""
     options: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay, "foreach": True}
     made = (
-        optim.AdamW(module.parameters(), **options)
+        optim.AdamW(parameters, **options)
         if optimizer == "adamw"
-        else optim.SGD(module.parameters(), momentum=0.9, nesterov=True, **options)
+        else optim.SGD(parameters, momentum=0.9, nesterov=True, **options)
     )
     if schedule == "constant":
         return {"optimizer": made}
@@ -41,7 +48,8 @@ def make_optimization(
 def apply_new_options(checkpoint: dict[str, Any], options: Mapping[str, Any]) -> None:
     """Make the options that a run is resumed with win over the checkpoint's optimiser."""
     stored = checkpoint["hyper_parameters"]
-    if any(stored[name] != options[name] for name in ("optimizer", "schedule")):  # whose states do not carry over
+    stored = {"frozen_epochs": 0, "body_rate_factor": 1} | stored
+    if any(stored[name] != options[name] for name in _RESTARTING):
         checkpoint.update(optimizer_states=[], lr_schedulers=[])
     factor, weight_decay = options["learning_rate"] / stored["learning_rate"], options["weight_decay"]
     for state in checkpoint.get("optimizer_states", []):

@@ -75,15 +75,18 @@ def build_classifier(options: Options) -> TPAUCClassifier:
 def data_digest(data: LongTailDataModule) -> str:
     """Return a digest of the samples' ids and labels, and of the bytes of a table."""
     digest = hashlib.sha256(data.plan().data_fingerprint.encode())
-    if (path := Path(getattr(data.source, "path", None) or "").expanduser()).is_file():
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
+    paths = [getattr(data.source, name, None) for name in ("path", "val_path", "test_path")]
+    for path in (Path(path).expanduser() for path in paths if path):
+        for part in filter(Path.is_file, [path, *sorted(path.rglob("[!._]*"))] if path.is_dir() else [path]):
+            with part.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
     return digest.hexdigest()
 
 
 @lru_cache(maxsize=1)
-def _planned_data(options: str, digest: str, fold: tuple[int, int] | None) -> LongTailDataModule:
+def _planned_data(options: str, digest: str, fold: tuple[int, int] | None, inputs: Any) -> LongTailDataModule:
+    """Models that take other ``inputs`` cannot share a source."""
     data = LongTailDataModule(**arguments_of(LongTailDataModule, json.loads(options)))
     if data_digest(data) != digest:
         raise ValueError("The data changed during the comparison. Start the command again.")
@@ -92,6 +95,10 @@ def _planned_data(options: str, digest: str, fold: tuple[int, int] | None) -> Lo
     return data
 
 
-def build_data(options: Options, digest: str, fold: tuple[int, int] | None) -> LongTailDataModule:
-    """Return a DataModule of its own, whose source may already be in memory."""
-    return copy.copy(_planned_data(json.dumps(options), digest, fold))
+def build_data(
+    options: Options, digest: str, fold: tuple[int, int] | None, model: TPAUCClassifier
+) -> LongTailDataModule:
+    """Return a DataModule of its own for a model, whose source may already be in memory."""
+    data = copy.copy(_planned_data(json.dumps(options), digest, fold, (model.embeds_inputs, model.image_size)))
+    data.suit(model)
+    return data

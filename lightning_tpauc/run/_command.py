@@ -1,12 +1,14 @@
 """From a command's options to its Training, on LightningCLI."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress import ProgressBar
@@ -15,10 +17,12 @@ from lightning.pytorch.loggers import CSVLogger
 
 from lightning_tpauc._slurm import slurm_job, was_requeued
 from lightning_tpauc.callbacks import AtomicCheckpointIO, CollapseGuard, RiskCurves, TPAUCReport
+from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.evaluation import evaluate
 from lightning_tpauc.module import Evaluator, guarantee_of
 from lightning_tpauc.run._config_cli import HELP, ConfigOnlyCLI
 from lightning_tpauc.run._folder import claim, is_first_process, make_folder, run_of, timestamped
+from lightning_tpauc.run._frames import TABLE_KEYS, Frames, save_frames
 from lightning_tpauc.run._parser import CONFIG_OPTIONS, evaluation_options, option_values, precision_of
 from lightning_tpauc.run._predictions import check_output
 from lightning_tpauc.run._saved_config import SavedConfig
@@ -43,6 +47,18 @@ class _ProgressBar(TQDMProgressBar):
 
 class RunCLI(ConfigOnlyCLI):
     """The options of ``fit``, ``validate``, ``test`` and ``predict``, with the run's folder, loggers and callbacks."""
+
+    def __init__(
+        self,
+        command: str,
+        arguments: Sequence[str],
+        frames: Frames | None = None,
+        data: LongTailDataModule | None = None,
+    ) -> None:
+        """``data`` is the config's DataModule, if the caller has read it already."""
+        self._frames = frames or {}
+        super().__init__(command, arguments)
+        self.datamodule = data or self.datamodule
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
@@ -77,7 +93,21 @@ class RunCLI(ConfigOnlyCLI):
             raise ValueError("Spawned processes cannot hand their results back. Use --trainer.strategy ddp.")
         if self.command != "fit" and not Path(self.config.ckpt_path or "").is_file():
             raise ValueError(_NO_WEIGHTS)
+        self.arguments = save_frames(self._frames, self.config, self.arguments)
+        if self.command != "fit":
+            self._forget_files_of_training()
         self.saved_config = SavedConfig(parser, self.config)
+
+    def _forget_files_of_training(self) -> None:
+        """A new table stands alone, without the files that held the run's own validation and test splits."""
+        path, *others = TABLE_KEYS
+        if any(map(self.config.get, others)) and (run := run_of(self.config.ckpt_path)):
+            trained = yaml.safe_load((run / "config.yaml").read_bytes())["data"]["source"]["init_args"]
+            if str(Path(self.config[path]).expanduser().absolute()) != trained["path"]:
+                for key in others:
+                    self.config[key] = (
+                        None if self.config[key] == trained.get(key.rpartition(".")[2]) else self.config[key]
+                    )
 
     @cached_property
     def folds(self) -> int:

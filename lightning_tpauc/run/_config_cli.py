@@ -62,6 +62,7 @@ class ConfigOnlyCLI(LightningCLI):
     def instantiate_classes(self) -> None:
         with short_errors(self.parser):
             super().instantiate_classes()
+        self.datamodule.suit(self.model)
 
     def instantiate_trainer(self, **kwargs: Any) -> Any:
         return None

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import yaml
 
+from lightning_tpauc._files import decode
 from lightning_tpauc.run._presets import find_config
 
 CONFIG_FORMAT = 1
@@ -12,14 +13,12 @@ _DEEPEST_EXTENSION = 10
 
 def _config_text(path: Path) -> str:
     """Read a config as an editor may have saved it, and refuse what YAML would silently drop."""
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = decode(path.read_bytes(), path)
     try:
         root = yaml.compose(text, yaml.SafeLoader)
         yaml.safe_load(text)  # which refuses tags, such as !!python/object
+    except RecursionError:
+        raise ValueError(f"{path} is nested too deeply to be a config. Look for brackets that repeat.") from None
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
         raise ValueError(

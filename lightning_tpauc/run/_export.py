@@ -1,6 +1,5 @@
 """Writing a run as one file that needs nothing of this package, and checking that file."""
 
-import copy
 import io
 import json
 import logging
@@ -18,6 +17,7 @@ from torch import Tensor, nn
 from lightning_tpauc._files import atomic_write, check_writable, write_text
 from lightning_tpauc.data import MISSING, ColumnRule, EncoderModule
 from lightning_tpauc.evaluation import Guarantee
+from lightning_tpauc.models import deployed_part
 from lightning_tpauc.module import TPAUCClassifier
 
 EXPORT_FORMAT = 1
@@ -37,15 +37,20 @@ class _Served(nn.Module):
 
 def _table_trial(encoder: EncoderModule, rows: int, random: np.random.Generator) -> tuple[Inputs, pd.DataFrame]:
     """Make up rows with gaps and an unknown category, both as the file takes them and as the run does."""
-    columns, numbers, codes = {}, [], []
+    columns, codes = {}, []
+    numbers: list[np.ndarray] = []
     for rule in encoder.rules:
         if "categories" in rule:
             codes.append(np.arange(1, rows + 1) % (len(rule["categories"]) + 1) - 1)
             columns[rule["name"]] = np.array([*rule["categories"], "a value that is new"], dtype=object)[codes[-1]]
+        elif "cycle" in rule:
+            numbers.append(numbers[-1])
         else:
-            values = random.normal(rule["centre"], rule["spread"], rows)
-            columns[rule["name"]] = np.where(random.random(rows) < 0.2, np.nan, values)
-            numbers.append(columns[rule["name"]])
+            values = np.where(random.random(rows) < 0.2, np.nan, random.normal(rule["centre"], rule["spread"], rows))
+            numbers.append(values.round() if "day_first" in rule else values)
+            columns[rule["name"]] = (
+                numbers[-1].astype("datetime64[D]").astype("datetime64[s]") if "day_first" in rule else values
+            )
     inputs = {
         name: torch.tensor(np.stack(parts, 1)) for name, parts in (("numbers", numbers), ("categories", codes)) if parts
     }
@@ -79,7 +84,9 @@ def _description(model: TPAUCClassifier, encoder: EncoderModule | None, inputs: 
     }
     region = model.tpauc_state.region
     facts = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
-    facts |= {"missing": sorted(MISSING)} if encoder else {}
+    if encoder:
+        dates = dict.fromkeys(rule["name"] for rule in encoder.rules if "day_first" in rule)
+        facts |= {"missing": sorted(MISSING), "dates": list(dates)}
     facts |= {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
     return json.dumps(facts | {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}, indent=2)
 
@@ -113,7 +120,7 @@ def export(
         values = torch.from_numpy(random.random((rows, *model.hparams["input_shape"]), np.float32))
         return {"images" if values.ndim == 4 else "inputs": values}, values
 
-    network = copy.deepcopy(model.network).to("cpu", torch.float32, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network = deployed_part(model.network).to("cpu", torch.float32, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     batch = torch.export.Dim("batch", max=2**31 - 1)  # torch 2.6 needs a bound
     example, before = trial(3)[0], logging.root.manager.disable
     logging.disable(logging.WARNING)  # the exporters speak of their own parts
@@ -125,7 +132,9 @@ def export(
     finally:
         logging.disable(before)
     for inputs, original in map(trial, (1, 64 if encoder else 5)):
-        expected = predict(original).score.to_numpy()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that the made-up rows are unlike the training data
+            expected = predict(original).score.to_numpy()
         if not (error := np.abs(score(inputs) - expected).max()) <= _TOLERANCE * max(1, np.abs(expected).max()):
             raise ValueError(f"The exported model's scores are off by {error:.3g}, so {path} was not written.")
     with atomic_write(path) as file:

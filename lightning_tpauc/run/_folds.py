@@ -28,8 +28,8 @@ def _out_of_fold(run: Run, fold: int | str, by: str | int | None) -> pd.DataFram
     loader: Any = run.training.data.val_dataloader()
     best = run.training.best.best_model_path if run.training.best else None
     scores = run.training.scores(loader, best or None).astype(np.float64)
-    columns = {"id": loader.dataset.ids, "label": loader.dataset.target, "score": scores, "fold": fold}
-    groups = {} if loader.dataset.groups is None else {"group": loader.dataset.groups}
+    groups = loader.dataset.names()
+    columns = {"id": groups.pop("id"), "label": loader.dataset.target, "score": scores, "fold": fold}
     subgroups = {} if by is None else {"subgroup": loader.dataset.source.subgroups(by)[loader.dataset.rows]}
     return pd.DataFrame(columns | groups | subgroups, index=loader.dataset.rows)
 
@@ -58,8 +58,8 @@ def _hold_to_one_data(folder: Path, digest: str) -> None:
     write_text(path, digest)
 
 
-def train_folds(cli: RunCLI, cleanup: ExitStack, train: Callable[..., Run]) -> Run:
-    """Train each fold through ``train``, in a folder of its own within the run's."""
+def train_folds(cli: RunCLI, cleanup: ExitStack, fit: Callable[[RunCLI], Run]) -> Run:
+    """Train each fold as any run, in a folder of its own within the run's."""
     folds, folder = cli.folds, cli.open_folder(cleanup)
     if is_first_process():
         _hold_to_one_data(folder, data_digest(cli.datamodule))
@@ -68,7 +68,7 @@ def train_folds(cli: RunCLI, cleanup: ExitStack, train: Callable[..., Run]) -> R
         own = [f"--data.fold=[{fold}, {folds}]", f"--run_name=fold-{fold}", f"--trainer.default_root_dir={folder}"]
         shared = ["--folds=null", "--then_test=false", f"--wandb.group={cli.config.wandb.group or folder.name}"]
         try:
-            run = train(overrides=[*cli.arguments, *own, *shared])
+            run = fit(RunCLI("fit", [*cli.arguments, *own, *shared], data=cli.datamodule.for_fold(fold, folds)))
         except Interrupted as stop:
             raise Interrupted(stop.code, folder) from None
         assert run.training is not None and run.folder is not None
@@ -76,7 +76,8 @@ def train_folds(cli: RunCLI, cleanup: ExitStack, train: Callable[..., Run]) -> R
         members.append(run.checkpoint)
         parts.append(_out_of_fold(run, name, options.by))
     scores, region = pd.concat(parts).sort_index(), cli.model.tpauc_state.region
-    names = {"groups": scores.get("group"), "by": scores.get("subgroup")}
+    groups = cli.datamodule.plan().catalog.groups
+    names = {"groups": None if groups is None else groups[scores.index], "by": scores.get("subgroup")}
     result = evaluate(scores.score, scores.label, **names | vars(region) | options.for_evaluate())
     result = result.of_samples("the out-of-fold samples", chose_model=True)
     entries = threshold_entries(result, options.deploy)

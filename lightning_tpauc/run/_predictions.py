@@ -50,13 +50,13 @@ class PredictionWriter(Callback):
         if not trainer.is_global_zero:
             return
         labels = ["" if label < 0 else label for label in data.target.tolist()]
-        columns = {"id": data.ids[: self.count].tolist(), "label": labels[: self.count], "score": scores}
+        names = {role: values[: self.count].tolist() for role, values in data.names().items()}
+        columns = {"id": names.pop("id"), "label": labels[: self.count], "score": scores}
         if (threshold := self.guarantee.threshold) is not None:
             self.rule = f"score >= {threshold_text(threshold, torch.tensor(scores, dtype=torch.float64))}"
             columns["flagged"] = [int(score >= threshold) for score in scores]
             self.flagged = sum(columns["flagged"])
-        if data.groups is not None:
-            columns["group"] = data.groups[: self.count].tolist()
+        columns |= names
         write_csv(self.path, list(columns), zip(*columns.values(), strict=True))
         facts = {"Checkpoint": trainer.ckpt_path, "Samples scored": f"{self.count:,}", "Scores (logits)": self.path}
         write_report(Path(trainer.default_root_dir, "report.html"), Path(trainer.default_root_dir).name, facts)

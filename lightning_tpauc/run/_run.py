@@ -88,13 +88,14 @@ class Run:
         """Whether that threshold is certified, on which samples, and whether those also chose the model."""
         return guarantee_of(self._stored)
 
-    def _table(self, data: Any) -> Table | None:
-        """Return the source that reads ``data`` as the training table was read, if the model is for a table."""
+    @cached_property
+    def _table(self) -> Table | None:
+        """The source that reads new data as the training table was read, if the model is for a table."""
         state = self._stored.get("LongTailDataModule", {}).get("source", {})
         if "rules" not in state:
             return None
         options: dict[str, Any] = {name: self._source_options.get(name) for name in ("id", "header", "decimal")}
-        table = Table(data, label=0, **options)
+        table = Table("", label=0, **options)
         table.load_state_dict(state)
         return table
 
@@ -111,12 +112,12 @@ class Run:
                 )
             tensor = tensor / 255 if tensor.dtype == torch.uint8 and tensor.ndim == 4 else tensor
             return np.arange(len(tensor)), tensor.split(size)
-        if (table := self._table(inputs)) is not None:
+        if self._table is not None:
             if not isinstance(inputs, pd.DataFrame | str | os.PathLike):
                 raise TypeError(
                     f"This model scores a table. Give a DataFrame or a file, not a {type(inputs).__name__}."
                 )
-            ids, features = table.read_new()
+            ids, features = self._table.read_new(inputs)
             return ids, features.split(size)
         ids, images = self._images(inputs)
         return ids, self._image_batches(images, min(size, 128) if not self._config else size)
@@ -132,9 +133,11 @@ class Run:
         if isinstance(inputs, pd.DataFrame) or (is_path and not is_image_file(inputs)):
             if "image" not in (options := self._source_options):
                 raise ValueError("This model scores images. Give a folder, image files, PIL images or a tensor.")
-            table = ImageTable(inputs, options["image"], 0, root=options["root"], header=options["header"])
-            listed, root = table.paths()
-            return listed, [root / name for name in listed]
+            table = ImageTable(
+                inputs, options["image"], 0, **{key: options.get(key) for key in ("root", "header", "encoding")}
+            )
+            listed, root, typed = table.paths()
+            return typed, [root / name for name in listed]
         images = [inputs] if is_path or isinstance(inputs, Image.Image) else list(inputs)
         ids = [os.fspath(each) if isinstance(each, str | os.PathLike) else place for place, each in enumerate(images)]
         return ids, images
@@ -183,7 +186,7 @@ class Run:
         """
         from lightning_tpauc.run._export import export
 
-        table = self._table(None)
+        table = self._table
         return export(self.model, table.rules if table else None, self.guarantee, Path(path).expanduser(), self.predict)
 
     def __repr__(self) -> str:

@@ -12,9 +12,10 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_tpauc._files import write_text
 from lightning_tpauc.run._folder import timestamped
+from lightning_tpauc.run._frames import TABLE_KEYS
 
 _ONE_RUN_ONLY = ("config", "ckpt_path", "run_name", "then_test")
-_PATHS = ("data.source.init_args.root", "data.source.init_args.path", "trainer.default_root_dir")
+_PATHS = ("data.source.init_args.root", *TABLE_KEYS, "trainer.default_root_dir")
 # After a change in any of these, a new validation value cannot be compared with the best so far.
 _WHAT_IS_MEASURED = {
     "model": ("min_tpr", "max_fpr"),

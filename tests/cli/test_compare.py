@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lightning_tpauc.cli._compare_options import CompareCLI, read_subsets
 from lightning_tpauc.experiments import _train
@@ -17,6 +18,7 @@ from lightning_tpauc.losses import CrossEntropyLoss
 from lightning_tpauc.reporting._workspace import SECTIONS
 from lightning_tpauc.run import build_classifier
 from tests.support.program import DIGITS, ON_CPU, checkpoint, finish, logged, only, run, start
+from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
 SMALL = [*DIGITS, "--trainer.max_epochs=4", "--model.warmup_epochs=2", "--seeds=2", "--jobs=1"]
@@ -109,14 +111,27 @@ def test_test_labels_change_no_choice_and_an_edited_file_is_run_anew():
     random, found = np.random.default_rng(0), []
     target, split = random.random(600) < 0.3, np.repeat(["train", "test"], 300)
     features = random.normal(size=(600, 3)) + target[:, None]
-    for sign in (1, -1):
-        table = write_table("t.csv", features * np.where(split == "test", sign, 1)[:, None], target, split=split)
+    for flipped in (False, True):
+        table = write_table("t.csv", features, target ^ (flipped & (split == "test")), split=split)
         options = ["--data.source.split=split", "--seeds=1", "--folds=2", "--trials=2", "--objectives=[tpauc]"]
         found.append((compare(*table, *options), Path("out/winner.yaml").read_text()))
     (first, winner), (second, again) = found
     choices = ["val_tpauc", "best_epoch", "chosen", "settings"]
     assert first[choices].equals(second[choices]) and winner == again
     assert first.test_tpauc.min() > 0.1 and second.test_tpauc.max() == 0
+
+
+def test_the_usual_tools_stand_beside_a_tables_objectives_and_never_win():
+    random = np.random.default_rng(0)
+    target, split = random.random(1000) < 0.3, np.repeat(["train", "val", "test"], [600, 200, 200])
+    ring = random.normal(size=(1000, 2)) * np.where(target, 0.4, 2)[:, None]
+    options = ["--data.source.split=split", "--search={}", "--folds=1", "--objectives=[tpauc]", "--seeds=1"]
+    results = compare(*write_table("ring.csv", ring, target, split=split), *options).set_index("objective")
+    trees = HistGradientBoostingClassifier().fit(ring[:600], target[:600]).decision_function(ring[800:])
+    assert results.test_tpauc["boosted trees"] == pytest.approx(polygon_value(trees, target[800:], 0.7, 0.3), abs=0.01)
+    assert results.chosen.tolist()[2:] == [False, False] and results.index[3] == "logistic regression"
+    assert "'boosted trees' wins clearly" in Path("out/results.md").read_text()
+    assert yaml.safe_load(Path("out/winner.yaml").read_text())["model"]["backbone"] == "linear"
 
 
 def test_the_verdict_tells_a_real_gain_from_none():

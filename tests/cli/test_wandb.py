@@ -14,12 +14,11 @@ import pytest
 import wandb
 import yaml
 
+from lightning_tpauc import train
 from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
 from lightning_tpauc.run._config_cli import ConfigOnlyCLI
-from tests.support.program import DIGITS, ROOT, checkpoint, finish, logged, run, start
-from lightning_tpauc import train
 from tests.support.files import patients
-from tests.support.program import QUIET, VISITS
+from tests.support.program import DIGITS, QUIET, ROOT, VISITS, checkpoint, finish, logged, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 

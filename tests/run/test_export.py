@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from lightning_tpauc import Run, TPAUCClassifier, train
-from lightning_tpauc.data import EncoderModule
+from lightning_tpauc.run import _export
 from tests.support.files import patients
 from tests.support.program import QUIET, ROOT, VISITS, run
 
@@ -63,8 +63,8 @@ def test_a_program_holds_a_backbones_resizing_and_normalisation():
 
 
 def test_a_file_that_gives_other_scores_is_not_written(runs, monkeypatch):
-    forward = EncoderModule.forward
-    monkeypatch.setattr(EncoderModule, "forward", lambda self, *inputs: forward(self, *inputs).flip(1))
+    forward = _export._Served.forward
+    monkeypatch.setattr(_export._Served, "forward", lambda self, *inputs: forward(self, *inputs) + 0.1)
     with pytest.raises(ValueError, match="scores are off by"):
         runs["table"].export("model.pt2")
     assert not list(Path().glob("model.*"))

@@ -133,3 +133,11 @@ class Diverge(Callback):
     def on_after_backward(self, trainer, pl_module):
         if trainer.global_step == 3:
             next(pl_module.parameters()).grad.fill_(torch.nan)
+
+
+class AssertRanksAgree(Callback):
+    """Fails the run if the ranks end with different weights."""
+
+    def on_train_end(self, trainer, pl_module):
+        weights = pl_module.all_gather(torch.cat([weight.flatten() for weight in pl_module.parameters()]))
+        assert len(weights) > 1 and weights[0].equal(weights[1])

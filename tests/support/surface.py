@@ -34,6 +34,7 @@ PACKAGES = [
 # What the packages share with each other, and the manual does not name.
 SHARED = {"plan", "positive_names", "hold_out_fold", "check_splits", "samples", "all_samples", "latest_batch"}
 SHARED |= {"num_batches", "move", "tally", "from_stored", "fold_names", "checked_folds", "read_new", "paths"}
+SHARED |= {"suit", "for_fold", "files", "inspect", "holds_training_data", "suggest_embeddings", "frozen_body"}
 SHARED |= {"relation_to_checkpoint", "deploying", "of_samples", "judge", "rows", "row_scores", "sample_name"}
 UNNAMED = {(kind, "__init__") for kind in ("Run", "Evaluation", "Guarantee")}
 UNNAMED |= {("Evaluation", member) for member in ("by", "deployed", "chose_model")}

@@ -4,7 +4,8 @@ from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._benchmarks import CIFAR10, CIFAR100, Digits, TinyImageNet
 from lightning_tpauc.data.sources._dataset import TorchDataset
 from lightning_tpauc.data.sources._folder import ImageFolder
-from lightning_tpauc.data.sources._tabular import ImageTable, Table
+from lightning_tpauc.data.sources._image_table import ImageTable
+from lightning_tpauc.data.sources._tabular import Table
 
 __all__ = [
     "CIFAR10",

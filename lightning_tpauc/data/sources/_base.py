@@ -1,8 +1,9 @@
 """What a source must tell the DataModule. The long tail, the split and the sampling are not its concern."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ class Catalog:
         splits: A ready-made split: "train", "val" or "test".
         parts: Parts that are thinned separately and then pooled, such as a benchmark's official sets.
         folds: Ready-made folds for cross-validation, each named by a string.
+        times: A number for each sample. The earliest samples then train, and the latest test.
+        typed: The "id" and the "group" exactly as the user's file has them, for outputs that join to it.
     """
 
     ids: np.ndarray
@@ -45,6 +48,8 @@ class Catalog:
     splits: np.ndarray | None = None
     parts: np.ndarray | None = None
     folds: np.ndarray | None = None
+    times: np.ndarray | None = None
+    typed: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:
@@ -79,6 +84,20 @@ class Source(ABC):
 
     def fit(self, train_rows: np.ndarray) -> None:  # noqa: B027
         """Learn any preprocessing from the training split."""
+
+    def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:  # noqa: B027
+        """Warn of what would mislead a model, once ``fit`` has seen these rows."""
+
+    def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
+        """Say whether the inputs are a checkpoint's, which was fitted to one of these sets of rows."""
+        return True
+
+    def suggest_embeddings(self) -> None:  # noqa: B027
+        """Hear that the model takes each category as one code, and numbers as normal scores."""
+
+    def input_kinds(self) -> list[int] | None:
+        """Return, for each feature, 0 for a number, 1 for a flag, or else how many codes it has."""
+        return None
 
     def open(self, device: torch.device) -> None:  # noqa: B027
         """Get ready for ``load``, before any worker starts."""
@@ -132,3 +151,26 @@ class InMemorySource(Source):
         everything = self._all_inputs()
         inputs = everything.index_select(0, torch.from_numpy(rows).to(everything.device))
         return inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs
+
+
+class DigestedSource(Source):
+    """A source that tells its training data from other data with the same names, by a digest of the inputs."""
+
+    _trained_content: str | None = None
+
+    @abstractmethod
+    def _digest(self) -> str | None:
+        """Return the digest, if there can be one."""
+
+    @cached_property
+    def _content(self) -> str | None:
+        return self._digest()
+
+    def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
+        return self._trained_content is None or self._trained_content == self._content
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"content": self._content}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._trained_content = state.get("content")

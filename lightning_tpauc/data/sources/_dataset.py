@@ -1,5 +1,6 @@
 """Any torch ``Dataset``."""
 
+import hashlib
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset, TensorDataset
 
 from lightning_tpauc.data._inputs import Inputs, split_batch
-from lightning_tpauc.data.sources._base import Catalog, Source, number_classes
+from lightning_tpauc.data.sources._base import Catalog, DigestedSource, number_classes
 from lightning_tpauc.data.tables._cells import label_key
 from lightning_tpauc.functional import plain_tensor
 
@@ -30,7 +31,7 @@ def _class_names_of(dataset: Any) -> Any:
     return _class_names_of(dataset.dataset) if isinstance(dataset, Subset) else getattr(dataset, "classes", None)
 
 
-class TorchDataset(Source):
+class TorchDataset(DigestedSource):
     """A map-style dataset of ``(input, label)`` pairs, or of dicts with the key label, labels or target.
 
     Args:
@@ -66,6 +67,13 @@ class TorchDataset(Source):
             map(label_key, (labels.astype(int) if labels.dtype == bool else labels).tolist())
         )
         return Catalog(ids, classes, names, indexed=False, groups=groups)
+
+    def _digest(self) -> str | None:
+        """Only tensors are known to be the same each time. Any other dataset may augment at random."""
+        if not isinstance(self.dataset, TensorDataset):
+            return None
+        inputs = self.dataset.tensors[0].detach()[:: max(1, self._size // 1000)]
+        return hashlib.sha256(inputs.cpu().float().numpy().tobytes()).hexdigest()
 
     def load(self, rows: np.ndarray) -> Inputs:
         return _stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])

@@ -1,5 +1,6 @@
 """Finding and decoding image files, and the base of the sources that read them a batch at a time."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +11,18 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.data.sources._base import DigestedSource
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")  # none of which starts another program
+_DIGESTED_FILES = 256
 _UNREADABLE = (".heic", ".heif", ".dcm", ".nii", ".nii.gz", ".svs", ".jp2")
+
+
+def check_image_size(size: int) -> None:
+    """Refuse a side that no network is meant for."""
+    if not 8 <= size <= 4096:
+        raise ValueError(f"`image_size` must be from 8 to 4096 pixels, got {size}.")
 
 
 def existing_folder(root: str | Path, advice: str) -> Path:
@@ -98,7 +106,7 @@ def _known_formats() -> list[str]:
     return Image.ID
 
 
-class ImageFileSource(Source):
+class ImageFileSource(DigestedSource):
     """Images that are read when a batch needs them, so only their paths are kept."""
 
     _folder: Path
@@ -106,8 +114,8 @@ class ImageFileSource(Source):
     _trained = False  # after which the data may be new, and lack labels
 
     def __init__(self, image_size: int | None) -> None:
-        if image_size is not None and not 8 <= image_size <= 4096:
-            raise ValueError(f"`image_size` must be from 8 to 4096 pixels, got {image_size}.")
+        if image_size is not None:
+            check_image_size(image_size)
         self.image_size = image_size
         self._side = image_size or 224
 
@@ -115,7 +123,16 @@ class ImageFileSource(Source):
         self._side = self.image_size or size
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
         self._trained = True
+
+    def _digest(self) -> str:
+        """Of a few hundred files, since reading them all would take as long as an epoch."""
+        paths, digest = np.sort(self._paths), hashlib.sha256()
+        for path in paths[:: max(1, len(paths) // _DIGESTED_FILES)]:
+            with (self._folder / path).open("rb") as file:
+                digest.update(file.read(1 << 16))
+        return digest.hexdigest()
 
     def input_shape(self) -> tuple[int, ...]:
         return (3, self._side, self._side)

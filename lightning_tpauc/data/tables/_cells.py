@@ -22,6 +22,8 @@ _TO_PYTHON = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",",
 
 def clean(cell: str) -> str:
     """Remove spaces and quotes from around a cell, and a spreadsheet's guard apostrophe from before a number."""
+    if cell.isalnum():
+        return cell
     cell = cell.strip().strip("\ufeff\u200b")
     if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "'\"":
         return cell[1:-1].strip()

@@ -1,6 +1,5 @@
-"""From the bytes of a CSV or TSV file to rows of text, whatever its encoding and delimiter."""
+"""The careful reader of delimited text: it finds the delimiter, and names the line of a fault."""
 
-import codecs
 import csv
 import io
 import re
@@ -12,15 +11,8 @@ from typing import Any, NamedTuple
 
 from lightning_tpauc.data.tables._cells import is_number
 
-_DELIMITERS = "\t;|,"  # the comma is last, because it may be a decimal mark
-_END = "\x1eend of file"
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_DELIMITERS = "\t;|, "  # the comma may be a decimal mark, and the space, which R writes, may stand in any text
+_END = "\x1eend-of-file"
 LEADING_ROWS = 100  # how far down a header is looked for
 
 
@@ -30,27 +22,19 @@ class Rows(NamedTuple):
     cells: list[list[str]]
     lines: list[int]
     delimiter: str
+    quoted: bool = False  # whether the text starts with a quotation mark, as R's does
 
 
 def column_key(name: str) -> str:
     """Return a column's name without the differences of case and spacing that people do not mean."""
+    if name.isascii() and name.isalnum():
+        return name.lower()
     return re.sub(r"[\s_\ufeff\u200b]+", " ", unicodedata.normalize("NFKC", name)).strip(" '\"").casefold()
 
 
-def _decode(data: bytes, path: Path) -> str:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise ValueError(f"{path} is a workbook or an archive. Save or unpack it as CSV, TSV or Parquet.")
-    encodings = [encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in data[:200]:
-        encodings = ["utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.rstrip("\x1a")  # the end-of-file mark of old Windows programs
-    raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
+def leading(rows: list[list[str]]) -> list[list[str]]:
+    """Return the rows in which a header is looked for: fewer, if they are very wide."""
+    return rows[: max(12, min(LEADING_ROWS, 50_000 // max(map(len, rows[:LEADING_ROWS]), default=1)))]
 
 
 def _reader(text: str, delimiter: str) -> Any:
@@ -68,8 +52,10 @@ def _find_delimiter(text: str, names: set[str]) -> str:
         widths = Counter(map(len, rows))
         if not rows or max(widths) == 1:
             return -1, False
-        found = max(len(names.intersection(map(column_key, row))) for row in rows[:LEADING_ROWS])
         width, count = widths.most_common(1)[0]
+        if delimiter == " " and (width == 1 or count < len(rows) - 1):
+            return -1, False
+        found = max(len(names.intersection(map(column_key, row))) for row in leading(rows))
         return found, width > 1 and count >= len(rows) / 2
 
     best = max(_DELIMITERS, key=merit)
@@ -86,13 +72,18 @@ def _swallows_rows(row: list[str], delimiter: str) -> bool:
     return False
 
 
-def read_rows(path: Path, names: set[str]) -> Rows:
-    """Read a delimited file whose header, if it has one, should hold the column keys ``names``."""
-    text = _decode(path.read_bytes(), path)
+def read_rows(text: str, path: Path, names: set[str]) -> Rows:
+    """Read a file's text, whose header, if it has one, should hold the column keys ``names``."""
+    text = text.lstrip("\ufeff").rstrip("\x1a")  # the second is the end-of-file mark of old Windows programs
+    if "\0" in text:
+        line = len(re.findall(r"\r\n?|\n", text[: text.index("\0")])) + 1
+        raise ValueError(f"{path}, line {line}: there is a NUL byte, so it is not text or is damaged. Export it again.")
     if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's own hint
         delimiter, text = declared[1], text[declared.end() :]
     else:
         delimiter = _find_delimiter(text, names)
+    if delimiter in " \t" and text.startswith('"'):  # R's write.table escapes a quotation mark with a backslash
+        text = re.sub(r'\\"(?=[^\t\r\n]*")', '""', text)
     reader = _reader(f"{text}\n{_END}", delimiter)
     cells, lines, line = [], [], 1
     try:
@@ -110,4 +101,4 @@ def read_rows(path: Path, names: set[str]) -> Rows:
         raise ValueError(f"{path}, line {line}: {error}. Look for a quotation mark that is never closed.") from error
     if cells[-1] != [_END]:
         raise ValueError(f"{path}, line {lines[-1]}: a quotation mark is never closed, so later rows cannot be read.")
-    return Rows(cells[:-1], lines[:-1], delimiter)
+    return Rows(cells[:-1], lines[:-1], delimiter, text.startswith('"'))

@@ -1,46 +1,90 @@
-"""A table's rules as a module, for a model that is served without this package."""
+"""A table's rules as a module, which makes the features in training and inside an exported model alike."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc.data.tables._encoder import ColumnRule
+from lightning_tpauc.data.tables._encoder import KNOTS, ColumnRule, Columns, by_kind, feature_kinds
+
+_MOST_CELLS, _CHUNK = 2_000_000_000, 1 << 17
+
+
+def _padded(rows: list[list[float]]) -> Tensor:
+    return torch.from_numpy(np.array([row + row[-1:] * (KNOTS - len(row)) for row in rows]).reshape(-1))
 
 
 class EncoderModule(nn.Module):
-    """Gives ``encode``'s features from float64 numbers, NaN where missing, and each category's place or -1.
+    """Gives the features from float64 numbers, NaN where missing, and each category's place or -1.
 
     It takes the numbers and then the categories, and only those of the two that the table has.
     """
 
     def __init__(self, rules: list[ColumnRule]) -> None:
         super().__init__()
-        self.rules = rules
-        numeric, categorical = ([rule for rule in rules if ("categories" in rule) == kind] for kind in (False, True))
+        self.rules, (numeric, categorical) = rules, by_kind(rules, rules)
         self.columns = {"numbers": [rule["name"] for rule in numeric], "categories": [r["name"] for r in categorical]}
-        for name in ("filler", "centre", "spread"):
-            self.register_buffer(name, torch.tensor([rule[name] for rule in numeric], dtype=torch.float64))
-        pairs = [(column, code) for column, rule in enumerate(categorical) for code in range(len(rule["categories"]))]
-        for name, values in zip(
-            ("owner", "code"), torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2).T, strict=True
-        ):
-            self.register_buffer(name, values.clone())
+        self.ranked, self.coded = any("knots" in rule for rule in numeric), any("coded" in rule for rule in categorical)
+        self.cyclic = any("cycle" in rule for rule in numeric)
+        for name in ("filler", "centre", "spread", "cycle"):
+            self.register_buffer(name, torch.tensor([rule.get(name, 0) for rule in numeric], dtype=torch.float64))
+        if self.ranked:
+            self.register_buffer("knots", _padded([rule["knots"] for rule in numeric]))
+            self.register_buffer("scores", _padded([rule["scores"] for rule in numeric]))
+        widths = [len(feature_kinds(rule)) for rule in categorical]
+        self.register_buffer("owner", torch.from_numpy(np.repeat(np.arange(len(widths)), widths)))
+        self.register_buffer(
+            "code", torch.tensor([code for width in widths for code in range(width)], dtype=torch.int64)
+        )
         # `forward` makes the scaled numbers, then all their flags and then the categories, and this puts them in order.
         order: list[int] = []
-        numbers, codes = iter(range(len(numeric))), iter(range(2 * len(numeric), 2 * len(numeric) + len(pairs)))
+        numbers, codes = iter(range(len(numeric))), iter(range(2 * len(numeric), 2 * len(numeric) + sum(widths)))
         for rule in rules:
             if "categories" in rule:
-                order += [next(codes) for _ in rule["categories"]]
+                order += [next(codes) for _ in feature_kinds(rule)]
             else:
                 place = next(numbers)
                 order += [place, place + len(numeric)] if rule["flag_missing"] else [place]
         self.register_buffer("order", torch.tensor(order))
 
+    def _normal_scores(self, values: Tensor, knots: Tensor, scores: Tensor) -> Tensor:
+        """Interpolate between each column's knots. The search is written out, since ONNX has none."""
+        below = (KNOTS * torch.arange(len(self.columns["numbers"]))).expand_as(values)
+        for power in reversed(range(KNOTS.bit_length() - 1)):
+            below = below + 2**power * (knots[below + 2**power] < values)
+        above = below + (below % KNOTS < KNOTS - 1)
+        low, gap = knots[below], knots[above] - knots[below]
+        share = ((values - low) / torch.where(gap > 0, gap, 1.0)).clamp(0, 1)
+        return scores[below] + share * (scores[above] - scores[below])
+
     def forward(self, *inputs: Tensor) -> Tensor:
         parts, stored = [], dict(self.named_buffers())
         if self.columns["numbers"]:
-            missing = inputs[0].isnan()
-            scaled = (torch.where(missing, stored["filler"], inputs[0]) - stored["centre"]) / stored["spread"]
-            parts += [torch.where(stored["spread"] > 0, scaled, 0.0).float(), missing.float()]
+            values, missing, cycle = inputs[0], inputs[0].isnan(), stored["cycle"]
+            if self.cyclic:
+                values = values - cycle * (values / cycle.clamp_min(1)).floor()
+            values = torch.where(missing, stored["filler"], values)
+            if self.ranked:
+                scaled = self._normal_scores(values, stored["knots"], stored["scores"])
+            else:  # a column that was constant in training has untrained weights, so it stays 0
+                scaled = torch.where(stored["spread"] > 0, (values - stored["centre"]) / stored["spread"], 0.0)
+            parts += [scaled.float(), missing.float()]
         if self.columns["categories"]:
-            parts.append((inputs[-1].index_select(1, stored["owner"]) == stored["code"]).float())
+            codes = inputs[-1]
+            parts.append(
+                (codes + 1 if self.coded else codes.index_select(1, stored["owner"]) == stored["code"]).float()
+            )
         return torch.cat(parts, 1).index_select(1, stored["order"])
+
+    def encode(self, columns: Columns, origin: object) -> Tensor:
+        """Return the float32 features of a whole table, a few rows at a time."""
+        rows, width = len(columns.numbers), len(self.get_buffer("order"))
+        if rows * width > _MOST_CELLS:
+            raise ValueError(
+                f"{origin} makes {rows:,} rows of {width:,} features, over the limit of {_MOST_CELLS:,} numbers. Use "
+                "the preset `tabular`, or list columns that have many categories under `exclude`."
+            )
+        features, step = torch.empty(rows, width, dtype=torch.float32), max(1, _CHUNK // width)
+        given = [torch.from_numpy(part) for part in columns if part.shape[1]]
+        for start in range(0, rows, step):
+            features[start : start + step] = self(*(part[start : start + step].contiguous() for part in given))
+        return features

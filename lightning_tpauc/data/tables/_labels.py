@@ -1,8 +1,11 @@
-"""Which rows of a table of scores are the positives."""
+"""Which rows of a table are the positives."""
+
+import re
+from difflib import SequenceMatcher
 
 import numpy as np
 
-from lightning_tpauc.data.tables._cells import label_key
+from lightning_tpauc.data.tables._cells import is_number, label_key
 from lightning_tpauc.data.tables._table import RawTable
 
 _POSITIVE = {"1", "+", "yes", "y", "true", "t", "positive", "pos", "ja", "wahr", "oui", "vrai", "sí", "verdadero"}
@@ -34,3 +37,22 @@ def read_positives(table: RawTable, column: int, positive: list[str]) -> tuple[n
                 "with --positive."
             )
     return np.isin(labels, list(wanted)), sorted(label for label in found if label not in wanted)
+
+
+def stray_spellings(positives: list[str], negatives: list[str]) -> list[str]:
+    """Return the labels that count as negative and look like another spelling of a positive one."""
+
+    def alike(label: str, positive: str) -> bool:
+        if {label, positive} <= _POSITIVE:
+            return True
+        if re.findall(r"\d+", label) != re.findall(r"\d+", positive) or is_number(label):
+            return False
+        shorter, longer = sorted((label, positive), key=len)
+        if re.fullmatch(rf"(no|non|not|un|ab|in)[-_ ]?{re.escape(shorter)}", longer):  # its opposite
+            return False
+        is_typo = SequenceMatcher(None, label, positive).ratio() >= 0.8 or sorted(label) == sorted(positive)
+        return is_typo or longer.startswith(shorter)
+
+    if not 2 <= len(negatives) <= 1000:  # one negative label is the other class, however it looks
+        return []
+    return [label for label in negatives if label not in _NEGATIVE and any(alike(label, each) for each in positives)]

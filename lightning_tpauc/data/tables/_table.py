@@ -2,20 +2,39 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from lightning_tpauc.data.tables._cells import DecimalMark, clean, is_missing, is_number, label_key, parse_number
+from lightning_tpauc.data.tables._cells import (
+    MISSING,
+    DecimalMark,
+    clean,
+    is_missing,
+    is_number,
+    label_key,
+    parse_number,
+)
 from lightning_tpauc.data.tables._delimited import column_key
 
 Column = str | int
 
-_PLAIN = re.compile(r"[-+0-9.eE\n]*")
-_MAYBE_THOUSANDS = re.compile(r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$", re.MULTILINE)
+Cells = Any  # a NumPy array of numbers, or an Arrow array of text without nulls
+
+ROW_NAMES = "row.names"  # the column that R writes without a name
+_MAYBE_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
+_GAPS = pa.array(sorted({spelling for cell in MISSING for spelling in (cell, cell.upper())} | {"NaN"}))
+
+
+def is_blank(cells: Cells) -> np.ndarray:
+    """Return a mask of the cells of text that hold only spaces."""
+    return np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), ""))
 
 
 def as_column_number(column: Column) -> int | None:
@@ -29,11 +48,13 @@ class RawTable:
 
     path: Path
     names: list[str] | None
-    columns: list[Sequence[str] | np.ndarray]
+    columns: list[Cells]
     lines: Sequence[int]
     delimiter: str | None = None
     empty_tail: int = 0  # columns at the end that had no name and no value, and were left out
     decimal: DecimalMark | None = None
+    trained_decimal: DecimalMark | None = None  # the training file's, for numbers that this one leaves in doubt
+    appended: list[tuple[int, Path]] = field(default_factory=list)  # the first row of each further file
 
     def name(self, column: int) -> str:
         """Return the column's name, or its number if it has none."""
@@ -51,14 +72,22 @@ class RawTable:
 
     def where(self, column: int, row: int) -> str:
         """Name a cell, for an error message."""
-        return f"{self.path}, {self.row_word} {self.lines[row]}, column {self.name(column)!r}"
+        path = [self.path, *(path for start, path in self.appended if start <= row)][-1]
+        return f"{path}, {self.row_word} {self.lines[row]}, column {self.name(column)!r}"
+
+    @cached_property
+    def _places(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for place, name in enumerate(self.names or ()):
+            exact.setdefault(name, []).append(place)
+            loose.setdefault(column_key(name), []).append(place)
+        return exact, loose
 
     def lookup(self, column: Column) -> int | None:
         """Return the position of a column given by name, or by number from 0 or from -1 at the end."""
-        names = self.names or []
-        matches = [place for place, name in enumerate(names) if name == str(column)] or [
-            place for place, name in enumerate(names) if column_key(name) == column_key(str(column))
-        ]
+        exact, loose = self._places
+        matches = exact.get(str(column)) or loose.get(column_key(str(column)), [])
         if len(matches) > 1:
             raise ValueError(f"{self.path} has several columns named {column!r}: {matches}. Give its number instead.")
         if matches:
@@ -79,26 +108,37 @@ class RawTable:
             f"{numbers}, are {', '.join(map(repr, self.names[:30]))}{' and more' if len(self.names) > 30 else ''}."
         )
 
-    def _distinct(self, column: int) -> tuple[list[str], np.ndarray]:
-        """Return the distinct cleaned cells in order of appearance, and the place of each row among them."""
+    def _typed(self, column: int) -> tuple[list[str], np.ndarray]:
+        """Return the distinct cells in order of appearance, and the place of each row among them."""
         cells = self.columns[column]
-        places: dict[str, int] = {}
-        rows = [
-            places.setdefault(cell, len(places))
-            for cell in (cells.astype(str) if isinstance(cells, np.ndarray) else cells)
-        ]
-        return [clean(str(cell)) for cell in places], np.array(rows, dtype=np.int64)
+        if isinstance(cells, np.ndarray):
+            coded = pa.array(cells.astype(np.float32) if cells.dtype == np.float16 else cells).dictionary_encode()
+            return np.asarray(coded.dictionary).astype(cells.dtype).astype(str).tolist(), np.asarray(coded.indices)
+        coded = (cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells).dictionary_encode()
+        return coded.dictionary.to_pylist(), np.asarray(coded.indices)
+
+    def _distinct(self, column: int) -> tuple[list[str], np.ndarray]:
+        cells, rows = self._typed(column)
+        return list(map(clean, cells)), rows
+
+    def as_typed(self, column: int) -> np.ndarray:
+        """Return a column exactly as it is in the file, so that an output joins to it."""
+        cells, rows = self._typed(column)
+        return np.array(cells, dtype=object)[rows]
+
+    def values(self, column: int, *, as_labels: bool = False) -> tuple[list[str], np.ndarray]:
+        """Return what ``text`` does as a short list, which may repeat itself, and each row's place in it."""
+        cells, rows = self._distinct(column)
+        signs = ("-",) if "+" in cells else ()  # elsewhere a dash stands for no value
+        spelt = map(label_key, cells) if as_labels else cells
+        return ["" if is_missing(cell) and cell not in signs else s for cell, s in zip(cells, spelt, strict=True)], rows
 
     def text(self, column: int, *, as_labels: bool = False, allow_missing: bool = False) -> np.ndarray:
         """Return a column as strings, with "" where a value is missing. Labels are brought to one spelling."""
-        cells, rows = self._distinct(column)
-        signs = ("-",) if "+" in cells else ()  # elsewhere a dash stands for no value
-        cells = [
-            "" if is_missing(cell) and cell not in signs else label_key(cell) if as_labels else cell for cell in cells
-        ]
+        cells, rows = self.values(column, as_labels=as_labels)
         values = np.array(cells, dtype=object)[rows]
         if not allow_missing:
-            self._refuse_missing(column, values == "")
+            self.refuse_missing(column, values == "")
         return values
 
     def names_in(self, column: int, *, allow_missing: bool = False) -> np.ndarray:
@@ -127,7 +167,8 @@ class RawTable:
                 also = f"{self.row_word} {self.lines[first]}"
                 raise ValueError(f"{self.where(column, row)}: {name!r} is also on {also}, so {consequence}")
 
-    def _refuse_missing(self, column: int, missing: np.ndarray) -> None:
+    def refuse_missing(self, column: int, missing: np.ndarray) -> None:
+        """Refuse the gaps that a mask marks."""
         if missing.any():
             others = f", as in {missing.sum() - 1} more rows" if missing.sum() > 1 else ""
             where = self.where(column, int(missing.argmax()))
@@ -137,24 +178,36 @@ class RawTable:
         """Say whether most of the values that a column has are numbers."""
         if self._plain_numbers(column) is not None:
             return True
-        cells, rows = self._distinct(column)
-        votes = np.array([0 if is_missing(cell) else 1 if is_number(cell) else -1 for cell in cells])
-        return bool(votes[rows].sum() >= 0)
+        cells, rows = self._typed(column)
+        voters = np.bincount(rows[:: max(1, len(rows) // 20_000)], minlength=len(cells))
+        voting = ((clean(cells[place]), voters[place]) for place in np.flatnonzero(voters))
+        return sum(0 if is_missing(cell) else count if is_number(cell) else -count for cell, count in voting) >= 0
 
     def _plain_numbers(self, column: int) -> np.ndarray | None:
         """The fast path, for a column that can be read in only one way."""
         cells = self.columns[column]
         if isinstance(cells, np.ndarray):
             return cells.astype(np.float64)
-        text = "\n".join(cells)
-        if self.decimal == "," or not _PLAIN.fullmatch(text):
-            return None
-        if self.delimiter != "," and _MAYBE_THOUSANDS.search(text):
+        if self.decimal == ",":
             return None
         try:
-            return np.array(cells, dtype=np.float64)
-        except ValueError:
+            values = pc.cast(pc.if_else(pc.is_in(cells, _GAPS), "nan", cells), pa.float64())
+        except pa.ArrowInvalid:
             return None
+        may_group = self.trained_decimal == "," or (self.delimiter != "," and self.file_decimal != ".")
+        if may_group and self.decimal is None and pc.any(pc.match_substring_regex(cells, _MAYBE_THOUSANDS)).as_py():
+            return None
+        return np.array(values)
+
+    @cached_property
+    def file_decimal(self) -> DecimalMark | None:
+        """The decimal mark that the first rows prove, unless their columns disagree."""
+        texts = [cells for cells in self.columns[:500] if not isinstance(cells, np.ndarray)]
+        marked = (
+            cells.filter(pc.match_substring_regex(cells, "[0-9][.,]|[.,][0-9]")) for cells in (t[:1000] for t in texts)
+        )
+        marks = {mark for cells in marked for mark in _proven_marks(cells.to_pylist())}
+        return marks.pop() if len(marks) == 1 else None
 
     def numbers(self, column: int, *, allow_missing: bool = False, advice: str = "") -> np.ndarray:
         """Return a column as float64, with NaN where a value is missing."""
@@ -170,7 +223,7 @@ class RawTable:
                 raise ValueError(f"{where}: {cells[bad]!r} {reason}. Correct the cell{advice}.")
             values = np.array(parsed, dtype=np.float64)[rows]
         if not allow_missing:
-            self._refuse_missing(column, np.isnan(values))
+            self.refuse_missing(column, np.isnan(values))
         return values
 
     def _decimal_mark(self, column: int, cells: list[str], rows: np.ndarray) -> DecimalMark:
@@ -190,20 +243,43 @@ class RawTable:
             return marks[0]
         if not doubtful:
             return "."
-        elsewhere = {
-            mark for other in self.columns if not isinstance(other, np.ndarray) for mark in _proven_marks(other[:1000])
-        }
-        if len(elsewhere) == 1:
-            return elsewhere.pop()
-        if not elsewhere and self.delimiter != ";" and not any("," in cells[place] for place in doubtful):
+        if self.file_decimal:
+            return self.file_decimal
+        # A file with commas between its cells is not saved as one with decimal commas was.
+        if self.trained_decimal and not (self.trained_decimal == self.delimiter == ","):
+            return self.trained_decimal
+        commas_are_likely = self.delimiter == ";" or self.trained_decimal == ","
+        if not commas_are_likely and not any("," in cells[place] for place in doubtful):
             return "."
         raise self._ambiguity(column, cells, rows, doubtful[0])
+
+    def joined(self, other: "RawTable") -> "RawTable":
+        """Return this table with another file's rows below it. Their columns are matched by name, if they have any."""
+        by_name = self.names is not None and other.names is not None
+        if not by_name and len(other.columns) != len(self.columns):
+            raise ValueError(
+                f"{other.path} has {len(other.columns)} columns, and needs the {len(self.columns)} of {self.path}."
+            )
+        names = map(self.name, range(len(self.columns)))
+        theirs = [other.columns[other.find(name)] for name in names] if by_name else other.columns
+        columns = [_end_to_end(*pair) for pair in zip(self.columns, theirs, strict=True)]
+        appended = [*self.appended, (len(self.lines), other.path)]
+        return replace(self, columns=columns, lines=[*self.lines, *other.lines], appended=appended)
 
     def _ambiguity(self, column: int, cells: list[str], rows: np.ndarray, place: int) -> ValueError:
         return ValueError(
             f"{self.where(column, int((rows == place).argmax()))}: {cells[place]!r} may have a decimal "
             "mark or a thousands separator. Set the `decimal` option to '.' or ','."
         )
+
+
+def _end_to_end(*parts: Cells) -> Cells:
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate(parts)
+    texts = [pa.array(part.astype(str)) if isinstance(part, np.ndarray) else part for part in parts]
+    return pa.chunked_array(
+        [chunk.cast(pa.large_string()) for text in texts for chunk in getattr(text, "chunks", [text])]
+    )
 
 
 def _proven_marks(cells: Sequence[str]) -> list[DecimalMark]:

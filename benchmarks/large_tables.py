@@ -1,0 +1,53 @@
+"""Time and memory on long and wide CSV files: python -m benchmarks.large_tables. It needs Linux or macOS."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from benchmarks.measure import is_tiny
+
+
+def write_table(path: Path, rows: int, columns: int) -> None:
+    """One column has 900 categories, and 3% of the rows are positive."""
+    random = np.random.default_rng(0)
+    numbers, shop = random.normal(size=(columns - 1, rows)).round(4), random.integers(0, 900 if rows > 5000 else 9, rows)
+    risk = numbers[0] + np.abs(numbers[1]) + (shop % 3 == 0) + random.normal(size=rows) / 2
+    table = {f"x{place}": column for place, column in enumerate(numbers)} | {"shop": np.char.add("s", shop.astype(str))}
+    csv.write_csv(pa.table(table | {"y": 1 * (risk > np.quantile(risk, 0.97 if rows > 5000 else 0.7))}), path)
+
+
+def measure(*arguments: object) -> tuple[float, float]:
+    """Return the seconds of a whole command, its start included, and its peak memory in GB."""
+    start, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen([sys.executable, "-m", "lightning_tpauc", *map(str, arguments)], **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{process.args} failed.")
+    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    cases = [(250_000, 30, "describe"), (1_000_000, 30, "describe"), (500, 20_000, "describe")]
+    cases += [(250_000, 30, "fit"), (1_000_000, 30, "fit")]
+    print("| rows | columns | command | seconds | peak GB |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        for rows, columns, command in [(300, 5, "describe")] if is_tiny() else cases:
+            write_table(path := Path(folder, "table.csv"), rows, columns)
+            options = [f"--data.source.path={path}", "--data.source.label=y", "--data.positive_classes=[1]"]
+            options += [f"--trainer.default_root_dir={folder}", "--trainer.max_epochs=1"]
+            seconds, memory = measure(command, "--config=tabular", *options)
+            shown = f"`{command}`" + ", one epoch of each fold" * (command == "fit")
+            print(f"| {rows:,} | {columns:,} | {shown} | {seconds:.1f} | {memory:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

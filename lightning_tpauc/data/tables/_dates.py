@@ -1,0 +1,118 @@
+"""Dates in their usual spellings, as days since 1970."""
+
+import re
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_tpauc.data.tables._cells import clean, is_missing
+from lightning_tpauc.data.tables._table import RawTable
+
+_MONTHS = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+]
+_MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
+_WITH_TIME = (
+    r"(?i)^(?P<day>.*?)(?:(?:T|,? +)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+)
+_YEAR = r"(?P<y>\d{4}|\d\d)"
+_SPELLINGS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?P<y>\d{4})(?P<mark>[-/.])(?P<m>\d\d?)(?P=mark)(?P<d>\d\d?)",
+        rf"(?P<d>\d\d?)(?:st|nd|rd|th)?[-/. ]*(?P<m>[a-z]+)[-/., ]*{_YEAR}",
+        r"(?P<m>[a-z]+)[-. ]+(?P<d>\d\d?)(?:st|nd|rd|th)?[-, ]+(?P<y>\d{4})",
+        r"(?P<a>\d\d?)(?P<mark>[-/]|\. ?)(?P<b>\d\d?)(?P=mark)(?P<y>\d{4})",
+        r"(?P<a>\d\d?)/(?P<b>\d\d?)/(?P<y>\d\d)",
+        r"(?P<a>\d\d)(?P<mark>[-.])(?P<b>\d\d)(?P=mark)(?P<y>\d\d)",  # padded, unlike a version's number
+    )
+]
+_ADVICE = "Correct the cell, or list the column under `categorical` or `exclude`"
+
+
+def _day(year: str, month: str, day: str) -> float:
+    full_year = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100  # as POSIX has it
+    try:
+        return (
+            date(full_year, int(month) if month.isdecimal() else _MONTH_NUMBERS[month], int(day)) - date(1970, 1, 1)
+        ).days
+    except (ValueError, KeyError):
+        return np.nan
+
+
+def _readings(cell: str) -> tuple[float, float]:
+    """Return the day that a cell means with the day first, and with the month first. NaN is none."""
+    text = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "", clean(cell).lower())
+    parts = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+    if parts is None:
+        return np.nan, np.nan
+    if "a" in parts.groupdict():
+        return _day(parts["y"], parts["b"], parts["a"]), _day(parts["y"], parts["a"], parts["b"])
+    return (day := _day(parts["y"], parts["m"], parts["d"])), day
+
+
+def _split(cells: pa.Array) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Return the distinct days as text, each row's place among them, and its time in UTC as a share of a day."""
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    parts = pc.extract_regex(pc.utf8_trim(pc.replace_substring(cells, "\n", " "), " \t\r'"), _WITH_TIME)
+
+    def number(name: str) -> np.ndarray:
+        return np.array(pc.cast(pc.if_else(pc.equal(parts.field(name), ""), "0", parts.field(name)), pa.float64()))
+
+    morning, evening = (np.asarray(pc.equal(pc.utf8_lower(parts.field("half")), half)) for half in ("am", "pm"))
+    hours = np.where(morning | evening, number("hour") % 12 + 12 * evening, number("hour")) - number("zone")
+    minutes = number("minute") - np.copysign(number("zone_minute"), number("zone"))
+    days = parts.field("day").dictionary_encode()
+    return days.dictionary.to_pylist(), np.asarray(days.indices), (hours + minutes / 60 + number("second") / 3600) / 24
+
+
+def holds_dates(table: RawTable, column: int) -> bool:
+    """Say whether most of a column's values are dates."""
+    if isinstance(cells := table.columns[column], np.ndarray):
+        return False
+    filled = cells.filter(pc.not_equal(cells, ""))
+    days, rows, _ = _split(filled.take(np.arange(0, len(filled), max(1, len(filled) // 200))))
+    votes = np.array([0 if is_missing(clean(day)) else -1 if np.isnan(_readings(day)).all() else 1 for day in days])
+    return bool(votes[rows].sum() > 0)
+
+
+def read_dates(
+    table: RawTable, column: int, day_first: bool | None, trained: bool | None = None
+) -> tuple[np.ndarray, bool | None]:
+    """Return a column as days, with NaN for a gap, and whether its day comes first, if that mattered.
+
+    The option ``day_first`` wins, then what the column proves, and then what the training file had.
+    """
+    cells = table.columns[column]
+    days, rows, times = _split(pa.array(cells.astype(str)) if isinstance(cells, np.ndarray) else cells)
+    readings = np.array(list(map(_readings, days))).reshape(-1, 2)
+    fits, gaps = ~np.isnan(readings), np.array([is_missing(clean(day)) for day in days], dtype=bool)
+
+    def fault(marked: np.ndarray, reason: str) -> ValueError:
+        row = int(marked[rows].argmax())
+        return ValueError(f"{table.where(column, row)}: {days[rows[row]]!r} {reason}.")
+
+    if (bad := ~fits.any(1) & ~gaps).any():
+        raise fault(bad, f"is not a date. {_ADVICE}")
+    if day_first is None and (proofs := fits[:, 0] != fits[:, 1]).any():
+        day_first = bool(fits[proofs.argmax(), 0])
+    day_first = trained if day_first is None else day_first
+    if day_first is None and (doubtful := fits.all(1) & (readings[:, 0] != readings[:, 1])).any():
+        raise fault(doubtful, "may have its day or its month first. Set the `day_first` option to true or false")
+    if (bad := ~fits[:, side := int(day_first is False)] & ~gaps).any():
+        raise fault(bad, f"does not have its {('day', 'month')[side]} first, as the column does. {_ADVICE}")
+    return readings[rows, side] + times, day_first

@@ -1,0 +1,77 @@
+"""What would make a table's results wrong without any error: leaks, and new data that is unlike the training data."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, by_kind
+from lightning_tpauc.data.tables._table import RawTable
+
+_FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS = 15, 2000
+_LEAK_ERRORS = 0.01
+_MOST_NAMED = 10
+
+
+def leaking_columns(read: Columns, rules: list[ColumnRule], rows: np.ndarray, target: np.ndarray) -> list[str]:
+    """Return the columns by whose order alone the classes fall apart. A gap and a category count as values."""
+    random, classes = np.random.default_rng(0), [rows[target == label] for label in (0, 1)]
+    if (size := min(_MOST_OF_A_CLASS, *map(len, classes))) < _FEWEST_OF_A_CLASS:
+        return []
+    order = random.permutation(2 * size)  # so that ties are in no order
+    sample, labels = np.concatenate([random.permutation(members)[:size] for members in classes])[order], order >= size
+    names: list[str] = []
+    for values, own_rules in zip(read, by_kind(rules, rules), strict=True):
+        changes = np.diff(labels[values[sample].argsort(0, kind="stable")], axis=0).sum(0)
+        names += [own_rules[place]["name"] for place in np.flatnonzero(changes <= max(2, _LEAK_ERRORS * 2 * size))]
+    return list(dict.fromkeys(names))
+
+
+def _number_doubt(rule: ColumnRule, values: np.ndarray) -> str | None:
+    present = values[~np.isnan(values)]
+    if not len(present):
+        by_chance = rule.get("gaps", 0.5 * rule["flag_missing"]) ** len(values)
+        return "is empty, so it adds nothing to the scores" if by_chance < 1e-4 else None
+    if "day_first" in rule or not rule["spread"]:  # new dates are expected to be later
+        return None
+    lowest, low, high, highest = rule.get("range") or rule["centre"] + rule["spread"] * np.array([-6, -3, 3, 6])
+    median, reach = np.median(present), highest - lowest
+    far = (present < lowest - reach) | (present > highest + reach)
+    if far.mean() > 0.02 or (len(present) >= 10 and not low <= median <= high):
+        return (
+            f"may be in another unit: its values run from {present.min():.4g} to {present.max():.4g} with the median "
+            f"{median:.4g}, where most of training's lay from {low:.4g} to {high:.4g}"
+        )
+    return None
+
+
+def _category_doubt(rule: ColumnRule, codes: np.ndarray, table: RawTable, column: int) -> str | None:
+    rare, unknown = rule.get("rare", 0), codes < 0
+    if unknown.mean() <= min(2 * rare, (1 + rare) / 2) + 3 * np.sqrt(rare / len(codes)):
+        return None
+    cells = table.text(column, allow_missing=True)[unknown]
+    if unknown.all() and not any(cells):
+        return "is empty, so it adds nothing to the scores"
+    new, known = (", ".join(map(repr, islice(dict.fromkeys(side), 5))) for side in (cells, rule["categories"]))
+    return (
+        f"has values that training never saw in {unknown.sum():,} of {len(codes):,} rows, such as {new}. They add "
+        f"nothing to the scores. Spell them as in training, such as {known}"
+    )
+
+
+def unlike_training(read: Columns, table: RawTable, columns: list[int], rules: list[ColumnRule]) -> Iterator[str]:
+    """Yield a sentence for each column that does not look as it did in training."""
+    if not len(table.lines):
+        return
+    numeric, categorical = by_kind(list(zip(columns, rules, strict=True)), rules)
+    doubts = {
+        rule["name"]: _number_doubt(rule, read.numbers[:, at]) for at, (_, rule) in reversed(list(enumerate(numeric)))
+    }
+    doubts |= {
+        rule["name"]: _category_doubt(rule, read.categories[:, at], table, column)
+        for at, (column, rule) in enumerate(categorical)
+    }
+    found = [(name, doubts[name]) for name in dict.fromkeys(rule["name"] for rule in rules) if doubts[name]]
+    yield from (f"{table.path}: column {name!r} {doubt}." for name, doubt in found[:_MOST_NAMED])
+    if len(found) > _MOST_NAMED:
+        yield f"{table.path}: {len(found) - _MOST_NAMED:,} more columns are unlike the training data."

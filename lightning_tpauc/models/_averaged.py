@@ -1,0 +1,40 @@
+"""A network that is scored by a moving average of its weights."""
+
+import copy
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+
+class Averaged(nn.Module):
+    """Trains ``live``, and evaluates ``average``. Both are in the state_dict, so a run resumes and deploys exactly.
+
+    Lightning's ``WeightAveraging`` swaps weights in and out, and would test a checkpoint without its average.
+    """
+
+    steps: Tensor
+
+    def __init__(self, network: nn.Module, decay: float) -> None:
+        super().__init__()
+        self.live, self.average, self._decay = network, copy.deepcopy(network).requires_grad_(False), decay
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+
+    @torch.no_grad()
+    def update(self) -> None:
+        """Take in the latest weights. At first it is their plain mean, so the untrained ones soon leave it."""
+        weight = self.steps.add_(1).reciprocal().clamp_min(1 - self._decay)
+        pairs = zip(*(chain(part.parameters(), part.buffers()) for part in (self.average, self.live)), strict=True)
+        for average, latest in pairs:
+            if average.is_floating_point():
+                average.lerp_(latest, weight.to(average.dtype))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (self.live if self.training else self.average)(inputs)
+
+
+def deployed_part(network: nn.Module) -> nn.Module:
+    """Return a copy of a network without what only training needs."""
+    if isinstance(network, nn.ModuleList):
+        return type(network)(map(deployed_part, network))
+    return copy.deepcopy(network.average if isinstance(network, Averaged) else network)

@@ -1,0 +1,73 @@
+"""A network for tables: TabM (Gorishniy, Kotelnikov and Babenko, 2025) on embeddings of numbers and categories."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+_HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
+_WIDEST_EMBEDDING, _ALL_EMBEDDINGS = 8, 512  # the second bounds the time that a wide table takes
+_GATE_SPEED = 3.0
+
+
+class TabularNetwork(nn.Module):
+    """Several MLPs that share most of their weights. In training each gives its own logit, and otherwise their mean.
+
+    Args:
+        kinds: For each input, 0 for a number that is about standard normal, 1 for a flag, or else its count of codes.
+        hidden_sizes: The layers, which are equally wide.
+        dropout: The dropout after each.
+    """
+
+    order: Tensor
+    first_codes: Tensor
+    owners: Tensor
+
+    def __init__(self, kinds: Sequence[int], hidden_sizes: Sequence[int], dropout: float) -> None:
+        import tabm
+        from rtdl_num_embeddings import PiecewiseLinearEmbeddings
+
+        super().__init__()
+        if len(set(hidden_sizes)) != 1:
+            raise ValueError(
+                f"The tabular network needs `hidden_sizes` of one width, such as [128, 128]; got {hidden_sizes}."
+            )
+        width = min(_WIDEST_EMBEDDING, _ALL_EMBEDDINGS // max(1, list(kinds).count(0)))
+        roles = [min(kind, 2) if kind or width > 1 else 1 for kind in kinds]  # very many numbers go in as they are
+        self.sizes, codes = [roles.count(role) for role in range(3)], [kind for kind in kinds if kind > 1]
+        self.register_buffer("order", torch.tensor(roles).argsort(stable=True))
+        self.register_buffer("first_codes", torch.tensor([0, *accumulate(codes)][:-1], dtype=torch.int64))
+        edges = torch.special.ndtri(torch.linspace(_EXTREME_SHARE, 1 - _EXTREME_SHARE, _BINS + 1))
+        options = {"activation": False, "version": "B"}
+        self.numbers = PiecewiseLinearEmbeddings([edges] * self.sizes[0], width, **options) if self.sizes[0] else None
+        self.categories = nn.Embedding(sum(codes), _WIDEST_EMBEDDING) if codes else None
+        if self.categories is not None:
+            nn.init.normal_(self.categories.weight, std=0.1)
+            self.categories.weight.data[self.first_codes] = 0  # a new category adds nothing, unless rare ones train it
+        chunks = [width] * self.sizes[0] + [1] * self.sizes[1] + [_WIDEST_EMBEDDING] * self.sizes[2]
+        # One factor for each column lets the network turn a useless one down as a whole, as a tree would ignore it.
+        self.gates = nn.Parameter(torch.zeros(len(chunks)))
+        self.register_buffer("owners", torch.arange(len(chunks)).repeat_interleave(torch.tensor(chunks)))
+        self.body = tabm.make_tabm_backbone(
+            d_in=sum(chunks),
+            n_blocks=len(hidden_sizes),
+            d_block=hidden_sizes[0],
+            dropout=dropout,
+            k=_HEADS,
+            arch_type="tabm-mini",
+            start_scaling_init="normal",
+            start_scaling_init_chunks=chunks,
+        )
+        self.heads = tabm.LinearEnsemble(hidden_sizes[0], 1, k=_HEADS)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.categories is not None and inputs.element_size() < 4:
+            raise ValueError("Half precision would round the categories' codes. Use `bf16-mixed` or `16-mixed`.")
+        numbers, flags, codes = inputs.flatten(1).index_select(1, self.order).split(self.sizes, 1)
+        parts = [flags] if self.numbers is None else [self.numbers(numbers).flatten(1), flags]
+        if self.categories is not None:
+            parts.append(self.categories(codes.long() + self.first_codes).flatten(1))
+        features = torch.cat(parts, 1) * (1 + _GATE_SPEED * self.gates).index_select(0, self.owners)
+        logits = self.heads(self.body(features[:, None].expand(-1, _HEADS, -1)))[..., 0]
+        return logits if self.training else logits.mean(1, keepdim=True)
