@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-gpu bench-gpu test-oldest lint install
+.PHONY: demo test test-gpu bench-gpu test-oldest lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/lightning-tpauc fit --config digits --then_test true
@@ -27,6 +27,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build
 
 install: $(INSTALLED)
 

@@ -18,7 +18,10 @@ from benchmarks.measure import is_tiny
 def write_table(path: Path, rows: int, columns: int) -> None:
     """One column has 900 categories, and 3% of the rows are positive."""
     random = np.random.default_rng(0)
-    numbers, shop = random.normal(size=(columns - 1, rows)).round(4), random.integers(0, 900 if rows > 5000 else 9, rows)
+    numbers, shop = (
+        random.normal(size=(columns - 1, rows)).round(4),
+        random.integers(0, 900 if rows > 5000 else 9, rows),
+    )
     risk = numbers[0] + np.abs(numbers[1]) + (shop % 3 == 0) + random.normal(size=rows) / 2
     table = {f"x{place}": column for place, column in enumerate(numbers)} | {"shop": np.char.add("s", shop.astype(str))}
     csv.write_csv(pa.table(table | {"y": 1 * (risk > np.quantile(risk, 0.97 if rows > 5000 else 0.7))}), path)

@@ -24,7 +24,7 @@ from lightning_tpauc import evaluate, train
 from lightning_tpauc._files import write_text
 from lightning_tpauc.data import LongTailDataModule, Table
 
-MODELS = ("`table`", "`tabular`", "LightGBM", "LightGBM, tuned")
+MODELS = ("`tabular`", "LightGBM", "LightGBM, tuned")
 _TUNED = {"n_estimators": 2000, "learning_rate": 0.05, "subsample": 0.8, "subsample_freq": 1, "colsample_bytree": 0.8}
 
 
@@ -33,7 +33,10 @@ def trees(inputs: pd.DataFrame, target: np.ndarray, test: pd.DataFrame, seed: in
     shared = {"verbose": -1, "n_jobs": torch.get_num_threads(), "random_state": seed}
     default, folds = lightgbm.LGBMClassifier(**shared).fit(inputs, target), []
     for fit, val in StratifiedKFold(3, shuffle=True, random_state=seed).split(inputs, target):
-        stopping = {"eval_set": [(inputs.iloc[val], target[val])], "callbacks": [lightgbm.early_stopping(50, verbose=False)]}
+        stopping = {
+            "eval_set": [(inputs.iloc[val], target[val])],
+            "callbacks": [lightgbm.early_stopping(50, verbose=False)],
+        }
         folds.append(lightgbm.LGBMClassifier(**shared, **_TUNED).fit(inputs.iloc[fit], target[fit], **stopping))
     return [default.predict(test, raw_score=True), np.mean([fold.predict(test, raw_score=True) for fold in folds], 0)]
 
@@ -41,18 +44,17 @@ def trees(inputs: pd.DataFrame, target: np.ndarray, test: pd.DataFrame, seed: in
 def trial(path: Path, side: float, seed: int) -> dict[str, float]:
     """Every model may use all that is not in the preset's test split."""
     frame, region = pd.read_parquet(path), {"min_tpr": round(1 - side, 6), "max_fpr": side}
-    inputs = frame.drop(columns="y").apply(lambda column: column if column.dtype.kind in "iuf" else column.astype("category"))
+    inputs = frame.drop(columns="y").apply(
+        lambda column: column if column.dtype.kind in "iuf" else column.astype("category")
+    )
     is_test = frame.index.isin(LongTailDataModule(Table(str(path), "y"), [1], seed=seed).ids("test"))
     options = {"data.source.path": path, "data.source.label": "y", "data.positive_classes": [1], "data.seed": seed}
     options |= {f"model.{name}": limit for name, limit in region.items()} | {"seed_everything": seed}
     options |= {"trainer.enable_progress_bar": False} | ({"trainer.max_epochs": 1, "folds": 1} if is_tiny() else {})
-    scores = []
-    for preset in ("table", "tabular"):
-        with tempfile.TemporaryDirectory() as folder:
-            start = time.perf_counter()
-            run = train(preset, options | {"trainer.default_root_dir": folder})
-            seconds = time.perf_counter() - start
-            scores.append(run.predict(frame[is_test]).score)
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        run = train("tabular", options | {"trainer.default_root_dir": folder})
+        seconds, scores = time.perf_counter() - start, [run.predict(frame[is_test]).score]
     scores += trees(inputs[~is_test], frame.y.to_numpy()[~is_test], inputs[is_test], seed)
     values = [100 * evaluate(each, frame.y[is_test], **region).tpauc for each in scores]
     return dict(zip(MODELS, values, strict=True)) | {"seconds": seconds}
@@ -63,10 +65,12 @@ def print_results(results: pd.DataFrame, sides: pd.Series) -> None:
     for name, row in results.groupby("table", sort=False)[list(MODELS)].mean().iterrows():
         print(f"| {name} | {sides[name]} | {' | '.join(f'{value:.1f}' for value in row)} |")
     print(f"| mean | | {' | '.join(f'{results[model].mean():.1f}' for model in MODELS)} |\n")
-    for rival in MODELS[2:]:
+    for rival in MODELS[1:]:
         gaps = (results["`tabular`"] - results[rival]).groupby(results.table)
         error = np.sqrt((gaps.sem() ** 2).sum()) / gaps.ngroups
-        print(f"`tabular` minus {rival}: {gaps.mean().mean():+.1f} ± {2 * error:.1f} (two standard errors over the seeds)")
+        print(
+            f"`tabular` minus {rival}: {gaps.mean().mean():+.1f} ± {2 * error:.1f} (two standard errors over the seeds)"
+        )
     print(f"The longest `tabular` run took {results.seconds.max():.0f} s.")
 
 

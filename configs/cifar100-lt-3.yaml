@@ -1,5 +1,5 @@
 # CIFAR-100-LT-3: large omnivores and herbivores against the rest. Give --data.source.root DIR.
-# Class 32 is the flatfish, and the elephant is 31, but 32 is what the slides list and what their count matches.
+# Class 32 is the flatfish, and the elephant is 31, but 32 is what the authors list and what their count matches.
 cuda_precision: bf16-mixed
 trainer:
   max_epochs: 50

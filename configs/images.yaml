@@ -1,5 +1,5 @@
 # Your images in class folders. Give --data.source.root DIR --data.positive_classes '[NAME]'.
-# Add --model.pretrained true to download ImageNet weights, which small sets need.
+# It trains from scratch. Small sets need a pretrained network, which the preset `finetune` has.
 cuda_precision: bf16-mixed
 trainer:
   max_epochs: 10

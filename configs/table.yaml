@@ -1,4 +1,5 @@
-# Your table. Give --data.source.path FILE --data.source.label COL --data.positive_classes '[LABEL]'.
+# Your table, with a linear model; `tabular` is the stronger preset.
+# Give --data.source.path FILE --data.source.label COL --data.positive_classes '[LABEL]'.
 trainer:
   max_epochs: 20
   devices: 1

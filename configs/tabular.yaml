@@ -1,19 +1,19 @@
 # Your table, with a network made for tables.
 # Give --data.source.path FILE --data.source.label COL --data.positive_classes '[LABEL]'.
-folds: 3 # the model is their ensemble; 1 trains a single network
+folds: 5 # the model is their ensemble; 1 trains a single network
 checkpoint:
   monitor: val_tpauc_wide # in a region twice as wide, which is steadier
 trainer:
-  max_epochs: 60
+  max_epochs: 50
   devices: 1
   num_sanity_val_steps: 0
   callbacks:
     - class_path: lightning.pytorch.callbacks.EarlyStopping
-      init_args: {monitor: val_tpauc_wide, mode: max, patience: 8}
+      init_args: {monitor: val_tpauc_wide, mode: max, patience: 10}
 model:
   backbone: tabular
-  dropout: 0.25
-  learning_rate: 0.015
+  dropout: 0.1
+  learning_rate: 0.01
   weight_decay: 0.01
   schedule: constant
   weight_averaging: 0.97

@@ -1,5 +1,6 @@
 """Every use of another library's private names, each with its reason. tests/test_internals.py pins each one down."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -69,6 +70,34 @@ def state_dict_notes(state_dict: Any) -> dict[str, Any]:
 def plot_metric(metric: Any, values: Any, axes: Any) -> Any:
     """Draw values as every torchmetrics metric does. Its guide to writing one prescribes this method."""
     return metric._plot(values, axes)
+
+
+class SpansInCompute:
+    """A torchmetrics metric that may run its own collectives. torchmetrics has no hook between sync and ``compute``.
+
+    While ``compute`` runs in place of torchmetrics' gathering, ``is_spanning`` is set.
+    """
+
+    is_spanning = False
+
+    def can_span(self) -> bool:
+        """Say whether ``compute`` may run the collectives."""
+        raise NotImplementedError
+
+    def _wrap_compute(self: Any, compute: Callable[..., Any]) -> Callable[..., Any]:
+        wrapped = super()._wrap_compute(compute)  # type: ignore[misc]
+
+        @functools.wraps(wrapped)
+        def spanning(*arguments: Any, **options: Any) -> Any:
+            if not self._to_sync or self._is_synced or not self.can_span():
+                return wrapped(*arguments, **options)
+            self._to_sync, self.is_spanning = False, True
+            try:
+                return wrapped(*arguments, **options)
+            finally:
+                self._to_sync, self.is_spanning = True, False
+
+        return spanning
 
 
 class MovesWithoutCasting(nn.Module):

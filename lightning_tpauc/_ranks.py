@@ -18,6 +18,12 @@ def data_parallel_group(group: Any) -> Iterator[None]:
 
     Args:
         group: The processes that get different samples, such as ``mesh["data_parallel"].get_group()``.
+
+    Examples:
+        >>> import torch
+        >>> from lightning_tpauc import TPAUCLoss
+        >>> with data_parallel_group(None):  # None is all processes
+        ...     loss = TPAUCLoss()(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
     """
     _chosen_groups.append(group)
     try:

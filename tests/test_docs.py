@@ -11,13 +11,16 @@ import torch
 from lightning.pytorch import LightningModule
 
 from tests.support.files import patients, write_class_folders
-from tests.support.program import DIGITS, ON_CPU, ROOT, run
+from tests.support.program import DIGITS, ON_CPU, ROOT, exits, run
 from tests.support.reference import scored
 from tests.support.surface import exported
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BRIEF = [*ON_CPU, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2", "--model.pretrained=false"]
 SMALL_IMAGES = ["--model.backbone=linear", "--data.imbalance=none", "--data.batch_size=32"]
+
+ANSWERS = {"score": "Guarantee: ", "test": "Guarantee: ", "plan": "you need", "predict": "Wrote", "export": "Wrote"}
+ANSWERS |= {"validate": "Guarantee: ", "compare": "Validation chose"}
 
 
 def blocks(page, language):
@@ -47,14 +50,23 @@ def run_briefly(command, *options):
     if command == "dashboard":
         return run(command, *options, "--dry-run")
     if {"ddp", "--trainer.devices"} & set(options):  # tests/cli/test_processes.py starts processes
-        with pytest.raises(SystemExit, match="0"):
+        with exits(0):
             run(command, *options, "--print_config")
         return None
     if command in ("fit", "compare") and "--ckpt_path" not in options:
-        options += (*BRIEF, *(SMALL_IMAGES if "--data.source.root" in options else ()))
+        small = (
+            ["--model.backbone=timm/test_resnet", "--model.image_size=32"] if "finetune" in options else SMALL_IMAGES
+        )
+        options += (*BRIEF, *(small if "--data.source.root" in options else ()))
     if command == "compare":
         options += ("--seeds=1", "--folds=1", "--jobs=1", *["--subsets=[cifar10-lt-1]"] * ("paper/table1" in options))
+    before = set(Path().rglob("*"))
     run(command, *options)
+    made = {path.name for path in set(Path().rglob("*")) - before}
+    for flag in {"--out", "--plot", "--report"} & set(options):
+        assert Path(options[options.index(flag) + 1]).exists()
+    assert "report.html" in made or command not in ("test", "validate")
+    assert {"best.ckpt", "report.html"} <= made or command != "fit" or "--ckpt_path" in options
     if command == "fit" and "--ckpt_path" not in options:
         shutil.rmtree("RUN")
         shutil.copytree(max(Path("runs").glob("*/config.yaml"), key=os.path.getmtime).parent, "RUN")
@@ -62,7 +74,7 @@ def run_briefly(command, *options):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_samples_of_a_page_run(page, readers_files, tmp_path):
+def test_the_samples_of_a_page_run(page, readers_files, tmp_path, capsys):
     shutil.copytree(readers_files, tmp_path, dirs_exist_ok=True)
     preds, target = scored(100)
     given = {"torch": torch, "LightningModule": LightningModule, "preds": preds, "target": target}
@@ -75,7 +87,9 @@ def test_the_samples_of_a_page_run(page, readers_files, tmp_path):
             run_briefly("fit", "--config=digits", "--config=mine.yaml")
     for program, *words in filter(None, (shlex.split(line, comments=True) for line in commands)):
         if program == "lightning-tpauc":
+            capsys.readouterr()
             run_briefly(*words)
+            assert ANSWERS.get(words[0], "") in capsys.readouterr().out
 
 
 def anchors(page):
@@ -83,8 +97,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def test_the_readmes_links_lead_somewhere():
+    """The site's build checks those of the other pages."""
+    page = PAGES[0]
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / name if name else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
@@ -93,5 +108,6 @@ def test_links_lead_somewhere(page):
 def test_the_reference_has_every_public_name_and_the_readme_every_page():
     reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name, _ in exported() if not re.search(rf"`{name.rpartition('.')[2]}[`(]", reference)] == []
+    assert [name for name, thing in exported() if ">>>" not in thing.__doc__] == []
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if page.stem != "index" and f"(docs/{page.name})" not in readme] == []

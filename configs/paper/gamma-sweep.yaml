@@ -6,6 +6,7 @@ regions: [[0.7, 0.3], [0.6, 0.4], [0.5, 0.5]]
 seeds: 3
 search: {}
 folds: 1
+against: concave 0.1
 objectives:
   bce: {warmup_epochs: 0}
   concave 0.01:

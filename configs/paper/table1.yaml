@@ -16,6 +16,7 @@ regions: [[0.7, 0.3], [0.6, 0.4], [0.5, 0.5]]
 seeds: 3
 search: {}
 folds: 1
+against: sqauc
 objectives:
   bce: {warmup_epochs: 0}
   sqauc: {} # these three share the recipe's warm-up

@@ -30,6 +30,9 @@ class AtomicCheckpointIO(CheckpointIO):
     """A Trainer plugin for local checkpoints. A failed save keeps the previous file, and loading runs no code.
 
     Tensors are stored as the CPU's, so the file opens on any machine.
+
+    Examples:
+        >>> trainer = Trainer(plugins=[AtomicCheckpointIO()])
     """
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
@@ -65,6 +68,9 @@ class BestCheckpoint(ModelCheckpoint):
 
     Attributes:
         best_epoch: The epoch of the best checkpoint, counted from 0.
+
+    Examples:
+        >>> trainer = Trainer(callbacks=[BestCheckpoint("checkpoints")])
     """
 
     def __init__(self, dirpath: str | Path | None = None, monitor: str = "val_tpauc_signed", mode: str = "max") -> None:

@@ -67,6 +67,9 @@ class CollapseGuard(TrainingScores):
 
     Attributes:
         diagnosis: What it found, or None.
+
+    Examples:
+        >>> trainer = Trainer(callbacks=[CollapseGuard(stop=True)])
     """
 
     def __init__(self, stop: bool = False) -> None:

@@ -32,6 +32,9 @@ class TPAUCReport(Callback, OtherCallback):
         time_share: The share of the run that drawing may take. Validations that would exceed it are not drawn,
             except the first and the last.
         log_checkpoint: Store the best checkpoint as a wandb artifact when training ends.
+
+    Examples:
+        >>> trainer = Trainer(callbacks=[TPAUCReport("report.html")])
     """
 
     def __init__(

@@ -42,6 +42,9 @@ class ResumableCheckpoint(Checkpoint):
         every_epoch: If False, an epoch's end is saved only when the interval is over or training is told to stop.
         requeue_signal: In a SLURM job, a signal on which it also puts the job back into the queue, in place of
             Lightning's own handler. The program must then pass ``last.ckpt`` as ``ckpt_path`` when it starts again.
+
+    Examples:
+        >>> trainer = Trainer(callbacks=[ResumableCheckpoint("checkpoints", every_minutes=5)])
     """
 
     def __init__(

@@ -1,20 +1,33 @@
-"""The three training curves of the slides."""
+"""The three training curves of Yang et al. (ICML 2021)."""
 
+from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Trainer
 
+from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.callbacks._recent import TrainingScores
 from lightning_tpauc.functional import Region
-from lightning_tpauc.reporting import three_risks
+from lightning_tpauc.reporting import risks_figure, save_figure, three_risks
 
 
 class RiskCurves(TrainingScores):
     """Logs ``train_risk_weighted``, ``train_risk_hard`` and ``train_risk_zero_one`` after each epoch.
 
-    They are :func:`~lightning_tpauc.functional.tpauc_risks` of the scores that the epoch's batches got, with the
-    square surrogate and the objective's ψ, or Poly with γ = 11 if it has none.
+    They are ``tpauc_risks`` of the scores that the epoch's batches got, with the square surrogate and the objective's
+    ψ, or Poly with γ = 11 if it has none.
+
+    Args:
+        picture: A PNG, SVG or PDF file to draw them into when training ends, from the Trainer's ``default_root_dir``.
+
+    Examples:
+        >>> trainer = Trainer(callbacks=[RiskCurves("risks.png")])
     """
+
+    def __init__(self, picture: str | Path | None = None) -> None:
+        super().__init__()
+        self.picture = picture
+        self._history: list[dict[str, float]] = []
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         samples, region = self._take(pl_module), pl_module.tpauc_state.region
@@ -23,3 +36,15 @@ class RiskCurves(TrainingScores):
             return
         risks = three_risks(samples, region, pl_module.tpauc_objective, from_logits=True)
         pl_module.log_dict({f"train_risk_{name}": risk for name, risk in risks.items()}, sync_dist=True)
+        self._history.append(risks | {"epoch": trainer.current_epoch})
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if self.picture is not None and self._history and trainer.is_global_zero:
+            with never_fatal(f"draw {self.picture}"):
+                save_figure(risks_figure(self._history), Path(trainer.default_root_dir, self.picture))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self.picture is None else {"history": self._history}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._history = state_dict["history"]

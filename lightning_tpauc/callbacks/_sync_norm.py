@@ -29,6 +29,10 @@ class SafeSyncBatchNorm(TorchSyncBatchNorm, _OtherPlugin):
     """A Trainer plugin for synchronised batch norm. Lightning's own drops the activation in timm's fused layers.
 
     After training, the network gets its own layers back, with the statistics that were learnt.
+
+    Examples:
+        >>> from lightning.pytorch import Trainer
+        >>> trainer = Trainer(sync_batchnorm=True, plugins=[SafeSyncBatchNorm()])
     """
 
     def __init__(self) -> None:

@@ -102,7 +102,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     if (references.path / "listed").is_file():
         rows += [row for standings in everything for row in standings.reference_rows()]
     write_csv(folder / "results.csv", COLUMNS, rows)
-    write_text(folder / "results.md", text := markdown(everything, clis[0].config_init.published))
+    write_text(folder / "results.md", text := markdown(everything, clis[0].config_init.published, config.against))
     save_figure(comparison_figure(everything), folder / "results.png")
     print(f"\n{text}\nresults.csv, results.md and results.png are in {shown(folder)}.")
     if outcomes.errors:

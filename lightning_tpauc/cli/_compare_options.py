@@ -49,6 +49,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "Pairs of min_tpr and max_fpr to score in, such as '[[0.7, 0.3]]'. The first replaces the model's.",
     },
     "subsets": {"type": list[str] | None, "help": "Configs of several data sets. All other options apply to each."},
+    "against": {"type": str | None, "help": "An objective whose differences from the others are printed too."},
     "published": {"type": Published, "default": Published()},
     "jobs": {"type": int | None, "help": "Runs at a time. By default one for each GPU, or for each core up to 8."},
 }
@@ -124,6 +125,8 @@ class CompareCLI(ConfigOnlyCLI):
         with short_errors(self.parser):
             given = yaml.safe_load(self.parser.dump(config))
             candidates = make_candidates(plain["model"], given.get("objectives"), given.get("search"), config.trials)
+        if config.against not in (None, *(names := [candidate.name for candidate in candidates])):
+            rank_zero_warn(f"`against` names {config.against!r}, which is not among {names}, so it is left out.")
         seeds = self._seeds()
         regions = tuple(dict.fromkeys(map(tuple, config.regions or [(config.model.min_tpr, config.model.max_fpr)])))
         data.prepare_data()

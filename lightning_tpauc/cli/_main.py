@@ -44,7 +44,15 @@ def _is_a_mistake(error: Exception) -> bool:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the program. A mistake ends in ``SystemExit``; set LIGHTNING_TPAUC_DEBUG=1 to see its traceback."""
+    """Run the program. A mistake ends in ``SystemExit``; set LIGHTNING_TPAUC_DEBUG=1 to see its traceback.
+
+    Args:
+        arguments: The words of a command line, without the program's name. By default those of this process.
+
+    Examples:
+        >>> main(["plan", "--min_tpr=0.9", "--max_fpr=1", "--expected_tpr=0.95", "--json"])
+        {"positives": 203, "negatives": 1}
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a redirected output has no Greek, nor users' scripts
         sys.stdout.reconfigure(errors="backslashreplace")
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]

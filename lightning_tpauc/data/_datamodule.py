@@ -70,7 +70,7 @@ class LongTailDataModule(LightningDataModule):
         return_indices: Give batches of (x, y, index), for objectives that keep a state for each sample.
         fold: One fold of a cross-validation, as its number from 0 and the number of folds. `--folds` sets it.
 
-    Example:
+    Examples:
         >>> from lightning_tpauc.data import Digits
         >>> LongTailDataModule(Digits(), positive_classes=[3, 8, 9]).class_counts
         ClassCounts(positives=83, negatives=417)

@@ -65,7 +65,7 @@ class EvaluationSampler(_ShardedSampler):
         num_replicas: The number of processes. By default it is asked of ``torch.distributed`` when needed.
         rank: This process's rank, likewise.
 
-    Example:
+    Examples:
         >>> [list(EvaluationSampler(range(5), num_replicas=2, rank=rank)) for rank in (0, 1)]
         [[0, 2, 4], [1, 3]]
     """
@@ -103,7 +103,7 @@ class StratifiedSampler(_ShardedSampler):
         num_replicas: The number of processes. By default it is asked of ``torch.distributed`` when needed.
         rank: This process's rank, likewise.
 
-    Example:
+    Examples:
         >>> target = [1, 1] + [0] * 6
         >>> order = list(StratifiedSampler(target, batch_size=4))
         >>> [sum(target[i] for i in order[start : start + 4]) for start in (0, 4)]

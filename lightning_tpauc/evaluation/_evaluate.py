@@ -73,6 +73,10 @@ def evaluate(
     """Evaluate a binary model's scores. Options that are not listed are those of ``two_way_partial_auc_interval``.
 
     Args:
+        preds: Scores on any scale.
+        target: Labels 0 and 1, -1 and 1, or booleans.
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
         groups: A name for each sample, such as its patient. Samples of one group are not taken as independent.
         by: A subgroup for each sample, such as its site. Each gets its own value, and its rates at one threshold.
         threshold: A threshold to judge, such as one that was chosen on other samples.
@@ -80,7 +84,7 @@ def evaluate(
         prevalence: The share of positives where the model will be used, for its precision and its alarms there.
         edges: By default ``"floor"``, or ``"exact"`` with sample weights.
 
-    Example:
+    Examples:
         >>> result = evaluate([0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1] * 4 + [0] * 4, min_tpr=0.5, max_fpr=0.5)
         >>> result.tpauc, result.operating_point.threshold
         (0.25, 0.6)
@@ -119,7 +123,7 @@ def compare_models(evaluations: Mapping[str, Evaluation]) -> dict[tuple[str, str
         For each pair of names, the first's value minus the second's: ``difference``, ``low``, ``high``, the paired
         bootstrap's ``p_value``, and ``p_holm``, which is that after Holm's correction.
 
-    Example:
+    Examples:
         >>> target, region = [0] * 50 + [1] * 50, {"min_tpr": 0.5, "max_fpr": 0.5}
         >>> models = {"good": range(100), "bad": range(100, 0, -1)}
         >>> pairs = compare_models({name: evaluate(preds, target, **region) for name, preds in models.items()})

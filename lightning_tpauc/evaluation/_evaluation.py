@@ -49,7 +49,7 @@ class Evaluation:
         threshold: The threshold that was given, if one was.
         deployed: If a run gave it, what the run knows of it.
 
-    Example:
+    Examples:
         >>> from lightning_tpauc import evaluate
         >>> result = evaluate(range(200), [0] * 100 + [1] * 100, min_tpr=0.9, max_fpr=0.2)
         >>> result.tpauc, result.guarantee.certified, result.rates.threshold, round(result.rates.tpr.low, 3)

@@ -26,7 +26,7 @@ class Guarantee:
         grouped: Whether those are one of each class from each group.
         needed: The positives and negatives that would do, if the samples are too few.
 
-    Example:
+    Examples:
         >>> from lightning_tpauc import evaluate
         >>> guarantee = evaluate(range(40), [0] * 20 + [1] * 20, min_tpr=0.9, max_fpr=0.2).guarantee
         >>> guarantee.certified, guarantee.shortfall, guarantee.needed

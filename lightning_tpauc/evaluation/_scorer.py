@@ -25,7 +25,7 @@ def tpauc_scorer(*, min_tpr: float, max_fpr: float, pos_label: Any = None, **opt
         pos_label: The positive class. By default the later of the two in sorted order, as in scikit-learn.
         options: Those of ``two_way_partial_auc``. ``signed=True`` also orders models that miss the region.
 
-    Example:
+    Examples:
         >>> from sklearn.linear_model import LogisticRegression
         >>> x, y = [[0], [1], [2], [3]], ["sound", "sound", "worn", "worn"]
         >>> tpauc_scorer(min_tpr=0.5, max_fpr=0.5)(LogisticRegression().fit(x, y), x, y)

@@ -103,25 +103,31 @@ def _summaries(standings: Standings) -> list[Summary]:
     )
 
 
-def _table(standings: Standings, published: Published) -> str:
+def _table(standings: Standings, published: Published, against: str | None) -> str:
     study, rows = standings.study, []
-    known = published.of(study.name, standings.limits)
+    known, gains = published.of(study.name, standings.limits), standings.gains_over(against)
     for summary in _summaries(standings):
         test = _points(summary.test) + (f" ± {_points(summary.spread)}" if summary.seeds > 1 else "")
         missing = f" ({summary.seeds} of {len(study.seeds)} seeds)" * (summary.seeds < len(study.seeds))
         rows.append([markdown_text(summary.name) + missing, _points(summary.val), test, _points(summary.test_last)])
         rows[-1].append(_gain_text(summary.gain))
+        if gains:
+            rows[-1].append(_gain_text(gains.get(summary.name)))
         if known:
             rows[-1].append(f"{known[summary.name]:g}" if summary.name in known else "")
     header = ["objective", "validation", "test", "test, last epoch", "difference from BCE"]
-    return markdown_table(header + ["published"] * bool(known), rows)
+    return markdown_table(header + [f"from {markdown_text(against)}"] * bool(gains) + ["published"] * bool(known), rows)
 
 
-def markdown(all_standings: Sequence[Standings], published: Published) -> str:
+def markdown(all_standings: Sequence[Standings], published: Published, against: str | None = None) -> str:
     """Return a section for each data set and region."""
     sections = []
     for standings in all_standings:
-        sections += [f"## {markdown_text(_title(standings))}", _table(standings, published), _method(standings)]
+        sections += [
+            f"## {markdown_text(_title(standings))}",
+            _table(standings, published, against),
+            _method(standings),
+        ]
         sections += map(markdown_text, [verdict(standings), *_reference_verdict(standings)])
     return "\n\n".join([_NOTE, *sections]) + "\n"
 

@@ -193,6 +193,13 @@ class Standings:
         """Return those of the usual tools."""
         return [self._summary(name, results, len(self._references)) for name, results in self._references.items()]
 
+    def gains_over(self, name: str | None) -> dict[str, Gain | None]:
+        """Return each other objective's gain over one, if that is in the comparison."""
+        others = {other: results for other, results in self._results.items() if other != name}
+        if name is None or name not in self._results:
+            return {}
+        return {other: self._gain(results, name, len(others)) for other, results in others.items()}
+
     def reference_gains(self, over: str) -> dict[str, Gain]:
         """Return each usual tool's gain over an objective."""
         gains = {name: self._gain(results, over, len(self._references)) for name, results in self._references.items()}

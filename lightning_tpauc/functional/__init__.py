@@ -3,7 +3,7 @@
 from lightning_tpauc.functional._area import (
     TooFewSamplesWarning,
     binary_value,
-    exact_value,
+    exact_values,
     two_way_partial_auc,
     warn_if_too_few,
 )
@@ -11,8 +11,10 @@ from lightning_tpauc.functional._calculus import derivative, integral_of_inverse
 from lightning_tpauc.functional._certificate import CertifiedThreshold, Certifier, certified_threshold
 from lightning_tpauc.functional._checks import check_choice, check_open_share, check_positive, check_share
 from lightning_tpauc.functional._compiler import never_compiled
+from lightning_tpauc.functional._counting import Counter
 from lightning_tpauc.functional._devices import float64_device, works_on
 from lightning_tpauc.functional._distributed import (
+    Span,
     gather_as_sum,
     gather_objects,
     gather_uneven,
@@ -29,7 +31,6 @@ from lightning_tpauc.functional._inputs import (
     TaskName,
     as_tensor,
     check_binary_labels,
-    check_stored_labels,
     concatenated,
     match_shapes,
     plain_tensor,

@@ -7,14 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName, check_stored_labels, joined
+from lightning_tpauc.functional._counting import Counter
+from lightning_tpauc.functional._distributed import ALONE, Span
+from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName
 from lightning_tpauc.functional._polygon import region_value, signed_value, tally_value, value_range
-from lightning_tpauc.functional._ranking import split_classes, tail_segments, tally
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 
 
 class TooFewSamplesWarning(UserWarning):
-    """The region holds no sample of one class, so its value is NaN."""
+    """The region holds no sample of one class, so its value is NaN.
+
+    Examples:
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("ignore", TooFewSamplesWarning)
+        ...     two_way_partial_auc([0.2, 0.8], [0, 1], min_tpr=0.9, max_fpr=0.1).item()
+        nan
+    """
 
 
 def warn_if_too_few(region: Region, positives: float, negatives: float, column: int | None = None) -> bool:
@@ -29,41 +37,42 @@ def warn_if_too_few(region: Region, positives: float, negatives: float, column: 
     return shortage is not None
 
 
-def _problem_value(parts: Sequence[Samples], region: Region, signed: bool, column: int | None) -> Tensor:
-    """Return the value of one binary problem, and the total of its positives."""
-    check_stored_labels([part.labels for part in parts])
-    if unweighted := parts[0].weights is None:
-        positives, negatives = split_classes(parts)
-        totals = torch.tensor([len(positives), len(negatives)], dtype=torch.float64, device=positives.device)
+def _problem_values(parts: Sequence[Samples], region: Region, signed: bool, column: int | None, span: Span) -> Tensor:
+    """Return the value of one binary problem, its signed value if that is asked for, and the total of its positives."""
+    counter = Counter(parts, span)
+    if counter.weighted:
+        totals = torch.stack([side.sum() for side in counter.slots])
     else:
-        _, positives, negatives = tally(joined(parts))
-        totals = torch.stack([positives.sum(), negatives.sum()])
-    counts = totals.tolist()
-    if warn_if_too_few(region, counts[0], counts[1], column):
-        return totals.new_tensor([torch.nan, 0])
-    if unweighted:
-        misses, _, alarms = region.counts(*counts)
-        value = region_value(tail_segments(positives, negatives, misses, alarms), totals[0], totals[1], region)
+        totals = torch.tensor(counter.sizes, dtype=torch.float64, device=parts[0].scores.device)
+    positives, negatives = totals.tolist()
+    if warn_if_too_few(region, positives, negatives, column):
+        return totals.new_tensor([torch.nan, torch.nan, 0])
+    if counter.gathers_positives and not counter.weighted:
+        value = region_value(
+            counter.hard_segments(*region.counts(positives, negatives)[::2]), totals[0], totals[1], region
+        )
     else:
-        value = tally_value(positives, negatives, region)
-    if signed and value <= value_range(totals[0], totals[1], region)[0]:
-        value = signed_value(value, *tally(joined(parts))[1:], region)
-    return torch.stack([value, totals[0]])
+        value = tally_value(*counter.slots, region)
+    is_outside = signed and value <= value_range(totals[0], totals[1], region)[0]
+    return torch.stack([value, signed_value(value, *counter.slots, region) if is_outside else value, totals[0]])
 
 
-def exact_value(samples: Samples, task: Task, region: Region, signed: bool = False) -> Tensor:
-    """Return the value of samples that ``task`` has read."""
-    problems = task.problems(samples)
+def exact_values(
+    batches: Sequence[Samples], task: Task, region: Region, signed: bool = False, span: Span = ALONE
+) -> tuple[Tensor, Tensor]:
+    """Return the value of batches that ``task`` has read, and the same again or, if asked for, the signed value."""
+    problems = list(zip(*map(task.problems, batches), strict=True))
     rows = [
-        _problem_value([problem], region, signed, column if len(problems) > 1 else None)
-        for column, problem in enumerate(problems)
+        _problem_values(parts, region, signed, column if len(problems) > 1 else None, span)
+        for column, parts in enumerate(problems)
     ]
-    return task.reduce(*torch.stack(rows).unbind(1))
+    plain, with_sign, positives = torch.stack(rows).unbind(1)
+    return task.reduce(plain, positives), task.reduce(with_sign, positives)
 
 
-def binary_value(problem: Samples | Sequence[Samples], region: Region, signed: bool = False) -> Tensor:
-    """Return the value of one binary problem that is already checked, whole or in batches."""
-    return _problem_value([problem] if isinstance(problem, Samples) else problem, region, signed, None)[0]
+def binary_value(problem: Samples, region: Region, signed: bool = False) -> Tensor:
+    """Return the value of one binary problem that is already checked."""
+    return _problem_values([problem], region, signed, None, ALONE)[1]
 
 
 def two_way_partial_auc(
@@ -86,13 +95,12 @@ def two_way_partial_auc(
     ignore_index: int | None = None,
     validate_args: bool = True,
 ) -> Tensor:
-    r"""Return the area under the ROC curve where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
+    """Return the area under the ROC curve where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
 
-    Take the :math:`a = \lfloor (1 - \text{min\_tpr}) n_+ \rfloor` lowest positives and the
-    :math:`b = \lfloor \text{max\_fpr} \, n_- \rfloor` highest negatives. Without ties the value is the share of
-    their pairs that are in the right order (Yang et al., ICML 2021):
+    Take the a = ⌊(1 − min_tpr) n₊⌋ lowest positives and the b = ⌊max_fpr · n₋⌋ highest negatives. Without ties the
+    value is the share of their pairs that are in the right order (Yang et al., ICML 2021):
 
-    .. math:: \frac{1}{ab} \sum_{i=1}^{a} \sum_{j=1}^{b} \mathbf{1}[f^+_{(i)} > f^-_{(j)}]
+        1 / (a b) · Σᵢ Σⱼ [fᵢ > fⱼ]
 
     Args:
         preds: Scores on any scale; only their order counts. Shape (N, ...), or (N, C, ...) for several columns.
@@ -120,7 +128,7 @@ def two_way_partial_auc(
     Returns:
         A float64 tensor. It is NaN, with a warning, if the samples are too few for the region.
 
-    Example:
+    Examples:
         >>> preds = torch.tensor([0.9, 0.8, 0.5, 0.3, 0.7, 0.5, 0.4, 0.2, 0.1, 0.0])
         >>> target = torch.tensor([1, 1, 1, 1, 0, 0, 0, 0, 0, 0])
         >>> two_way_partial_auc(preds, target, min_tpr=0.5, max_fpr=0.5)
@@ -130,4 +138,4 @@ def two_way_partial_auc(
     if sample_weight is not None:
         region.require_exact_edges()
     layout = Task(task, num_classes, num_labels, average, softmax, ignore_index, validate_args)
-    return exact_value(layout.read(preds, target, sample_weight, whole=True), layout, region, signed)
+    return exact_values([layout.read(preds, target, sample_weight, whole=True)], layout, region, signed)[1]

@@ -133,7 +133,7 @@ def certified_threshold(
         seed: Seeds that draw. Choose it before you see the result.
         ignore_index: A label whose samples are left out.
 
-    Example:
+    Examples:
         >>> preds, target = list(range(200)), [0] * 100 + [1] * 100
         >>> threshold, tpr_low, fpr_high = certified_threshold(preds, target, min_tpr=0.9, max_fpr=1)
         >>> threshold, round(tpr_low, 3)

@@ -1,6 +1,6 @@
 """Collectives that tolerate uneven and empty ranks, and that give DDP the gradient of the global batch."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -85,3 +85,25 @@ def global_batch(local: Tensor) -> Tensor:
 def global_max(local: Tensor) -> Tensor:
     """Return the largest value over the ranks, without a gradient."""
     return _reduced(local, data_group(), dist.ReduceOp.MAX)
+
+
+class Span(NamedTuple):
+    """The processes whose samples count together: those of a group, or this one alone."""
+
+    distributed: bool = False
+    group: Any = None
+
+    def sum(self, local: Tensor) -> Tensor:
+        """Return the sum over them."""
+        return _reduced(local, self.group or data_group()) if self.distributed else local
+
+    def max(self, local: Tensor) -> Tensor:
+        """Return the largest over them."""
+        return _reduced(local, self.group or data_group(), dist.ReduceOp.MAX) if self.distributed else local
+
+    def joined(self, local: Tensor) -> Tensor:
+        """Return their 1-D tensors end to end."""
+        return torch.cat(gather_uneven(local, self.group)) if self.distributed else local
+
+
+ALONE = Span()

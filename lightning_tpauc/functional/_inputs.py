@@ -17,6 +17,7 @@ TaskName = Literal["binary", "multiclass", "multilabel"]
 Average = Literal["macro", "weighted", "micro", "none", None]
 
 IGNORED = 2  # the stored label of an ignored sample; the others are 1, and 0 or -1
+MODERATE_EXPONENT = 100  # of 2, beyond which weights are rescaled
 
 
 class Samples(NamedTuple):
@@ -45,9 +46,12 @@ class Samples(NamedTuple):
 def moderated(weights: Tensor) -> Tensor:
     """Bring weights near 1 if their sums or products would leave float64. A power of two changes no ratio."""
     exponent = math.frexp(weights.max().item())[1] if weights.numel() else 0
-    if abs(exponent) < 100:
-        return weights
-    return weights.double() * 2.0 ** (-exponent // 2) * 2.0 ** -(exponent // 2)
+    return weights if abs(exponent) < MODERATE_EXPONENT else times_power_of_two(weights, -exponent)
+
+
+def times_power_of_two(values: Tensor, exponent: int) -> Tensor:
+    """Multiply in float64, in two steps, since the factor itself may not be a float."""
+    return values.double() * 2.0 ** (exponent // 2) * 2.0 ** (exponent - exponent // 2)
 
 
 def concatenated(tensors: Sequence[Tensor]) -> Tensor:
@@ -118,13 +122,6 @@ def check_binary_labels(target: Tensor) -> None:
         f"{' and more' if len(found) > 6 else ''}. Map the labels to two values, or name a label to leave out "
         "with `ignore_index`."
     )
-
-
-def check_stored_labels(batches: Sequence[Tensor]) -> None:
-    """Refuse 0 in one batch and -1 in another, which no check of a single batch can see."""
-    if any(labels.numel() and labels.min() < 0 for labels in batches):
-        labels = concatenated(batches)
-        check_binary_labels(labels[labels != IGNORED])
 
 
 def _as_scores(preds: Tensor, whole: bool) -> Tensor:

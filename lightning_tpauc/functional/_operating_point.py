@@ -100,7 +100,15 @@ def operating_points(
 
     Choose a threshold on validation data: its rates on the samples that chose it are optimistic.
 
-    Example:
+    Args:
+        preds: Scores on any scale.
+        target: Labels 0 and 1, -1 and 1, or booleans.
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
+        sample_weight: A weight for each sample.
+        ignore_index: A label whose samples are left out.
+
+    Examples:
         >>> preds, target = [0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1, 1, 1, 1, 0, 0, 0, 0]
         >>> operating_points(preds, target, min_tpr=0.7, max_fpr=0.3).safest
         OperatingPoint(threshold=0.6, tpr=0.75, fpr=0.25, precision=0.75)

@@ -118,7 +118,7 @@ def required_samples(
         width: Plan for a TPAUC interval of this width on average, from its low end to its high end.
         prevalence: The share of positives among the study's samples, if you cannot choose it.
 
-    Example:
+    Examples:
         >>> required_samples(min_tpr=0.9, max_fpr=1, expected_tpr=0.95).positives
         203
     """

@@ -34,7 +34,13 @@ _MOST_RESAMPLES = 1_000_000
 
 
 class UnreliableIntervalWarning(UserWarning):
-    """The interval may cover the true value less often than it says."""
+    """The interval may cover the true value less often than it says.
+
+    Examples:
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("ignore", UnreliableIntervalWarning)
+        ...     interval = two_way_partial_auc_interval(range(8), [0, 1] * 4, min_tpr=0.5, max_fpr=0.5)
+    """
 
 
 class Interval(NamedTuple):
@@ -164,9 +170,13 @@ def two_way_partial_auc_interval(
 ) -> Interval:
     """Return the binary two-way partial AUC with a confidence interval, and warn where that is not reliable.
 
-    Options that are not listed here are those of :func:`two_way_partial_auc`.
+    Options that are not listed here are those of ``two_way_partial_auc``.
 
     Args:
+        preds: Scores on any scale.
+        target: Labels 0 and 1, -1 and 1, or booleans.
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
         confidence: The share of such intervals that should hold the true value.
         method: ``"bootstrap"`` is the BCa interval of resamples that keep the size of each class.
             ``"analytic"`` is the normal interval from the influence function; it is quicker and needs more samples.
@@ -174,7 +184,7 @@ def two_way_partial_auc_interval(
         seed: Seeds a private generator. Global random state is neither read nor changed.
         groups: A name for each sample, such as its patient. Samples of one group are resampled together.
 
-    Example:
+    Examples:
         >>> target = torch.arange(1000) % 5 == 0
         >>> preds = torch.randn(1000, generator=torch.Generator().manual_seed(0)) + 2 * target
         >>> estimate, low, high = two_way_partial_auc_interval(preds, target, min_tpr=0.7, max_fpr=0.3)
@@ -214,9 +224,16 @@ def compare_two_way_partial_auc(
     """Compare two models on the same samples, by scoring both on each stratified resample.
 
     The p-value is twice the share of resamples on the rarer side of zero, so it agrees with the interval, and it
-    is never below ``2 / (resamples + 1)``. The options are those of :func:`two_way_partial_auc_interval`.
+    is never below ``2 / (resamples + 1)``. The options are those of ``two_way_partial_auc_interval``.
 
-    Example:
+    Args:
+        preds_a: The first model's scores.
+        preds_b: The second model's scores of the same samples.
+        target: Their labels.
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
+
+    Examples:
         >>> target = torch.arange(1000) % 5 == 0
         >>> noise = torch.randn(1000, generator=torch.Generator().manual_seed(0))
         >>> better, worse = noise + 2.5 * target, noise + 2 * target

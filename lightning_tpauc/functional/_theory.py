@@ -1,4 +1,4 @@
-"""The three risks of the slides, the condition of Proposition 2 and the rate of Theorem 2."""
+"""The paper's three risks, the condition of Proposition 2 and the rate of Theorem 2."""
 
 import math
 from collections.abc import Callable
@@ -55,17 +55,21 @@ def tpauc_risks(
     surrogate: Elementwise | None = None,
     from_logits: bool = True,
 ) -> Risks:
-    """Return the three risks that the slides plot, each divided by the number of all pairs, n₊n₋.
+    """Return the three risks that Yang et al. plot, each divided by the number of all pairs, n₊n₋.
 
-    Only with one divisor can the weighted risk bound the other two. Multiply ``hard`` by n₊n₋/(ab) for OP₀'s risk,
+    Only with one divisor can the weighted risk bound the other two. Multiply ``hard`` by n₊n₋/(ab) for its mean,
     and ``zero_one`` for 1 - TPAUC.
 
     Args:
+        preds: Logits or probabilities.
+        target: Their labels.
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
         weighting: ψ, a function of hardness such as ``PolynomialWeighting(gamma=11)``.
         surrogate: ℓ, a function of a positive's probability minus a negative's. By default (1 - t)², in O(n).
         from_logits: Whether ``preds`` are logits or probabilities.
 
-    Example:
+    Examples:
         >>> risks = tpauc_risks([0.4, 0.9, 0.6, 0.1], [1, 1, 0, 0], min_tpr=0.5, max_fpr=0.5,
         ...                     weighting=lambda hardness: hardness**0.1, from_logits=False)
         >>> [round(risk.item(), 3) for risk in risks]
@@ -99,18 +103,30 @@ def upper_bound_condition(
     from_logits: bool = True,
     p: Tensor | None = None,
 ) -> BoundCondition:
-    r"""Evaluate Proposition 2's sufficient condition for ``weighted >= hard`` in :func:`tpauc_risks`.
+    """Evaluate Proposition 2's sufficient condition for ``weighted >= hard`` in ``tpauc_risks``.
 
     With I₁ the pairs of a hard positive and a hard negative, I₂ the rest, v a pair's weight, q = -p / (1 - p),
     and norms that are power means:
 
-    .. math:: \rho_p = \frac{\|v\|_{p, I_2}}{\|1 - v\|_{2, I_1}}, \qquad
-              \xi_q = \frac{|I_1|}{|I_2|} \frac{\|\ell\|_{2, I_1}}{\|\ell\|_{q, I_2}}
+        ρ_p = ‖v‖ₚ on I₂ / ‖1 − v‖₂ on I₁        ξ_q = |I₁| / |I₂| · ‖ℓ‖₂ on I₁ / ‖ℓ‖_q on I₂
 
-    The slides print ξ with the two index sets exchanged; docs/method.md derives this form. It takes O(n₊n₋) time.
+    The authors print ξ with the two index sets exchanged; docs/method.md derives this form. It takes O(n₊n₋) time.
 
     Args:
+        preds: Logits or probabilities.
+        target: Their labels.
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
+        weighting: ψ.
+        surrogate: ℓ.
+        from_logits: Whether ``preds`` are logits.
         p: The exponents to try, strictly between 0 and 1. By default 0.05, 0.10 and so on to 0.95.
+
+    Examples:
+        >>> from lightning_tpauc import PolynomialWeighting
+        >>> target = torch.arange(200) % 2
+        >>> preds = torch.linspace(-1, 1, 200) + target
+        >>> found = upper_bound_condition(preds, target, min_tpr=0.7, max_fpr=0.3, weighting=PolynomialWeighting())
     """
     positives, negatives, a, b = _hardest_first(preds, target, Region(min_tpr, max_fpr), from_logits)
     p = torch.arange(1, 20, dtype=torch.float64) / 20 if p is None else p.cpu().double().reshape(-1)
@@ -138,7 +154,12 @@ def upper_bound_condition(
 def excess_risk_rate(vc_dimension: float, positives: int, negatives: int) -> float:
     """Return √(VC/n₊) + √(VC/n₋), the rate of Theorem 2. Its constant and logarithms are unknown: it is no bound.
 
-    Example:
+    Args:
+        vc_dimension: That of the class of models.
+        positives: The positives that are trained on.
+        negatives: The negatives, likewise.
+
+    Examples:
         >>> excess_risk_rate(4, positives=100, negatives=1600)
         0.25
     """

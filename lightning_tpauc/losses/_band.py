@@ -18,8 +18,8 @@ _SMALLEST_GAP = 0.1  # between the classes' medians, in logits
 
 
 def _bin_of(logits: Tensor) -> Tensor:
-    squashed = logits / logits.abs().add_(_KNEE)
-    return squashed.nan_to_num_(0.0).add_(1).mul_(_BINS / 2).long().clamp_max_(_BINS - 1)
+    places = torch.addcdiv(logits.new_full((), _BINS / 2), logits, logits.abs().add_(_KNEE), value=_BINS / 2)
+    return places.nan_to_num_(_BINS / 2, _BINS - 1, 0).clamp_(0, _BINS - 1).long()
 
 
 def _bin_centres(like: Tensor) -> Tensor:
@@ -28,10 +28,9 @@ def _bin_centres(like: Tensor) -> Tensor:
 
 
 class BandWeighting(Weighting):
-    r"""Weighs the samples whose logits z lie between the region's two thresholds, where alone a swap moves the metric.
+    """Weighs the samples whose logits z lie between the region's two thresholds, where alone a swap moves the metric.
 
-    .. math:: b = \sigma\Big(\frac{z - lo}{\tau}\Big) \, \sigma\Big(\frac{hi - z}{\tau}\Big), \qquad
-              w = (1 - \text{floor}) \frac{b}{\operatorname{mean} b} + \text{floor}
+        b = σ((z − lo) / τ) · σ((hi − z) / τ)        w = (1 − floor) · b / mean(b) + floor
 
     lo and hi are the positives' α quantile and the negatives' 1 - β quantile, in whichever order they fall. One weight
     serves both classes and carries no gradient, so a constant score is no minimum. This is the tailoring of Hand and
@@ -48,7 +47,7 @@ class BandWeighting(Weighting):
             still learning its features. So with n samples in the batch's rarer class, the floor is at least √(8 / n)
             and the widening at least 1 + 16 / n, up to 0.75 and 1.6. That changes nothing from n = 128 on.
 
-    Example:
+    Examples:
         >>> from lightning_tpauc.losses import TPAUCLoss
         >>> pairs = TPAUCLoss(BandWeighting(min_tpr=0.7, max_fpr=0.3), normalize_weights=True)
         >>> pairs(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
@@ -77,7 +76,7 @@ class BandWeighting(Weighting):
     def weigh(self, batch: Batch) -> Tensor:
         alpha, beta = self._region.shares()
         bins, masses, centres = _bin_of(batch.logits().detach()), batch.masses(), _bin_centres(batch.preds)
-        counts = batch.total(torch.stack([masses.new_zeros(_BINS).index_add_(0, bins, mass) for mass in masses]))
+        counts = batch.total(masses.new_zeros(2, _BINS).scatter_add(1, bins.expand(2, -1), masses))
         # Each class from its hardest end, so that a share of 1 ends at its last sample.
         passed = torch.stack([counts[0], counts[1].flip(0)]).cumsum(1)
         totals = passed[:, -1:]
@@ -100,7 +99,7 @@ class BandWeighting(Weighting):
 
 
 class BandLoss(CrossEntropyLoss):
-    """Cross-entropy under :class:`BandWeighting`: the objective ``band``.
+    """Cross-entropy under ``BandWeighting``: the objective ``band``.
 
     Its expected gradient vanishes where the score is the true probability, so it gives up nothing where a model can
     fit the data. Where a model cannot, it spends the model on the region. A batch that lacks a class gives plain BCE.
@@ -108,7 +107,7 @@ class BandLoss(CrossEntropyLoss):
     Args:
         weighting: By default ``BandWeighting()``, which takes its region from the mixin or ``make_objective``.
 
-    Example:
+    Examples:
         >>> BandLoss(BandWeighting(min_tpr=0.7, max_fpr=0.3))(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
         tensor(0.6931)
     """
@@ -119,5 +118,5 @@ class BandLoss(CrossEntropyLoss):
             raise TypeError(f"`weighting` must be a `BandWeighting(min_tpr, max_fpr)`, got {weighting!r}.")
         self.weighting = BandWeighting() if weighting is None else weighting
 
-    def _losses(self, batch: Batch) -> Tensor:
-        return super()._losses(batch) * self.weighting.weigh(batch)
+    def _sample_weights(self, batch: Batch, masses: Tensor) -> Tensor:
+        return super()._sample_weights(batch, masses).mul_(self.weighting.weigh(batch))

@@ -44,7 +44,15 @@ def call_options(index: Tensor | None, sample_weight: Tensor | None) -> dict[str
 
 
 class Objective(nn.Module, ABC):
-    """Anything called as ``objective(preds, target, index=None)`` that returns a scalar loss."""
+    """Anything called as ``objective(preds, target, index=None)`` that returns a scalar loss.
+
+    Examples:
+        >>> class Brier(Objective):
+        ...     def forward(self, preds, target, *, index=None):
+        ...         return (preds.sigmoid() - target).square().mean()
+        >>> Brier()(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
+        tensor(0.2500)
+    """
 
     needs_index: bool = False
     """Whether training needs ``index``, each sample's place in the training set."""
@@ -71,6 +79,13 @@ class BinaryObjective(Objective):
         validate_args: Check the values of scores and labels. In training on an accelerator, the findings are read at
             the first call and then at every 50th, so that the host does not wait.
         sync_dist: In training mode, span the batches of all processes; every rank must then make the call.
+
+    Examples:
+        >>> class MeanHardness(BinaryObjective):
+        ...     def risk(self, batch):
+        ...         return batch.total((batch.classes * batch.hardness()).sum()) / batch.total(batch.classes.sum())
+        >>> MeanHardness()(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
+        tensor(0.5000)
     """
 
     takes_weights: bool = False

@@ -21,6 +21,11 @@ class Batch(NamedTuple):
         distributed: Whether other processes hold the rest of the batch.
         sample_weight: Each sample's weight, only for an objective whose ``takes_weights`` is set. A sample with the
             soft label y is there twice: as a positive of weight y, and as a negative of weight 1 - y.
+
+    Examples:
+        >>> classes = torch.tensor([[1.0, 0.0], [0.0, 1.0]])  # a positive and a negative
+        >>> Batch(torch.zeros(2), classes, None, from_logits=True, distributed=False).hardness()
+        tensor([0.5000, 0.5000])
     """
 
     preds: Tensor
@@ -140,6 +145,9 @@ def read_batch(
         preds, counted = preds.repeat(2), None if counted is None else counted.repeat(2)
     classes = torch.stack([positive, ~positive])
     if index is not None:
-        index = plain_tensor(index).reshape(-1).to(preds.device, torch.int64).repeat(1 + soft)
+        index = plain_tensor(index).reshape(-1).to(preds.device, torch.int64)
+        index = index.repeat(2) if soft else index
     classes = classes if counted is None else classes & counted
+    if classes.is_cpu and not torch.compiler.is_compiling():
+        classes = classes.view(torch.uint8)  # whose cast is vectorised, unlike that of booleans
     return Batch(preds, classes.to(preds.dtype), index, from_logits, distributed, weights)

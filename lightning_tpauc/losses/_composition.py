@@ -18,7 +18,7 @@ class WeightedSum(Objective):
         objectives: The terms.
         weights: The factor of each term.
 
-    Example:
+    Examples:
         >>> from lightning_tpauc.losses import CrossEntropyLoss, SquareAUCLoss
         >>> WeightedSum([SquareAUCLoss(), CrossEntropyLoss()], [1, 0.25])(torch.zeros(2), torch.tensor([1, 0]))
         tensor(1.1733)
@@ -47,6 +47,11 @@ class PerLabel(Objective):
     Args:
         objective: The objective of one label.
         num_labels: The number of labels.
+
+    Examples:
+        >>> from lightning_tpauc.losses import CrossEntropyLoss
+        >>> PerLabel(CrossEntropyLoss(), num_labels=2)(torch.zeros(2, 2), torch.tensor([[1, 0], [0, 1]]))
+        tensor(0.6931)
     """
 
     def __init__(self, objective: Objective, num_labels: int) -> None:
@@ -78,6 +83,15 @@ class WithMemory(Objective):
     Args:
         objective: A pairwise objective without a state for each sample.
         size: How many samples to remember, over all processes.
+
+    Examples:
+        >>> from lightning_tpauc.losses import TPAUCLoss
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> loss = WithMemory(TPAUCLoss(), size=128)
+        >>> first = loss(preds, target)
+        >>> bool(loss(preds, 0 * target) > 0)  # it pairs these negatives with the earlier positive
+        True
     """
 
     needs_pairs = False

@@ -113,7 +113,7 @@ def make_objective(
         ignore_index: A label whose samples are left out.
         class_counts: The training set's positives and negatives, for ``"ce-rw"``, ``"cbce"`` and ``"cbfocal"``.
 
-    Example:
+    Examples:
         >>> import torch
         >>> loss = make_objective("band", min_tpr=0.7, max_fpr=0.3)
         >>> loss(torch.zeros(4), torch.tensor([1, 0, 0, 0]))

@@ -13,10 +13,9 @@ from lightning_tpauc.losses._selection import RegionOption
 
 
 class PAUCILoss(BinaryObjective):
-    r"""PAUCI: the square loss of the hardest pairs as a minimax problem over single samples, which takes O(n) time.
+    """PAUCI: the square loss of the hardest pairs as a minimax problem over single samples, which takes O(n) time.
 
-    .. math:: \min_{a, b, s, s'} \max_\gamma \; s + \frac{\operatorname{mean}_+ r(P - s)}{\alpha}
-              + s' + \frac{\operatorname{mean}_- r(N - s')}{\beta} - \gamma^2
+        min over a, b, s, s′, max over γ of  s + mean₊ r(P − s) / α + s′ + mean₋ r(N − s′) / β − γ²
 
     For probabilities f, P = (f - a)² - 2(1 + γ)f, N = (f - b)² + 2(1 + γ)f and r(x) = softplus(κx)/κ. Each training
     call takes one projected step in the five variables, so the model needs only an ordinary optimiser. The value is
@@ -28,7 +27,7 @@ class PAUCILoss(BinaryObjective):
         sharpness: κ.
         step_size: The step of the five variables.
 
-    Example:
+    Examples:
         >>> PAUCILoss(min_tpr=0.5, max_fpr=0.5)(torch.zeros(2), torch.tensor([1, 0]))
         tensor(1.3863)
     """

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -19,7 +20,14 @@ def checked_counts(class_counts: tuple[int, int] | None) -> tuple[int, int] | No
 
 
 class CrossEntropyLoss(BinaryObjective):
-    """BCE: binary cross-entropy, as the mean over the samples of all processes."""
+    """BCE: binary cross-entropy, as the mean over the samples of all processes.
+
+    Examples:
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> CrossEntropyLoss()(preds, target)
+        tensor(0.6931)
+    """
 
     needs_pairs = False
     takes_weights = True
@@ -28,17 +36,18 @@ class CrossEntropyLoss(BinaryObjective):
     def _class_weights(self) -> tuple[float, float]:
         return 1.0, 1.0
 
-    def _losses(self, batch: Batch) -> Tensor:
-        logits = batch.hardness_logits()
-        losses = -logsigmoid(-logits)
-        if self.focusing:
-            losses = losses * (self.focusing * logsigmoid(logits)).exp()  # no infinite slope below a power of 1
-        return losses
+    def _sample_weights(self, batch: Batch, masses: Tensor) -> Tensor:
+        of_positives, of_negatives = self._class_weights()
+        positives, negatives = masses.unbind()
+        return torch.add(positives if of_positives == 1 else of_positives * positives, negatives, alpha=of_negatives)
 
     def risk(self, batch: Batch) -> Tensor:
-        (of_positives, of_negatives), masses = self._class_weights(), batch.masses()
-        total = (self._losses(batch) * (of_positives * masses[0] + of_negatives * masses[1])).sum()
-        return batch.total(total) / batch.total(masses.sum()).clamp_min(divisor_floor(masses.dtype))
+        masses, ease = batch.masses(), batch.logits() * torch.sub(*batch.classes.unbind())
+        gains = logsigmoid(ease)  # whose sign is turned once, at the end
+        if self.focusing:
+            gains = gains * (self.focusing * logsigmoid(-ease)).exp()  # no infinite slope below a power of 1
+        total = (gains * self._sample_weights(batch, masses)).sum()
+        return batch.total(total) / batch.total(masses.sum()).clamp_min(divisor_floor(masses.dtype)).neg_()
 
 
 class FocalLoss(CrossEntropyLoss):
@@ -46,6 +55,12 @@ class FocalLoss(CrossEntropyLoss):
 
     Args:
         focusing: The power, which that paper calls γ.
+
+    Examples:
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> FocalLoss(focusing=2)(preds, target)
+        tensor(0.1733)
     """
 
     def __init__(self, focusing: float = 2.0, **kwargs: Any) -> None:
@@ -58,6 +73,12 @@ class ReweightedLoss(CrossEntropyLoss):
 
     Args:
         class_counts: The training set's positives and negatives. By default the mixin asks the DataModule.
+
+    Examples:
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> ReweightedLoss((1, 3))(preds, target)
+        tensor(0.5199)
     """
 
     def __init__(self, class_counts: tuple[int, int] | None = None, **kwargs: Any) -> None:
@@ -91,8 +112,15 @@ class ClassBalancedLoss(ReweightedLoss):
     """CBCE, or CBFocal with ``focusing``: each class weighed by its inverse effective number (Cui et al., CVPR 2019).
 
     Args:
+        class_counts: The training set's positives and negatives. By default the mixin asks the DataModule.
         overlap: That paper's β. A class of n samples counts as (1 - βⁿ) / (1 - β).
         focusing: The focal loss's power; 0 gives CBCE.
+
+    Examples:
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> ClassBalancedLoss((100, 100))(preds, target)
+        tensor(0.6931)
     """
 
     def __init__(

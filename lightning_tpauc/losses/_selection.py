@@ -43,14 +43,22 @@ class RegionOption:
 
 
 class UniformWeighting(Weighting):
-    """Every sample has weight 1, which gives a surrogate of the full AUC."""
+    """Every sample has weight 1, which gives a surrogate of the full AUC.
+
+    Examples:
+        >>> from lightning_tpauc.losses import TPAUCLoss
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> TPAUCLoss(UniformWeighting(), surrogate="logistic")(preds, target)
+        tensor(0.6931)
+    """
 
     def weigh(self, batch: Batch) -> Tensor:
         return torch.ones_like(batch.preds)
 
 
 class HardestWeighting(Weighting):
-    """The hard selection of OP₀: the mean over pairs of the batch's ⌊αn₊⌋ hardest positives and ⌊βn₋⌋ negatives.
+    """The paper's hard selection: the mean over pairs of the batch's ⌊αn₊⌋ hardest positives and ⌊βn₋⌋ negatives.
 
     At least one sample of each class is kept, so that small batches still teach.
 
@@ -58,6 +66,11 @@ class HardestWeighting(Weighting):
         min_tpr: 1 - α; 0 keeps every positive. By default the mixin's.
         max_fpr: β. By default the mixin's.
         widening: A factor on α and β. Above 1, samples near the region's edges teach too, which overfits less.
+
+    Examples:
+        >>> from lightning_tpauc.losses import TPAUCLoss
+        >>> TPAUCLoss(HardestWeighting(min_tpr=0.5, max_fpr=0.5))(torch.zeros(4), torch.tensor([1, 1, 0, 0]))
+        tensor(1.)
     """
 
     needs_global_batch = True
@@ -82,7 +95,7 @@ class HardestWeighting(Weighting):
             else:  # the same share, of the class's weight
                 room = masses.sum() * kept / size.clamp_min(1) - masses.cumsum(0) + masses
                 taken = members * (room / masses.clamp_min(1e-30)).clamp(0, 1)
-            # Scaled by n / kept, which turns the divisor n₊n₋ into OP₀'s.
+            # Scaled by n / kept, which turns the divisor n₊n₋ into the number of selected pairs.
             weights = weights + taken * (size.to(weights.dtype) / kept)
         return torch.zeros_like(weights).scatter(0, order, weights)
 
@@ -92,6 +105,13 @@ class OneWayWeighting(Weighting):
 
     Args:
         weighting: The negatives' weighting.
+
+    Examples:
+        >>> from lightning_tpauc import PolynomialWeighting, TPAUCLoss
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> TPAUCLoss(OneWayWeighting(PolynomialWeighting(gamma=2)))(preds, target)
+        tensor(0.5000)
     """
 
     def __init__(self, weighting: Weighting) -> None:

@@ -15,10 +15,9 @@ def _log_mean_exp(values: Tensor) -> Tensor:
 
 
 class SOTAsLoss(PerSampleObjective):
-    r"""SOTA-s: soft maxima of the squared hinge, over the negatives and then over the positives.
+    """SOTA-s: soft maxima of the squared hinge, over the negatives and then over the positives.
 
-    .. math:: \tau \log \operatorname{mean}_i (\operatorname{mean}_j e^{L_{ij} / \lambda})^{\lambda / \tau},
-              \qquad L_{ij} = (m - f_i + f_j)_+^2
+        τ log meanᵢ (meanⱼ exp(Lᵢⱼ / λ))^(λ / τ)        Lᵢⱼ = max(m − fᵢ + fⱼ, 0)²
 
     The value is this objective on the batch. In training, the gradient takes both means from moving averages, kept
     in log space so that a small λ does not overflow. Any ordinary optimiser will do.
@@ -29,7 +28,7 @@ class SOTAsLoss(PerSampleObjective):
         margin: m, on probabilities.
         update_rate: The weight of the new value in each moving average.
 
-    Example:
+    Examples:
         >>> SOTAsLoss()(torch.zeros(3), torch.tensor([1, 0, 0]), index=torch.arange(3))
         tensor(1.)
     """
@@ -107,10 +106,15 @@ class SOTAsLoss(PerSampleObjective):
 
 
 class SOPAsLoss(SOTAsLoss):
-    """SOPA-s: the one-way case of :class:`SOTAsLoss`, where τ is infinite and every positive counts equally.
+    """SOPA-s: the one-way case of ``SOTAsLoss``, where τ is infinite and every positive counts equally.
 
     Args:
         negative_temperature: λ. The lower it is, the more the hardest negatives count.
+
+    Examples:
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> loss = SOPAsLoss()(preds, target, index=torch.arange(4))  # the samples' places in the training set
     """
 
     def __init__(self, negative_temperature: float = 0.5, **kwargs: Any) -> None:

@@ -1,6 +1,6 @@
 """The square surrogate's risk from logits, with its gradient in closed form.
 
-At usual batch sizes the time goes to dispatching operations and not to arithmetic, so this uses as few as it can.
+At usual batch sizes the time goes to dispatching operations and at large ones to new memory, so this uses little of either.
 With g = hardness + (margin - 1) / 2, a pair's loss is (gᵢ + gⱼ)², and the risk is the dot product of one class's
 moments (Σw, √2 Σwg, Σwg²) with the other's in reverse.
 """
@@ -13,9 +13,22 @@ from torch import Tensor
 
 from lightning_tpauc._ranks import world_size
 from lightning_tpauc.losses._batch import Batch, divisor_floor
-from lightning_tpauc.losses._weighting import relative_weights
+from lightning_tpauc.losses._weighting import PolynomialWeighting, relative_weights
 
 _ROOT_TWO = math.sqrt(2)
+_SAFE_LOGIT, _SAFE_LOG_WEIGHT = 60, 20  # below which a hardness and a weight are far from float32's end
+
+
+def _weights(loss: Any, batch: Batch, hardness_logits: Tensor, hardness: Tensor) -> Tensor:
+    weighting = loss.weighting
+    if isinstance(weighting, PolynomialWeighting) and hardness.is_cpu and not batch.distributed and len(hardness):
+        # Looking costs no wait here, and while nothing is near underflow a plain power is several times quicker.
+        exponent = 1 / (weighting.gamma - 1)
+        if -hardness_logits.min().item() < min(_SAFE_LOGIT, _SAFE_LOG_WEIGHT / exponent):
+            return hardness.sqrt() if exponent == 0.5 else hardness.log().mul_(exponent).exp_()
+    if loss.normalize_weights:
+        return relative_weights(weighting._log_from_logits(hardness_logits), batch)
+    return weighting._from_logits(hardness_logits, hardness)
 
 
 class SquareRisk(torch.autograd.Function):
@@ -25,18 +38,13 @@ class SquareRisk(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, batch: Batch, loss: Any) -> Tensor:
         classes, margin = batch.classes, loss.surrogate.margin
         positive, negative = classes.unbind()
-        signs = negative - positive
-        hardness_logits = logits * signs
+        hardness_logits = (negative - positive).mul_(logits)
         hardness = hardness_logits.sigmoid()
         gaps = hardness if margin == 1 else hardness + (margin - 1) / 2
-        if loss.normalize_weights:
-            weights = relative_weights(loss.weighting._log_from_logits(hardness_logits), batch)
-        else:
-            weights = loss.weighting._from_logits(hardness_logits, hardness)
-        weighted = classes * weights
-        first = weighted * gaps
-        terms = [classes, weighted, first, first * gaps]  # of which the first that is sent gives the divisors
-        totals = batch.total(torch.stack([term.sum(1) for term in terms[int(loss.normalize_weights) :]]))
+        weights = _weights(loss, batch, hardness_logits, hardness)
+        terms = classes * weights
+        sums = [] if loss.normalize_weights else [classes.sum(1)]  # the first sum gives the divisors
+        totals = batch.total(torch.stack([*sums, terms.sum(1), terms.mul_(gaps).sum(1), terms.mul_(gaps).sum(1)]))
         divisors = totals[0].clamp_min(divisor_floor(logits.dtype))
         moments = totals[-3:] / divisors
         moments[1].mul_(_ROOT_TWO)
@@ -44,7 +52,7 @@ class SquareRisk(torch.autograd.Function):
         risk = (moments * opposite).sum().mul_(0.5)
         ctx.save_for_backward(logits, opposite.div_(divisors), divisors, risk)
         ctx.ranks = world_size() if batch.distributed else 1  # which the backward pass's thread could not find out
-        ctx.terms, ctx.batch, ctx.loss = (positive, negative, signs, hardness, weights, gaps), batch, loss
+        ctx.terms, ctx.batch, ctx.loss = (positive, negative, hardness, weights, gaps), batch, loss
         return risk
 
     @staticmethod
@@ -55,10 +63,15 @@ class SquareRisk(torch.autograd.Function):
         if loss.normalize_weights and not loss.detach_weights:
             slopes = torch.cat([slopes[:1] - risk / divisors * (divisors > divisor_floor(risk.dtype)), slopes[1:]])
         slopes = slopes * (upstream * ctx.ranks if batch.distributed else upstream)  # DDP averages the ranks
-        positive, negative, signs, hardness, weights, gaps = ctx.terms
-        constant, linear, quadratic = (slopes[:, :1] * positive).addcmul_(slopes[:, 1:], negative).unbind()
-        middle = linear.mul_(_ROOT_TWO).addcmul_(quadratic, gaps)
-        gradient = middle.addcmul(quadratic, gaps).mul_(weights).mul_(hardness)
-        if not loss.detach_weights:
-            gradient.addcmul_(constant.addcmul_(middle, gaps), loss.weighting._log_slope(hardness, weights))
-        return gradient.mul_(signs.addcmul(signs, hardness, value=-1)), None, None
+        positive, negative, hardness, weights, gaps = ctx.terms
+        slopes[1].mul_(_ROOT_TWO)
+        slopes[:, 0].neg_()  # since a positive's hardness falls as its logit rises
+        used = slopes[int(loss.detach_weights) :]
+        *constant, linear, quadratic = (used[:, :1] * positive).addcmul_(used[:, 1:], negative).unbind()
+        middle = linear.addcmul_(quadratic, gaps)
+        if constant:
+            constant[0].addcmul_(middle, gaps)
+        gradient = middle.addcmul_(quadratic, gaps).mul_(weights).mul_(hardness)
+        if constant:
+            gradient.addcmul_(constant[0], loss.weighting._log_slope(hardness, weights))
+        return gradient.addcmul_(gradient, hardness, value=-1), None, None

@@ -19,10 +19,10 @@ def _top_share_weights(scores: Tensor, share: float) -> Tensor:
 
 
 class STACOLoss(PerSampleObjective):
-    r"""STACO: the squared hinge over the hardest pairs of the whole training set, as a nested CVaR.
+    """STACO: the squared hinge over the hardest pairs of the whole training set, as a nested CVaR.
 
-    .. math:: \min_{s, s'} \max_{y \in [0, 1]} \; s' + \operatorname{mean}_i \frac{y_i (g_i - s')}{\alpha}, \qquad
-              g_i = s_i + \operatorname{mean}_j \frac{(L_{ij} - s_i)_+}{\beta}, \quad L_{ij} = (m - f_i + f_j)_+^2
+        min over s, s′, max over y in [0, 1] of  s′ + meanᵢ yᵢ (gᵢ − s′) / α
+        gᵢ = sᵢ + meanⱼ max(Lᵢⱼ − sᵢ, 0) / β        Lᵢⱼ = max(m − fᵢ + fⱼ, 0)²
 
     Each training call takes one step in s, s' and y, so the model needs only an ordinary optimiser. The value is then
     that of the saddle function, which can be negative. In eval mode it is the exact nested CVaR of the batch.
@@ -33,7 +33,7 @@ class STACOLoss(PerSampleObjective):
         margin: m, on probabilities.
         step_size: The step of s, s' and y.
 
-    Example:
+    Examples:
         >>> STACOLoss(min_tpr=0.5, max_fpr=0.5).eval()(torch.zeros(4), torch.tensor([1, 1, 0, 0]))
         tensor(0.2500)
     """

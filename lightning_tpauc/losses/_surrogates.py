@@ -101,6 +101,13 @@ class ScaledSigmoidSurrogate(Surrogate):
 
     Args:
         temperature: The width of the step, in standard deviations of the batch's logits.
+
+    Examples:
+        >>> from lightning_tpauc.losses import TPAUCLoss
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> TPAUCLoss(surrogate=ScaledSigmoidSurrogate(0.2), normalize_weights=True)(preds, target)
+        tensor(0.5000)
     """
 
     on_logits = True
@@ -129,6 +136,13 @@ class CustomSurrogate(Surrogate):
     Args:
         function: An elementwise function of a positive's score minus a negative's.
         on_logits: Whether those scores are logits, or else probabilities.
+
+    Examples:
+        >>> from lightning_tpauc.losses import TPAUCLoss
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> TPAUCLoss(surrogate=CustomSurrogate(lambda gap: (1 - gap).abs()), normalize_weights=True)(preds, target)
+        tensor(1.)
     """
 
     def __init__(self, function: Callable, on_logits: bool = False) -> None:

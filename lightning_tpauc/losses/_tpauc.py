@@ -16,11 +16,11 @@ from lightning_tpauc.losses._weighting import ExponentialWeighting, PolynomialWe
 
 
 class TPAUCLoss(BinaryObjective):
-    r"""The weighted risk of Yang et al., "When All We Need is a Piece of the Pie" (ICML 2021).
+    """The weighted risk of Yang et al., "When All We Need is a Piece of the Pie" (ICML 2021).
 
-    .. math:: \frac{1}{n_+ n_-} \sum_{i} \sum_{j} \psi(1 - f_i) \, \psi(f_j) \, \ell(f_i - f_j)
+        1 / (n₊ n₋) · Σᵢ Σⱼ ψ(1 − fᵢ) ψ(fⱼ) ℓ(fᵢ − fⱼ)
 
-    With no options this is the slides' formula, which has a trivial minimum where all scores are 0 or 1. To train,
+    With no options this is the paper's formula, which has a trivial minimum where all scores are 0 or 1. To train,
     start with another loss, and detach and normalise the weights, as ``make_objective("tpauc")`` does. A batch that
     lacks a class gives 0.
 
@@ -32,7 +32,7 @@ class TPAUCLoss(BinaryObjective):
         detach_weights: Let no gradient flow through ψ.
         normalize_weights: Scale the weights to a mean of 1 in each class.
 
-    Example:
+    Examples:
         >>> loss = TPAUCLoss(PolynomialWeighting(gamma=3))
         >>> loss(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
         tensor(0.5000)
@@ -89,6 +89,12 @@ class SquareAUCLoss(TPAUCLoss):
 
     Args:
         margin: The gap that a positive's probability should have over a negative's.
+
+    Examples:
+        >>> import torch
+        >>> preds, target = torch.zeros(4), torch.tensor([1, 0, 0, 0])
+        >>> SquareAUCLoss()(preds, target)
+        tensor(1.)
     """
 
     def __init__(self, margin: float = 1.0, **kwargs: Any) -> None:

@@ -43,7 +43,7 @@ class WithWarmup(Objective):
         steps: The calls in training mode that the warm-up lasts. A fifth of the run is a good choice.
         warmup_objective: The loss of the warm-up. By default cross-entropy, with the options of ``objective``.
 
-    Example:
+    Examples:
         >>> from lightning_tpauc.losses import SquareAUCLoss
         >>> loss = WithWarmup(SquareAUCLoss(), steps=1)
         >>> [loss(torch.zeros(2), torch.tensor([1, 0])) for _ in range(2)]

@@ -23,7 +23,16 @@ _NO_WEIGHT = -1e30  # as a logarithm
 
 
 class Weighting(nn.Module, ABC):
-    """How much each sample counts in the pairs that it is part of."""
+    """How much each sample counts in the pairs that it is part of.
+
+    Examples:
+        >>> from lightning_tpauc.losses import TPAUCLoss
+        >>> class Halves(Weighting):
+        ...     def weigh(self, batch):
+        ...         return torch.full_like(batch.preds, 0.5)
+        >>> TPAUCLoss(Halves())(torch.zeros(4), torch.tensor([1, 0, 0, 0]))
+        tensor(0.2500)
+    """
 
     needs_global_batch: bool = False
     """Whether a sample's weight depends on the other samples."""
@@ -63,7 +72,15 @@ class Calibration(NamedTuple):
 
 
 class SmoothWeighting(Weighting):
-    """A weighting ψ(t) = argmax over v in [0, 1] of vt - φ(v). Calling it gives ψ, and ``penalty`` gives φ."""
+    """A weighting ψ(t) = argmax over v in [0, 1] of vt - φ(v). Calling it gives ψ, and ``penalty`` gives φ.
+
+    Examples:
+        >>> class Root(SmoothWeighting):
+        ...     def forward(self, hardness):
+        ...         return hardness.sqrt()
+        >>> Root().calibration().weighting_concave
+        True
+    """
 
     @abstractmethod
     def forward(self, hardness: Tensor) -> Tensor:
@@ -110,9 +127,9 @@ class PolynomialWeighting(SmoothWeighting):
     """ψ(t) = t^(1 / (γ - 1)), with the penalty φ(v) = v^γ / γ.
 
     Args:
-        gamma: The slides' γ. Above 2 the weighting is concave, as the paper asks; between 1 and 2 it is convex.
+        gamma: The paper's γ. Above 2 the weighting is concave, as the paper asks; between 1 and 2 it is convex.
 
-    Example:
+    Examples:
         >>> PolynomialWeighting(gamma=3)(torch.tensor([0.0, 0.25, 1.0]))
         tensor([0.0000, 0.5000, 1.0000])
     """
@@ -122,7 +139,7 @@ class PolynomialWeighting(SmoothWeighting):
         self.gamma = check_positive("gamma", gamma)
         if gamma <= 1:
             raise ValueError(
-                f"`gamma` is the slides' γ and must be above 1, got {gamma}. If {gamma} is the exponent, as in the "
+                f"`gamma` is the paper's γ and must be above 1, got {gamma}. If {gamma} is the exponent, as in the "
                 f"authors' code, use gamma={1 + 1 / gamma:g}."
             )
 
@@ -159,9 +176,9 @@ class ExponentialWeighting(SmoothWeighting):
     """ψ(t) = 1 - exp(-γt), with the penalty φ(v) = ((1 - v)(log(1 - v) - 1) + 1) / γ.
 
     Args:
-        gamma: The slides' γ. The larger it is, the more evenly samples are weighed.
+        gamma: The paper's γ. The larger it is, the more evenly samples are weighed.
 
-    Example:
+    Examples:
         >>> ExponentialWeighting(gamma=10)(torch.tensor([0.0, 0.1]))
         tensor([0.0000, 0.6321])
     """
@@ -194,7 +211,7 @@ class CustomWeighting(SmoothWeighting):
         weighting: ψ, a rising elementwise function of hardness in [0, 1].
         penalty: φ, a strictly convex elementwise function of a weight in [0, 1].
 
-    Example:
+    Examples:
         >>> CustomWeighting(penalty=lambda v: v**3 / 3)(torch.tensor([0.25]))
         tensor([0.5000])
     """

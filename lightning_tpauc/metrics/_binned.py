@@ -11,7 +11,7 @@ from lightning_tpauc.functional import (
     Bounds,
     TaskName,
     bin_of,
-    check_stored_labels,
+    check_binary_labels,
     gather_as_sum,
     histogram_bounds,
     num_bins,
@@ -27,13 +27,16 @@ _CHUNK = 1 << 17  # scores binned at a time, so that the temporaries stay in the
 class BinnedTwoWayPartialAUC(RegionMetric):
     """The two-way partial AUC from a histogram of fixed size, with bounds that are certain to hold the exact value.
 
-    It takes logits or probabilities without being told which, and the options of :class:`TwoWayPartialAUC`.
+    It takes logits or probabilities without being told which, and the options of ``TwoWayPartialAUC``.
 
     Args:
+        task: "binary", "multiclass" or "multilabel".
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
         bits: There are ``2 ** bits`` bins between two powers of two. One more halves the gap between the
             bounds and doubles the state, which is 10 MB for each class or label at the default.
 
-    Example:
+    Examples:
         >>> metric = BinnedTwoWayPartialAUC(min_tpr=0.5, max_fpr=0.5)
         >>> metric.update(torch.tensor([0.9, 0.5, 0.5, 0.1]), torch.tensor([1, 1, 0, 0]))
         >>> [bound.item() for bound in metric.bounds()]
@@ -85,7 +88,7 @@ class BinnedTwoWayPartialAUC(RegionMetric):
 
     def _bounds(self) -> Bounds:
         if (self.minus_ones * self.zeros).any():
-            check_stored_labels([torch.tensor([-1, 0, 1])])
+            check_binary_labels(torch.tensor([-1, 0, 1]))
         counts = getattr(self, self._state_name("counts"))
         if self.layout.average == "micro":
             counts = counts.sum(0, keepdim=True)

@@ -5,13 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_tpauc._internals import SpansInCompute
 from lightning_tpauc.functional import (
     OperatingPoints,
     Samples,
+    Span,
     TaskName,
-    binary_value,
     concatenated,
-    exact_value,
+    exact_values,
     find_operating_points,
     gather_uneven,
 )
@@ -20,13 +21,19 @@ from lightning_tpauc.metrics._base import RegionMetric
 _STATES = ("scores", "labels", "weights")
 
 
-class TwoWayPartialAUC(RegionMetric):
+class TwoWayPartialAUC(SpansInCompute, RegionMetric):
     """The exact area under the ROC curve where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
 
-    The options are those of :func:`~lightning_tpauc.functional.two_way_partial_auc` and of
-    :class:`torchmetrics.Metric`. Each score is kept in its own dtype, with one byte for its label.
+    The options are those of ``two_way_partial_auc`` and of
+    ``torchmetrics.Metric``. Each score is kept in its own dtype, with one byte for its label. Across
+    processes, ``compute`` gathers only the rarer class, unless you give a ``dist_sync_fn``, which gets every score.
 
-    Example:
+    Args:
+        task: "binary", "multiclass" or "multilabel".
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
+
+    Examples:
         >>> metric = TwoWayPartialAUC(min_tpr=0.5, max_fpr=0.5)
         >>> metric.update(torch.tensor([0.9, 0.8, 0.5, 0.3]), torch.ones(4))
         >>> metric.update(torch.tensor([0.7, 0.5, 0.4, 0.2, 0.1, 0.0]), torch.zeros(6))
@@ -75,12 +82,20 @@ class TwoWayPartialAUC(RegionMetric):
         scores, labels = (getattr(self, self._state_name(stem))[-1] for stem in ("scores", "labels"))
         return Samples(scores.reshape(-1, self.layout.columns), labels.reshape(-1, self.layout.columns))
 
+    def can_span(self) -> bool:
+        return self.dist_sync_fn is gather_uneven and bool(self.distributed_available_fn())
+
+    def batches(self) -> list[Samples]:
+        """Return what this process holds, with no joined copy where that can be avoided."""
+        scores, labels, weights = (getattr(self, self._state_name(stem)) for stem in _STATES)
+        if not isinstance(scores, list) or not scores or not scores[0].is_cpu or weights or self.layout.columns > 1:
+            return [self.samples()]
+        return [Samples(own[:, None], marks[:, None]) for own, marks in zip(scores, labels, strict=True)]
+
     def compute(self) -> Tensor:
         """Return the value of everything seen since the last reset, on all ranks."""
-        scores, labels, weights = (getattr(self, self._state_name(stem)) for stem in _STATES)
-        if self.layout.name == "binary" and isinstance(scores, list) and scores and scores[0].is_cpu and not weights:
-            return binary_value(list(map(Samples, scores, labels)), self.region, self._signed)  # with no joined copy
-        return exact_value(self.samples(), self.layout, self.region, self._signed)
+        span = Span(self.is_spanning, self.process_group)
+        return exact_values(self.batches(), self.layout, self.region, self._signed, span)[1]
 
     def operating_points(self, column: int = 0) -> OperatingPoints:
         """Return the thresholds that meet both constraints, for one class or label. Every rank must call it."""

@@ -48,7 +48,7 @@ def build_model(
         image_size: The side at which a backbone of timm or torchvision sees images. By default its own.
         input_kinds: For the tabular network, what ``LongTailDataModule.input_kinds`` gives. By default all are numbers.
 
-    Example:
+    Examples:
         >>> import torch
         >>> build_model("mlp", (6,))(torch.zeros(5, 6)).shape
         torch.Size([5, 1])

@@ -27,6 +27,11 @@ class ResNet20(nn.Module):
 
     Args:
         in_channels: The images' channels.
+
+    Examples:
+        >>> import torch
+        >>> ResNet20()(torch.zeros(2, 3, 32, 32)).shape
+        torch.Size([2, 1])
     """
 
     def __init__(self, in_channels: int = 3) -> None:

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 _HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
 _WIDEST_EMBEDDING, _ALL_EMBEDDINGS = 8, 512  # the second bounds the time that a wide table takes
-_GATE_SPEED = 3.0
 
 
 class TabularNetwork(nn.Module):
@@ -22,7 +21,6 @@ class TabularNetwork(nn.Module):
 
     order: Tensor
     first_codes: Tensor
-    owners: Tensor
 
     def __init__(self, kinds: Sequence[int], hidden_sizes: Sequence[int], dropout: float) -> None:
         import tabm
@@ -46,9 +44,6 @@ class TabularNetwork(nn.Module):
             nn.init.normal_(self.categories.weight, std=0.1)
             self.categories.weight.data[self.first_codes] = 0  # a new category adds nothing, unless rare ones train it
         chunks = [width] * self.sizes[0] + [1] * self.sizes[1] + [_WIDEST_EMBEDDING] * self.sizes[2]
-        # One factor for each column lets the network turn a useless one down as a whole, as a tree would ignore it.
-        self.gates = nn.Parameter(torch.zeros(len(chunks)))
-        self.register_buffer("owners", torch.arange(len(chunks)).repeat_interleave(torch.tensor(chunks)))
         self.body = tabm.make_tabm_backbone(
             d_in=sum(chunks),
             n_blocks=len(hidden_sizes),
@@ -68,6 +63,6 @@ class TabularNetwork(nn.Module):
         parts = [flags] if self.numbers is None else [self.numbers(numbers).flatten(1), flags]
         if self.categories is not None:
             parts.append(self.categories(codes.long() + self.first_codes).flatten(1))
-        features = torch.cat(parts, 1) * (1 + _GATE_SPEED * self.gates).index_select(0, self.owners)
+        features = torch.cat(parts, 1)
         logits = self.heads(self.body(features[:, None].expand(-1, _HEADS, -1)))[..., 0]
         return logits if self.training else logits.mean(1, keepdim=True)

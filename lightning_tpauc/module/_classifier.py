@@ -57,6 +57,11 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         frozen_epochs: Train only such a backbone's head for this many epochs, or for all.
         body_rate_factor: The learning rate of its body, as a multiple of that of its head.
         weight_averaging: Score with a moving average of the weights, which keeps this share at each step, such as 0.99.
+
+    Examples:
+        >>> model = TPAUCClassifier("mlp", min_tpr=0.7, max_fpr=0.3, objective="band", input_shape=[6])
+        >>> model(torch.zeros(5, 6)).shape
+        torch.Size([5])
     """
 
     def __init__(

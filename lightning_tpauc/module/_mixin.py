@@ -26,7 +26,7 @@ from lightning_tpauc.module._balance import BalanceWatch
 from lightning_tpauc.module._logits import comes_from_sigmoid, hardened, one_logit
 from lightning_tpauc.module._padding import ends_with_repeat
 from lightning_tpauc.module._parallel import check_processes, check_training
-from lightning_tpauc.module._stage_metrics import StageLoss, StageValue
+from lightning_tpauc.module._stage_metrics import StageResult, StageScores
 from lightning_tpauc.module._state import TPAUCState
 from lightning_tpauc.module._warmup import Warmup, is_finding_rate, is_last_step, is_on_a_batch
 
@@ -48,6 +48,19 @@ class TPAUCMixin(_Host):
     Attributes:
         tpauc_objective: The objective that follows the warm-up. It gives ``val_loss`` throughout the run.
         tpauc_logging: Set it to False to log nothing, which saves a quarter of a very small model's step.
+
+    Examples:
+        >>> from lightning.pytorch import LightningModule
+        >>> class Screen(TPAUCMixin, LightningModule):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.net = torch.nn.Linear(20, 1)
+        ...         self.setup_tpauc(min_tpr=0.7, max_fpr=0.3, objective="band")
+        ...
+        ...     def training_step(self, batch):
+        ...         return self.tpauc_step(self.net(batch[0]), batch[1])
+        >>> Screen().tpauc_state.region.min_tpr
+        0.7
     """
 
     __jit_ignored_attributes__ = ["tpauc_objective", "_tpauc_warmup_objective", "_tpauc_metrics", "_tpauc_counter"]
@@ -258,35 +271,37 @@ class TPAUCMixin(_Host):
     def _tpauc_log_evaluation(self, batch_number: int, loader: int) -> None:
         steps, self._tpauc_unlogged = self._tpauc_unlogged, []
         stage = "test" if self.trainer.testing else "val"
-        for preds, target, weights in steps:
-            repeats = ends_with_repeat(self.trainer, loader, batch_number, len(target))
-            watched = [getattr(callback, "monitor", None) for callback in self.trainer.callbacks]  # type: ignore[attr-defined]
-            for quantity in ("tpauc", "tpauc_signed", "loss", *["tpauc_wide"] * (f"{stage}_tpauc_wide" in watched)):
-                if (name := f"{stage}_{quantity}") in self._tpauc_own_names:
-                    continue
-                # Each dataloader has metrics of its own, and Lightning adds its index to their names.
-                metric = self._tpauc_metric(key := f"{name}_{loader}", quantity, weights is not None, preds.device)
-                metric.update(preds, target, weights)
-                if repeats:
-                    metric.ignore_last_of(len(target))
+        watched = [getattr(callback, "monitor", None) for callback in self.trainer.callbacks]  # type: ignore[attr-defined]
+        quantities = ["tpauc", "tpauc_signed", "loss", *["tpauc_wide"] * (f"{stage}_tpauc_wide" in watched)]
+        quantities = [quantity for quantity in quantities if f"{stage}_{quantity}" not in self._tpauc_own_names]
+        for preds, target, weights in steps if quantities else ():
+            # Each dataloader has metrics of its own, and Lightning adds its index to their names.
+            scores = self._tpauc_scores(f"{stage}_{loader}", weights is not None, preds.device)
+            scores.update(preds, target, weights)
+            if ends_with_repeat(self.trainer, loader, batch_number, len(target)):
+                scores.ignore_last_of(len(target))
+            for quantity in quantities:
+                if (key := f"{stage}_{quantity}_{loader}") not in self._tpauc_metrics:
+                    self._tpauc_metrics[key] = StageResult(scores, quantity).to(preds.device)
+                result: Any = self._tpauc_metrics[key]
+                result.update()
                 options: Any = {"batch_size": len(target), "metric_attribute": f"_tpauc_metrics.{key}"}
-                super().log(name, metric, prog_bar=quantity == "tpauc", **options)
+                super().log(f"{stage}_{quantity}", result, prog_bar=quantity == "tpauc", **options)
 
-    def _tpauc_metric(self, key: str, quantity: str, weighted: bool, device: torch.device) -> Any:
+    def _tpauc_scores(self, key: str, weighted: bool, device: torch.device) -> StageScores:
         if key not in self._tpauc_metrics:
-            region = self._tpauc_region.doubled() if quantity == "tpauc_wide" else self._tpauc_region
-            self._tpauc_metrics[key] = (StageLoss if quantity == "loss" else StageValue)(
+            region = self._tpauc_region
+            self._tpauc_metrics[key] = StageScores(
                 "binary" if self._tpauc_labels is None else "multilabel",
                 **asdict(replace(region, edges="exact") if weighted and not self._tpauc_edges else region),
                 average=self._tpauc_average,
-                signed=quantity != "tpauc",
                 num_labels=self._tpauc_labels,
                 ignore_index=self._tpauc_ignore_index,
             ).to(device)
-        metric: Any = self._tpauc_metrics[key]
+        scores: Any = self._tpauc_metrics[key]
         # Through a partial, so that the objective does not become a part of the metric's state_dict too.
-        metric.quiet, metric.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
-        return metric
+        scores.quiet, scores.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
+        return scores
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
         """Log as Lightning does. The mixin leaves that name to the module from then on."""

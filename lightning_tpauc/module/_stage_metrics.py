@@ -1,56 +1,70 @@
-"""The metrics that the mixin logs in validation and test."""
+"""The metrics that the mixin logs in validation and test. They all read one copy of the scores."""
 
-import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 
-from lightning_tpauc.functional import IGNORED, TooFewSamplesWarning
-from lightning_tpauc.losses import call_options
+from lightning_tpauc._internals import MovesWithoutCasting
+from lightning_tpauc._ranks import world_size
+from lightning_tpauc.functional import IGNORED, Region, Span, TooFewSamplesWarning, exact_values, float64_device
 from lightning_tpauc.metrics import TwoWayPartialAUC
+from lightning_tpauc.module._stage_loss import stage_loss
 
-_PART = 4096  # samples that are paired at a time, which bounds the time of the O(n₊n₋) surrogates
 
+class StageScores(TwoWayPartialAUC):
+    """The scores of one evaluation.
 
-class _StageMetric(TwoWayPartialAUC):
+    It is quiet in the sanity check, whose two batches are often too few for the region through no fault of the user.
+    """
+
+    quiet = False
+    objective: Callable[..., Tensor]
+    _known: dict[Region, tuple[Tensor, Tensor]]
+
+    def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
+        super().update(preds, target, sample_weight)
+        self._known = {}
+
     def ignore_last_of(self, rows: int) -> None:
         """Leave out the last of the latest batch's ``rows``. It keeps its place, so that the batch keeps its shape."""
         self.latest_batch().labels.view(rows, -1)[-1] = IGNORED
 
+    def result(self, quantity: str) -> Tensor:
+        """Return "tpauc", "tpauc_signed", "tpauc_wide" or "loss". Every rank must call it."""
+        span, region = Span(world_size() > 1), self.region.doubled() if quantity == "tpauc_wide" else self.region
+        if quantity == "loss":
+            return stage_loss(self.samples(), self.layout, self.objective, span)
+        if region not in self._known:
+            with warnings.catch_warnings():
+                if self.quiet:
+                    warnings.simplefilter("ignore", TooFewSamplesWarning)
+                self._known[region] = exact_values(self.batches(), self.layout, region, True, span)
+        return self._known[region][quantity != "tpauc"]
 
-class StageValue(_StageMetric):
-    """Quiet in the sanity check, whose two batches are often too few for the region through no fault of the user."""
 
-    quiet = False
+class StageResult(MovesWithoutCasting, Metric):
+    """One quantity of those scores, as the metric that Lightning logs and resets."""
+
+    full_state_update = False
+
+    def __init__(self, scores: StageScores, quantity: str) -> None:
+        super().__init__(sync_on_compute=False)
+        # Through partials, so that the scores do not become a part of each result too.
+        self._result, self._forget = partial(StageScores.result, scores, quantity), partial(StageScores.reset, scores)
+
+    def update(self) -> None:
+        """Note that there are new scores."""
 
     def compute(self) -> Tensor:
-        with warnings.catch_warnings():
-            if self.quiet:
-                warnings.simplefilter("ignore", TooFewSamplesWarning)
-            return super().compute()
+        return self._result()
 
+    def reset(self) -> None:
+        super().reset()
+        self._forget()
 
-class StageLoss(_StageMetric):
-    """The objective over a whole evaluation. A mean over batches would be near 0 for data that is sorted by class."""
-
-    objective: Callable[..., Tensor]
-
-    def compute(self) -> Tensor:
-        scores, labels, weights = self.samples()
-        counted = (labels != IGNORED).any(1)
-        scores, labels = scores[counted], labels[counted]
-        weights = None if weights is None else weights[counted]
-        target = labels.long().masked_fill(labels == IGNORED, self.layout.ignore_index or 0)
-        if self.layout.name == "binary":
-            scores, target = scores[:, 0], target[:, 0]
-        # Every part takes every so-manyth sample in order of score, so the order of the data does not matter.
-        order = (scores if scores.ndim == 1 else scores[:, 0]).argsort()
-        count = max(1, math.ceil(len(order) / _PART))
-        parts = (order[start::count] for start in range(count))
-        return torch.stack([self._loss_of(scores, target, weights, rows) for rows in parts]).mean()
-
-    def _loss_of(self, scores: Tensor, target: Tensor, weights: Tensor | None, rows: Tensor) -> Tensor:
-        extras = call_options(None, None if weights is None else weights[rows])
-        return self.objective(scores[rows], target[rows], **extras)
+    def move(self, device: torch.device) -> torch.device:
+        return float64_device(device)  # to which Lightning moves the result

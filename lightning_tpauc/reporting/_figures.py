@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
 from lightning_tpauc._files import atomic_write
@@ -80,13 +80,19 @@ def _draw_weights(axes: Axes, snapshot: "Snapshot") -> None:
     axes.set(title="Weights that the objective gives", xlabel="score", ylabel="weight", ylim=(0, None))
 
 
-def _draw_risks(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
+def _draw_risks(axes: Axes, history: Sequence[Mapping[str, float]], stage: str = "Validation") -> None:
     for key, name in _RISK_NAMES.items():
         points = [(row["epoch"], row[key]) for row in history if key in row]
         axes.plot(*zip(*points, strict=True), label=name, marker="." if len(points) < 20 else None)
-    axes.set(title="Validation risks, over all pairs", xlabel="epoch")
+    axes.set(title=f"{stage} risks, over all pairs", xlabel="epoch")
     if any(row.get(key, 0) > 0 for row in history for key in _RISK_NAMES):
         axes.set_yscale("log")
+        # Plain labels and few ticks, since typesetting powers of ten would take a third of the picture's time.
+        low, high = axes.get_ylim()
+        axes.yaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)), minor_locator=NullLocator()
+        )
+        axes.yaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
@@ -115,6 +121,14 @@ def snapshot_figure(snapshot: "Snapshot", history: Sequence[Mapping[str, float]]
         draw(panel, subject)
         if panel.get_legend_handles_labels()[0]:
             _legend_below(panel)
+    return figure
+
+
+def risks_figure(history: Sequence[Mapping[str, float]]) -> Figure:
+    """Draw the three training risks."""
+    figure, (axes,) = _panels(1)
+    _draw_risks(axes, history, "Training")
+    _legend_below(axes)
     return figure
 
 

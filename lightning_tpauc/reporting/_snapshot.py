@@ -72,7 +72,7 @@ def weighted_part(objective: nn.Module | None) -> TPAUCLoss | BandLoss | None:
 
 
 def three_risks(samples: Samples, region: Region, objective: nn.Module | None, from_logits: bool) -> dict[str, float]:
-    """Return the slides' risks for the square surrogate, with the objective's ψ or else Poly with γ = 11."""
+    """Return the paper's risks for the square surrogate, with the objective's ψ or else Poly with γ = 11."""
     weighting = getattr(weighted_part(objective), "weighting", None)
     risks = tpauc_risks(
         samples.scores,

@@ -198,7 +198,8 @@ class RunCLI(ConfigOnlyCLI):
         if self.command != "fit":
             return [] if self.command == "predict" else shown
         guard = [] if config.on_collapse == "ignore" else [CollapseGuard(stop=config.on_collapse == "stop")]
-        return [self.saved_config, *shown, RiskCurves(), *guard]
+        has_risks = any(isinstance(each, RiskCurves) for each in as_list(self.config_init.trainer.callbacks))
+        return [self.saved_config, *shown, *([] if has_risks else [RiskCurves()]), *guard]
 
     def training(self, cleanup: ExitStack) -> Training:
         """Build the Trainer. ``cleanup`` releases the folder and ends the wandb run."""

@@ -30,6 +30,12 @@ class Run:
     Attributes:
         folder: The run's folder, or None for a checkpoint that has been taken out of it.
         evaluations: What ``train`` has just measured: "test" after ``then_test``, and "oof" after ``folds``.
+
+    Examples:
+        >>> from lightning_tpauc import train
+        >>> folder = train("digits", {"trainer.max_epochs": 1, "trainer.enable_progress_bar": False}).folder
+        >>> list(Run.load(folder).predict(torch.rand(2, 1, 8, 8)))
+        ['id', 'score', 'flagged']
     """
 
     def __init__(self, folder: Path | None, checkpoint: Path | None = None, training: Training | None = None) -> None:

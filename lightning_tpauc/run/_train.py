@@ -55,7 +55,7 @@ def train(config: Config | Sequence[Config] | Training = (), overrides: Mapping[
         overrides: Options that win over it, by their dotted names; or the words of a command line. A table's
             ``data.source.path`` may be a DataFrame.
 
-    Example:
+    Examples:
         >>> run = train("digits", {"trainer.max_epochs": 1, "trainer.enable_progress_bar": False, "run_name": "first"})
         >>> run.checkpoint.name
         'best.ckpt'

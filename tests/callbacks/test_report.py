@@ -68,7 +68,8 @@ def test_a_failure_to_write_does_not_end_training():
 
 def test_risk_curves_are_those_of_each_epochs_scores():
     module = own_module()()
-    trainer(callbacks=[RiskCurves()], logger=CSVLogger(".", name="logs")).fit(module, loader())
+    trainer(callbacks=[RiskCurves("risks.svg")], logger=CSVLogger(".", name="logs")).fit(module, loader())
+    assert "Training risks" in Path("risks.svg").read_text()
     rows = logged(".").dropna(subset="train_risk_hard")
     for epoch in range(2):
         preds, target = (torch.cat([step[part] for step in module.steps[4 * epoch : 4 * epoch + 4]]) for part in (1, 2))

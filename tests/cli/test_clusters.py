@@ -14,7 +14,7 @@ from lightning.pytorch import Callback
 
 from lightning_tpauc.cli._compare_options import CompareCLI
 from lightning_tpauc.experiments._workers import ProcessWorker, make_workers
-from tests.support.program import DIGITS, checkpoint, finish, logged, only, run, start
+from tests.support.program import DIGITS, checkpoint, exits, finish, logged, only, run, start
 
 RUN = [
     *DIGITS,
@@ -72,7 +72,7 @@ def test_a_second_live_run_of_one_name_is_refused(capsys):
     arguments = [*RUN, "--trainer.max_epochs=1", "--run_name=run"]
     run("fit", *arguments, "--trainer.callbacks=tests.cli.test_clusters.StartsARival")
     assert "Another process is training in runs/run" in Path("rival.txt").read_text()
-    with FileLock("runs/run/.lock", timeout=0), pytest.raises(SystemExit, match="2"):
+    with FileLock("runs/run/.lock", timeout=0), exits(2):
         run("fit", "--ckpt_path=runs/run/checkpoints/last.ckpt")
     assert "Another process" in capsys.readouterr().err
 
@@ -102,7 +102,7 @@ def test_compare_keeps_to_its_gpus(options, gpus, monkeypatch):
 
 def test_help_can_be_written_in_a_windows_encoding(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
-    with pytest.raises(SystemExit, match="0"):
+    with exits(0):
         run("fit", "--model.objective.help=TPAUCLoss")
     assert rb"\u03c8" in sys.stdout.buffer.getvalue()
 
@@ -113,7 +113,7 @@ def test_help_and_printed_commands_suit_windows(monkeypatch, capsys):
     monkeypatch.setattr("lightning_tpauc._shell.sys", type("Windows", (), {"platform": "win32"}))
     run("fit", *DIGITS, "--trainer.max_epochs=1", "--run_name=my run")
     assert '--config "runs/my run/config.yaml"' in capsys.readouterr().out
-    with pytest.raises(SystemExit, match="0"):
+    with exits(0):
         run("compare", "--help")
     printed = capsys.readouterr().out
     assert '--data.positive_classes "[yes]"' in printed and '"patient(\\d+)"' in printed and "'[" not in printed

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import signal
 import time
@@ -17,7 +18,7 @@ from lightning_tpauc.experiments._workers import Worker
 from lightning_tpauc.losses import CrossEntropyLoss
 from lightning_tpauc.reporting._workspace import SECTIONS
 from lightning_tpauc.run import build_classifier
-from tests.support.program import DIGITS, ON_CPU, checkpoint, finish, logged, only, run, start
+from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, finish, logged, only, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
@@ -139,7 +140,13 @@ def test_the_verdict_tells_a_real_gain_from_none():
     target = random.random(1500) < 0.3
     ring = random.normal(size=(1500, 2)) * np.where(target, 0.3, 2)[:, None]
     options = ["--search={}", "--folds=1", "--objectives={wide: {objective: bce, backbone: mlp}, tpauc: {}}"]
-    compare(*write_table("ring.csv", ring, target), *options)
+    results = (
+        compare(*write_table("ring.csv", ring, target), *options, "--against=wide")
+        .groupby("objective")
+        .test_tpauc.mean()
+    )
+    row = re.search(r"^\| tpauc .*\| (\S+) \(.*\) +\|$", Path("out/results.md").read_text(), re.MULTILINE)
+    assert float(row[1]) == pytest.approx(100 * (results["tpauc"] - results["wide"]), abs=0.051)
     assert "chose wide. On the test data there is a clear gain" in Path("out/results.md").read_text()
     compare(*write_table("noise.csv", random.normal(size=(1500, 2)), target), *options, "--regions=[[0.2, 0.8]]")
     assert "no clear gain" in Path("out/results.md").read_text()
@@ -192,7 +199,7 @@ def test_an_interrupted_run_resumes_from_its_last_epoch(trained, monkeypatch, ca
         if (self._trial.model["objective"], trainer.current_epoch) == ("tpauc", 3):
             signal.raise_signal(signal.SIGTERM)
 
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+    with monkeypatch.context() as patch, exits(143):
         patch.setattr(_train.RegionValues, "on_train_batch_start", interrupt)
         compare(*options)
     assert "The same command resumes" in capsys.readouterr().err
@@ -311,7 +318,7 @@ def test_the_papers_configs_plan_what_they_say(monkeypatch):
 def test_a_mistake_is_found_before_any_training(option, message, capsys, trained):
     Path("taken.txt").touch()
     Path("results.csv").touch()
-    with pytest.raises(SystemExit, match="2"):
+    with exits(2):
         run("compare", *SMALL, "--out=out", option)
     assert message in capsys.readouterr().err.splitlines()[-1] and not trained
 

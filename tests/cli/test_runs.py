@@ -15,7 +15,7 @@ from lightning_tpauc.losses._named import describe_objective, make_objective
 from lightning_tpauc.run._config_cli import ConfigOnlyCLI
 from lightning_tpauc.run._presets import preset_names
 from tests.support.files import patients, write_class_folders, write_image
-from tests.support.program import DIGITS, ON_CPU, checkpoint, logged, only, run
+from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, logged, only, run
 from tests.support.reference import polygon_value
 
 SHORT = [*ON_CPU, "--trainer.max_epochs=2", "--run_name=run"]
@@ -145,7 +145,7 @@ def test_a_checkpoint_of_another_model_or_out_of_its_run_is_refused_and_no_table
         (["predict", *BEST, "--out=runs"], "it is a folder"),
         (["predict", *BEST, "--out=scores.xlsx"], "with .csv"),
     ]:
-        with pytest.raises(SystemExit, match="2"):
+        with exits(2):
             run(*arguments)
         assert message in capsys.readouterr().err.splitlines()[-1]
     for _ in range(2):
@@ -271,7 +271,7 @@ def test_help(command, capsys):
 
 
 def test_the_whole_help_has_every_option(capsys):
-    with pytest.raises(SystemExit, match="0"):
+    with exits(0):
         run("fit", "--help_all")
     assert "--trainer.gradient_clip_val" in capsys.readouterr().out
 
@@ -282,7 +282,7 @@ def test_resuming_with_other_settings_never_passes_the_old_model_off_as_new(caps
     run("fit", *DIGITS, *SHORT, "--model.objective=bce")
     assert "the new settings were not used" in capsys.readouterr().err
     for refused in ([*DIGITS, *SHORT, "--data.positive_classes=[1]"], [last, "--model.backbone=mlp"]):
-        with pytest.raises(SystemExit, match="2"):
+        with exits(2):
             run("fit", *refused, "--trainer.max_epochs=3")
     assert Path("runs/run/config.yaml").read_text() == config
     run("fit", last, "--model.min_tpr=0.8", "--trainer.max_epochs=3")
@@ -313,6 +313,6 @@ def test_new_labelled_data_can_be_tested_whole_and_is_never_overwritten(capsys):
     assert logged("runs/run-test").test_tpauc.dropna().item() == pytest.approx(
         polygon_value(scores.score, scores.label, 0.7, 0.3)
     )
-    with pytest.raises(SystemExit, match="2"):
+    with exits(2):
         run("predict", *new, "--out=new.csv")
     assert "would overwrite a file" in capsys.readouterr().err

@@ -8,7 +8,7 @@ import torch
 
 from lightning_tpauc import evaluate
 from lightning_tpauc.functional import compare_two_way_partial_auc, operating_points, two_way_partial_auc_interval
-from tests.support.program import run
+from tests.support.program import exits, run
 from tests.support.reference import polygon_value, scored
 
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
@@ -86,7 +86,7 @@ def test_text_and_plot(frame, capsys):
     ],
 )
 def test_mistakes_are_named(frame, capsys, arguments, message):
-    with pytest.raises(SystemExit, match="2"):
+    with exits(2):
         score(capsys, *arguments)
     assert message in capsys.readouterr().err
 
@@ -124,7 +124,7 @@ def test_labels_of_a_second_file_are_joined_by_id(frame, capsys):
         (pd.concat([truth] * 2), "also on"),
     ):
         faulty.to_csv("truth.csv", index=False)
-        with pytest.raises(SystemExit):
+        with exits(2):
             score(capsys, *flags, file="mine.csv")
         assert message in capsys.readouterr().err
 

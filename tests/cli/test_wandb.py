@@ -18,7 +18,7 @@ from lightning_tpauc import train
 from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
 from lightning_tpauc.run._config_cli import ConfigOnlyCLI
 from tests.support.files import patients
-from tests.support.program import DIGITS, QUIET, ROOT, VISITS, checkpoint, finish, logged, run, start
+from tests.support.program import DIGITS, QUIET, ROOT, VISITS, checkpoint, exits, finish, logged, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
@@ -111,7 +111,7 @@ def test_the_dry_run_prints_what_would_be_saved(capsys):
 
 
 def test_the_dashboard_asks_for_a_login_without_prompting(capsys):
-    with pytest.raises(SystemExit, match="2"):
+    with exits(2):
         run("dashboard")
     assert "wandb login" in capsys.readouterr().err
 

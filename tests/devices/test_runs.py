@@ -13,7 +13,7 @@ from lightning_tpauc.callbacks import CollapseGuard, RiskCurves
 from lightning_tpauc.callbacks._random_state import random_state, set_random_state
 from lightning_tpauc.data import LongTailDataModule
 from tests.support.files import patients
-from tests.support.program import DIGITS, ON_CPU, checkpoint, logged, run
+from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, logged, run
 from tests.support.reference import polygon_value, scored
 from tests.support.training import loader, own_module, trainer
 
@@ -111,7 +111,7 @@ def test_unbalanced_batches_are_still_reported(hardware):
 
 def test_a_diverged_model_never_replaces_the_last_checkpoint(hardware, capsys):
     options = [*DIGITS, f"--trainer.accelerator={hardware.accelerator}", "--checkpoint.every_steps=1", "--run_name=run"]
-    with hardware.active(), pytest.raises(SystemExit, match="2"):
+    with hardware.active(), exits(2):
         run("fit", *options, "--trainer.callbacks=tests.support.program.Diverge")
     assert "diverged" in capsys.readouterr().err
     assert all(weight.isfinite().all() for weight in checkpoint("runs/run")["state_dict"].values())

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from lightning_tpauc import TwoWayPartialAUC
-from lightning_tpauc.functional import TooFewSamplesWarning, _ranking, two_way_partial_auc
+from lightning_tpauc.functional import TooFewSamplesWarning, _counting, two_way_partial_auc
 from tests.support.reference import polygon_area, polygon_value, scored, selected_pairs_value
 
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
@@ -83,7 +83,7 @@ def test_the_peers_rule_selects_first(positives, negatives, share, rounding):
 def test_chunks_do_not_change_the_value(monkeypatch, decimals):
     preds, target = scored(400, shift=2)
     preds = preds.round(decimals=decimals)
-    monkeypatch.setattr(_ranking, "_CHUNK", 7)
+    monkeypatch.setattr(_counting, "_CHUNK", 7)
     assert two_way_partial_auc(preds, target, **REGION).item() == pytest.approx(polygon_value(preds, target, 0.7, 0.3))
 
 

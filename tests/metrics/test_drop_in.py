@@ -187,7 +187,7 @@ def test_weights_are_for_all_batches_or_none():
 
 
 def test_batches_of_any_size_and_dtype_are_read_without_joining_them(monkeypatch):
-    monkeypatch.setattr("lightning_tpauc.functional._ranking._CHUNK", 16)
+    monkeypatch.setattr("lightning_tpauc.functional._counting._CHUNK", 16)
     metric, (preds, target) = TwoWayPartialAUC(**REGION, ignore_index=5), coarse()
     target[::7] = 5
     for number, rows in enumerate(torch.arange(400).tensor_split([0, 3, 5, 5, 100, 110, 111, 300])):

@@ -28,7 +28,8 @@ def fitted(model, epochs=2, **options):
 def test_every_named_objective_learns_with_no_further_options(objective):
     model = TPAUCClassifier(**REGION, objective=objective, learning_rate=0.05)
     assert fitted(model, epochs=6).callback_metrics["val_tpauc"] > 0.8
-    assert getattr(model.tpauc_objective, "class_counts", digits().class_counts) == digits().class_counts
+    counts = digits().class_counts if objective in ("ce-rw", "cbce", "cbfocal") else None
+    assert getattr(model.tpauc_objective, "class_counts", None) == counts
 
 
 @pytest.mark.parametrize("objective", ["sota-s", TPAUCLoss()])

@@ -8,7 +8,7 @@ import pytest
 from lightning_tpauc import Run, evaluate, train
 from lightning_tpauc.functional import certified_threshold
 from tests.support.files import patients
-from tests.support.program import QUIET, VISITS, checkpoint, logged, run
+from tests.support.program import QUIET, VISITS, checkpoint, exits, logged, run
 
 BEST = "--ckpt_path=runs/a/checkpoints/best.ckpt"
 REGION = {"min_tpr": 0.7, "max_fpr": 1}
@@ -73,7 +73,7 @@ def test_the_test_command_gives_the_subgroups_and_patients_of_evaluate(capsys):
     assert "<td>scaled-sigmoid+bce</td>" in page and not re.search(r"score &gt;= -?\d\.\d{9}", page)
     hardest = test[test.outcome == "yes"].assign(score=made.predict(test).score).nsmallest(1, "score").iloc[0]
     assert f"<td>{int(hardest.note.split()[1]) + 2}</td><td>{hardest.marker}</td>" in page
-    with pytest.raises(SystemExit):
+    with exits(2):
         run("test", BEST, "--by=marker")
     assert "over the limit of 100" in capsys.readouterr().err
 

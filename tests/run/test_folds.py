@@ -11,7 +11,7 @@ from lightning_tpauc import Run, train
 from lightning_tpauc.data import LongTailDataModule, Table
 from lightning_tpauc.functional import operating_points
 from tests.support.files import patients
-from tests.support.program import DIGITS, QUIET, VISITS, checkpoint, finish, only, run, start
+from tests.support.program import DIGITS, QUIET, VISITS, checkpoint, exits, finish, only, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
@@ -46,7 +46,7 @@ def test_an_ensemble_is_neither_validated_nor_trained_on(runs, capsys):
         "--trainer.default_root_dir=.",
     ]
     for command, message in (("validate", "oof.csv"), ("fit", "the same --run_name")):
-        with pytest.raises(SystemExit, match="2"):
+        with exits(2):
             run(command, *options)
         assert message in capsys.readouterr().err
 

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from lightning_tpauc import Run, evaluate, train
 from tests.support.files import patients
-from tests.support.program import QUIET, ROOT, checkpoint, run
+from tests.support.program import QUIET, ROOT, checkpoint, exits, run
 
 LABEL = {"data.source.label": "outcome", "data.positive_classes": ["yes"]}
 
@@ -30,7 +30,9 @@ def purchases(size, seed):
 
 def test_a_frame_trains_an_ensemble_that_learns_and_is_served():
     frame, new = purchases(3000, 0), purchases(1000, 1)
-    made = train("tabular", QUIET | LABEL | {"data.source.path": frame, "trainer.max_epochs": 8, "then_test": True})
+    made = train(
+        "tabular", QUIET | LABEL | {"data.source.path": frame, "trainer.max_epochs": 8, "folds": 3, "then_test": True}
+    )
     plain = pd.get_dummies(pd.concat([frame, new])[["amount", "shop"]]).fillna(0).rank(pct=True)
     linear = LogisticRegression().fit(plain[:3000], frame.outcome).decision_function(plain[3000:])
     sick, scores = new.outcome == "yes", Run.load(made.folder).predict(new).score
@@ -86,6 +88,6 @@ def test_files_of_their_own_are_the_splits_and_names_come_back_as_typed():
 )
 def test_absurd_configs_get_a_short_error(option, message, capsys):
     Path("deep.yaml").write_text("model: " + "[" * 3000 + "]" * 3000)
-    with pytest.raises(SystemExit):
+    with exits(2):
         run("fit", "--config=digits", option)
     assert message in capsys.readouterr().err

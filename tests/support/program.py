@@ -6,9 +6,11 @@ import runpy
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import torch
 from lightning.pytorch import Callback
 
@@ -141,3 +143,11 @@ class AssertRanksAgree(Callback):
     def on_train_end(self, trainer, pl_module):
         weights = pl_module.all_gather(torch.cat([weight.flatten() for weight in pl_module.parameters()]))
         assert len(weights) > 1 and weights[0].equal(weights[1])
+
+
+@contextmanager
+def exits(status):
+    """Expect exactly this exit status."""
+    with pytest.raises(SystemExit) as stop:
+        yield
+    assert stop.value.code == status

@@ -31,11 +31,8 @@ PACKAGES = [
     ".module",
     ".run",
 ]
-# What the packages share with each other, and the manual does not name.
-SHARED = {"plan", "positive_names", "hold_out_fold", "check_splits", "samples", "all_samples", "latest_batch"}
-SHARED |= {"num_batches", "move", "tally", "from_stored", "fold_names", "checked_folds", "read_new", "paths"}
-SHARED |= {"suit", "for_fold", "files", "inspect", "holds_training_data", "suggest_embeddings", "frozen_body"}
-SHARED |= {"relation_to_checkpoint", "deploying", "of_samples", "judge", "rows", "row_scores", "sample_name"}
+# What the packages share with each other, and the manual does not name. The site's reference leaves them out too.
+SHARED = set(re.findall(r'- "!\^(\w+)\$"', (ROOT / "mkdocs.yml").read_text(encoding="utf-8")))
 UNNAMED = {(kind, "__init__") for kind in ("Run", "Evaluation", "Guarantee")}
 UNNAMED |= {("Evaluation", member) for member in ("by", "deployed", "chose_model")}
 SNAPSHOT = ROOT / "tests/released/surface.txt"

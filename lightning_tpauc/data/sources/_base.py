@@ -37,6 +37,9 @@ class Catalog:
         folds: Ready-made folds for cross-validation, each named by a string.
         times: A number for each sample. The earliest samples then train, and the latest test.
         typed: The "id" and the "group" exactly as the user's file has them, for outputs that join to it.
+
+    Examples:
+        >>> catalog = Catalog(ids=np.arange(3), classes=np.array([0, 0, 1]), class_names=["sound", "faulty"])
     """
 
     ids: np.ndarray
@@ -63,7 +66,18 @@ def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:
 
 
 class Source(ABC):
-    """Where samples come from. A new source writes ``catalog`` and ``load``."""
+    """Where samples come from. A new source writes ``catalog`` and ``load``.
+
+    Examples:
+        >>> class Squares(Source):
+        ...     def catalog(self):
+        ...         return Catalog(np.arange(100), np.arange(100) % 2, ["even", "odd"])
+        ...
+        ...     def load(self, rows):
+        ...         return torch.from_numpy(rows[:, None] ** 2).float()
+        >>> Squares().input_shape()
+        (1,)
+    """
 
     imbalance_ratio: float | None = None
     """The exponential long tail that a benchmark has by default. None for data that is not thinned unless asked."""

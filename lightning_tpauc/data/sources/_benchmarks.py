@@ -16,7 +16,12 @@ _ADVICE = "Set `root` (--data.source.root) to where it is, or fetch it with `dow
 
 
 class Digits(InMemorySource):
-    """The 1,797 handwritten digits of 8 by 8 pixels that come with scikit-learn (Alpaydin and Kaynak, 1998)."""
+    """The 1,797 handwritten digits of 8 by 8 pixels that come with scikit-learn (Alpaydin and Kaynak, 1998).
+
+    Examples:
+        >>> len(Digits().catalog().ids)
+        1797
+    """
 
     imbalance_ratio = 0.1
 
@@ -38,6 +43,10 @@ class CIFAR10(InMemorySource):
     Args:
         root: The folder that holds either.
         download: Fetch torchvision's files into ``root`` if the data is not there.
+
+    Examples:
+        >>> from lightning_tpauc.data import LongTailDataModule
+        >>> data = LongTailDataModule(CIFAR10("data", download=True), ["bird"])  # which downloads on first use
     """
 
     imbalance_ratio = 0.01
@@ -100,7 +109,16 @@ class CIFAR10(InMemorySource):
 
 
 class CIFAR100(CIFAR10):
-    """CIFAR-100 (Krizhevsky, 2009), in the same two forms as :class:`CIFAR10`."""
+    """CIFAR-100 (Krizhevsky, 2009), in the same two forms as ``CIFAR10``.
+
+    Args:
+        root: The folder that holds the data.
+        download: Fetch the official archive into it, if it is not there.
+
+    Examples:
+        >>> from lightning_tpauc.data import LongTailDataModule
+        >>> data = LongTailDataModule(CIFAR100("data"), ["bee", "beetle"])
+    """
 
     _num_classes = 100
 
@@ -114,6 +132,10 @@ class TinyImageNet(ImageFileSource):
         root: ``tiny-imagenet-200``, or the folder that holds it.
         download: Fetch it into ``root`` if it is not there.
         image_size: The side that images are resized to. By default the model's.
+
+    Examples:
+        >>> from lightning_tpauc.data import LongTailDataModule
+        >>> data = LongTailDataModule(TinyImageNet("data"), [24, 25])
     """
 
     _url = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"

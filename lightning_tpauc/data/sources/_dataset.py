@@ -38,6 +38,10 @@ class TorchDataset(DigestedSource):
         dataset: Its inputs are tensors, arrays or PIL images of one shape, or dicts of those.
         labels: A label for each sample, if reading them from the dataset would be slow.
         groups: A name for each sample; samples of one group stay in one split.
+
+    Examples:
+        >>> TorchDataset(TensorDataset(torch.zeros(4, 3), torch.tensor([0, 1, 0, 0]))).catalog().class_names
+        ['0', '1']
     """
 
     def __init__(self, dataset: Dataset, *, labels: Any = None, groups: Any = None) -> None:

@@ -40,6 +40,10 @@ class ImageFolder(ImageFileSource):
         group_pattern: A regular expression that finds the group, such as the patient, in an image's path from
             ``root``. The group is the first part in parentheses, or else the whole match.
         image_size: The side that images are resized to. By default the model's.
+
+    Examples:
+        >>> from lightning_tpauc.data import LongTailDataModule
+        >>> data = LongTailDataModule(ImageFolder("scans", group_pattern="patient([0-9]+)"), ["melanoma"])
     """
 
     def __init__(self, root: str, *, group_pattern: str | None = None, image_size: int | None = None) -> None:

@@ -26,6 +26,10 @@ class ImageTable(ImageFileSource):
         image_size: The side that images are resized to. By default the model's.
         fold: A column of ready-made folds. `fit` then trains one model for each, as with `--folds`.
         encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
+
+    Examples:
+        >>> from lightning_tpauc.data import LongTailDataModule
+        >>> data = LongTailDataModule(ImageTable("list.csv", image="file", label="finding"), ["melanoma"])
     """
 
     def __init__(

@@ -61,7 +61,7 @@ class Table(InMemorySource):
         encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
         sheet: The sheet of a workbook. By default the one that has the named columns.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> Table(pd.DataFrame({"age": [50, 61], "ill": ["no", "yes"]}), label="ill").catalog().class_names
         ['no', 'yes']
