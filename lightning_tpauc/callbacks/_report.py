@@ -16,6 +16,8 @@ from lightning_tpauc.data import batch_ids, sample_details
 from lightning_tpauc.module import Evaluator, OtherCallback, TPAUCMixin, evaluation_loader
 from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
 
+_USUAL_SECONDS = 0.5  # of a drawing, until one has been timed
+
 
 class TPAUCReport(Callback, OtherCallback):
     """Draws the ROC curve and its region, the scores, the objective's weights and the risks, at each validation.
@@ -30,7 +32,7 @@ class TPAUCReport(Callback, OtherCallback):
         column: The class or label to show, if the metric has several.
         hardest: How many of the hardest samples of each class to show.
         time_share: The share of the run that drawing may take. Validations that would exceed it are not drawn,
-            except the first and the last.
+            except the last.
         log_checkpoint: Store the best checkpoint as a wandb artifact when training ends.
 
     Examples:
@@ -59,7 +61,7 @@ class TPAUCReport(Callback, OtherCallback):
         self._chosen: Snapshot | None = None
         self._best_score: Any = None
         self._logged_names: list[str] = []
-        self._started, self._drawing_seconds, self._last_drawing_seconds = time.monotonic(), 0.0, 0.0
+        self._started, self._drawing_seconds, self._last_drawing_seconds = time.monotonic(), 0.0, _USUAL_SECONDS
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._started, self._chosen = time.monotonic(), None

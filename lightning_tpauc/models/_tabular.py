@@ -10,6 +10,21 @@ _HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
 _WIDEST_EMBEDDING, _ALL_EMBEDDINGS = 8, 512  # the second bounds the time that a wide table takes
 
 
+class _ByteDropout(nn.Module):
+    """Dropout that draws one byte for each unit. On the CPU, torch's own would take two fifths of a step."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self._dropped = min(round(256 * share), 255)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.training or not self._dropped:
+            return inputs
+        words = torch.randint(-(2**63), 2**63 - 1, (inputs.numel() // 8 + 1,), device=inputs.device)
+        kept = words.view(torch.uint8)[: inputs.numel()].view_as(inputs).ge_(self._dropped)
+        return inputs * kept.to(inputs.dtype).mul_(256 / (256 - self._dropped))
+
+
 class TabularNetwork(nn.Module):
     """Several MLPs that share most of their weights. In training each gives its own logit, and otherwise their mean.
 
@@ -54,6 +69,9 @@ class TabularNetwork(nn.Module):
             start_scaling_init="normal",
             start_scaling_init_chunks=chunks,
         )
+        for name, layer in list(self.body.named_modules()):
+            if isinstance(layer, nn.Dropout):
+                self.body.set_submodule(name, _ByteDropout(dropout))
         self.heads = tabm.LinearEnsemble(hidden_sizes[0], 1, k=_HEADS)
 
     def forward(self, inputs: Tensor) -> Tensor:

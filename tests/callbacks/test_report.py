@@ -47,7 +47,7 @@ def test_a_module_with_only_the_metric(from_logits):
     assert ("test_risk_weighted" in logged(".")) == bool(from_logits)
 
 
-@pytest.mark.parametrize(("time_share", "steps"), [(0, [3, 15]), (1e6, [3, 7, 11, 15])])
+@pytest.mark.parametrize(("time_share", "steps"), [(0, [15]), (1e6, [3, 7, 11, 15])])
 def test_tensorboard_and_csv_get_pictures_as_often_as_time_allows(time_share, steps):
     loggers = [CSVLogger("csv"), TensorBoardLogger("board")]
     callbacks = [TPAUCReport(time_share=time_share)]

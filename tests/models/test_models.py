@@ -62,3 +62,12 @@ def test_bad_choices_are_named(backbone, shape, message):
 def test_a_transformer_without_weights_takes_the_size_that_it_is_given(name):
     with torch.device("meta"):
         assert build_model(f"torchvision/{name}", (3, 8, 8))(torch.zeros(2, 3, 8, 8)).shape == (2, 1)
+
+
+def test_the_tabular_networks_dropout_drops_its_share_and_keeps_the_mean():
+    dropout = next(
+        layer for layer in build_model("tabular", (3,), dropout=0.25).modules() if "Dropout" in type(layer).__name__
+    )
+    outputs = dropout(torch.ones(8, 50_001))
+    assert (outputs == 0).float().mean(1).tolist() == pytest.approx([0.25] * 8, abs=0.01)
+    assert outputs.mean() == pytest.approx(1, abs=0.01) and dropout.eval()(outputs) is outputs
