@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import growth, losses, metrics, startup, traffic, training
+from benchmarks import commands, growth, large_tables, losses, metrics, startup, traffic, training
 
 DEFAULT_PARTS = {
-    "cpu": ("losses", "metrics", "training", "startup", "growth", "traffic"),
+    "cpu": ("losses", "metrics", "training", "startup", "growth", "traffic", "commands", "tables"),
     "cuda": ("losses", "metrics", "training", "accuracy"),  # whose two runs take an hour on the CPU
 }
 
@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--only", nargs="+", choices=sorted({*DEFAULT_PARTS["cpu"], *DEFAULT_PARTS["cuda"]}))
     parser.add_argument("--device", choices=DEFAULT_PARTS, default="cpu")
     parser.add_argument("--cifar", metavar="DIR", help="where CIFAR-10 is; without it, training is not run")
+    parser.add_argument("--mammography", metavar="FILE", help="that table as CSV; without it, `compare` is not run")
     parser.add_argument("--tiny", action="store_true", help="only try the logic, at sizes whose figures mean nothing")
     args = parser.parse_args(arguments)
     if args.device == "cuda" and not torch.cuda.is_available():
@@ -47,6 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "startup": startup.report,
         "growth": growth.report,
         "traffic": traffic.report,
+        "commands": lambda: commands.report(args.mammography and str(Path(args.mammography).absolute())),
+        "tables": large_tables.report,
     }
     for part in args.only or DEFAULT_PARTS[args.device]:
         reports[part]()

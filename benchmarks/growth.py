@@ -15,7 +15,7 @@ SIZES = {"loss": (10**5, 10**6, 10**7), "exact metric": (10**6, 10**7, 10**8), "
 BATCH = 10**6
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
@@ -43,10 +43,10 @@ def _measure(kind: str, size: int) -> tuple[float, str]:
 
 def _print_rows(kind: str) -> None:
     TPAUCLoss()(torch.zeros(2, requires_grad=True), torch.arange(2)).backward()
-    before = _peak_megabytes()
+    before = peak_megabytes()
     for size in SIZES[kind]:
         spent, kept = _measure(kind, size)
-        peak = _peak_megabytes()
+        peak = peak_megabytes()
         print(kind, f"{size:,}", seconds(spent), kept, f"{peak:,.0f} MB", f"{peak - before:,.0f} MB", sep="\t")
 
 

@@ -1,18 +1,18 @@
-"""Time and memory on long and wide CSV files: python -m benchmarks.large_tables. It needs Linux or macOS."""
+"""Time and memory on long and wide CSV files. It needs Linux or macOS."""
 
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.measure import is_tiny
+from benchmarks.measure import is_tiny, print_table
 
 
 def write_table(path: Path, rows: int, columns: int) -> None:
@@ -37,20 +37,18 @@ def measure(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+def rows() -> Iterator[list[str]]:
     cases = [(250_000, 30, "describe"), (1_000_000, 30, "describe"), (500, 20_000, "describe")]
     cases += [(250_000, 30, "fit"), (1_000_000, 30, "fit")]
-    print("| rows | columns | command | seconds | peak GB |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        for rows, columns, command in [(300, 5, "describe")] if is_tiny() else cases:
-            write_table(path := Path(folder, "table.csv"), rows, columns)
+        for size, columns, command in [(300, 5, "describe")] if is_tiny() else cases:
+            write_table(path := Path(folder, "table.csv"), size, columns)
             options = [f"--data.source.path={path}", "--data.source.label=y", "--data.positive_classes=[1]"]
             options += [f"--trainer.default_root_dir={folder}", "--trainer.max_epochs=1"]
             seconds, memory = measure(command, "--config=tabular", *options)
             shown = f"`{command}`" + ", one epoch of each fold" * (command == "fit")
-            print(f"| {rows:,} | {columns:,} | {shown} | {seconds:.1f} | {memory:.2f} |", flush=True)
+            yield [shown, f"{size:,}", f"{columns:,}", f"{seconds:.1f} s", f"{memory:.2f} GB"]
 
 
-if __name__ == "__main__":
-    main()
+def report() -> None:
+    print_table("Large tables", ("command, with `tabular`", "rows", "columns", "time", "peak memory"), rows())

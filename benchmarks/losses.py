@@ -1,16 +1,16 @@
-"""The losses, forward and backward, with 25% positives."""
+"""The losses, forward and backward, with 25% positives. The peer is LibAUC's tpAUC_KL_Loss."""
 
 from collections.abc import Callable, Iterator
 
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from benchmarks.measure import COMPARISON, NOT_RUN, Work, faster, in_turn, print_table, scores, sized, within
+from benchmarks.measure import COMPARISON, NOT_RUN, REGION, Work, compared, in_turn, print_table, scores, sized
 from benchmarks.peers import libauc
 from lightning_tpauc import TPAUCLoss
-from lightning_tpauc.losses import SOTAsLoss
+from lightning_tpauc.losses import SOTAsLoss, make_objective
 
-PEER = "LibAUC `tpAUC_KL_Loss`"
+PEER = "LibAUC"
 
 
 def step(loss: Callable[..., torch.Tensor], size: int, device: str, labels: torch.dtype = torch.int64) -> Work:
@@ -32,19 +32,19 @@ def _peer(size: int, device: str) -> Work | None:
 
 
 def rows(device: str) -> Iterator[list[str]]:
-    cpu = device == "cpu"
-    ours, peer = in_turn(step(TPAUCLoss(), 128, device), _peer(128, device), rounds=21)
-    yield faster("`TPAUCLoss`, n = 128", ours, PEER, peer, 4 if cpu else 5)
-    losses = TPAUCLoss(), TPAUCLoss(surrogate="squared_hinge", margin=0.5), SOTAsLoss().to(device)
-    square, hinge, sota, peer = in_turn(*(step(loss, 4096, device) for loss in losses), _peer(4096, device), rounds=11)
-    yield faster("`TPAUCLoss`, n = 4,096", square, PEER, peer, 500 if cpu else 50)
-    yield faster("squared hinge, n = 4,096", hinge, PEER, peer, 100 if cpu else None)
-    yield faster("SOTA-s, n = 4,096", sota, PEER, peer, 3 if cpu else None)
+    for size in (128, 4096):
+        losses = SOTAsLoss().to(device), make_objective("tpauc")
+        sota, square, peer = in_turn(*(step(loss, size, device) for loss in losses), _peer(size, device), rounds=11)
+        yield compared(f"`sota-s`, n = {size:,}", sota, f"{PEER}, the same loss", peer)
+        yield compared(f"`tpauc`, n = {size:,}", square, f"{PEER}, another loss", peer)
     bce = step(
         lambda logits, target, index: binary_cross_entropy_with_logits(logits, target), 10**6, device, torch.float32
     )
-    ours, peer = in_turn(step(TPAUCLoss(), 10**6, device), bce, rounds=11)
-    yield within("`TPAUCLoss`, n = 10⁶", ours, "torch's BCE", peer, 6 if cpu else 3)
+    names = ("band", "tpauc")
+    *times, peer = in_turn(*(step(make_objective(name, **REGION), 10**6, device) for name in names), bce, rounds=21)
+    yield from (
+        compared(f"`{name}`, n = 10⁶", ours, "torch's BCE", peer) for name, ours in zip(names, times, strict=True)
+    )
 
 
 def graph_capture() -> str:

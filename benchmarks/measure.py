@@ -57,31 +57,15 @@ def seconds(value: float | None) -> str:
     return f"{value:.3g} s" if value >= 0.9995 else f"{value * 1e3:.3g} ms"
 
 
-def faster(work: str, ours: float | None, peer_name: str, peer: float | None, target: float | None) -> list[str]:
-    """A row whose target is to be ``target`` times faster than the peer."""
-    wanted = "report" if target is None else f"{target:g}× faster"
+def compared(work: str, ours: float | None, peer_name: str, peer: float | None) -> list[str]:
+    """A row of our time beside a peer's."""
     if ours is None or peer is None:
-        return [work, seconds(ours), f"{peer_name}: {seconds(peer)}", NOT_RUN, wanted, ""]
-    verdict = "" if target is None else "met" if peer / ours >= target else "**missed**"
-    return [work, seconds(ours), f"{peer_name}: {seconds(peer)}", f"{peer / ours:,.1f}× faster", wanted, verdict]
+        return [work, seconds(ours), f"{peer_name}: {seconds(peer)}", NOT_RUN]
+    ratio = f"{peer / ours:,.1f}× faster" if peer > 1.5 * ours else f"{ours / peer:.2f}× the time"
+    return [work, seconds(ours), f"{peer_name}: {seconds(peer)}", ratio]
 
 
-def within(work: str, ours: float | None, peer_name: str, peer: float | None, target: float) -> list[str]:
-    """A row whose target is to take at most ``target`` times the peer's time."""
-    if ours is None or peer is None:
-        return [work, NOT_RUN, f"{peer_name}: {NOT_RUN}", NOT_RUN, f"within {target:g}×", ""]
-    verdict = "met" if ours / peer <= target else "**missed**"
-    return [
-        work,
-        seconds(ours),
-        f"{peer_name}: {seconds(peer)}",
-        f"{ours / peer:.2f}× the time",
-        f"within {target:g}×",
-        verdict,
-    ]
-
-
-COMPARISON = ("work", "ours", "peer", "ratio", "target", "")
+COMPARISON = ("work", "ours", "peer", "ratio")
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,4 +1,4 @@
-"""The metrics and the interval, with 10% positives."""
+"""The metrics and the interval, with 10% positives unless a row says otherwise."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ import torch
 from torchmetrics import Metric
 from torchmetrics.classification import BinaryAUROC
 
-from benchmarks.measure import COMPARISON, NOT_RUN, REGION, Work, faster, in_turn, print_table, scores, sized
+from benchmarks.measure import COMPARISON, NOT_RUN, REGION, Work, compared, in_turn, print_table, scores, sized
 from benchmarks.peers import libauc
 from lightning_tpauc import BinnedTwoWayPartialAUC, TwoWayPartialAUC
 from lightning_tpauc.functional import two_way_partial_auc, two_way_partial_auc_interval
@@ -26,20 +26,22 @@ def evaluation(metric: Metric, preds: torch.Tensor, target: torch.Tensor) -> Wor
 
 
 def rows(device: str) -> Iterator[list[str]]:
-    cpu, peer = device == "cpu", libauc("metrics.metrics")
-    logits, target = scores(10**7, 0.1, device)
-    preds = logits.sigmoid()  # which spares torchmetrics a sigmoid of its own
-    ours, theirs, torchmetrics = in_turn(
-        evaluation(TwoWayPartialAUC(**REGION), preds, target),
-        peer and (lambda: peer.pauc_roc_score(target.cpu().numpy(), preds.cpu().numpy(), **REGION)),
-        evaluation(BinaryAUROC(max_fpr=0.3), preds, target),
-        rounds=5,
-    )
-    yield faster("exact metric, 10⁷ scores", ours, "LibAUC", theirs, 7 if cpu else None)
-    yield faster("exact metric, 10⁷ scores", ours, "`BinaryAUROC(max_fpr)`", torchmetrics, 20 if cpu else 3)
+    peer = libauc("metrics.metrics")
+    for share in (0.01, 0.1):
+        logits, target = scores(10**7, share, device)
+        preds = logits.sigmoid()  # which spares torchmetrics a sigmoid of its own
+        ours, theirs, torchmetrics = in_turn(
+            evaluation(TwoWayPartialAUC(**REGION), preds, target),
+            peer and (lambda y=target, f=preds: peer.pauc_roc_score(y.cpu().numpy(), f.cpu().numpy(), **REGION)),
+            evaluation(BinaryAUROC(max_fpr=0.3), preds, target),
+            rounds=5,
+        )
+        work = f"exact metric, 10⁷ scores, {share:.0%} positives"
+        yield compared(work, ours, "LibAUC", theirs)
+        yield compared(work, ours, "`BinaryAUROC(max_fpr)`", torchmetrics)
     metrics = BinnedTwoWayPartialAUC(**REGION), BinaryAUROC(thresholds=1000)
     ours, theirs = in_turn(*(evaluation(metric, preds[: 10**6], target[: 10**6]) for metric in metrics), rounds=3)
-    yield faster("binned metric, 10⁶ scores", ours, "`BinaryAUROC(thresholds=1000)`", theirs, 10 if cpu else None)
+    yield compared("binned metric, 10⁶ scores", ours, "`BinaryAUROC(thresholds=1000)`", theirs)
 
     sample, resamples = (preds[: 10**5], target[: 10**5]), sized(2000, 40)
     classes = [sample[0][sample[1] == label].cpu().numpy() for label in (1, 0)]
@@ -52,10 +54,10 @@ def rows(device: str) -> Iterator[list[str]]:
         lambda: two_way_partial_auc_interval(*sample, **REGION, resamples=resamples),
         peer
         and (lambda: scipy.stats.bootstrap(classes, statistic, n_resamples=resamples, method="percentile", batch=20)),
-        rounds=3 if cpu else 1,  # the peer takes most of a minute
+        rounds=1,  # the peer takes most of a minute
         warm_up=False,
     )
-    yield faster("2,000 resamples of 10⁵ scores", ours, "SciPy over LibAUC", theirs, 15 if cpu else None)
+    yield compared("2,000 resamples of 10⁵ scores", ours, "SciPy over LibAUC", theirs)
 
 
 def agreement() -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
-from benchmarks import growth, startup, trials
+from benchmarks import commands, growth, startup, trials
 from lightning_tpauc.losses import make_objective
 from tests.support.files import patients, write_class_folders
 from tests.support.program import finish, start
@@ -32,7 +32,7 @@ def rows_of(monkeypatch, capsys):
         return "" if option == "-c" else finish(start(*arguments, module=name))
 
     os.environ["BENCHMARKS_TINY"] = "1"
-    for module in (growth, startup):
+    for module in (commands, growth, startup):
         monkeypatch.setattr(module, "python", forked)
     return run
 
@@ -56,10 +56,11 @@ def tables():
 
 @pytest.mark.parametrize(
     ("part", "count"),
-    [("losses", 5), ("metrics", 4), ("training", 2), ("accuracy", 2), ("startup", 2), ("growth", 9), ("traffic", 5)],
+    [("losses", 6), ("metrics", 6), ("training", 2), ("accuracy", 2), ("startup", 2), ("growth", 9), ("traffic", 9)]
+    + [("commands", 7), ("tables", 1)],
 )
-def test_each_part_of_the_performance_page(part, count, rows_of, cifar):
-    rows = rows_of("benchmarks", "--tiny", f"--only={part}", f"--cifar={cifar}")
+def test_each_part_of_the_performance_page(part, count, rows_of, cifar, tables):
+    rows = rows_of("benchmarks", "--tiny", f"--only={part}", f"--cifar={cifar}", "--mammography=mammography.csv")
     assert len(rows) == count * (part != "growth" or sys.platform == "linux")
     assert all(row[1][0].isdigit() for row in rows)
 
@@ -113,3 +114,11 @@ def test_a_stack_of_models_trains_as_each_would_alone(monkeypatch):
 def test_the_simulations_of_thresholds(rows_of):
     rows = rows_of("benchmarks.thresholds", "--trials=2")
     assert len(rows) == 30 and rows[2][4:6] == ["100.0%", "0.0%"]
+
+
+def test_tabular_beside_lightgbm(rows_of):
+    table = patients(600)
+    table[["marker", "site"]].assign(y=1 * (table.outcome == "yes")).to_parquet("visits.parquet")
+    pd.DataFrame({"table": ["visits"], "strong": 0.5}).to_csv("regions.csv", index=False)
+    visits, mean = rows_of("benchmarks.tables", ".", "out", "--seeds", "0")
+    assert visits[2:] == mean[-3:] and float(visits[3]) > 30

@@ -11,7 +11,7 @@ from lightning_tpauc import TPAUCClassifier, TwoWayPartialAUC, _internals
 from tests.support.program import ROOT
 from tests.support.training import loader, own_module, trainer
 
-DOCUMENTED = {"_asdict", "_replace", "_exit"}  # of named tuples and of os
+DOCUMENTED = {"_asdict", "_make", "_replace", "_exit"}  # of named tuples and of os
 
 
 def test_no_package_touches_a_private_name_that_is_not_its_own():
@@ -34,7 +34,7 @@ def test_what_is_read_of_a_running_trainer():
         plain.append(_internals.is_between_plain_steps(fitting))
 
     def after_a_validation(fitting, module):
-        names.append(_internals.names_logged_for(fitting, next(iter(module._tpauc_metrics.values()))))
+        names.append(_internals.names_logged_for(fitting, module._tpauc_metrics["val_tpauc_0"]))
 
     module, data, plain, names = own_module()(), loader(400), [], []
     assert _internals.attached_trainer(module) is None

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tutorials import TUTORIALS, follow
+from tests.support.program import ON_CPU, ROOT, run
+from tests.support.tutorials import BLOCK, TUTORIALS, follow
 
 NUMBER = re.compile(r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
 
@@ -28,3 +29,11 @@ def test_a_tutorial_prints_what_it_shows(page):
         assert printed == block[2] or "you need" not in printed
     pictures = re.findall(r"\]\(([\w-]+\.png)\)", page.read_text(encoding="utf-8"))
     assert outputs and pictures and all(Path(picture).stat().st_size > 5000 for picture in pictures)
+
+
+def test_the_readmes_first_result(capsys):
+    blocks = BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))
+    run(*blocks[0][1].splitlines()[-1].split()[1:], *ON_CPU)
+    printed, shown = capsys.readouterr().out, blocks[1][1]
+    printed = "\n".join(printed[printed.index("test_tpauc") :].splitlines()[: shown.count("\n")])
+    assert words(printed) == words(shown) and areas(printed) == pytest.approx(areas(shown), abs=0.1)

@@ -22,9 +22,16 @@ def _bin_of(logits: Tensor) -> Tensor:
     return places.nan_to_num_(_BINS / 2, _BINS - 1, 0).clamp_(0, _BINS - 1).long()
 
 
-def _bin_centres(like: Tensor) -> Tensor:
-    squashed = torch.linspace(1 / _BINS - 1, 1 - 1 / _BINS, _BINS, dtype=like.dtype, device=like.device)
+def _centres(dtype: torch.dtype, device: torch.device) -> Tensor:
+    squashed = torch.linspace(1 / _BINS - 1, 1 - 1 / _BINS, _BINS, dtype=dtype, device=device)
     return _KNEE * squashed / (1 - squashed.abs())
+
+
+_USUAL_CENTRES = _centres(torch.float32, torch.device("cpu"))
+
+
+def _bin_centres(like: Tensor) -> Tensor:
+    return _USUAL_CENTRES if like.is_cpu and like.dtype == torch.float32 else _centres(like.dtype, like.device)
 
 
 class BandWeighting(Weighting):
@@ -91,8 +98,9 @@ class BandWeighting(Weighting):
         levels = torch.cat([reached.minimum(totals), totals / 2], 1)
         # The grid is symmetric, so a place that is counted from its top has the opposite logit.
         of_positives, of_negatives = centres[torch.searchsorted(passed, levels).clamp_max(_BINS - 1)]
-        low, high = torch.minimum(of_positives[0], -of_negatives[0]), torch.maximum(of_positives[0], -of_negatives[0])
-        softness = self.softness * (of_positives[1] + of_negatives[1]).abs().clamp_min(_SMALLEST_GAP)
+        (first, median), (second, other_median) = of_positives, -of_negatives
+        low, high = torch.minimum(first, second), torch.maximum(first, second)
+        softness = self.softness * (median - other_median).abs().clamp_min(_SMALLEST_GAP)
         band = ((centres - low) / softness).sigmoid_() * ((high - centres) / softness).sigmoid_()
         weights = band * ((1 - floor) * totals.sum() / (band * counts).sum()) + floor
         return torch.where(totals.min() > 0, weights, 1.0).index_select(0, bins)

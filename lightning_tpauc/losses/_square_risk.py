@@ -1,6 +1,6 @@
 """The square surrogate's risk from logits, with its gradient in closed form.
 
-At usual batch sizes the time goes to dispatching operations and at large ones to new memory, so this uses little of either.
+At usual batch sizes the time goes to dispatching operations, and at large ones to new memory. This spares both.
 With g = hardness + (margin - 1) / 2, a pair's loss is (gᵢ + gⱼ)², and the risk is the dot product of one class's
 moments (Σw, √2 Σwg, Σwg²) with the other's in reverse.
 """

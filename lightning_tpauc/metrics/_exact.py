@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._internals import SpansInCompute
+from lightning_tpauc._ranks import is_distributed
 from lightning_tpauc.functional import (
     OperatingPoints,
     Samples,
@@ -83,7 +84,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
         return Samples(scores.reshape(-1, self.layout.columns), labels.reshape(-1, self.layout.columns))
 
     def can_span(self) -> bool:
-        return self.dist_sync_fn is gather_uneven and bool(self.distributed_available_fn())
+        return self.dist_sync_fn is gather_uneven and is_distributed() and bool(self.distributed_available_fn())
 
     def batches(self) -> list[Samples]:
         """Return what this process holds, with no joined copy where that can be avoided."""
