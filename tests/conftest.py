@@ -46,6 +46,7 @@ def isolated(tmp_path, monkeypatch):
     environment = dict(os.environ)
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # waiting for the disk is a tenth of a short run
     for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_MODE", "LIGHTNING_TPAUC_DEBUG"):
         os.environ.pop(name, None)
     for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):

@@ -57,7 +57,10 @@ def run_briefly(command, *options):
         small = (
             ["--model.backbone=timm/test_resnet", "--model.image_size=32"] if "finetune" in options else SMALL_IMAGES
         )
-        options += (*BRIEF, *(small if "--data.source.root" in options else ()))
+        options += ("--folds=1",) * ("tabular" in options) + (
+            *BRIEF,
+            *(small if "--data.source.root" in options else ()),
+        )
     if command == "compare":
         options += ("--seeds=1", "--folds=1", "--jobs=1", *["--subsets=[cifar10-lt-1]"] * ("paper/table1" in options))
     before = set(Path().rglob("*"))

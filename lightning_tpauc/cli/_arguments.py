@@ -1,6 +1,7 @@
 """The parser of the commands that need no config."""
 
 import argparse
+from functools import partial
 from typing import NoReturn
 
 from lightning_tpauc._shell import PROGRAM
@@ -11,10 +12,16 @@ class Parser(argparse.ArgumentParser):
     """Raises a mistake, so that it ends like any other."""
 
     def __init__(self, command: str) -> None:
-        super().__init__(prog=f"{PROGRAM} {command}", description=COMMANDS[command][1], allow_abbrev=False)
+        super().__init__(
+            prog=f"{PROGRAM} {command}",
+            description=COMMANDS[command][1],
+            allow_abbrev=False,
+            formatter_class=partial(argparse.HelpFormatter, max_help_position=30, width=110),
+        )
 
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message}. See --help.")
+        paper = " They are 1 - alpha and beta." * message.endswith("--min_tpr, --max_fpr")
+        raise ValueError(f"{message}.{paper} See --help.")
 
     def add_region(self) -> None:
         """Add the two limits."""

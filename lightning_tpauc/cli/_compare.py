@@ -12,6 +12,7 @@ import yaml
 from lightning_tpauc._files import check_writable, write_text
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
+from lightning_tpauc.callbacks import never_fatal
 from lightning_tpauc.cli._compare_options import CompareCLI, read_subsets
 from lightning_tpauc.cli._compare_wandb import WandbGroup
 from lightning_tpauc.experiments import (
@@ -90,7 +91,8 @@ def run(command: str, arguments: Sequence[str]) -> None:
     with _resumable():
         Scheduler(studies, outcomes, workers, group.log).run(config.trainer.enable_progress_bar is not False)
         for study in studies:
-            fit_references(study, references)
+            with never_fatal("fit the references"):
+                fit_references(study, references)
 
     by_study = [[Standings(study, region, outcomes) for region in range(len(study.regions))] for study in studies]
     everything = [standings for regions in by_study for standings in regions]

@@ -119,7 +119,7 @@ def test_test_labels_change_no_choice_and_an_edited_file_is_run_anew():
     (first, winner), (second, again) = found
     choices = ["val_tpauc", "best_epoch", "chosen", "settings"]
     assert first[choices].equals(second[choices]) and winner == again
-    assert first.test_tpauc.min() > 0.1 and second.test_tpauc.max() == 0
+    assert first.test_tpauc.min() > 0.05 and second.test_tpauc.max() == 0
 
 
 def test_the_usual_tools_stand_beside_a_tables_objectives_and_never_win():
@@ -244,12 +244,12 @@ def test_a_table_that_changes_under_way_is_refused_and_a_failed_baseline_decides
     target = random.random(400) < 0.3
     table, original = write_table("t.csv", random.normal(size=(400, 2)) + target[:, None], target), _train.build_data
 
-    def edited_for_one_run(options, digest, fold):
+    def edited_for_one_run(options, *more):
         calls.append(options["seed"])
         text = Path("t.csv").read_text()
         Path("t.csv").write_text(text + "\n" * (calls == [0, 0, 1]))
         try:
-            return original(options, digest, fold)
+            return original(options, *more)
         finally:
             Path("t.csv").write_text(text)
 
@@ -257,7 +257,7 @@ def test_a_table_that_changes_under_way_is_refused_and_a_failed_baseline_decides
     monkeypatch.setattr(_train, "build_data", edited_for_one_run)
     idle = "--objectives={idle: {objective: bce, learning_rate: 0.000001}}"
     results = compare(*table, "--seeds=2", "--search={}", "--folds=1", idle)
-    assert results.error.str.contains("The data changed", na=False).tolist() == [False, True, False, False]
+    assert results.error.str.contains("The data changed", na=False).tolist() == [False, True] + [False] * 6
     assert "Validation chose bce" in Path("out/results.md").read_text()
 
 

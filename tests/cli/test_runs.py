@@ -192,11 +192,13 @@ def test_every_preset_goes_through_the_real_parser(preset):
         "table": ["--data.source.path=a.csv", "--data.source.label=-1", "--data.positive_classes=[1]"],
         "images": ["--data.source.root=.", "--data.positive_classes=[cat]"],
     }
+    extra |= {"tabular": extra["table"], "finetune": extra["images"]}
     base = ["--config=digits"] if preset.startswith(("ddp", "wandb", "long", "paper/recipe")) else []
     cli = ConfigOnlyCLI("fit", [*base, f"--config={preset}", *extra.get(preset, [])])
     name = {"table": "scaled-sigmoid+bce", "paper/recipe": "poly", "paper/curves": "poly"}.get(preset, "tpauc")
+    name, monitor = "bce" if preset in ("tabular", "finetune") else name, "wide" if preset == "tabular" else "signed"
     assert describe_objective(cli.model.tpauc_objective) == describe_objective(make_objective(name))
-    assert (cli.config.checkpoint.monitor, cli.config.on_collapse) == ("val_tpauc_signed", "warn")
+    assert (cli.config.checkpoint.monitor, cli.config.on_collapse) == (f"val_tpauc_{monitor}", "warn")
     assert cli.config.trainer.sync_batchnorm == preset.startswith("ddp")
 
 

@@ -105,7 +105,7 @@ def test_the_dry_run_prints_what_would_be_saved(capsys):
     run("dashboard", "--dry-run", "--project=mine")
     printed = json.loads(capsys.readouterr().out)
     saved = build_workspace("team", "mine", printed["name"])._to_model().model_dump_json()
-    assert list(printed["sections"]) == ["Overview", "Region", "Objective health", "Runs compared"]
+    assert list(printed["sections"]) == ["Overview", "Region", "Threshold", "Objective health", "Runs compared"]
     for panel in itertools.chain(*printed["sections"].values()):
         assert all(name in saved for name in panel["logged"] + panel["config"])
 
