@@ -3,10 +3,10 @@ site_description: The two-way partial AUC for PyTorch Lightning
 strict: true
 use_directory_urls: false # so that the site also opens from a folder
 validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
-theme: {name: material, font: false, features: [navigation.sections, content.code.copy]}
+theme: {name: readthedocs, highlightjs: false} # which would load a script from the network
 markdown_extensions:
   - pymdownx.superfences
-  - pymdownx.highlight
+  - pymdownx.highlight: {noclasses: true, pygments_style: friendly}
   - toc: {permalink: true}
 nav:
   - Start: [index.md, install.md, choosing.md, glossary.md]
