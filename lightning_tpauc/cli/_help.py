@@ -9,7 +9,7 @@ from lightning_tpauc.cli._main import COMMANDS
 from lightning_tpauc.run import preset_names
 
 _WIDTH, _INDENT = 110, 30
-_TABLE = "--config table --data.source.path FILE --data.source.label COL --data.positive_classes '[yes]'"
+_TABLE = "--config tabular --data.source.path FILE --data.source.label COL --data.positive_classes '[yes]'"
 _BEST = "--ckpt_path RUN/checkpoints/best.ckpt"
 _EXAMPLES = {
     "fit": ["--config digits --then_test true", _TABLE, "--ckpt_path RUN/checkpoints/last.ckpt   # resumes"],
@@ -21,12 +21,12 @@ _EXAMPLES = {
         f"{_BEST}   # the test split",
     ],
     "describe": ["--config digits", _TABLE],
-    "compare": ["--config digits --out DIR", f"{_TABLE} --out DIR"],
+    "compare": ["--config digits --out DIR", f"{_TABLE.replace('tabular', 'table')} --out DIR"],
 }
 # The parser has no words for the options of a source until it knows which, and Lightning's run to paragraphs.
 _WORDS = {
     "config": "A YAML file or a preset. Several stack, and later options win.",
-    "data.source.path": "A table: a CSV, TSV or Parquet file.",
+    "data.source.path": "A table: a CSV, TSV, .xlsx or Parquet file.",
     "data.source.label": "A table's column of labels, by name or by number from 0.",
     "data.source.exclude": "A table's columns that are not features, such as '[name, date]'.",
     "data.source.group": "A table's column, such as the patient, whose rows stay in one split.",

@@ -157,3 +157,5 @@ def run(command: str, arguments: Sequence[str]) -> None:
         _print_text(found, pairs)
     if args.plot or args.report:
         _write_pictures(args, found, pairs)
+    if args.report and not args.json:
+        print(f"\nReport: {args.report}")

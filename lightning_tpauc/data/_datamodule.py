@@ -220,7 +220,7 @@ class LongTailDataModule(LightningDataModule):
         if named := named_folds(self.plan().catalog, self._pooled_rows()):
             if folds not in (None, len(named)) or len(named) < 2:
                 raise ValueError(
-                    f"The column of folds has {len(named)} values. It needs two or more, and no other --folds."
+                    f"The column of folds has {len(named)} values. It needs two or more, and --folds must be as many."
                 )
             folds = len(named)
         if folds is None or not 2 <= folds <= self.class_counts.positives:
@@ -288,10 +288,10 @@ class LongTailDataModule(LightningDataModule):
         return self._features.of(dataset, len(plan.catalog.ids), body, loader_options(self.num_workers, self.seed))
 
     @property
-    def relation_to_checkpoint(self) -> Literal["same", "other split", "other data"]:
+    def relation_to_checkpoint(self) -> Literal["same", "other split", "other data", "unknown"]:
         """How the samples stand to those that the model was trained with."""
         if not self._restored:
-            return "same"
+            return "same" if self._train_batches is not None and self.trainer is not None else "unknown"
         plan = self.plan()
         if self._restored["data"] != plan.data_fingerprint:
             return "other data"

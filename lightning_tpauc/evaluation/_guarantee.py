@@ -1,5 +1,6 @@
 """Whether a threshold is certified and, if it is not, what falls short."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +19,7 @@ class Guarantee:
             "samples" if they are too few, "threshold" if another one is certified, "weights" if the samples have
             weights, and "unknown" if it has not been judged.
         confidence: How sure the guarantee is.
-        tpr_low: The bound on the true TPR, if it is certified.
+        tpr_low: The bound on the true TPR, if it is certified and has a real limit.
         fpr_high: The bound on the true FPR, likewise.
         samples: Which samples judged it, in words. It is empty for a number that a run was told to deploy.
         chose_model: Whether those samples also trained or chose the model. None if only you can know.
@@ -60,13 +61,14 @@ class Guarantee:
 
     def _promise(self) -> str:
         # Rounded outward, so that what is printed still holds.
-        tpr_low, fpr_high = ((bound or 0) * 1000 for bound in (self.tpr_low, self.fpr_high))
-        bounds = f"TPR is at least {(tpr_low + 1e-9) // 1 / 1000:.3f} and the true FPR at most "
-        bounds += f"{-((1e-9 - fpr_high) // 1) / 1000 + 0:.3f}" + ", where each group counts equally" * self.grouped
+        tpr = [] if self.tpr_low is None else [f"TPR is at least {math.floor(1000 * self.tpr_low + 1e-9) / 1000:.3f}"]
+        fpr = [] if self.fpr_high is None else [f"FPR is at most {math.ceil(1000 * self.fpr_high - 1e-9) / 1000:.3f}"]
+        bounds = " and the true ".join(tpr + fpr) or "rates meet the limits, which rule nothing out"
+        bounds += ", where each group counts equally" * self.grouped
         condition = {
             True: "These samples also chose the model, so that is only approximate. Confirm it on others.",
             False: "These samples played no part in training or choosing the model.",
-            None: "That holds if these samples played no part in training or choosing the model.",
+            None: "That holds if these samples are independent, and played no part in training or choosing the model.",
         }[self.chose_model]
         return f"With {100 * self.confidence:g}% confidence, the true {bounds}. {condition}"
 
@@ -90,7 +92,8 @@ def judge(certifier: Certifier | None, threshold: float | None, region: Region, 
         return Guarantee(threshold, "weights", confidence)
 
     def verdict(shortfall: Shortfall | None, *bounds: float, needed: tuple[int, int] | None = None) -> Guarantee:
-        tpr_low, fpr_high = bounds or (None, None)
+        # The bound of a rate that has no real limit is not covered by the same confidence.
+        tpr_low, fpr_high = (bounds[place] if bounds and binds else None for place, binds in enumerate(region.binds))
         counts, grouped = certifier.sizes, certifier.grouped
         return Guarantee(
             threshold, shortfall, confidence, tpr_low, fpr_high, counts=counts, grouped=grouped, needed=needed

@@ -1,7 +1,6 @@
 """A network that is scored by a moving average of its weights."""
 
 import copy
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -24,10 +23,11 @@ class Averaged(nn.Module):
     def update(self) -> None:
         """Take in the latest weights. At first it is their plain mean, so the untrained ones soon leave it."""
         weight = self.steps.add_(1).reciprocal().clamp_min(1 - self._decay)
-        pairs = zip(*(chain(part.parameters(), part.buffers()) for part in (self.average, self.live)), strict=True)
-        for average, latest in pairs:
-            if average.is_floating_point():
-                average.lerp_(latest, weight.to(average.dtype))
+        for mean, parameter in zip(self.average.parameters(), self.live.parameters(), strict=True):
+            mean.lerp_(parameter, weight.to(mean.dtype))
+        for average, latest in zip(self.average.buffers(), self.live.buffers(), strict=True):
+            if average.is_floating_point():  # a mask of infinities must not turn into NaN
+                average.copy_(torch.where(average == latest, latest, average.lerp(latest, weight.to(average.dtype))))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return (self.live if self.training else self.average)(inputs)

@@ -170,7 +170,12 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
 
     def configure_model(self) -> None:
         # Outside `fit`, the checkpoint says what to build.
-        if self.network is None and attached_trainer(self) is not None and self.trainer.state.fn == "fit":
+        lacks_kinds = self.embeds_inputs and self.hparams["input_kinds"] is None and self._trained_with is None
+        if attached_trainer(self) is None or self.trainer.state.fn != "fit":
+            return
+        if self.network is None or (
+            lacks_kinds and getattr(getattr(self.trainer, "datamodule", None), "input_kinds", None)
+        ):
             # Lightning has made its device the default. Data is read on the CPU, and a seed gives the same weights.
             with torch.device("cpu"):
                 datamodule = getattr(self.trainer, "datamodule", None)
@@ -296,7 +301,10 @@ class TPAUCClassifier(TPAUCMixin, LightningModule):
         if "backbone" not in stored and "backbone" in self.hparams:
             raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
         learnt = {"input_kinds": stored.get("input_kinds"), "image_size": self._asked_size or stored.get("image_size")}
-        if self.network is None or any(self.hparams[name] != value for name, value in learnt.items()):
+        differs = any(self.hparams[name] != value for name, value in learnt.items())
+        # A table's width follows its rules, and the checkpoint's take the place of those that were just learnt.
+        is_a_table = "rules" in checkpoint.get("LongTailDataModule", {}).get("source", {})
+        if self.network is None or differs or (is_a_table and stored["input_shape"] != self.hparams["input_shape"]):
             self.hparams.update(learnt)
             self._build(stored["input_shape"], pretrained=False)
         if members := checkpoint[CHECKPOINT_KEY].get("members"):

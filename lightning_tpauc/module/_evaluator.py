@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_tpauc.data import gathered_names
+from lightning_tpauc.data import LongTailDataModule, gathered_names
 from lightning_tpauc.evaluation import Evaluation, evaluate
 from lightning_tpauc.functional import IGNORED
 from lightning_tpauc.metrics import TwoWayPartialAUC
@@ -21,7 +21,12 @@ def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
     name = "the test samples" if trainer.testing else "the validation samples"
     if trainer.state.fn == "fit":
         return name, True
-    relation = getattr(getattr(trainer, "datamodule", None), "relation_to_checkpoint", None)
+    data: Any = getattr(trainer, "datamodule", None)
+    rows = getattr(getattr(evaluation_loader(trainer), "dataset", None), "rows", None)
+    is_its_split = (
+        isinstance(data, LongTailDataModule) and rows is data.plan().splits["test" if trainer.testing else "val"]
+    )
+    relation = data.relation_to_checkpoint if is_its_split else "unknown"
     if relation == "other split":
         return f"{name} of another split, some of which trained the model", True
     return name, not trainer.testing if relation == "same" else None

@@ -42,11 +42,12 @@ class _Column:
     def part(self, number: int, parts: int, rows: int, ignore_index: int | None) -> list[Tensor]:
         """Return the scores, the labels and any weights of one part, padded to ``rows`` with ignored samples."""
         rare, label, commoner = self.scores[number::parts], int(self.counter.gathers_positives), max(self.counter.sizes)
+        labels = [1, -1 if ignore_index == 0 else 0][:: 1 if label else -1]
         room = rows - len(rare)
         count = room if ignore_index is None else min(room, round(commoner / parts))
         sizes = torch.tensor([len(rare), count, room - count], device=rare.device)
         scores = torch.cat([rare, self._quantile_means(count).to(rare.dtype), rare.new_zeros(room - count)])
-        columns = [scores, sizes.new_tensor([label, 1 - label, ignore_index or 0]).repeat_interleave(sizes)]
+        columns = [scores, sizes.new_tensor([*labels, ignore_index or 0]).repeat_interleave(sizes)]
         if self.weights is not None:
             columns.append(torch.cat([self.weights[number::parts].double(), (self._mass[-1] / commoner).expand(room)]))
         return columns

@@ -21,7 +21,7 @@ from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.evaluation import evaluate
 from lightning_tpauc.module import Evaluator, guarantee_of
 from lightning_tpauc.run._config_cli import HELP, ConfigOnlyCLI
-from lightning_tpauc.run._folder import claim, is_first_process, make_folder, run_of, timestamped
+from lightning_tpauc.run._folder import checkpoint_in, claim, is_first_process, make_folder, run_of, timestamped
 from lightning_tpauc.run._frames import TABLE_KEYS, Frames, save_frames
 from lightning_tpauc.run._parser import CONFIG_OPTIONS, evaluation_options, option_values, precision_of
 from lightning_tpauc.run._predictions import check_output
@@ -76,6 +76,8 @@ class RunCLI(ConfigOnlyCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         checkpoint = next(reversed(option_values(self.arguments, "--ckpt_path")), None)
+        if checkpoint and self.command != "fit" and Path(checkpoint).is_dir():
+            self.arguments = [*self.arguments, f"--ckpt_path={(checkpoint := str(checkpoint_in(Path(checkpoint))))}"]
         if checkpoint and not Path(checkpoint).is_file():
             raise FileNotFoundError(
                 f"There is no checkpoint at {checkpoint}. Give a path such as RUN/checkpoints/best.ckpt."
@@ -121,7 +123,9 @@ class RunCLI(ConfigOnlyCLI):
                 "To resume them, give the same --run_name again."
             )
         data.prepare_data()
-        return data.checked_folds(config.folds, self.model.tpauc_state.region)
+        # A column of folds outranks a preset's number of them.
+        has_column = getattr(data.source, "fold", None) is not None and not option_values(self.arguments, "--folds")
+        return data.checked_folds(None if has_column else config.folds, self.model.tpauc_state.region)
 
     def open_folder(self, cleanup: ExitStack) -> Path:
         """Find or create the run's folder. Only the first process writes there, and it tells the others."""

@@ -144,3 +144,20 @@ def test_a_split_by_time_keeps_days_and_groups_together():
     grouped = module(frame, time="when", group="patient")
     assert {row // 2 for row in grouped.ids("train")}.isdisjoint(row // 2 for row in grouped.ids("test"))
     assert grouped.input_shape == data.input_shape == module(FRAME).input_shape
+
+
+def test_an_outlier_leaves_the_tail_its_order():
+    frame = pd.concat([FRAME] * 4, ignore_index=True).assign(marker=np.append(np.linspace(0, 1, 3197), [1e6] * 3))
+    data = module(frame, embedded=True)
+    assert max(data.ids("train")) >= 3197
+    low, high = features(module(FRAME[:2].assign(marker=[0.99, 0.996]), data.state_dict()).predict_dataloader())[:, 0]
+    assert high - low > 0.1
+
+
+def test_a_row_is_read_alike_whatever_the_other_rows_hold():
+    frame = FRAME[["outcome", "marker"]].assign(test=np.resize(["+", "-", ""], 800))
+    frame.to_csv("old.csv", sep=";", decimal=",", index=False)
+    state, new = module("old.csv").state_dict(), frame[:2].assign(marker=[0.5, 1.234])
+    expected = features(module(new, state).predict_dataloader())[1:]
+    for alone in (new[1:], new[1:].convert_dtypes(), new[1:].astype(object)):
+        assert features(module(alone, state).predict_dataloader()).equal(expected)

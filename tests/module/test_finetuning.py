@@ -6,7 +6,7 @@ from lightning.pytorch import Callback
 
 from lightning_tpauc import Run, TPAUCClassifier, train
 from lightning_tpauc.data import Digits, ImageFolder, LongTailDataModule
-from lightning_tpauc.models import build_model
+from lightning_tpauc.models import Averaged, build_model
 from tests.support.files import write_class_folders
 from tests.support.program import QUIET, checkpoint, finish, start
 from tests.support.training import trainer
@@ -120,3 +120,10 @@ def test_a_checkpoint_without_a_size_keeps_its_resizing():
     torch.save(stored, "runs/run/checkpoints/last.ckpt")
     assert seen_side(Run.load("runs/run/checkpoints/last.ckpt").model) == 160
     assert seen_side(train("images", SCANS | {"run_name": "run"}).training.model) == 160
+
+
+def test_averaging_leaves_a_mask_of_infinities_as_it_is():
+    network = torch.nn.Linear(1, 1)
+    network.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    (averaged := Averaged(network, 0.5)).update()
+    assert averaged.average.mask.equal(network.mask)

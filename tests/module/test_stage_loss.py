@@ -45,3 +45,10 @@ def test_the_mixin_keeps_one_copy_of_the_scores():
     trainer().validate(module, loader(), verbose=False)
     (scores,) = (part for part in module.modules() if isinstance(part, TwoWayPartialAUC))
     assert scores.num_batches() == 0  # since Lightning has reset what was logged
+
+
+def test_signed_labels_with_zero_ignored():
+    target, preds, objective = torch.randint(-1, 2, (9000,)), torch.randn(9000), make_objective("bce", ignore_index=0)
+    assert stage_loss(objective, preds, target, ignore_index=0) == pytest.approx(
+        objective(preds, target).item(), rel=1e-3
+    )

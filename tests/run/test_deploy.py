@@ -5,10 +5,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from lightning_tpauc import Run, evaluate, train
+from lightning_tpauc import Run, TPAUCClassifier, evaluate, train
+from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.functional import certified_threshold
+from lightning_tpauc.module import Evaluator
 from tests.support.files import patients
 from tests.support.program import QUIET, VISITS, checkpoint, exits, logged, run
+from tests.support.training import trainer
 
 BEST = "--ckpt_path=runs/a/checkpoints/best.ckpt"
 REGION = {"min_tpr": 0.7, "max_fpr": 1}
@@ -30,6 +33,7 @@ def test_a_run_deploys_the_certified_threshold_and_says_on_what(capsys):
     expected = certified_threshold(scores, val.outcome == "yes", groups=val.patient.astype(str), **REGION)
     guarantee = Run.load("runs/a").guarantee
     assert (guarantee.threshold, guarantee.tpr_low) == pytest.approx(expected[:2], abs=1e-5)
+    assert "FPR" not in str(guarantee)  # whose bound the one confidence does not cover
     assert guarantee.certified and guarantee.chose_model and guarantee.samples == "the validation samples"
     assert checkpoint("runs/a", "best")["tpauc_operating_point"]["threshold"] == guarantee.threshold
     safest = Run.load("runs/a", deploy="safest")
@@ -42,7 +46,7 @@ def test_a_run_deploys_the_certified_threshold_and_says_on_what(capsys):
     )
     run("test", BEST, "--deploy=-2.5", "--data.seed=1")
     assert "some of which trained the model" in capsys.readouterr().out
-    run("predict", BEST, "--deploy=safest", "--out=out.csv")
+    run("predict", "--ckpt_path=runs/a", "--deploy=safest", "--out=out.csv")
     assert (out := pd.read_csv("out.csv")).flagged.tolist() == (out.score >= safest.threshold).tolist()
     run("export", "--ckpt_path=runs/a", "--out=model.pt2")
     assert json.loads(Path("model.json").read_text())["guarantee"] == str(guarantee)
@@ -86,3 +90,13 @@ def test_the_report_shows_the_epoch_that_was_chosen(monitor):
         f"epoch {epoch}, the chosen one"
     ]
     assert (epoch == 3) == bool(monitor)
+
+
+def test_only_the_runs_own_test_split_is_said_to_be_untouched():
+    data, model = LongTailDataModule(Digits(), [3, 8, 9]), TPAUCClassifier(min_tpr=0.5, max_fpr=0.5)
+    fitting = trainer(callbacks=[evaluator := Evaluator()])
+    fitting.fit(model, data)
+    others = {"dataloaders": data.val_dataloader()}, {"datamodule": LongTailDataModule(Digits(), [3, 8, 9], seed=5)}
+    for options, chose_model in (({"datamodule": data}, False), *((each, None) for each in others)):
+        fitting.test(model, **options, verbose=False)
+        assert evaluator.evaluations["test"].guarantee.chose_model is chose_model

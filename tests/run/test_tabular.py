@@ -6,9 +6,12 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from lightning_tpauc import Run, evaluate, train
+from lightning_tpauc import Run, TPAUCClassifier, evaluate, train
+from lightning_tpauc.data import LongTailDataModule, Table
+from lightning_tpauc.data.tables import _encoder
 from tests.support.files import patients
 from tests.support.program import QUIET, ROOT, checkpoint, exits, run
+from tests.support.training import trainer
 
 LABEL = {"data.source.label": "outcome", "data.positive_classes": ["yes"]}
 
@@ -91,3 +94,28 @@ def test_absurd_configs_get_a_short_error(option, message, capsys):
     with exits(2):
         run("fit", "--config=digits", option)
     assert message in capsys.readouterr().err
+
+
+def test_a_run_that_took_dates_for_categories_resumes_with_them(monkeypatch):
+    frame = patients()[["marker", "outcome"]].assign(day=np.resize([f"2024-01-{day}" for day in range(10, 19)], 400))
+    options = QUIET | LABEL | {"data.source.path": frame, "run_name": "old", "trainer.max_epochs": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(_encoder, "holds_dates", lambda *_: False)  # as in format 1
+        train("table", options)
+    assert train("table", options | {"trainer.max_epochs": 2}).model.hparams["input_shape"] == [10]
+
+
+def test_the_kinds_of_inputs_come_from_the_data_also_with_a_given_shape():
+    model = TPAUCClassifier("tabular", min_tpr=0.7, max_fpr=0.3, input_shape=[2])
+    trainer(max_epochs=1).fit(
+        model, LongTailDataModule(Table(patients()[["marker", "site", "outcome"]], "outcome"), ["yes"])
+    )
+    assert model.network.categories.num_embeddings == 4
+
+
+def test_a_column_of_folds_outranks_the_presets_number():
+    frame = patients()[["marker", "outcome"]].assign(part=np.arange(400) % 2)
+    made = train(
+        "tabular", QUIET | LABEL | {"data.source.path": frame, "data.source.fold": "part", "trainer.max_epochs": 1}
+    )
+    assert len(made.model.network) == 2

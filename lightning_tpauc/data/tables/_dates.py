@@ -41,7 +41,7 @@ _SPELLINGS = [
         r"(?P<a>\d\d)(?P<mark>[-.])(?P<b>\d\d)(?P=mark)(?P<y>\d\d)",  # padded, unlike a version's number
     )
 ]
-_ADVICE = "Correct the cell, or list the column under `categorical` or `exclude`"
+_ADVICE = "Correct the cell, or, to train, list the column under `categorical` or `exclude`"
 
 
 def _day(year: str, month: str, day: str) -> float:

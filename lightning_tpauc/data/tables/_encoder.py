@@ -1,5 +1,6 @@
 """Learning from the training rows how each column becomes features, and reading columns by those rules."""
 
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ ColumnRule = dict[str, Any]
 _MOST_ONE_HOT, _MOST_WHEN_POOLED, _MOST_CODED = 1000, 256, 100_000
 _FEW_CATEGORIES, _FEWEST_ROWS = 50, 5  # above the first, a category with fewer rows than the second is rare
 _CYCLES = {7.0: "day of the week", 365.2425: "day of the year", 1.0: "time of day"}
-_ADVICE = ", or list the column under `categorical` or `exclude`"
+_ADVICE = ", or, to train, list the column under `categorical` or `exclude`"
+_OUTLIER_REACH = 0.01
 KNOTS, EXTREME_SHARE = 64, 0.002
 
 
@@ -77,7 +79,14 @@ def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
         return rule
     from scipy.special import ndtri
 
-    knots = np.unique(ordered[np.linspace(0, len(known) - 1, KNOTS).round().astype(int)])
+    knots, tail = (
+        np.unique(ordered[np.linspace(0, len(known) - 1, KNOTS).round().astype(int)]),
+        math.ceil(len(known) * EXTREME_SHARE),
+    )
+    for end, inner, near in ((0, 1, tail), (-1, -2, -1 - tail)) if len(knots) > 1 else ():
+        # An outlier as the last knot would press the whole tail before it into one score.
+        reach = (ordered[near] - knots[inner]) / (knots[end] - knots[inner])
+        knots[end] = ordered[near] if 0 < reach < _OUTLIER_REACH else knots[end]
     shares = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / (2 * len(known))
     scores = ndtri(shares.clip(EXTREME_SHARE, 1 - EXTREME_SHARE)) if len(knots) != 2 else np.array([-1.0, 1.0])
     return rule | {"knots": knots.tolist(), "scores": scores.tolist()}
@@ -139,9 +148,7 @@ def read_columns(table: RawTable, columns: list[int], rules: list[ColumnRule], d
         else:
             numbers[place] = _finite_numbers(table, column)
     for place, (column, rule) in enumerate(categorical):
-        known, (cells, rows) = (
-            {name: code for code, name in enumerate(rule["categories"])},
-            table.values(column, as_labels=True),
-        )
+        known = {name: code for code, name in enumerate(rule["categories"])}
+        cells, rows = table.values(column, as_labels=True, keeps_dash="-" in known)
         categories[place] = np.array([known.get(cell, -1) for cell in cells], dtype=np.int64)[rows]
     return Columns(numbers.T, categories.T)

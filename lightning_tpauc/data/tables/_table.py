@@ -126,10 +126,10 @@ class RawTable:
         cells, rows = self._typed(column)
         return np.array(cells, dtype=object)[rows]
 
-    def values(self, column: int, *, as_labels: bool = False) -> tuple[list[str], np.ndarray]:
+    def values(self, column: int, *, as_labels: bool = False, keeps_dash: bool = False) -> tuple[list[str], np.ndarray]:
         """Return what ``text`` does as a short list, which may repeat itself, and each row's place in it."""
         cells, rows = self._distinct(column)
-        signs = ("-",) if "+" in cells else ()  # elsewhere a dash stands for no value
+        signs = ("-",) if keeps_dash or "+" in cells else ()  # elsewhere a dash stands for no value
         spelt = map(label_key, cells) if as_labels else cells
         return ["" if is_missing(cell) and cell not in signs else s for cell, s in zip(cells, spelt, strict=True)], rows
 

@@ -4,6 +4,7 @@ import io
 import warnings
 import zipfile
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ _MOST_UNPACKED_BYTES = 4 << 30
 
 
 def _as_text(values: Any) -> Cells:
-    return pa.array(["" if value is None else str(value) for value in values], pa.large_string())
+    return pa.array(list(map(_cell_text, values)), pa.large_string())
 
 
 def of_frame(frame: Any) -> RawTable:
@@ -88,7 +89,7 @@ def read_parquet(path: Path) -> RawTable:
 
 
 def _cell_text(value: Any) -> str:
-    if isinstance(value, float) and f"{value:.3f}" == repr(value):
+    if isinstance(value, float | Decimal) and f"{value:.3f}" == str(value):
         return f"{value:.4f}"  # which cannot be taken for thousands
     return "" if value is None else str(value)
 
