@@ -88,7 +88,7 @@ def results_html(result: "Evaluation") -> str:
     )
     tables = [facts_html(facts), *(table_html(caption, *table) for caption, table in subgroup_tables(result).items())]
     notes = [f"<p>{escape(caution)}</p>" for caution in result.cautions + subgroup_cautions(result)]
-    style = "<style>.tpauc table th, .tpauc table td, .tpauc caption { text-align: left; caption-side: top; }</style>"
+    style = "<style>.tpauc :is(th, td, caption) { text-align: left; caption-side: top; padding: 2px 8px; }</style>"
     # The last two classes keep Jupyter from reading a name between dollar signs as mathematics.
     opening = f'<div class="tpauc tex2jax_ignore mathjax_ignore">{style}<p><b>{escape(verdict(result))}</b></p>'
     return f"{opening}{''.join(tables + notes)}</div>"

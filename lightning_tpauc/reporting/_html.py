@@ -46,7 +46,7 @@ caption { text-align: left; font-weight: bold; white-space: nowrap; } .grid tr {
 .samples { display: flex; flex-wrap: wrap; gap: 12px; } figure { margin: 0; width: 104px; font-size: 12px; }
 figure img { width: 104px; image-rendering: pixelated; }
 @media print {
-  body { font-size: 10pt; margin: 0; } tr, img, figure, table { break-inside: avoid; } body > img { width: 85%; }
+  body { font-size: 10pt; margin: 0; } tr, img, figure, table { break-inside: avoid; } body > img { max-width: 85%; }
   .scroll { overflow: visible; } .grid td, .grid th { padding-right: 0.7em; } .grid { font-size: 0.85em; }
 }
 """

@@ -13,6 +13,7 @@ from lightning_tpauc.data.tables._cells import is_number
 
 _DELIMITERS = "\t;|, "  # the comma may be a decimal mark, and the space, which R writes, may stand in any text
 _END = "\x1eend-of-file"
+_PLAIN_NAME = re.compile(r"[-+.0-9A-Za-z]*")
 LEADING_ROWS = 100  # how far down a header is looked for
 
 
@@ -27,7 +28,7 @@ class Rows(NamedTuple):
 
 def column_key(name: str) -> str:
     """Return a column's name without the differences of case and spacing that people do not mean."""
-    if name.isascii() and name.isalnum():
+    if _PLAIN_NAME.fullmatch(name):  # as the many numbers among a wide table's first rows are
         return name.lower()
     return re.sub(r"[\s_\ufeff\u200b]+", " ", unicodedata.normalize("NFKC", name)).strip(" '\"").casefold()
 

@@ -48,13 +48,18 @@ class EncoderModule(nn.Module):
 
     def _normal_scores(self, values: Tensor, knots: Tensor, scores: Tensor) -> Tensor:
         """Interpolate between each column's knots. The search is written out, since ONNX has none."""
+
+        def at(table: Tensor, places: Tensor) -> Tensor:  # which is several times quicker than indexing
+            return table.index_select(0, places.flatten()).view_as(values)
+
         below = (KNOTS * torch.arange(len(self.columns["numbers"]))).expand_as(values)
         for power in reversed(range(KNOTS.bit_length() - 1)):
-            below = below + 2**power * (knots[below + 2**power] < values)
+            below = torch.where(at(knots, (tried := below + 2**power)) < values, tried, below)
         above = below + (below % KNOTS < KNOTS - 1)
-        low, gap = knots[below], knots[above] - knots[below]
+        low, first = at(knots, below), at(scores, below)
+        gap = at(knots, above) - low
         share = ((values - low) / torch.where(gap > 0, gap, 1.0)).clamp(0, 1)
-        return scores[below] + share * (scores[above] - scores[below])
+        return first + share * (at(scores, above) - first)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         parts, stored = [], dict(self.named_buffers())

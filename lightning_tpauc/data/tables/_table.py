@@ -190,9 +190,9 @@ class RawTable:
             return cells.astype(np.float64)
         if self.decimal == ",":
             return None
-        try:
-            values = pc.cast(pc.if_else(pc.is_in(cells, _GAPS), "nan", cells), pa.float64())
-        except pa.ArrowInvalid:
+        if (values := _cast(cells)) is None and (
+            values := _cast(pc.if_else(pc.is_in(cells, _GAPS), "nan", cells))
+        ) is None:
             return None
         may_group = self.trained_decimal == "," or (self.delimiter != "," and self.file_decimal != ".")
         if may_group and self.decimal is None and pc.any(pc.match_substring_regex(cells, _MAYBE_THOUSANDS)).as_py():
@@ -271,6 +271,13 @@ class RawTable:
             f"{self.where(column, int((rows == place).argmax()))}: {cells[place]!r} may have a decimal "
             "mark or a thousands separator. Set the `decimal` option to '.' or ','."
         )
+
+
+def _cast(cells: Cells) -> Any:
+    try:
+        return cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
 
 
 def _end_to_end(*parts: Cells) -> Cells:
