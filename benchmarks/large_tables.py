@@ -39,14 +39,14 @@ def measure(*arguments: object) -> tuple[float, float]:
 
 def rows() -> Iterator[list[str]]:
     cases = [(250_000, 30, "describe"), (1_000_000, 30, "describe"), (500, 20_000, "describe")]
-    cases += [(250_000, 30, "fit"), (1_000_000, 30, "fit")]
+    cases += [(250_000, 30, "fit"), (1_000_000, 30, "fit"), (40_000, 30, "fit")]
     with tempfile.TemporaryDirectory() as folder:
         for size, columns, command in [(300, 5, "describe")] if is_tiny() else cases:
             write_table(path := Path(folder, "table.csv"), size, columns)
             options = [f"--data.source.path={path}", "--data.source.label=y", "--data.positive_classes=[1]"]
-            options += [f"--trainer.default_root_dir={folder}", "--trainer.max_epochs=1"]
+            options += [f"--trainer.default_root_dir={folder}"] + ["--trainer.max_epochs=1"] * (size > 40_000)
             seconds, memory = measure(command, "--config=tabular", *options)
-            shown = f"`{command}`" + ", one epoch of each fold" * (command == "fit")
+            shown = f"`{command}`" + ", one epoch of each fold" * (command == "fit" and size > 40_000)
             yield [shown, f"{size:,}", f"{columns:,}", f"{seconds:.1f} s", f"{memory:.2f} GB"]
 
 
