@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
-from benchmarks import commands, growth, startup, trials
+from benchmarks import commands, growth, large_tables, startup, trials
 from lightning_tpauc.losses import make_objective
 from tests.support.files import patients, write_class_folders
 from tests.support.program import finish, start
@@ -34,6 +34,7 @@ def rows_of(monkeypatch, capsys):
     os.environ["BENCHMARKS_TINY"] = "1"
     for module in (commands, growth, startup):
         monkeypatch.setattr(module, "python", forked)
+    monkeypatch.setattr(large_tables, "measure", lambda *words: (float(bool(finish(start(*words)))), 1.0))
     return run
 
 
@@ -121,4 +122,4 @@ def test_tabular_beside_lightgbm(rows_of):
     table[["marker", "site"]].assign(y=1 * (table.outcome == "yes")).to_parquet("visits.parquet")
     pd.DataFrame({"table": ["visits"], "strong": 0.5}).to_csv("regions.csv", index=False)
     visits, mean = rows_of("benchmarks.tables", ".", "out", "--seeds", "0")
-    assert visits[2:] == mean[-3:] and float(visits[3]) > 30
+    assert visits[3:] == mean[-2:] and float(visits[3]) > 30

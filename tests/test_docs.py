@@ -55,7 +55,9 @@ def run_briefly(command, *options):
         return None
     if command in ("fit", "compare") and "--ckpt_path" not in options:
         small = (
-            ["--model.backbone=timm/test_resnet", "--model.image_size=32"] if "finetune" in options else SMALL_IMAGES
+            ["--model.backbone=timm/test_resnet", "--model.image_size=32", *SMALL_IMAGES[1:]]
+            if "finetune" in options
+            else SMALL_IMAGES
         )
         options += ("--folds=1",) * ("tabular" in options) + (
             *BRIEF,

@@ -1,3 +1,4 @@
+import os
 import shlex
 from pathlib import Path
 
@@ -95,6 +96,7 @@ def test_interrupted_folds_resume_and_form_one_wandb_group():
 
 
 def test_folds_on_two_processes_are_those_of_one(capsys):
+    os.environ["REAL_LAUNCH"] = "1"  # the one test in which Lightning starts its own interpreters
     run("fit", *FOLDS, "--run_name=one", "--then_test=true")
     alone = capsys.readouterr().out
     output = finish(start("fit", *FOLDS, "--trainer.devices=2", "--data.batch_size=32", "--then_test=true"))

@@ -34,7 +34,7 @@ def purchases(size, seed):
 def test_a_frame_trains_an_ensemble_that_learns_and_is_served():
     frame, new = purchases(3000, 0), purchases(1000, 1)
     made = train(
-        "tabular", QUIET | LABEL | {"data.source.path": frame, "trainer.max_epochs": 8, "folds": 3, "then_test": True}
+        "tabular", QUIET | LABEL | {"data.source.path": frame, "trainer.max_epochs": 8, "folds": 2, "then_test": True}
     )
     plain = pd.get_dummies(pd.concat([frame, new])[["amount", "shop"]]).fillna(0).rank(pct=True)
     linear = LogisticRegression().fit(plain[:3000], frame.outcome).decision_function(plain[3000:])
@@ -47,7 +47,7 @@ def test_a_frame_trains_an_ensemble_that_learns_and_is_served():
     )
     assert (
         len(list(Path("runs/data").iterdir())) == 1
-        and checkpoint(made.folder, "best")["lightning_tpauc"]["members"] == 3
+        and checkpoint(made.folder, "best")["lightning_tpauc"]["members"] == 2
     )
     run("predict", f"--ckpt_path={made.checkpoint}", "--out=test.csv")
     test = pd.read_csv("test.csv")

@@ -2,17 +2,21 @@
 
 import multiprocessing
 import os
+import re
 import runpy
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import Callback
+from lightning.pytorch.strategies.launchers import subprocess_script
+from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc.cli import main
 from tests.support.pictures import leave_pictures_blank
@@ -46,7 +50,50 @@ def _act_as_program(module, arguments, folder, environment, output):
         leave_pictures_blank(setattr)
     multiprocessing.set_start_method(environment.get("START_METHOD", "fork"), force=True)
     sys.argv, sys.path = [module, *arguments], [folder, *sys.path]
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+    devices = max(map(int, re.findall(r"--trainer\.devices[= ](\d+)", " ".join(arguments))), default=1)
+    spares = [_SpareRank(module) for _ in range(0 if "REAL_LAUNCH" in environment else devices - 1)]
+    if spares:
+        waiting = iter(spares)
+        subprocess_script.subprocess = SimpleNamespace(Popen=lambda command, env, cwd: next(waiting).launch(env))
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    finally:
+        for spare in spares:
+            spare.dismiss()
+
+
+class _SpareRank:
+    """Stands in for a further rank's interpreter, which Lightning would start. It is forked before any work."""
+
+    def __init__(self, module):
+        orders, self._orders = multiprocessing.Pipe(duplex=False)
+        self._process = multiprocessing.get_context("fork").Process(target=self._serve, args=(module, orders))
+        self._process.start()
+        self.pid = self._process.pid
+
+    def _serve(self, module, orders):
+        self._orders.close()
+        if environment := orders.recv():
+            os.environ.update(environment)
+            rank_zero_only.rank = int(environment["LOCAL_RANK"])  # as its import would have found
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+    def launch(self, environment):
+        self._orders.send(environment)
+        return self
+
+    def dismiss(self):
+        with suppress(OSError):
+            self._orders.send(None)
+
+    def poll(self):
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def send_signal(self, number):
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, number)
 
 
 class _Forked:

@@ -11,7 +11,17 @@ import torch.distributed as dist
 
 FORK_SERVER = multiprocessing.get_context("forkserver")
 FORK_SERVER.set_forkserver_preload(
-    ["torch._dynamo", "wandb", "sklearn.datasets", "lightning_tpauc.cli._lightning", "lightning_tpauc.cli._compare"]
+    [
+        "torch._dynamo",
+        "wandb",
+        "sklearn.datasets",
+        "timm",
+        "torchvision.transforms.v2",
+        "pyarrow.csv",
+        "pytest",
+        "lightning_tpauc.cli._lightning",
+        "lightning_tpauc.cli._compare",
+    ]
 )
 
 
