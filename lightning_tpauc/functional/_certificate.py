@@ -36,10 +36,11 @@ def risk_of_each(region: Region, confidence: float) -> float:
 
 def most_errors(size: Any, limit: float, risk: float) -> Any:
     """Return the most errors in ``size`` samples that still show a true share within ``limit``, or -1."""
-    from scipy.stats import binom
+    from scipy.special import bdtr, bdtrik  # scipy.stats would take a second to import
 
-    errors = binom.ppf(risk, size, limit)
-    return errors - (binom.cdf(errors, size, limit) > risk)
+    errors = np.floor(np.nan_to_num(bdtrik(risk, size, limit)))  # which may be off by one
+    errors = errors + (bdtr(errors + 1, size, limit) <= risk)
+    return errors - (bdtr(errors, size, limit) > risk)
 
 
 def _just_above(score: Tensor, dtype: torch.dtype) -> float:
