@@ -146,10 +146,10 @@ class Evaluation:
         """The threshold that clears both limits by the widest margin on these samples, with its rates, or None."""
         return find_operating_points(self.samples, self.region).safest
 
-    @cached_property
+    @property
     def certified(self) -> CertifiedThreshold | None:
         """The threshold that these samples certify, with the bounds of its rates, or None."""
-        return None if self.scores.certifier is None else self.scores.certifier.best()
+        return None if self.scores.certifier is None else self.scores.certifier.best
 
     @cached_property
     def at_threshold(self) -> OperatingPoint | None:

@@ -101,7 +101,7 @@ def judge(certifier: Certifier | None, threshold: float | None, region: Region, 
 
     if threshold is not None and (certificate := certifier.judge(threshold)):
         return verdict(None, certificate.tpr_low, certificate.fpr_high)
-    if certifier.best():
+    if certifier.best:
         return verdict("threshold")
     if (rates := certifier.clearest_rates()) is None:
         return verdict("model")

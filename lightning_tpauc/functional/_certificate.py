@@ -6,6 +6,7 @@ negatives bound the threshold from the other side (Tong, Feng and Li, 2018).
 """
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,8 +77,9 @@ class Certifier:
         limits = float(self._region.min_tpr), float(self._region.max_fpr)
         return CertifiedThreshold(threshold, max(1 - missed, limits[0]), min(raised, limits[1]))
 
+    @cached_property
     def best(self) -> CertifiedThreshold | None:
-        """Return the certified threshold with the widest margin or, with one real limit, the best other rate."""
+        """The certified threshold with the widest margin or, with one real limit, the best other rate."""
         if 0 in self.sizes or min(self._allowed) < 0:
             return None
         thresholds, hits, alarms = hits_and_alarms(self.counts)
@@ -146,4 +148,4 @@ def certified_threshold(
     certifier = Certifier(problem.counted(), read_units(groups, problem, len(target)), region, confidence, seed)
     if 0 in certifier.sizes:
         raise ValueError("A certified threshold needs both classes, but `target` lacks one.")
-    return certifier.best()
+    return certifier.best

@@ -64,17 +64,18 @@ def stage_loss(samples: Samples, layout: Task, objective: Callable[..., Tensor],
     counted = (samples.labels != IGNORED).any(1)
     own = torch.stack([counted.sum(), counted.any() * (samples.weights is not None)])
     size, weighted = span.sum(own).tolist()
+    parts = max(1, math.ceil(size / _PART))
     if size <= _PART or (weighted and layout.columns > 1):  # where all labels of a row must share its weight
         scores, labels = (span.joined(part[counted].flatten()).view(-1, layout.columns) for part in samples[:2])
         own_weights = scores.new_empty(0) if samples.weights is None else samples.weights[counted]
         weights = span.joined(own_weights) if weighted else None
         target = labels.long().masked_fill(labels == IGNORED, layout.ignore_index or 0)
-        order, parts = scores[:, 0].argsort(), max(1, math.ceil(size / _PART))
+        order = scores[:, 0].argsort()
         rows = (order[start::parts] for start in range(parts))
         return torch.stack(
             [loss_of(scores[r], target[r], None if weights is None else weights[r]) for r in rows]
         ).mean()
-    columns, parts = [_Column(samples.column(place), span) for place in range(layout.columns)], math.ceil(size / _PART)
+    columns = [_Column(samples.column(place), span) for place in range(layout.columns)]
     losses = []
     for number in range(parts):
         pieces = (

@@ -150,14 +150,16 @@ class RawTable:
     def scores(self, column: int) -> np.ndarray:
         """Return a column as float64, or as int64 if it holds whole numbers that float64 would tie."""
         values, cells = self.numbers(column), self.columns[column]
-        if np.abs(values).max() < 2**53 or (isinstance(cells, np.ndarray) and cells.dtype.kind == "f"):
+        largest = np.abs(values).max()
+        if largest < 2**53 or (isinstance(cells, np.ndarray) and cells.dtype.kind == "f"):
             return values
-        if not all(re.fullmatch(r"[-+]?[0-9]+", cell) for cell in self.text(column)):
+        typed = self.text(column)
+        if not all(re.fullmatch(r"[-+]?[0-9]+", cell) for cell in typed):
             return values
-        if np.abs(values).max() >= 2**63:
+        if largest >= 2**63:
             where = self.where(column, int(np.abs(values).argmax()))
             raise ValueError(f"{where}: whole scores must be below 2**63 to be told apart. Rank them first.")
-        return np.array(list(map(int, self.text(column))), dtype=np.int64)
+        return np.array(list(map(int, typed)), dtype=np.int64)
 
     def refuse_repeats(self, column: int, ids: np.ndarray, consequence: str) -> None:
         """Refuse an id that stands in two rows."""
