@@ -32,6 +32,7 @@ plugins:
             separate_signature: true
             line_length: 100
             members_order: source
+            inherited_members: true
             docstring_options: {warn_missing_types: false}
             filters:
               - "!^_"

@@ -2,7 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from lightning_tpauc import _host
+from lightning_tpauc._call_stack import CallStack
 from lightning_tpauc._lazy import lazy_exports
+
+_host.current = CallStack()
 
 __all__ = [
     "BinnedTwoWayPartialAUC",

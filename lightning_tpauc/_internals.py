@@ -1,25 +1,11 @@
 """Every use of another library's private names, each with its reason. tests/test_internals.py pins each one down."""
 
 import functools
-import inspect
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-
-def callers_in(*modules: str) -> Iterator[Any]:
-    """Yield the objects whose methods, defined in one of ``modules``, led to this call.
-
-    Lightning hands neither a loss, a metric nor a sampler anything that says how it is being run.
-    """
-    frame: FrameType | None = inspect.currentframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__") in modules and "self" in frame.f_locals:
-            yield frame.f_locals["self"]
-        frame = frame.f_back
 
 
 def attached_trainer(module: Any) -> Any:

@@ -6,9 +6,8 @@ from typing import Any
 
 import torch.distributed as dist
 
-from lightning_tpauc._internals import callers_in
+from lightning_tpauc import _host
 
-_TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
 _chosen_groups: list[Any] = []
 
 
@@ -37,33 +36,30 @@ def is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
-def running_trainer() -> Any:
-    """Return the Trainer whose loop led to this call, if any."""
-    return next(callers_in(*_TRAINER_MODULES), None)
+def data_group(trainer: Any = None) -> Any:
+    """Return the data-parallel group, or None for all processes. Ask at call time: modules are built before it.
 
-
-def data_group() -> Any:
-    """Return the data-parallel group, or None for all processes. Ask at call time: modules are built before it."""
+    A group that ``data_parallel_group`` has named wins. Without a ``trainer``, the host is asked for one.
+    """
     if _chosen_groups:
         return _chosen_groups[-1]
     if not is_distributed() or dist.get_world_size() == 1:
         return None
-    return _trainers_group()
+    return _group_of(trainer or _host.current.trainer())
 
 
-def _trainers_group() -> Any:
-    trainer = running_trainer()
+def _group_of(trainer: Any) -> Any:
     if trainer is None or not hasattr(type(trainer.strategy), "device_mesh"):
         return None
     mesh = trainer.lightning_module.device_mesh
     return None if mesh is None else mesh.get_group("data_parallel")
 
 
-def world_size() -> int:
-    """Return the number of data-parallel processes."""
-    return dist.get_world_size(data_group()) if is_distributed() else 1
+def world_size(group: Any) -> int:
+    """Return the number of processes in a group."""
+    return dist.get_world_size(group) if is_distributed() else 1
 
 
-def rank() -> int:
+def rank(group: Any) -> int:
     """Return this process's place among them."""
-    return dist.get_rank(data_group()) if is_distributed() else 0
+    return dist.get_rank(group) if is_distributed() else 0

@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -9,9 +10,11 @@ from tests.support.program import ROOT
 # Imports point downward only, or stay within one part.
 LAYERS = [
     {"__init__", "__main__"},
+    {"_call_stack"},
     {"cli"},
     {"experiments"},
     {"run"},
+    {"serving"},
     {"callbacks"},
     {"module"},
     {"reporting"},
@@ -19,7 +22,7 @@ LAYERS = [
     {"losses", "metrics", "data", "models"},
     {"functional"},
     {"_files", "_lazy", "_noise", "_ranks", "_shell", "_slurm"},
-    {"_internals"},
+    {"_host", "_internals"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
@@ -30,10 +33,24 @@ def test_imports_point_downward_and_enter_a_package_by_its_init():
         part = path.relative_to(ROOT).parts[1].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("lightning_tpauc"):
-                imported = [*node.module.split("."), "__init__"][1]
+                imported = [*node.module.split("."), node.names[0].name][1]
                 if imported != part and (DEPTH[imported] <= DEPTH[part] or node.module.count(".") > 1):
                     upward.append(f"{path} imports {node.module}")
     assert upward == []
+
+
+def test_no_files_import_each_other_in_a_circle_even_for_their_types():
+    imports = {}
+    for path in (ROOT / "lightning_tpauc").rglob("_[a-z]*.py"):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        imports[name] = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    assert set(TopologicalSorter(imports).static_order()) >= imports.keys()  # which raises at a circle
+
+
+def test_the_mathematics_is_told_its_process_group():
+    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "lightning_tpauc/functional").glob("*.py"))
+    assert not [text for text in sources if "_ranks" in text or "_host" in text]
 
 
 def newly_loaded(first, then):

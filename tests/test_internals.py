@@ -8,6 +8,7 @@ import lightning.pytorch as pl
 import torch
 
 from lightning_tpauc import TPAUCClassifier, TwoWayPartialAUC, _internals
+from lightning_tpauc._call_stack import CallStack
 from tests.support.program import ROOT
 from tests.support.training import loader, own_module, trainer
 
@@ -29,7 +30,7 @@ def test_no_package_touches_a_private_name_that_is_not_its_own():
 
 def test_what_is_read_of_a_running_trainer():
     def after_a_batch(fitting, *_):
-        assert next(_internals.callers_in("lightning.pytorch.trainer.trainer")) is fitting
+        assert CallStack().trainer() is fitting
         assert _internals.attached_trainer(module) is fitting and _internals.given_train_loaders(fitting) is data
         plain.append(_internals.is_between_plain_steps(fitting))
 

@@ -54,6 +54,6 @@ class HardestSamples:
                 self._kept.append(HardSample(name, positive, scores[place].item(), image))
         self._kept = self._hardest_of(self._kept)
 
-    def gathered(self) -> list[HardSample]:
+    def gathered(self, group: Any) -> list[HardSample]:
         """Return the hardest of all ranks. Every rank must call it."""
-        return self._hardest_of([sample for kept in gather_objects(self._kept) for sample in kept])
+        return self._hardest_of([sample for kept in gather_objects(self._kept, group) for sample in kept])

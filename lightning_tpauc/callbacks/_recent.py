@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from lightning_tpauc._ranks import world_size
+from lightning_tpauc._ranks import data_group, world_size
 from lightning_tpauc.functional import Samples, global_batch, read_binary
 from lightning_tpauc.module import OtherCallback, TPAUCMixin
 
@@ -39,8 +39,9 @@ class TrainingScores(Callback, OtherCallback):
             return None
         preds, target = (torch.cat(parts) for parts in zip(*self._batches, strict=True))
         self._batches, self._size = deque(), 0
-        if world_size() > 1:
-            preds, target = global_batch(preds), global_batch(target)
+        group = data_group(pl_module.trainer)
+        if world_size(group) > 1:
+            preds, target = global_batch(preds, group), global_batch(target, group)
         usable = preds.isfinite()  # a step that overflowed was skipped
         return read_binary(preds[usable], target[usable], ignore_index=pl_module.tpauc_state.ignore_index).counted()
 

@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import names_logged_for
+from lightning_tpauc._ranks import data_group
 from lightning_tpauc.callbacks._facts import page_facts, run_settings, snapshot_scalars
 from lightning_tpauc.callbacks._hardest import HardestSamples
 from lightning_tpauc.callbacks._outputs import never_fatal, send_pictures, wandb_runs
@@ -118,7 +119,7 @@ class TPAUCReport(Callback, OtherCallback):
         if metric is None:
             rank_zero_warn("`TPAUCReport` has nothing to draw: no `TwoWayPartialAUC` of the module was updated.")
             return
-        hardest = [] if fitting else self._hardest.gathered()
+        hardest = [] if fitting else self._hardest.gathered(data_group(trainer))
         if evaluation is None:  # on another rank than 0, or with too few samples
             return
         with never_fatal("summarise the evaluation"):

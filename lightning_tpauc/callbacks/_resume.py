@@ -99,7 +99,7 @@ class ResumableCheckpoint(Checkpoint):
             return
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             _refuse_diverged(trainer, self.path)
-            self._random_states = gather_objects(random_state(trainer.strategy.root_device), across_all=True)
+            self._random_states = gather_objects(random_state(trainer.strategy.root_device), group=None)
             trainer.save_checkpoint(self.path, weights_only=False)
         self._random_states, self._saved_at = [], time.monotonic()
         if trainer.strategy.reduce_boolean_decision(self._terminating, all=False):

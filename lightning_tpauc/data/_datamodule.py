@@ -12,7 +12,7 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch.utils.data import DataLoader, Dataset
 
-from lightning_tpauc._ranks import rank, world_size
+from lightning_tpauc._ranks import data_group, rank, world_size
 from lightning_tpauc.data._augment import Augmentation, try_resampling
 from lightning_tpauc.data._features import FeatureCache
 from lightning_tpauc.data._inputs import map_inputs
@@ -233,12 +233,19 @@ class LongTailDataModule(LightningDataModule):
     def _pooled_rows(self) -> np.ndarray:
         return np.concatenate([self.plan().splits["train"], self.plan().splits["val"]])
 
+    @property
+    def _group(self) -> Any:
+        return data_group(self.trainer)
+
+    def _loader_options(self) -> dict[str, Any]:
+        return loader_options(self.num_workers, self.seed + rank(self._group))
+
     def _batch_size(self) -> int:
         if self.batch_size is not None:
             return self.batch_size
         if self._made_plan is None:  # new data, for `predict`
             return _LARGEST_BATCH
-        share = len(self._made_plan.splits["train"]) // world_size()
+        share = len(self._made_plan.splits["train"]) // world_size(self._group)
         return min(max(share // 16, min(share // 4, _SMALLEST_BATCH), 2), _LARGEST_BATCH)
 
     def check_splits(self, region: Region, stage: str | None) -> None:
@@ -285,7 +292,7 @@ class LongTailDataModule(LightningDataModule):
             or not (body := getattr(module, "frozen_body", None))
         ):
             return dataset
-        return self._features.of(dataset, len(plan.catalog.ids), body, loader_options(self.num_workers, self.seed))
+        return self._features.of(dataset, len(plan.catalog.ids), body, self._loader_options(), self._group)
 
     @property
     def relation_to_checkpoint(self) -> Literal["same", "other split", "other data", "unknown"]:
@@ -322,14 +329,14 @@ class LongTailDataModule(LightningDataModule):
         return dict(zip(plan.catalog.class_names, map(int, plan.positive_classes), strict=True))
 
     def _evaluation_loader(self, dataset: SplitDataset) -> DataLoader[Any]:
-        batches = EvaluationBatches(len(dataset), self._batch_size(), world_size(), rank())
-        return DataLoader(dataset, sampler=batches, **loader_options(self.num_workers, self.seed))
+        batches = EvaluationBatches(len(dataset), self._batch_size(), world_size(self._group), rank(self._group))
+        return DataLoader(dataset, sampler=batches, **self._loader_options())
 
     def train_dataloader(self) -> DataLoader[Any]:
         dataset = self._split_dataset("train")
         sampler = StratifiedSampler(dataset.target, self._batch_size(), self.positives_per_batch, seed=self.seed)
         self._train_batches = TrainingBatches(sampler)
-        loader = ResumableLoader(dataset, sampler=self._train_batches, **loader_options(self.num_workers, self.seed))
+        loader = ResumableLoader(dataset, sampler=self._train_batches, **self._loader_options())
         loader.position = self._position
         # Lightning may ask for this loader before it has restored its own progress.
         loader.load_state_dict(self._restored.get("position", {"epoch": 0, "batches": 0}))

@@ -29,7 +29,12 @@ class FeatureCache:
         return self._features[rows]
 
     def of(
-        self, dataset: SplitDataset, size: int, body: tuple[str, Callable[[Tensor], Any]], options: dict[str, Any]
+        self,
+        dataset: SplitDataset,
+        size: int,
+        body: tuple[str, Callable[[Tensor], Any]],
+        options: dict[str, Any],
+        group: Any,
     ) -> SplitDataset:
         """Return a split with features for images, unless the body has none or they are too many. Every rank calls it.
 
@@ -38,6 +43,7 @@ class FeatureCache:
             size: The samples of the whole source.
             body: The name of its weights, and the function that gives features.
             options: Those of a DataLoader.
+            group: The processes that share the work.
         """
         name, compute = body
         if name != self._body:
@@ -51,13 +57,13 @@ class FeatureCache:
             )
         if len(rows := dataset.rows[~self._known[dataset.rows]]):
             rank_zero_info(f"Computing the frozen body's features of {len(rows):,} images, once.")
-            batches = EvaluationBatches(len(rows), _BATCH, world_size(), rank())
+            batches = EvaluationBatches(len(rows), _BATCH, world_size(group), rank(group))
             loader = DataLoader(replace(dataset, rows=rows), sampler=batches, **options)
             done = [
                 (rows[request.places], compute(batch[0]).float().cpu())
                 for request, batch in zip(batches, loader, strict=True)
                 if len(request.places)
             ]
-            for places, features in (pair for part in gather_objects(done) for pair in part):
+            for places, features in (pair for part in gather_objects(done, group) for pair in part):
                 self._features[places], self._known[places] = features, True
         return replace(dataset, features=self.load)

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from lightning_tpauc._ranks import rank
 from lightning_tpauc.data._augment import Augmentation
 from lightning_tpauc.data._inputs import map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
@@ -142,9 +141,9 @@ def _outlive_preemption(worker: int) -> None:
 
 
 def loader_options(num_workers: int, seed: int) -> dict[str, Any]:
-    """Return the DataLoader options that every split shares."""
+    """Return the DataLoader options that every split shares. Each rank has a ``seed`` of its own."""
     # With a generator of its own, starting an epoch does not draw from the one that dropout uses.
-    generator = torch.Generator().manual_seed(seed + rank())
+    generator = torch.Generator().manual_seed(seed)
     return {
         "batch_size": None,
         "num_workers": num_workers,

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DistributedSampler
 
-from lightning_tpauc._internals import callers_in
+from lightning_tpauc import _host
+from lightning_tpauc._ranks import data_group, world_size
 from lightning_tpauc._ranks import rank as own_rank
-from lightning_tpauc._ranks import running_trainer, world_size
 from lightning_tpauc.functional import as_tensor, check_binary_labels
-
-_WRAPPER_MODULES = ("lightning.fabric.utilities.distributed", "lightning_fabric.utilities.distributed")
 
 
 def _draw(members: np.ndarray, per_batch: int, batches: int, random: np.random.Generator) -> np.ndarray:
@@ -37,16 +35,16 @@ class _ShardedSampler(DistributedSampler[int]):
 
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
-        return self._num_replicas or world_size()
+        return self._num_replicas or world_size(data_group())
 
     @property
     def rank(self) -> int:  # type: ignore[override]
         if self._rank is not None or self._num_replicas == 1:
             return self._rank or 0
-        return own_rank()
+        return own_rank(data_group())
 
     def _refuse_second_sharding(self) -> None:
-        if self.num_replicas > 1 and next(callers_in(*_WRAPPER_MODULES), None) is not None:
+        if self.num_replicas > 1 and _host.current.shares_out_sampler():
             raise ValueError(
                 f"{type(self).__name__} gives each process its share, and inside another sampler Lightning would share "
                 "that out again and lose samples. Pass it to the DataLoader itself, as `sampler=`; or give the Trainer "
@@ -170,7 +168,9 @@ class StratifiedSampler(_ShardedSampler):
 
     def __iter__(self) -> Iterator[int]:
         self._refuse_second_sharding()
-        if not self._is_told_epochs and (trainer := running_trainer()):  # the loader may be new, or the run resumed
+        if not self._is_told_epochs and (
+            trainer := _host.current.trainer()
+        ):  # the loader may be new, or the run resumed
             self.epoch = max(self.epoch, trainer.fit_loop.epoch_progress.current.processed)
         order = self._batches().ravel().tolist()
         self.epoch += not self._is_told_epochs

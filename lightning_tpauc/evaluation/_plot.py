@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._roc import inside_region, roc_curve
 from lightning_tpauc.evaluation._words import printable, region_text, rule_text
 from lightning_tpauc.functional import Region, roc_band
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from lightning_tpauc.evaluation._evaluation import Evaluation
 
 _REGION_COLOUR, _REGION_ID = "#009e73", "tpauc-region"
 
@@ -49,7 +48,7 @@ def _draw_plane(axes: Axes, asked: Region, region: Region, zoom: bool) -> None:
         axes.set(xlim=across, ylim=(max(region.min_tpr - height / 4, -0.01), 1 + height / 100))
 
 
-def draw_roc(result: Evaluation, axes: Axes, label: str | None, zoom: bool, final: bool, band: bool = True) -> None:
+def draw_roc(result: Findings, axes: Axes, label: str | None, zoom: bool, final: bool, band: bool = True) -> None:
     """Draw one curve, and the region unless it is there. Only a ``final`` model has intervals and a threshold."""
     enough = not result.region.shortage(*result.counts)
     region = result.region.as_scored(*result.counts) if enough else result.region
@@ -83,7 +82,7 @@ def draw_roc(result: Evaluation, axes: Axes, label: str | None, zoom: bool, fina
         )
 
 
-def plot(result: Evaluation, axes: Axes | None, label: str | None, zoom: bool, band: bool) -> Axes:
+def plot(result: Findings, axes: Axes | None, label: str | None, zoom: bool, band: bool) -> Axes:
     """Draw an evaluation with its legend."""
     if axes is None:
         from matplotlib import pyplot

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._scores import Rates
 from lightning_tpauc.evaluation._subgroups import QUANTITIES
 from lightning_tpauc.evaluation._words import (
@@ -21,8 +22,6 @@ from lightning_tpauc.functional import Difference, Rate
 if TYPE_CHECKING:
     import pandas as pd
 
-    from lightning_tpauc.evaluation._evaluation import Evaluation
-
 TextTable = tuple[list[str], list[list[str]]]  # the header and the rows
 
 
@@ -32,7 +31,7 @@ def _difference_text(test: Difference) -> str:
     return f"{test.difference:+.3f} ({test.low:+.3f} to {test.high:+.3f}), p = {test.p_holm:.2g}"
 
 
-def subgroup_tables(result: "Evaluation") -> dict[str, TextTable]:
+def subgroup_tables(result: Findings) -> dict[str, TextTable]:
     """Return the subgroups' values, and their differences, each under its caption."""
     names, found = ["TPAUC", "TPR", "FPR"] if result.rates else ["TPAUC"], result.subgroups
     values = [
@@ -54,7 +53,7 @@ def subgroup_tables(result: "Evaluation") -> dict[str, TextTable]:
     return tables
 
 
-def subgroup_cautions(result: "Evaluation") -> list[str]:
+def subgroup_cautions(result: Findings) -> list[str]:
     """Return each caution once, with the subgroups that it is for."""
     names: dict[str, list[str]] = {}
     for each in result.subgroups:
@@ -81,7 +80,7 @@ def table_html(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]
     return f'<table class="grid"><caption>{escape(caption)}</caption><thead>{line(header, "th")}</thead>{body}</table>'
 
 
-def results_html(result: "Evaluation") -> str:
+def results_html(result: Findings) -> str:
     """Return what a notebook shows."""
     facts = (
         {"Samples": counts_text(result), "TPAUC": value_text(result)} | threshold_facts(result) | curve_facts(result)
@@ -106,7 +105,7 @@ def rate_columns(rates: Rates | None) -> dict[str, float]:
     return columns
 
 
-def results_frame(result: "Evaluation") -> "pd.DataFrame":
+def results_frame(result: Findings) -> "pd.DataFrame":
     """Return a row named "all", and one for each subgroup."""
     import pandas as pd
 

@@ -2,16 +2,13 @@
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._scores import Rates
 from lightning_tpauc.functional import Rate, Region, flagged
-
-if TYPE_CHECKING:
-    from lightning_tpauc.evaluation._evaluation import Evaluation
 
 
 def printable(text: object) -> str:
@@ -48,17 +45,17 @@ def threshold_text(threshold: float, scores: Tensor) -> str:
     return repr(threshold)
 
 
-def rule_text(result: "Evaluation", threshold: float) -> str:
+def rule_text(result: Findings, threshold: float) -> str:
     """Give a threshold as the rule that it stands for."""
     return f"score >= {threshold_text(threshold, result.scores.counted.scores)}"
 
 
-def _gives(result: "Evaluation", rates: Rates) -> str:
+def _gives(result: Findings, rates: Rates) -> str:
     shown = f"TPR {rate_text(rates.tpr)}, FPR {rate_text(rates.fpr)}, precision {rate_text(rates.precision)}"
     return f"{rule_text(result, rates.threshold)} gives {shown}"
 
 
-def counts_text(result: "Evaluation") -> str:
+def counts_text(result: Findings) -> str:
     """Say what was evaluated."""
     if result.samples.weights is None:
         text = "{:,} positives and {:,} negatives".format(*result.counts)
@@ -67,13 +64,13 @@ def counts_text(result: "Evaluation") -> str:
     return text + (f", each a group with the {result.aggregate} of its scores" if result.aggregate else "")
 
 
-def meets_limits(result: "Evaluation") -> bool:
+def meets_limits(result: Findings) -> bool:
     """Say whether the threshold in use meets both limits on these samples."""
     rates, region = result.rates, result.region
     return rates is not None and rates.tpr.value >= region.min_tpr - 1e-12 and rates.fpr.value <= region.max_fpr + 1e-12
 
 
-def verdict(result: "Evaluation") -> str:
+def verdict(result: Findings) -> str:
     """Say in one sentence whether the region is met."""
     goal, where = region_text(result.region), result.sample_name
     if result.guarantee.certified:
@@ -91,7 +88,7 @@ def verdict(result: "Evaluation") -> str:
     return f"The model can meet {goal} on {where}, but it has no threshold to deploy."
 
 
-def threshold_name(result: "Evaluation") -> str:
+def threshold_name(result: Findings) -> str:
     """Say which threshold is in use."""
     if result.deployed is not None and result.deployed.samples:
         return "The validation's threshold"
@@ -100,7 +97,7 @@ def threshold_name(result: "Evaluation") -> str:
     return "Certified threshold" if result.certified else "Operating point"
 
 
-def threshold_facts(result: "Evaluation") -> dict[str, str]:
+def threshold_facts(result: Findings) -> dict[str, str]:
     """Describe the threshold in use and its guarantee. No other is offered for use unless it is certified."""
     rates, name, stored = result.rates, threshold_name(result), result.deployed
     if rates is not None:
@@ -127,7 +124,7 @@ def threshold_facts(result: "Evaluation") -> dict[str, str]:
     return facts
 
 
-def curve_facts(result: "Evaluation") -> dict[str, str]:
+def curve_facts(result: Findings) -> dict[str, str]:
     """Describe the curve, whatever the threshold."""
     region = result.region
     facts: dict[str, str] = {}
@@ -144,6 +141,6 @@ def curve_facts(result: "Evaluation") -> dict[str, str]:
     return facts | {"Full AUC": rate_text(result.auc), "Against chance": chance}
 
 
-def value_text(result: "Evaluation") -> str:
+def value_text(result: Findings) -> str:
     """Give the TPAUC with its interval."""
     return f"{result.tpauc:.4f} ({100 * result.confidence:g}% interval {result.low:.4f} to {result.high:.4f})"

@@ -1,12 +1,13 @@
-"""Collectives that tolerate uneven and empty ranks, and that give DDP the gradient of the global batch."""
+"""Collectives that tolerate uneven and empty ranks, and that give DDP the gradient of the global batch.
+
+Each is told its process group, for which None means all processes.
+"""
 
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-from lightning_tpauc._ranks import data_group, is_distributed, rank, world_size
 
 _DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -22,7 +23,6 @@ def _sendable(tensor: Tensor, group: Any) -> Tensor:
 
 def gather_uneven(tensor: Tensor, group: Any = None) -> list[Tensor]:
     """Return every rank's 1-D tensor, in the widest dtype of those that are not empty."""
-    group = group or data_group()
     world, sent = dist.get_world_size(group), _sendable(tensor, group)
     header = torch.tensor([len(tensor), _DTYPES.index(tensor.dtype)], device=sent.device)
     headers = [torch.empty_like(header) for _ in range(world)]
@@ -50,41 +50,41 @@ def _reduced(tensor: Tensor, group: Any, operation: Any = None) -> Tensor:
 
 def gather_as_sum(tensor: Tensor, group: Any = None) -> list[Tensor]:
     """Stand in for a gather whose parts will only be added up: return the one sum."""
-    return [_reduced(tensor, group or data_group())]
+    return [_reduced(tensor, group)]
 
 
-def gather_objects(value: Any, across_all: bool = False) -> list[Any]:
-    """Return the Python object of every data-parallel rank, or of every process."""
-    if not is_distributed():
+def gather_objects(value: Any, group: Any) -> list[Any]:
+    """Return the Python object of every rank."""
+    if not (dist.is_available() and dist.is_initialized()):
         return [value]
-    group = None if across_all else data_group()
     values = [value] * dist.get_world_size(group)
     dist.all_gather_object(values, value, group=group)
     return values
 
 
-def _with_gradient_of(value: Tensor, local: Tensor) -> Tensor:
+def _with_gradient_of(value: Tensor, local: Tensor, group: Any) -> Tensor:
     # DDP and FSDP average the ranks' gradients, where the parts of one global loss must add up.
-    return value + world_size() * (local - local.detach())
+    return value + dist.get_world_size(group) * (local - local.detach())
 
 
-def global_sum(local: Tensor) -> Tensor:
+def global_sum(local: Tensor, group: Any) -> Tensor:
     """Return the sum over the ranks, with the gradient that DDP needs."""
-    total = _reduced(local, data_group())
-    return _with_gradient_of(total, local) if local.requires_grad else total
+    total = _reduced(local, group)
+    return _with_gradient_of(total, local, group) if local.requires_grad else total
 
 
-def global_batch(local: Tensor) -> Tensor:
+def global_batch(local: Tensor, group: Any) -> Tensor:
     """Return the ranks' 1-D tensors end to end, with the gradient that DDP needs."""
-    parts = gather_uneven(local.detach())
+    parts = gather_uneven(local.detach(), group)
     if local.requires_grad:
-        parts[rank()] = _with_gradient_of(parts[rank()], local)
+        own = dist.get_rank(group)
+        parts[own] = _with_gradient_of(parts[own], local, group)
     return torch.cat(parts)
 
 
-def global_max(local: Tensor) -> Tensor:
+def global_max(local: Tensor, group: Any) -> Tensor:
     """Return the largest value over the ranks, without a gradient."""
-    return _reduced(local, data_group(), dist.ReduceOp.MAX)
+    return _reduced(local, group, dist.ReduceOp.MAX)
 
 
 class Span(NamedTuple):
@@ -95,11 +95,11 @@ class Span(NamedTuple):
 
     def sum(self, local: Tensor) -> Tensor:
         """Return the sum over them."""
-        return _reduced(local, self.group or data_group()) if self.distributed else local
+        return _reduced(local, self.group) if self.distributed else local
 
     def max(self, local: Tensor) -> Tensor:
         """Return the largest over them."""
-        return _reduced(local, self.group or data_group(), dist.ReduceOp.MAX) if self.distributed else local
+        return _reduced(local, self.group, dist.ReduceOp.MAX) if self.distributed else local
 
     def joined(self, local: Tensor) -> Tensor:
         """Return their 1-D tensors end to end."""

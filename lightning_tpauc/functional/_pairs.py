@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._internals import is_in_torch_func
-from lightning_tpauc.functional._distributed import global_sum
 
 _TILE = 1 << 18  # pairs in memory at a time
 _MOST_UNSORTED = 4096  # samples of which an accelerator visits all pairs sooner than the host could pick the classes
@@ -22,19 +21,21 @@ def tiles(rows: int, columns: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
 
-def square_pair_sum(scores: Tensor, weights: Tensor, margin: float, distributed: bool = False) -> Tensor:
-    """ℓ(t) = (margin - t)², from three moments of each class: O(n)."""
+def square_pair_sum(
+    scores: Tensor, weights: Tensor, margin: float, total: Callable[[Tensor], Tensor] = torch.clone
+) -> Tensor:
+    """ℓ(t) = (margin - t)², from three moments of each class: O(n). ``total`` adds them over the processes."""
     gaps = torch.stack([(margin + 1) / 2 - scores, scores + (margin - 1) / 2])  # a pair's two gaps add to margin - t
     first = weights * gaps
     moments = torch.stack([weights.sum(1), first.sum(1), (first * gaps).sum(1)], 1)
-    positive, negative = global_sum(moments) if distributed else moments
+    positive, negative = total(moments)
     return positive[2] * negative[0] + 2 * positive[1] * negative[1] + positive[0] * negative[2]
 
 
-def exponential_pair_sum(scores: Tensor, weights: Tensor, distributed: bool = False) -> Tensor:
+def exponential_pair_sum(scores: Tensor, weights: Tensor, total: Callable[[Tensor], Tensor]) -> Tensor:
     """ℓ(t) = exp(-t), which is a product of one sum for each class: O(n)."""
     sums = (weights * torch.stack([-scores, scores]).exp()).sum(1)
-    positive, negative = global_sum(sums) if distributed else sums
+    positive, negative = total(sums)
     return positive * negative
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._internals import MovesWithoutCasting
-from lightning_tpauc._ranks import world_size
+from lightning_tpauc._ranks import data_group, world_size
 from lightning_tpauc.losses._batch import Batch, read_batch
 from lightning_tpauc.losses._readout import Readout
 from lightning_tpauc.losses._values import ValueCheck
@@ -125,6 +125,7 @@ class BinaryObjective(Objective):
         """
         if sample_weight is not None and not self.takes_weights:
             raise ValueError(f"{type(self).__name__} takes no `sample_weight`. Use an objective such as `band`.")
+        group = data_group()
         batch = read_batch(
             preds,
             target,
@@ -133,7 +134,8 @@ class BinaryObjective(Objective):
             from_logits=self.from_logits,
             ignore_index=self.ignore_index,
             check=partial(self._check, at_once=not self.training) if self.validate_args else None,
-            distributed=self.training and self.sync_dist and world_size() > 1,
+            distributed=self.training and self.sync_dist and world_size(group) > 1,
+            process_group=group,
             takes_soft_labels=self.training and self.takes_weights,
         )
         return self.risk(batch)

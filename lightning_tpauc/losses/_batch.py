@@ -1,7 +1,7 @@
 """One checked batch, in the form that every objective works on."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ class Batch(NamedTuple):
         distributed: Whether other processes hold the rest of the batch.
         sample_weight: Each sample's weight, only for an objective whose ``takes_weights`` is set. A sample with the
             soft label y is there twice: as a positive of weight y, and as a negative of weight 1 - y.
+        process_group: The processes that hold the batch, if it is distributed. None means all of them.
 
     Examples:
         >>> classes = torch.tensor([[1.0, 0.0], [0.0, 1.0]])  # a positive and a negative
@@ -34,6 +35,7 @@ class Batch(NamedTuple):
     from_logits: bool
     distributed: bool
     sample_weight: Tensor | None = None
+    process_group: Any = None
 
     def masses(self) -> Tensor:
         """Return ``classes`` times the samples' weights."""
@@ -59,16 +61,17 @@ class Batch(NamedTuple):
 
     def total(self, local: Tensor) -> Tensor:
         """Add up a quantity over the processes."""
-        return global_sum(local) if self.distributed else local
+        return global_sum(local, self.process_group) if self.distributed else local
 
     def gathered(self) -> "Batch":
         """Return the global batch."""
         if not self.distributed:
             return self
-        labels = global_batch((self.classes[0] - self.classes[1]).to(torch.int8))
-        preds = global_batch(self.preds)
-        index = None if self.sample_index is None else global_batch(self.sample_index)
-        weights = None if self.sample_weight is None else global_batch(self.sample_weight)
+        group = self.process_group
+        labels = global_batch((self.classes[0] - self.classes[1]).to(torch.int8), group)
+        preds = global_batch(self.preds, group)
+        index = None if self.sample_index is None else global_batch(self.sample_index, group)
+        weights = None if self.sample_weight is None else global_batch(self.sample_weight, group)
         classes = torch.stack([labels == 1, labels == -1]).to(preds.dtype)
         return Batch(preds, classes, index, self.from_logits, False, weights)
 
@@ -113,6 +116,7 @@ def read_batch(
     ignore_index: int | None,
     check: Callable[..., Tensor] | None,
     distributed: bool,
+    process_group: Any,
     takes_soft_labels: bool,
 ) -> Batch:
     """Check the arguments of an objective. Extra dimensions, such as pixels, count as samples."""
@@ -150,4 +154,4 @@ def read_batch(
     classes = classes if counted is None else classes & counted
     if classes.is_cpu and not torch.compiler.is_compiling():
         classes = classes.view(torch.uint8)  # whose cast is vectorised, unlike that of booleans
-    return Batch(preds, classes.to(preds.dtype), index, from_logits, distributed, weights)
+    return Batch(preds, classes.to(preds.dtype), index, from_logits, distributed, weights, process_group)

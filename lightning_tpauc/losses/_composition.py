@@ -5,7 +5,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc._ranks import rank, world_size
+from lightning_tpauc._ranks import data_group, rank, world_size
 from lightning_tpauc.functional import check_positive, global_batch, plain_tensor, spread_weights
 from lightning_tpauc.losses._base import Objective, RunningState, call_options, share_readout
 from lightning_tpauc.losses._batch import check_tensors
@@ -118,13 +118,16 @@ class WithMemory(Objective):
             return self.objective(preds, target)
         given = preds.dtype
         preds, target = preds.flatten().to(torch.promote_types(given, torch.float32)), target.flatten().float()
-        shared = world_size() > 1 and all(getattr(part, "sync_dist", True) for part in self.objective.modules())
-        new_preds, new_target = (global_batch(x) if shared else x for x in (preds.detach(), target))
+        group = data_group()
+        shared = world_size(group) > 1 and all(getattr(part, "sync_dist", True) for part in self.objective.modules())
+        new_preds, new_target = (global_batch(x, group) if shared else x for x in (preds.detach(), target))
         old_preds, old_target = self.memory["preds"].to(preds.dtype), self.memory["target"]
         # The batch is only a part of the pool, so its gradient is scaled back up to that of a whole batch.
         gain = len(old_preds) / max(len(new_preds), 1)
         preds = preds + gain * (preds - preds.detach()).nan_to_num(0.0)
-        mine = slice(rank(), None, world_size()) if shared else slice(None)  # each remembered sample counts once
+        mine = (
+            slice(rank(group), None, world_size(group)) if shared else slice(None)
+        )  # each remembered sample counts once
         pool = torch.cat([old_preds[mine], preds])
         pool = pool.half() if given == torch.float16 else pool  # which tells the objective that they may overflow
         loss = self.objective(pool, torch.cat([old_target[mine], target]))

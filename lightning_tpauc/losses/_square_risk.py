@@ -51,7 +51,6 @@ class SquareRisk(torch.autograd.Function):
         opposite = moments.flip(0, 1)
         risk = (moments * opposite).sum().mul_(0.5)
         ctx.save_for_backward(logits, opposite.div_(divisors), divisors, risk)
-        ctx.ranks = world_size() if batch.distributed else 1  # which the backward pass's thread could not find out
         ctx.terms, ctx.batch, ctx.loss = (positive, negative, hardness, weights, gaps), batch, loss
         return risk
 
@@ -62,7 +61,9 @@ class SquareRisk(torch.autograd.Function):
             return torch.autograd.grad(loss._general_risk(batch), logits, upstream, create_graph=True)[0], None, None
         if loss.normalize_weights and not loss.detach_weights:
             slopes = torch.cat([slopes[:1] - risk / divisors * (divisors > divisor_floor(risk.dtype)), slopes[1:]])
-        slopes = slopes * (upstream * ctx.ranks if batch.distributed else upstream)  # DDP averages the ranks
+        slopes = slopes * upstream
+        if batch.distributed:  # DDP averages the ranks
+            slopes *= world_size(batch.process_group)
         positive, negative, hardness, weights, gaps = ctx.terms
         slopes[1].mul_(_ROOT_TWO)
         slopes[:, 0].neg_()  # since a positive's hardness falls as its logit rises

@@ -58,7 +58,7 @@ class SquareSurrogate(Surrogate):
         return (self.margin - difference).square()
 
     def _pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
-        return square_pair_sum(self._scores(batch), weights, self.margin, batch.distributed)
+        return square_pair_sum(self._scores(batch), weights, self.margin, batch.total)
 
 
 class ExponentialSurrogate(Surrogate):
@@ -70,7 +70,7 @@ class ExponentialSurrogate(Surrogate):
         return (-difference).exp()
 
     def _pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
-        return exponential_pair_sum(self._scores(batch), weights, batch.distributed)
+        return exponential_pair_sum(self._scores(batch), weights, batch.total)
 
 
 class HingeSurrogate(Surrogate):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torchmetrics.utilities import rank_zero_warn
 
+from lightning_tpauc._ranks import data_group
 from lightning_tpauc.functional import (
     IGNORED,
     Bounds,
@@ -22,6 +23,10 @@ from lightning_tpauc.metrics._base import RegionMetric
 _MOST_BYTES = 8 << 30
 _WIDE_GAP = 0.01
 _CHUNK = 1 << 17  # scores binned at a time, so that the temporaries stay in the cache
+
+
+def _add_up(tensor: Tensor, group: Any = None) -> list[Tensor]:
+    return gather_as_sum(tensor, group or data_group())
 
 
 class BinnedTwoWayPartialAUC(RegionMetric):
@@ -59,7 +64,7 @@ class BinnedTwoWayPartialAUC(RegionMetric):
             raise ValueError(f"The state would take {size / 2**30:.0f} GiB, over the limit of 8. Lower `bits`.")
         self._precision = bits
         # torchmetrics would gather every rank's histogram on every rank before it adds them.
-        self.dist_sync_fn = self.dist_sync_fn or gather_as_sum
+        self.dist_sync_fn = self.dist_sync_fn or _add_up
         self.add_state(self._state_name("counts"), torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("minus_ones", torch.zeros(self.layout.columns, dtype=torch.int64), dist_reduce_fx="sum")
         self.add_state("zeros", torch.zeros(self.layout.columns, dtype=torch.int64), dist_reduce_fx="sum")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._internals import SpansInCompute
-from lightning_tpauc._ranks import is_distributed
+from lightning_tpauc._ranks import data_group, is_distributed
 from lightning_tpauc.functional import (
     OperatingPoints,
     Samples,
@@ -20,6 +20,10 @@ from lightning_tpauc.functional import (
 from lightning_tpauc.metrics._base import RegionMetric
 
 _STATES = ("scores", "labels", "weights")
+
+
+def _gather(tensor: Tensor, group: Any = None) -> list[Tensor]:
+    return gather_uneven(tensor, group or data_group())
 
 
 class TwoWayPartialAUC(SpansInCompute, RegionMetric):
@@ -47,7 +51,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
         for stem in _STATES:
             self.add_state(self._state_name(stem), default=[], dist_reduce_fx="cat")
         # torchmetrics' own gather garbles the data when an empty rank cannot know the others' dtype.
-        self.dist_sync_fn = self.dist_sync_fn or gather_uneven
+        self.dist_sync_fn = self.dist_sync_fn or _gather
 
     def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
         """Keep a copy of one batch."""
@@ -84,7 +88,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
         return Samples(scores.reshape(-1, self.layout.columns), labels.reshape(-1, self.layout.columns))
 
     def can_span(self) -> bool:
-        return self.dist_sync_fn is gather_uneven and is_distributed() and bool(self.distributed_available_fn())
+        return self.dist_sync_fn is _gather and is_distributed() and bool(self.distributed_available_fn())
 
     def batches(self) -> list[Samples]:
         """Return what this process holds, with no joined copy where that can be avoided."""
@@ -95,7 +99,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
 
     def compute(self) -> Tensor:
         """Return the value of everything seen since the last reset, on all ranks."""
-        span = Span(self.is_spanning, self.process_group)
+        span = Span(self.is_spanning, self.process_group or data_group())
         return exact_values(self.batches(), self.layout, self.region, self._signed, span)[1]
 
     def operating_points(self, column: int = 0) -> OperatingPoints:

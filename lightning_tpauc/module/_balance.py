@@ -1,5 +1,7 @@
 """Noticing that a user's DataLoader gives many batches with only one class."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torchmetrics.utilities import rank_zero_warn
@@ -28,7 +30,7 @@ class BalanceWatch:
         self._readout = readout
         self._counts: list[Tensor] | None = []
 
-    def observe(self, target: Tensor, ignore_index: int | None, ends_epoch: bool) -> None:
+    def observe(self, target: Tensor, ignore_index: int | None, ends_epoch: bool, group: Any) -> None:
         """Count one batch, on every rank."""
         if self._counts is None:
             return
@@ -36,4 +38,6 @@ class BalanceWatch:
         self._counts.append(torch.stack([(target == 1).sum(), negative.sum()]))
         if len(self._counts) >= (_FEWEST_BATCHES if ends_epoch else _MOST_BATCHES):
             counts, self._counts = torch.stack(self._counts), None
-            self._readout.add(((global_sum(counts) if world_size() > 1 else counts) == 0).any(1), _warn_if_lacking)
+            if world_size(group) > 1:
+                counts = global_sum(counts, group)
+            self._readout.add((counts == 0).any(1), _warn_if_lacking)

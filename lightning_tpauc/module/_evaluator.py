@@ -4,6 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lightning_tpauc._ranks import data_group
 from lightning_tpauc.data import LongTailDataModule, gathered_names
 from lightning_tpauc.evaluation import Evaluation, evaluate
 from lightning_tpauc.functional import IGNORED
@@ -68,7 +69,7 @@ class Evaluator(Callback, OtherCallback):
             return
         stage = "test" if trainer.testing else "val"
         self.evaluations.pop(stage, None)
-        metric = self.metric = self.watch.agreed() if self.watch else None
+        metric = self.metric = self.watch.agreed(data_group(trainer)) if self.watch else None
         if metric is None or (evaluation := self._evaluate(trainer, metric)) is None:
             return
         if trainer.state.fn == "fit":
@@ -85,7 +86,7 @@ class Evaluator(Callback, OtherCallback):
         if not 0 <= self.column < metric.layout.columns:
             raise ValueError(f"`column` must be from 0 to {metric.layout.columns - 1} here, got {self.column}.")
         scores, labels, weights = metric.all_samples().column(self.column)
-        inputs, region = self._pixels.gathered(), metric.region
+        inputs, region = self._pixels.gathered(data_group(trainer)), metric.region
         if not trainer.is_global_zero:
             return None
         groups, by = gathered_names(evaluation_loader(trainer), len(scores), self._options.by)

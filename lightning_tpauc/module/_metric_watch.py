@@ -25,9 +25,9 @@ class MetricWatch:
         """Return the names of the metrics that this rank has updated."""
         return [name for name, metric in self._metrics().items() if metric.num_batches() > self._before.get(name, 0)]
 
-    def agreed(self) -> TwoWayPartialAUC | None:
+    def agreed(self, group: Any) -> TwoWayPartialAUC | None:
         """Return the same metric on every rank. Every rank must call it."""
-        names = [name for names in gather_objects(self.updated()) for name in names]
+        names = [name for names in gather_objects(self.updated(), group) for name in names]
         return self._metrics().get(names[0]) if names else None
 
     def local(self) -> TwoWayPartialAUC | None:
@@ -60,9 +60,9 @@ class PixelGroups:
         pixels = scores_per_input(scores, batch)
         self._batches.append((len(scores) // pixels, pixels))
 
-    def gathered(self) -> np.ndarray | None:
+    def gathered(self, group: Any) -> np.ndarray | None:
         """Return the input of each score of all ranks, unless each has only one. Every rank must call it."""
-        batches = [batch for batches in gather_objects(self._batches) for batch in batches]
+        batches = [batch for batches in gather_objects(self._batches, group) for batch in batches]
         if all(pixels == 1 for _, pixels in batches):
             return None
         inputs, pixels = zip(*batches, strict=True)

@@ -2,13 +2,14 @@
 
 from dataclasses import asdict, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import attached_trainer
+from lightning_tpauc._ranks import data_group, data_parallel_group
 from lightning_tpauc.functional import Edges, Region, Scale, Ties, check_choice, never_compiled, plain_tensor
 from lightning_tpauc.losses import (
     CrossEntropyLoss,
@@ -27,18 +28,13 @@ from lightning_tpauc.module._logits import comes_from_sigmoid, hardened, one_log
 from lightning_tpauc.module._padding import ends_with_repeat
 from lightning_tpauc.module._parallel import check_processes, check_training
 from lightning_tpauc.module._stage_metrics import StageResult, StageScores
-from lightning_tpauc.module._state import TPAUCState
-from lightning_tpauc.module._warmup import Warmup, is_finding_rate, is_last_step, is_on_a_batch
-
-if TYPE_CHECKING:
-    from lightning.pytorch import LightningModule as _Host
-else:
-    _Host = object
+from lightning_tpauc.module._state import MixinState
+from lightning_tpauc.module._warmup import Warmup, is_finding_rate, is_last_step
 
 _Average = Literal["macro", "weighted", "micro"]
 
 
-class TPAUCMixin(_Host):
+class TPAUCMixin(MixinState):
     """Gives a LightningModule the TPAUC objective, its warm-up and its metrics. It goes first in the bases.
 
     Call ``setup_tpauc`` in the constructor, and return ``tpauc_step`` from the training, validation and test steps.
@@ -135,7 +131,7 @@ class TPAUCMixin(_Host):
         self._tpauc_has_counts = self._tpauc_checked_run = self._tpauc_warmed_last = False
         self._tpauc_own_names: set[str] = set()  # which the module logs itself
         self._tpauc_unlogged: list[tuple[Any, ...]] = []
-        self._tpauc_batch: tuple[Tensor, Tensor] | None = None  # the latest, for callbacks
+        self._tpauc_batch = None
 
     def _tpauc_build(self, objective: ObjectiveName | Objective) -> Objective:
         built, region = make_objective(objective), self._tpauc_region
@@ -144,25 +140,6 @@ class TPAUCMixin(_Host):
         return make_objective(
             built, min_tpr=region.min_tpr, max_fpr=region.max_fpr, ignore_index=self._tpauc_ignore_index
         )
-
-    @property
-    def tpauc_state(self) -> TPAUCState:
-        """A read-only view of the region, the warm-up and the latest batch, for callbacks."""
-        return TPAUCState(self)
-
-    @property
-    @never_compiled
-    def tpauc_warming_up(self) -> bool:
-        """Whether the training step at hand belongs to the warm-up. Outside training, whether the latest one did."""
-        if (trainer := attached_trainer(self)) is not None and is_on_a_batch(trainer):
-            return self._tpauc_warmup.covers(trainer)
-        if trainer is None and self._tpauc_counter is not None:  # whose next step is the one at hand
-            return self._tpauc_counter.done < self._tpauc_counter.steps
-        return self._tpauc_warmed_last
-
-    @tpauc_warming_up.setter
-    def tpauc_warming_up(self, value: bool) -> None:
-        self._tpauc_warmed_last = value
 
     @never_compiled
     def tpauc_step(
@@ -197,7 +174,9 @@ class TPAUCMixin(_Host):
             if self._tpauc_counter is not None:
                 self._tpauc_counter.done = trainer.global_step + 1
         warming_up = trainer.training and self._tpauc_warmed_last
-        loss = (self._tpauc_warmup_objective if warming_up else self.tpauc_objective)(preds, target, **extras)
+        objective = self._tpauc_warmup_objective if warming_up else self.tpauc_objective
+        with data_parallel_group(data_group(trainer)):
+            loss = objective(preds, target, **extras)
         self._tpauc_batch = (preds.detach(), hardened(target) if trainer.training else target)
         if trainer.training:
             self._tpauc_watch_training(loss, self._tpauc_batch[1])
@@ -254,7 +233,9 @@ class TPAUCMixin(_Host):
 
     def _tpauc_watch_training(self, loss: Tensor, target: Tensor) -> None:
         if self.tpauc_objective.needs_pairs:
-            self._tpauc_balance.observe(target, self._tpauc_ignore_index, self.trainer.is_last_batch)
+            self._tpauc_balance.observe(
+                target, self._tpauc_ignore_index, self.trainer.is_last_batch, data_group(self.trainer)
+            )
         if not loss.is_cpu:
             self._tpauc_readout.note(loss.reshape(1), self._tpauc_show_loss, at_once=is_last_step(self.trainer))
 
@@ -301,6 +282,7 @@ class TPAUCMixin(_Host):
         scores: Any = self._tpauc_metrics[key]
         # Through a partial, so that the objective does not become a part of the metric's state_dict too.
         scores.quiet, scores.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
+        scores.process_group = data_group(self.trainer)
         return scores
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:

@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import DistributedSampler
 
 from lightning_tpauc._internals import given_train_loaders
-from lightning_tpauc._ranks import is_distributed, world_size
+from lightning_tpauc._ranks import data_group, is_distributed, world_size
 from lightning_tpauc.data import StratifiedSampler
 from lightning_tpauc.module._padding import each_loader
 
@@ -25,10 +25,11 @@ def check_processes(trainer: Any) -> None:
 def check_training(trainer: Any, module: nn.Module) -> None:
     """Refuse a run before its first update."""
     _check_norm_layers(module)
-    if world_size() > 1:
+    ranks = world_size(data_group(trainer))
+    if ranks > 1:
         _check_sampler(trainer)
         if hasattr(type(trainer.strategy), "device_mesh"):
-            _check_averaging(module)
+            _check_averaging(module, ranks)
 
 
 def _check_norm_layers(module: nn.Module) -> None:
@@ -59,7 +60,7 @@ def _check_sampler(trainer: Any) -> None:
         )
 
 
-def _check_averaging(module: nn.Module) -> None:
+def _check_averaging(module: nn.Module, ranks: int) -> None:
     averaged = {
         id(parameter)
         for part in module.modules()
@@ -69,7 +70,7 @@ def _check_averaging(module: nn.Module) -> None:
     for name, parameter in module.named_parameters():
         if parameter.requires_grad and id(parameter) not in averaged:
             raise ValueError(
-                f"Nothing averages the gradient of `{name}` over the {world_size()} data-parallel ranks, so they would "
+                f"Nothing averages the gradient of `{name}` over the {ranks} data-parallel ranks, so they would "
                 "drift apart. In `configure_model`, apply `fully_shard` to every part that trains, with "
                 '`mesh=self.device_mesh["data_parallel"]`; or use `strategy="ddp"`.'
             )

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lightning_tpauc._internals import MovesWithoutCasting
-from lightning_tpauc._ranks import world_size
+from lightning_tpauc._ranks import data_parallel_group, world_size
 from lightning_tpauc.functional import IGNORED, Region, Span, TooFewSamplesWarning, exact_values, float64_device
 from lightning_tpauc.metrics import TwoWayPartialAUC
 from lightning_tpauc.module._stage_loss import stage_loss
@@ -35,9 +35,11 @@ class StageScores(TwoWayPartialAUC):
 
     def result(self, quantity: str) -> Tensor:
         """Return "tpauc", "tpauc_signed", "tpauc_wide" or "loss". Every rank must call it."""
-        span, region = Span(world_size() > 1), self.region.doubled() if quantity == "tpauc_wide" else self.region
+        span = Span(world_size(self.process_group) > 1, self.process_group)
+        region = self.region.doubled() if quantity == "tpauc_wide" else self.region
         if quantity == "loss":
-            return stage_loss(self.samples(), self.layout, self.objective, span)
+            with data_parallel_group(self.process_group):
+                return stage_loss(self.samples(), self.layout, self.objective, span)
         if region not in self._known:
             with warnings.catch_warnings():
                 if self.quiet:

@@ -1,21 +1,57 @@
-"""What the mixin lets others see."""
+"""What the mixin knows of a run, and the view of it that others get."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from lightning_tpauc.functional import Region
+from lightning_tpauc._internals import attached_trainer
+from lightning_tpauc.functional import Region, never_compiled
+from lightning_tpauc.losses import StepCounter
+from lightning_tpauc.module._warmup import Warmup, is_on_a_batch
 
 if TYPE_CHECKING:
-    from lightning_tpauc.module._mixin import TPAUCMixin
+    from lightning.pytorch import LightningModule as _Host
+else:
+    _Host = object
+
+
+class MixinState(_Host):
+    """The base of the mixin: the fields that ``setup_tpauc`` and ``tpauc_step`` write, and what is read from them."""
+
+    _tpauc_region: Region
+    _tpauc_labels: int | None
+    _tpauc_ignore_index: int | None
+    _tpauc_warmup: Warmup
+    _tpauc_counter: StepCounter | None
+    _tpauc_warmed_last: bool
+    _tpauc_batch: tuple[Tensor, Tensor] | None  # the latest
+
+    @property
+    def tpauc_state(self) -> "TPAUCState":
+        """A read-only view of the region, the warm-up and the latest batch, for callbacks."""
+        return TPAUCState(self)
+
+    @property
+    @never_compiled
+    def tpauc_warming_up(self) -> bool:
+        """Whether the training step at hand belongs to the warm-up. Outside training, whether the latest one did."""
+        if (trainer := attached_trainer(self)) is not None and is_on_a_batch(trainer):
+            return self._tpauc_warmup.covers(trainer)
+        if trainer is None and self._tpauc_counter is not None:  # whose next step is the one at hand
+            return self._tpauc_counter.done < self._tpauc_counter.steps
+        return self._tpauc_warmed_last
+
+    @tpauc_warming_up.setter
+    def tpauc_warming_up(self, value: bool) -> None:
+        self._tpauc_warmed_last = value
 
 
 @dataclass(frozen=True)
 class TPAUCState:
     """A read-only view of the mixin, for callbacks and DataModules."""
 
-    _mixin: "TPAUCMixin"
+    _mixin: MixinState
 
     @property
     def region(self) -> Region:

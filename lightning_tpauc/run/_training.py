@@ -103,6 +103,6 @@ class Training:
 
 def in_order(batches: list[torch.Tensor]) -> np.ndarray:
     """Join the batches of scores that the ranks were dealt in turn. Every rank must call it."""
-    turns = zip(*gather_objects(batches), strict=True)
+    turns = zip(*gather_objects(batches, None), strict=True)
     scores = torch.cat([batch for turn in turns for batch in turn])
     return scores.to(torch.promote_types(scores.dtype, torch.float32)).numpy()

@@ -3,6 +3,7 @@
 import copy
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import lightning.pytorch as pl
 import pytest
@@ -10,7 +11,8 @@ import torch
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch.utils.data import DataLoader
 
-from lightning_tpauc import TPAUCClassifier, TPAUCMixin, TwoWayPartialAUC, data_parallel_group
+from lightning_tpauc import TPAUCClassifier, TPAUCMixin, TwoWayPartialAUC, _host, data_parallel_group
+from lightning_tpauc._call_stack import CallStack
 from lightning_tpauc.callbacks import BestCheckpoint, CollapseGuard, ResumableCheckpoint, SafeSyncBatchNorm
 from lightning_tpauc.data import Digits, LongTailDataModule, StratifiedSampler
 from tests.support.objectives import build
@@ -116,6 +118,27 @@ def test_a_users_sharded_module_trains_resumes_and_measures_as_one_process(data_
     expected = sharded_run(0, 1)
     for results in on_ranks(partial(sharded_run, accelerator=accelerator, data_ranks=data_ranks), world, accelerator):
         torch.testing.assert_close(results, expected, atol=1e-5, rtol=0)
+
+
+def without_the_call_stack(rank, world):
+    def refuse():
+        raise AssertionError("The mixin knows its Trainer.")
+
+    _host.current = SimpleNamespace(trainer=refuse, shares_out_sampler=bool)
+    module = Sharded()
+    module.on_validation_epoch_end = lambda: None  # where it uses the metric alone
+    strategy = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=world) if world > 1 else "auto"
+    fitting = trainer(strategy=strategy, devices=world, callbacks=[CollapseGuard()], use_distributed_sampler=False)
+    try:
+        fitting.fit(module, loader(), loader(97))
+    finally:
+        _host.current = CallStack()
+    return {name: value.item() for name, value in fitting.callback_metrics.items()}
+
+
+def test_the_mixin_hands_its_group_down():
+    expected = without_the_call_stack(0, 1)
+    assert on_ranks(without_the_call_stack, 2) == [pytest.approx(expected, abs=1e-5)] * 2
 
 
 def in_a_group_of_its_own(rank, world):

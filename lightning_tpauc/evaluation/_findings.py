@@ -1,0 +1,203 @@
+"""The one place where scores become results."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from typing_extensions import Self
+
+from lightning_tpauc.evaluation._guarantee import Guarantee, judge
+from lightning_tpauc.evaluation._scores import Rates, Scores
+from lightning_tpauc.evaluation._subgroups import Subgroup, subgroups_of
+from lightning_tpauc.functional import (
+    IGNORED,
+    CertifiedThreshold,
+    Comparison,
+    OperatingPoint,
+    Rate,
+    Region,
+    Samples,
+    Screening,
+    Tally,
+    best_fpr,
+    best_tpr,
+    check_share,
+    compare_two_way_partial_auc,
+    find_operating_points,
+    p_of_chance,
+    rates_at,
+    screening,
+    shares_at,
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Findings:
+    """What a set of scores achieves in a region. ``Evaluation`` adds the ways of showing it."""
+
+    scores: Scores
+    threshold: float | None = None
+    by: np.ndarray | None = None
+    prevalence: float | None = None
+    aggregate: str | None = None
+    row_scores: Scores | None = None  # before they were aggregated
+    deployed: Guarantee | None = None
+    sample_name: str = "these samples"
+    chose_model: bool | None = None
+
+    @property
+    def samples(self) -> Samples:
+        """The scores, the labels and the weights."""
+        return self.scores.given
+
+    @property
+    def region(self) -> Region:
+        """The region, with ``min_tpr`` and ``max_fpr``."""
+        return self.scores.region
+
+    @property
+    def confidence(self) -> float:
+        """That of every interval, and of the guarantee."""
+        return self.scores.resampling.confidence
+
+    @property
+    def tally(self) -> Tally:
+        """The weight of each class at each distinct score."""
+        return self.scores.tally
+
+    @property
+    def counts(self) -> tuple[float, float]:
+        """The positives and the negatives, or their total weights."""
+        return self.scores.counts
+
+    @property
+    def tpauc(self) -> float:
+        """The two-way partial AUC. It is NaN, with a warning, if the samples are too few for the region."""
+        return self.scores.value
+
+    @property
+    def signed(self) -> float:
+        """The same, less how far the curve misses the region if it does."""
+        return self.scores.signed
+
+    @property
+    def low(self) -> float:
+        """The lower end of the value's confidence interval."""
+        return self.scores.estimate.interval.low.item()
+
+    @property
+    def high(self) -> float:
+        """Its upper end."""
+        return self.scores.estimate.interval.high.item()
+
+    @property
+    def cautions(self) -> list[str]:
+        """What looks wrong with the scores, and why the interval may not be reliable."""
+        return self.scores.cautions
+
+    @property
+    def p_chance(self) -> float:
+        """The one-sided p-value of being no better than chance in the region."""
+        return p_of_chance(self.tally, self.region, self.scores.estimate.draws)
+
+    @property
+    def auc(self) -> Rate:
+        """The area under the whole curve, with its interval."""
+        return Rate(*map(float, self.scores.whole_curve.estimate.interval))
+
+    def tpr_at_fpr(self, fpr: float | None = None) -> Rate:
+        """Return the best TPR of a threshold whose FPR is at most ``fpr``, by default ``max_fpr``."""
+        check_share("fpr", limit := self.region.max_fpr if fpr is None else fpr)
+        return best_tpr(self._curve(), limit, self.scores.sizes, self.confidence)
+
+    def fpr_at_tpr(self, tpr: float | None = None) -> Rate:
+        """Return the best FPR of a threshold whose TPR is at least ``tpr``, by default ``min_tpr``."""
+        check_share("tpr", limit := self.region.min_tpr if tpr is None else tpr)
+        return best_fpr(self._curve(), limit, self.scores.sizes, self.confidence)
+
+    def _curve(self) -> Tally:
+        if 0 in self.counts:
+            raise ValueError("A ROC curve needs both classes, but `target` lacks one.")
+        return self.tally
+
+    @cached_property
+    def operating_point(self) -> OperatingPoint | None:
+        """The threshold that clears both limits by the widest margin on these samples, with its rates, or None."""
+        return find_operating_points(self.samples, self.region).safest
+
+    @property
+    def certified(self) -> CertifiedThreshold | None:
+        """The threshold that these samples certify, with the bounds of its rates, or None."""
+        return None if self.scores.certifier is None else self.scores.certifier.best
+
+    @cached_property
+    def at_threshold(self) -> OperatingPoint | None:
+        """The rates of the threshold that was given, if one was."""
+        return None if self.threshold is None else rates_at(self.samples, self.threshold)
+
+    @cached_property
+    def _in_use(self) -> float | None:
+        if self.threshold is not None or self.deployed is not None or 0 in self.counts:
+            return self.threshold
+        return (point := self.certified or self.operating_point) and point.threshold
+
+    def rates_at(self, threshold: float) -> Rates:
+        """Return any threshold's TPR, FPR and precision with their intervals, and its confusion matrix."""
+        return self.scores.rates_at(threshold)
+
+    @cached_property
+    def rates(self) -> Rates | None:
+        """Those of the threshold in use, if there is one."""
+        return None if self._in_use is None else self.rates_at(self._in_use)
+
+    def deploying(self, deployed: Guarantee) -> Self:
+        """Return the same evaluation at a run's threshold. If the run has none, no other takes its place."""
+        return replace(self, threshold=deployed.threshold, deployed=deployed)
+
+    def of_samples(self, name: str, chose_model: bool | None) -> Self:
+        """Return the same evaluation, told which samples it is of."""
+        name = f"the {self.aggregate} scores of {name.replace('samples', 'groups')}" if self.aggregate else name
+        return replace(self, sample_name=name, chose_model=chose_model)
+
+    def judge(self, threshold: float | None) -> Guarantee:
+        """Say whether these samples certify a threshold."""
+        found = judge(self.scores.certifier, threshold, self.region, self.confidence)
+        return replace(found, samples=self.sample_name, chose_model=self.chose_model)
+
+    @cached_property
+    def guarantee(self) -> Guarantee:
+        """Whether these samples certify the threshold in use and, if not, what falls short."""
+        return self.judge(self._in_use)
+
+    @cached_property
+    def at_prevalence(self) -> Screening | None:
+        """The precision and the alarms per thousand of the threshold in use, if a prevalence was given."""
+        if self.prevalence is None or self._in_use is None:
+            return None
+        shares = shares_at(self.scores.counted, self.scores.units, self._in_use)
+        return screening(shares, self.prevalence, self.confidence)
+
+    @cached_property
+    def subgroups(self) -> list[Subgroup]:
+        """Each subgroup of ``by``, with its rates at the threshold in use."""
+        return [] if self.by is None else subgroups_of(self.scores, self.by, self._in_use)
+
+    @cached_property
+    def rows(self) -> Self:
+        """The evaluation of the single rows, which is this one unless they were aggregated."""
+        if self.row_scores is None:
+            return self
+        return replace(self, scores=self.row_scores, row_scores=None, aggregate=None, by=None)
+
+    def versus(self, other: "Findings") -> Comparison:
+        """Compare with another model's scores of the same samples, by the paired bootstrap."""
+        if not self.samples.labels.equal(other.samples.labels) or self.region != other.region:
+            raise ValueError("Two evaluations can be compared only on the same samples, in one order and one region.")
+        options = {name: value for name, value in self.scores.resampling._asdict().items() if name != "method"}
+        options |= {"groups": self.scores.groups, "sample_weight": self.samples.weights, "ignore_index": IGNORED}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The interval may be")  # which the cautions of each say
+            return compare_two_way_partial_auc(
+                self.samples.scores, other.samples.scores, other.samples.labels, **vars(self.region) | options
+            )
