@@ -4,7 +4,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,13 +13,13 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from benchmarks.measure import COMPARISON, NOT_RUN, compared, is_tiny, print_table, seconds, sized
-from lightning_tpauc import TPAUCLoss
+from lightning_tpauc import TPAUCLoss, train
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.callbacks import TPAUCReport
 from lightning_tpauc.data import LongTailDataModule, StratifiedSampler
 from lightning_tpauc.models import ResNet20
-from lightning_tpauc.run import Training
-from lightning_tpauc.run._command import RunCLI
+from lightning_tpauc.run import RunSpec, Stack
+from lightning_tpauc.run._commands import parse_command
 
 EPOCHS = 4  # of which the first only warms up
 
@@ -55,6 +55,10 @@ class Stopwatch(Callback):
     def __init__(self, peer: PlainLoop) -> None:
         self.peer, self.seconds, self.start = peer, [], None
 
+    def on_fit_start(self, trainer: Any, *_: Any) -> None:
+        self.drawing = _time_hooks(next(each for each in trainer.callbacks if isinstance(each, TPAUCReport)))
+        trainer.callbacks = sorted(trainer.callbacks, key=lambda each: each is not self)  # so that it goes first
+
     def on_train_epoch_start(self, *_: Any) -> None:
         self.on_train_end()
         self.peer.epoch()
@@ -77,21 +81,20 @@ class PerImage(torch.utils.data.Dataset):
         return self.transform(self.images[row]), self.target[row]
 
 
-def _preset(root: str, device: str, folder: str, *options: str) -> Training:
+def _preset(root: str, device: str, folder: str, *options: str) -> RunSpec:
     places = [f"--data.source.root={root}", f"--trainer.default_root_dir={folder}", f"--trainer.accelerator={device}"]
     tiny = ["--data.imbalance=none", "--data.batch_size=32", "--trainer.max_epochs=2"] * is_tiny()
     arguments = ["--config=cifar10-lt-1", "--trainer.enable_progress_bar=false", *places, *tiny, *options]
-    with ExitStack() as cleanup:
-        return RunCLI("fit", arguments).training(cleanup)
+    return parse_command("fit", Stack.of((), arguments)).spec
 
 
 def _peer(data: LongTailDataModule, device: str) -> PlainLoop:
-    train, val = (
+    ready, val = (
         [(images.to(device, memory_format=torch.channels_last), target) for images, target in loader]
         for loader in (data.train_dataloader(), data.val_dataloader())
     )
     if device == "cpu" and not is_tiny():
-        return PlainLoop(train, val, device)
+        return PlainLoop(ready, val, device)
     split = data.train_dataloader().dataset
     target = torch.from_numpy(split.target)
     images, sampler = split.source.load(split.rows).cpu(), StratifiedSampler(target, data.batch_size)
@@ -104,13 +107,11 @@ def rows(root: str | None, device: str) -> Iterator[list[str]]:
     if root is not None:
         hide_noise()
         with tempfile.TemporaryDirectory() as folder:
-            training = _preset(root, device, folder, f"--trainer.max_epochs={sized(EPOCHS, 2)}")
-            watch = Stopwatch(_peer(training.data, device))
-            spent = _time_hooks(next(each for each in training.watchers if isinstance(each, TPAUCReport)))
-            training.trainer.callbacks.insert(0, watch)
-            training.fit()
+            spec = _preset(root, device, folder, f"--trainer.max_epochs={sized(EPOCHS, 2)}")
+            watch = Stopwatch(_peer(spec.data.build(), device))
+            train(replace(spec, watchers=(watch,)))
         ours, peer = (statistics.median(times[1:]) for times in (watch.seconds, watch.peer.seconds))
-        pictures = sum(spent) / (sum(watch.seconds) - sum(spent))
+        pictures = sum(watch.drawing) / (sum(watch.seconds) - sum(watch.drawing))
     if device == "cpu":
         yield compared("a `fit` epoch", ours, "a bare loop over ready tensors", peer)
     else:
@@ -144,8 +145,8 @@ def accuracy_rows(root: str, device: str) -> Iterator[list[str]]:
     hide_noise()
     for name, options in {"the default": [], "BCE": ["--model.objective=bce", "--model.warmup_share=0"]}.items():
         with tempfile.TemporaryDirectory() as folder:
-            training, start = _preset(root, device, folder, *options), time.perf_counter()
-            training.fit()
+            spec, start = _preset(root, device, folder, *options), time.perf_counter()
+            training = train(spec).training
             spent, values = time.perf_counter() - start, []
             for path in (None, training.best.best_model_path):
                 (logged,) = training.trainer.test(training.model, training.data, ckpt_path=path, verbose=False)

@@ -17,6 +17,7 @@ __all__ = [
     "TPAUCLoss",
     "TPAUCMixin",
     "TwoWayPartialAUC",
+    "compare",
     "data_parallel_group",
     "evaluate",
     "tpauc_scorer",
@@ -26,6 +27,7 @@ __all__ = [
 if TYPE_CHECKING:
     from lightning_tpauc._ranks import data_parallel_group
     from lightning_tpauc.evaluation import evaluate, tpauc_scorer
+    from lightning_tpauc.experiments import compare
     from lightning_tpauc.losses import ExponentialWeighting, PolynomialWeighting, TPAUCLoss
     from lightning_tpauc.metrics import BinnedTwoWayPartialAUC, TwoWayPartialAUC
     from lightning_tpauc.module import TPAUCClassifier, TPAUCMixin
@@ -36,6 +38,7 @@ else:
         {
             "_ranks": ["data_parallel_group"],
             "evaluation": ["evaluate", "tpauc_scorer"],
+            "experiments": ["compare"],
             "run": ["Run", "train"],
             "losses": ["ExponentialWeighting", "PolynomialWeighting", "TPAUCLoss"],
             "metrics": ["BinnedTwoWayPartialAUC", "TwoWayPartialAUC"],

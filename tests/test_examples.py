@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_tpauc.run._command import RunCLI
-from tests.support.program import ROOT
+from tests.support.program import ROOT, spec_of
 
 
 def example(name, capsys, monkeypatch, *arguments):
@@ -74,5 +73,5 @@ def test_the_cli_accepts_what_the_launch_scripts_pass(script, launcher, tmp_path
     words = subprocess.check_output(
         ["bash", *f"{script}".split()], env=environment, cwd=ROOT / "examples", text=True
     ).split()
-    trainer = RunCLI("fit", words[words.index("fit") + 1 :]).config.trainer
-    assert (trainer.num_nodes, int(trainer.devices), trainer.sync_batchnorm) == (2, 4, True)
+    trainer = spec_of(*words[words.index("fit") + 1 :]).trainer.options
+    assert (trainer["num_nodes"], int(trainer["devices"]), trainer["sync_batchnorm"]) == (2, 4, True)

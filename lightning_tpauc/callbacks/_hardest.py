@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc.data import tensors_of
 from lightning_tpauc.functional import IGNORED, gather_objects
-from lightning_tpauc.module import scores_per_input, tensors_of
+from lightning_tpauc.module import scores_per_input
 from lightning_tpauc.reporting import HardSample
 
 _THUMBNAIL = 128

@@ -31,12 +31,16 @@ def wandb_runs(trainer: Trainer) -> list[Any]:
     return [logger.experiment for logger in loggers if isinstance(logger, WANDB_LOGGERS)]
 
 
-def send_pictures(trainer: Trainer, snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> None:
-    """Give wandb its own charts, and TensorBoard images. Other loggers get PNG files in their folder."""
-    step = max(trainer.global_step - 1, 0)
+def send_charts(trainer: Trainer, snapshot: Snapshot) -> None:
+    """Give wandb the data of its own charts."""
     with never_fatal("send the charts to wandb"):
         for run in wandb_runs(trainer):
-            run.log(wandb_charts(snapshot) | {"trainer/global_step": step})
+            run.log(wandb_charts(snapshot) | {"trainer/global_step": max(trainer.global_step - 1, 0)})
+
+
+def send_pictures(trainer: Trainer, snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> None:
+    """Give TensorBoard images. Other loggers but wandb's get PNG files in their folder."""
+    step = max(trainer.global_step - 1, 0)
     others = [logger for logger in trainer.loggers if not isinstance(logger, WANDB_LOGGERS)]
     if not others:
         return

@@ -11,10 +11,10 @@ from lightning_tpauc._internals import names_logged_for
 from lightning_tpauc._ranks import data_group
 from lightning_tpauc.callbacks._facts import page_facts, run_settings, snapshot_scalars
 from lightning_tpauc.callbacks._hardest import HardestSamples
-from lightning_tpauc.callbacks._outputs import never_fatal, send_pictures, wandb_runs
+from lightning_tpauc.callbacks._outputs import never_fatal, send_charts, send_pictures, wandb_runs
 from lightning_tpauc.callbacks._recent import log_scalars
 from lightning_tpauc.data import batch_ids, sample_details
-from lightning_tpauc.module import Evaluator, OtherCallback, TPAUCMixin, evaluation_loader
+from lightning_tpauc.module import BestSoFar, Evaluator, OtherCallback, TPAUCMixin, evaluation_loader
 from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
 
 _USUAL_SECONDS = 0.5  # of a drawing, until one has been timed
@@ -59,14 +59,12 @@ class TPAUCReport(Callback, OtherCallback):
         self._hardest = HardestSamples(hardest)
         self._evaluator = self._own_evaluator = Evaluator(column)
         self._undrawn: Snapshot | None = None
-        self._chosen: Snapshot | None = None
-        self._best_score: Any = None
+        self._chosen: BestSoFar[Snapshot] = BestSoFar()
         self._logged_names: list[str] = []
         self._started, self._drawing_seconds, self._last_drawing_seconds = time.monotonic(), 0.0, _USUAL_SECONDS
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._started, self._chosen = time.monotonic(), None
-        self._best_score = getattr(trainer.checkpoint_callback, "best_model_score", None)
+        self._started, self._chosen = time.monotonic(), BestSoFar(trainer)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
@@ -132,18 +130,11 @@ class TPAUCReport(Callback, OtherCallback):
             snapshot.hardest = [each._replace(details=more) for each, more in zip(hardest, details, strict=True)]
             snapshot.column = self.column if metric.layout.columns > 1 else None
             if fitting:
-                self._follow_choice(trainer)
+                self._chosen.follow(trainer, self._snapshots.get("val"))
                 self._remember(snapshot, pl_module)
             self._logged_names = names_logged_for(trainer, metric)
             self._snapshots[stage] = self._undrawn = snapshot
             log_scalars(trainer, snapshot_scalars(snapshot))
-
-    def _follow_choice(self, trainer: Trainer) -> None:
-        """Keep the latest validation if the checkpoint callback, which runs later, has taken it as its best."""
-        score = getattr(trainer.checkpoint_callback, "best_model_score", None)
-        if score is not self._best_score and "val" in self._snapshots:
-            self._chosen = self._snapshots["val"]
-        self._best_score = score
 
     def _remember(self, snapshot: Snapshot, pl_module: LightningModule) -> None:
         result = snapshot.evaluation
@@ -170,7 +161,7 @@ class TPAUCReport(Callback, OtherCallback):
                 self._draw(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._follow_choice(trainer)
+        self._chosen.follow(trainer, self._snapshots.get("val"))
         self._finish(trainer)
         best = getattr(trainer.checkpoint_callback, "best_model_path", "")
         with never_fatal("store the checkpoint in wandb"):
@@ -182,15 +173,19 @@ class TPAUCReport(Callback, OtherCallback):
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if self._snapshots:  # a run that was stopped still shows how far it came
-            self._follow_choice(trainer)
+            self._chosen.follow(trainer, self._snapshots.get("val"))
             self._write_page(trainer)
 
     def _draw(self, trainer: Trainer) -> None:
         if self._undrawn is not None:
             start = time.monotonic()
-            send_pictures(trainer, self._undrawn, self._history if self._undrawn.stage == "val" else ())
+            self._send(trainer, self._undrawn)
             self._undrawn, self._last_drawing_seconds = None, time.monotonic() - start
             self._drawing_seconds += self._last_drawing_seconds
+
+    def _send(self, trainer: Trainer, snapshot: Snapshot) -> None:
+        send_charts(trainer, snapshot)
+        send_pictures(trainer, snapshot, self._history if snapshot.stage == "val" else ())
 
     def _finish(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
@@ -214,13 +209,13 @@ class TPAUCReport(Callback, OtherCallback):
                 path, shown = Path(self.html_path), dict(reversed(self._snapshots.items()))
                 facts = page_facts(trainer, list(shown.values()), self._best)
                 answers = {snapshot.title: snapshot.whole for snapshot in shown.values()}
-                if "val" in shown and not shown["val"].is_final and self._best_score is not None:
+                if "val" in shown and not shown["val"].is_final and self._chosen.score is not None:
                     del answers[shown["val"].title]  # the last epoch, which is not the model that is kept
-                    if self._chosen is None:
+                    if (chosen := self._chosen.kept) is None:
                         facts["Chosen epoch"] = "It came before the run was resumed. `validate` shows it."
                     else:
-                        shown["val"] = self._chosen
-                        answers[f"{self._chosen.title}, the chosen one"] = self._chosen.whole
+                        shown["val"] = chosen
+                        answers[f"{chosen.title}, the chosen one"] = chosen.whole
                 title, snapshots = path.resolve().parent.name, list(shown.values())
                 write_report(path, title, facts, answers, snapshots=snapshots, history=self._history)
 
@@ -230,3 +225,14 @@ class TPAUCReport(Callback, OtherCallback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if len(state_dict["history"]) > len(self._history):  # testing the best checkpoint must not cut the run short
             self._history, self._best, self._limits = state_dict["history"], state_dict["best"], state_dict["limits"]
+
+
+class UndrawnReport(TPAUCReport):
+    """Logs all that the report does, but draws no picture and no page. The folds of a run share one page."""
+
+    def snapshot(self, stage: str) -> Snapshot | None:
+        """Return what the latest "val" or "test" has shown."""
+        return self._snapshots.get(stage)
+
+    def _send(self, trainer: Trainer, snapshot: Snapshot) -> None:
+        send_charts(trainer, snapshot)

@@ -30,6 +30,15 @@ class Parser(argparse.ArgumentParser):
                 f"--{name}", required=True, type=number, help=f"the {words} positive rate allowed, from 0 to 1"
             )
 
+    def add_model_options(self) -> None:
+        """Add what opening a checkpoint may need."""
+        self.add_argument("--deploy", type=_deploy, help="the threshold: safest, certified or a number")
+        self.add_argument("--model", metavar="CLASS", help="your own module's class path, unless its run names it")
+
+
+def _deploy(text: str) -> str | float:
+    return text if text.isalpha() else number(text)
+
 
 def number(text: str) -> float:
     """Read a number. A whole one that float64 would round stays whole."""

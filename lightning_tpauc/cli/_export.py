@@ -3,11 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from lightning_tpauc.cli._arguments import Parser, number
-
-
-def _deploy(text: str) -> str | float:
-    return text if text.isalpha() else number(text)
+from lightning_tpauc.cli._arguments import Parser
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -15,16 +11,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.allow_abbrev = True
     parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run's folder for its best one")
     parser.add_argument("--out", required=True, help="the file: .onnx for ONNX, or .pt2 for a torch.export program")
-    parser.add_argument(
-        "--deploy", type=_deploy, help="the threshold to write beside it: safest, certified or a number"
-    )
+    parser.add_model_options()
     return parser
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
     """Export a run, and say where its files are."""
     args = _parser().parse_args(arguments)
-    from lightning_tpauc.run import Run
+    from lightning_tpauc.run import Run, configured_model
 
-    description = Run.load(args.ckpt_path, deploy=args.deploy).export(args.out)
+    model = configured_model(args.ckpt_path, args.model)
+    description = Run.load(args.ckpt_path, deploy=args.deploy, model=model).export(args.out)
     print(f"Wrote {args.out}, which gives the run's scores. Its inputs and its threshold are in {description}.")

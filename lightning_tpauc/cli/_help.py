@@ -26,6 +26,8 @@ _EXAMPLES = {
 # The parser has no words for the options of a source until it knows which, and Lightning's run to paragraphs.
 _WORDS = {
     "config": "A YAML file or a preset. Several stack, and later options win.",
+    "model": "Your own module with the mixin, by its class path. --model.help CLASS lists its options.",
+    "data": "Your own LightningDataModule, by its class path.",
     "data.source.path": "A table: a CSV, TSV, .xlsx or Parquet file.",
     "data.source.label": "A table's column of labels, by name or by number from 0.",
     "data.source.exclude": "A table's columns that are not features, such as '[name, date]'.",
@@ -45,7 +47,7 @@ _EVALUATION = ["ckpt_path", *_PLACES, *_REGION, "deploy", "by", "aggregate", "pr
 _OPTIONS = {
     "fit": [
         *(*_DATA, *_REGION, "model.objective", *_TRAINING, "trainer.devices", "trainer.default_root_dir"),
-        *("ckpt_path", "run_name", "then_test", "folds", "deploy"),
+        *("ckpt_path", "run_name", "then_test", "folds", "deploy", "model", "data"),
     ],
     "validate": _EVALUATION,
     "test": _EVALUATION,
@@ -76,6 +78,7 @@ def _short_help(command: str, parser: Any) -> str:
             break_on_hyphens=False,
         )
         for name in ["config", *_OPTIONS[command]]
+        if name in words  # a user's own module or data has other options
     ]
     presets = textwrap.fill(
         ", ".join(preset_names()), _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False

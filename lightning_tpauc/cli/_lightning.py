@@ -1,4 +1,4 @@
-"""``fit``, ``validate``, ``test`` and ``predict``: what they print."""
+"""``fit``, ``validate`` and ``test``: what they print."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
 from lightning_tpauc.cli._results import print_results
 from lightning_tpauc.evaluation import Evaluation, counts_text, region_text, value_text
-from lightning_tpauc.run import OPTIMISM, Interrupted, PredictionWriter, Run, apply, train
+from lightning_tpauc.run import OPTIMISM, Interrupted, Run, evaluate_command, train
 
 
 def _command_line(command: str, run: Path, checkpoint: str) -> str:
@@ -53,7 +53,7 @@ def _print_fit(run: Run) -> None:
         print("There is no best checkpoint, since no validation followed the warm-up.")
         print(f"Test the last one with:\n  {_command_line('test', run.folder, 'last.ckpt')}")
     if "test" in run.evaluations:
-        _print_evaluation(run.evaluations["test"], "test", max(run.folder.glob("*-test*"), default=run.folder))
+        _print_evaluation(run.evaluations["test"], "test", run.folder)
 
 
 @rank_zero_only
@@ -65,28 +65,14 @@ def _print_resumption(folder: Path) -> None:
         print(f"Resume with:\n  {shell_command(words)}")
 
 
-@rank_zero_only
-def _print_predictions(writer: PredictionWriter) -> None:
-    print(f"\nWrote the scores of {writer.count:,} samples to {shown(writer.path)}")
-    if writer.guarantee.threshold is None:
-        print("None are flagged, since the checkpoint has no threshold to deploy.")
-    else:
-        print(f"{writer.flagged:,} are flagged, at {writer.rule}")
-    if writer.guarantee.shortfall != "unknown":
-        print(writer.guarantee)
-
-
 def run(command: str, arguments: Sequence[str]) -> None:
-    """Carry out one of the four commands, and print its results."""
-    if command == "fit":
-        try:
-            _print_fit(train(overrides=arguments))
-        except Interrupted as stop:
-            _print_resumption(stop.folder)
-            raise SystemExit(stop.code) from None
+    """Carry out one of the three commands, and print its results."""
+    if command != "fit":
+        folder, evaluation = evaluate_command(command, arguments)
+        _print_evaluation(evaluation, "test" if command == "test" else "val", folder)
         return
-    folder, outcome = apply(command, arguments)
-    if command == "predict":
-        _print_predictions(outcome)
-    else:
-        _print_evaluation(outcome, "test" if command == "test" else "val", folder)
+    try:
+        _print_fit(train(overrides=arguments))
+    except Interrupted as stop:
+        _print_resumption(stop.folder)
+        raise SystemExit(stop.code) from None

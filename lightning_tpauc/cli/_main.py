@@ -15,7 +15,7 @@ COMMANDS = {
     "fit": ("_lightning", "Train a model, in a folder of its own."),
     "validate": ("_lightning", "Score a checkpoint on the validation split, and give the threshold to deploy."),
     "test": ("_lightning", "Score a checkpoint on the test split."),
-    "predict": ("_lightning", "Write a checkpoint's scores to a CSV file."),
+    "predict": ("_predict", "Write a checkpoint's scores to a CSV file."),
     "export": ("_export", "Write a model as ONNX or as a torch.export program, to serve it."),
     "compare": ("_compare", "Find out which objective wins on your data, and whether it beats BCE."),
     "describe": ("_describe", "Count the samples of each class and split."),

@@ -21,11 +21,21 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from lightning_tpauc.data._batches import LABEL_KEYS, Tensors, is_empty, map_inputs, split_batch, tensors_of
     from lightning_tpauc.data._datamodule import LongTailDataModule
-    from lightning_tpauc.data._inputs import Inputs, is_empty, map_inputs, split_batch
     from lightning_tpauc.data._loader import batch_ids, gathered_names, sample_details
     from lightning_tpauc.data._plan import ClassCounts
     from lightning_tpauc.data._sampler import EvaluationSampler, StratifiedSampler
+    from lightning_tpauc.data.inputs import (
+        Form,
+        ImageInputs,
+        Inputs,
+        Reading,
+        TableInputs,
+        check_image_size,
+        forms_of,
+        restored_inputs,
+    )
     from lightning_tpauc.data.sources import (
         CIFAR10,
         CIFAR100,
@@ -38,8 +48,7 @@ if TYPE_CHECKING:
         TinyImageNet,
         TorchDataset,
     )
-    from lightning_tpauc.data.sources._base import SPLITS
-    from lightning_tpauc.data.sources._images import as_image, check_image_size, image_files, is_image_file
+    from lightning_tpauc.data.sources._listing import SPLITS
     from lightning_tpauc.data.tables._cells import MISSING
     from lightning_tpauc.data.tables._encoder import ColumnRule, describe_rule
     from lightning_tpauc.data.tables._encoder_module import EncoderModule
@@ -52,7 +61,7 @@ else:
         __name__,
         {
             "_datamodule": ["LongTailDataModule"],
-            "_inputs": ["Inputs", "is_empty", "map_inputs", "split_batch"],
+            "_batches": ["LABEL_KEYS", "Tensors", "is_empty", "map_inputs", "split_batch", "tensors_of"],
             "_loader": ["batch_ids", "gathered_names", "sample_details"],
             "_plan": ["ClassCounts"],
             "_sampler": ["EvaluationSampler", "StratifiedSampler"],
@@ -68,8 +77,17 @@ else:
                 "TinyImageNet",
                 "TorchDataset",
             ],
-            "sources._base": ["SPLITS"],
-            "sources._images": ["as_image", "check_image_size", "image_files", "is_image_file"],
+            "sources._listing": ["SPLITS"],
+            "inputs": [
+                "Form",
+                "ImageInputs",
+                "Inputs",
+                "Reading",
+                "TableInputs",
+                "check_image_size",
+                "forms_of",
+                "restored_inputs",
+            ],
             "tables._cells": ["MISSING"],
             "tables._encoder": ["ColumnRule", "describe_rule"],
             "tables._encoder_module": ["EncoderModule"],

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
-from lightning_tpauc.data._inputs import Inputs
+from lightning_tpauc.data._batches import Tensors
 
 
 def try_resampling(device: torch.device) -> Tensor:
@@ -31,7 +31,7 @@ class Augmentation:
                 f"`shift` cannot be negative and `rotation` is 0 to 180, got {self.shift}, {self.rotation}."
             )
 
-    def __call__(self, images: Inputs, random: np.random.Generator) -> Inputs:
+    def __call__(self, images: Tensors, random: np.random.Generator) -> Tensors:
         if not (self.flip or self.shift or self.rotation):
             return images
         if not isinstance(images, Tensor):

@@ -2,9 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import compress
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +13,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from lightning_tpauc._ranks import data_group, rank, world_size
 from lightning_tpauc.data._augment import Augmentation, try_resampling
+from lightning_tpauc.data._batches import map_inputs
 from lightning_tpauc.data._features import FeatureCache
-from lightning_tpauc.data._inputs import map_inputs
 from lightning_tpauc.data._loader import (
     EvaluationBatches,
     ResumableLoader,
@@ -23,28 +22,16 @@ from lightning_tpauc.data._loader import (
     TrainingBatches,
     loader_options,
 )
-from lightning_tpauc.data._long_tail import Imbalance, positive_class_mask, reaches, thin
+from lightning_tpauc.data._long_tail import Imbalance
 from lightning_tpauc.data._plan import ClassCounts, Plan, fingerprint
+from lightning_tpauc.data._planner import Planner
+from lightning_tpauc.data._provenance import Relation, difference, provenance, relation, target_of_new
 from lightning_tpauc.data._sampler import StratifiedSampler
-from lightning_tpauc.data._split import fold_rows, named_folds, shuffled_rows, split_rows
+from lightning_tpauc.data._split import named_folds
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
-from lightning_tpauc.data.tables._labels import stray_spellings
-from lightning_tpauc.functional import Region, check_choice, check_share, float64_device, typed_decimal, works_on
+from lightning_tpauc.functional import Region, float64_device, works_on
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
-
-
-def _mention_labels(catalog: Catalog, positive: np.ndarray) -> None:
-    positives, negatives = (list(compress(catalog.class_names, side)) for side in (positive, ~positive))
-    if len(negatives) > 1 and not catalog.indexed:
-        listed = ", ".join(map(repr, negatives[:20])) + " and more" * (len(negatives) > 20)
-        rank_zero_info(f"These labels count as negative: {listed}.")
-    for label in [] if catalog.indexed else stray_spellings(positives, negatives):
-        rows = np.count_nonzero(catalog.classes == catalog.class_names.index(label))
-        rank_zero_warn(
-            f"The label {label!r} counts as negative in {rows:,} rows, but looks like a spelling of "
-            f"{' or '.join(map(repr, positives[:3]))}. Case does not count. Correct it, or add it to the positives."
-        )
 
 
 class LongTailDataModule(LightningDataModule):
@@ -99,32 +86,19 @@ class LongTailDataModule(LightningDataModule):
         super().__init__()
         self.source = TorchDataset(source) if isinstance(source, Dataset) else source
         if not isinstance(self.source, Source):
-            raise TypeError(f"`source` must be a source such as `Digits()`, or a torch Dataset, got {source!r}.")
-        self._positive_classes: list[Any] = (
-            [positive_classes] if np.isscalar(positive_classes) else list(positive_classes)
-        )
-        self._positive_threshold = positive_threshold
-        if bool(self._positive_classes) == (positive_threshold is not None):
-            raise ValueError(
-                "Say which samples are positive with exactly one of `positive_classes` and `positive_threshold`."
+            raise TypeError(
+                f"`source` must be a source such as `Digits()`, or a torch Dataset, got a {type(source).__name__}."
             )
-        self._ratio = imbalance_ratio if imbalance_ratio is not None else self.source.imbalance_ratio
-        self._imbalance: Imbalance = imbalance or ("none" if self._ratio is None else "exponential")
-        check_choice("imbalance", self._imbalance, Imbalance)
-        for name, share in (
-            ("val_share", val_share),
-            ("test_share", test_share),
-            ("imbalance_ratio", imbalance_ratio or 0),
-        ):
-            check_share(name, share)
-        held_out = [typed_decimal(val_share), typed_decimal(test_share)]
-        self._shares = [1 - held_out[0] - held_out[1], *held_out]
-        if self._shares[0] < 0:
-            raise ValueError(f"`val_share` and `test_share` cannot add up to over 1, got {val_share} and {test_share}.")
-        if self._ratio == 0:
-            raise ValueError("`imbalance_ratio` must be above 0. For no long tail, set `imbalance` to none.")
-        if seed < 0:
-            raise ValueError(f"`seed` cannot be negative, got {seed}.")
+        ratio = self.source.imbalance_ratio if imbalance_ratio is None else imbalance_ratio
+        self._planner = Planner(
+            [positive_classes] if np.isscalar(positive_classes) else list(positive_classes),
+            positive_threshold,
+            imbalance or ("none" if ratio is None else "exponential"),
+            ratio,
+            val_share,
+            test_share,
+            seed,
+        )
         self.seed, self.batch_size, self.positives_per_batch = seed, batch_size, positives_per_batch
         self.num_workers, self.return_indices = num_workers, return_indices
         self.fold = fold
@@ -137,22 +111,8 @@ class LongTailDataModule(LightningDataModule):
     def plan(self, catalog: Catalog | None = None) -> Plan:
         """Return the positive classes and the splits, which are decided once."""
         if self._made_plan is None:
-            catalog = catalog or self.source.catalog()
-            if catalog.classes is None:
-                raise ValueError(
-                    "The data has no labels, so it can only be given to `predict`. Check its path and layout."
-                )
-            mask = positive_class_mask(catalog, self._positive_classes, self._positive_threshold)
-            rows = thin(catalog, shuffled_rows(catalog, self.seed), self._imbalance, self._ratio or 0.01)
-            positive = mask[catalog.classes]
-            # A label that is cut by a threshold may have as many values as samples.
-            strata = catalog.classes if self._positive_threshold is None else positive.astype(np.int64)
-            splits = split_rows(catalog, rows, strata, positive, self._shares, self.seed)
-            self._made_plan = Plan(catalog, catalog.classes, mask, splits)
-            if self._positive_threshold is None:
-                _mention_labels(catalog, mask)
-            if self.fold is not None:
-                self.hold_out_fold(*self.fold)
+            plan = self._planner.plan(catalog or self.source.catalog())
+            self._made_plan = plan if self.fold is None else self._planner.fold(plan, *self.fold)
         return self._made_plan
 
     @property
@@ -168,9 +128,10 @@ class LongTailDataModule(LightningDataModule):
 
     def _fit_source(self) -> None:
         # The folds of an ensemble share one preprocessing, which sees no label.
-        splits = self.plan().splits
-        self.source.fit(rows := splits["train"] if self.fold is None else np.sort(self._pooled_rows()))
-        self.source.inspect(rows, self.plan().target(rows))
+        plan = self.plan()
+        rows = plan.splits["train"] if self.fold is None else np.sort(plan.pooled_rows())
+        self.source.fit(rows)
+        self.source.inspect(rows, plan.target(rows))
 
     @property
     def input_kinds(self) -> list[int] | None:
@@ -187,7 +148,8 @@ class LongTailDataModule(LightningDataModule):
 
     def for_fold(self, fold: int, folds: int) -> "LongTailDataModule":
         """Return the DataModule of one fold, which shares this one's source and so reads nothing again."""
-        (folded := copy.copy(self)).hold_out_fold(fold, folds)
+        folded = copy.copy(self)
+        folded.hold_out_fold(fold, folds)
         folded.fold = fold, folds
         return folded
 
@@ -205,33 +167,15 @@ class LongTailDataModule(LightningDataModule):
 
     def hold_out_fold(self, fold: int, folds: int) -> None:
         """Validate on one fold of the training and validation samples, and train on the others."""
-        plan, rows = self.plan(), self._pooled_rows()
-        if not 0 <= fold < folds:
-            raise ValueError(f"`fold` is a fold's number from 0 and then the number of folds, got {[fold, folds]}.")
-        train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed)
-        self._made_plan = replace(plan, splits=plan.splits | {"train": train, "val": val})
+        self._made_plan = self._planner.fold(self.plan(), fold, folds)
 
     def fold_names(self, folds: int) -> list[Any]:
         """Return each fold's value in the source's column of folds, or else its number."""
-        return named_folds(self.plan().catalog, self._pooled_rows()) or list(range(folds))
+        return named_folds(self.plan().catalog, self.plan().pooled_rows()) or list(range(folds))
 
     def checked_folds(self, folds: int | None, region: Region) -> int:
         """Return the number of folds, once each is known to be large enough for the region."""
-        if named := named_folds(self.plan().catalog, self._pooled_rows()):
-            if folds not in (None, len(named)) or len(named) < 2:
-                raise ValueError(
-                    f"The column of folds has {len(named)} values. It needs two or more, and --folds must be as many."
-                )
-            folds = len(named)
-        if folds is None or not 2 <= folds <= self.class_counts.positives:
-            raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
-        for fold in range(folds):
-            if shortage := region.shortage(*self.for_fold(fold, folds).plan().counts("val")):
-                raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
-        return folds
-
-    def _pooled_rows(self) -> np.ndarray:
-        return np.concatenate([self.plan().splits["train"], self.plan().splits["val"]])
+        return self._planner.checked_folds(self.plan(), folds, region)
 
     @property
     def _group(self) -> Any:
@@ -250,13 +194,7 @@ class LongTailDataModule(LightningDataModule):
 
     def check_splits(self, region: Region, stage: str | None) -> None:
         """Refuse splits that are too small for a stage of the Trainer. ``fit`` may do without a test split."""
-        untested = stage == "fit" and not self._shares[2] and not len(self.plan().splits["test"])
-        for split in ["test"] if stage == "test" else ["val"] if stage == "validate" or untested else ["val", "test"]:
-            if shortage := region.shortage(*self.plan().counts(split)):
-                raise ValueError(
-                    f"The {split} split is too small for the region: {shortage}. Hold out more with `{split}_share`, "
-                    "widen the region, or add data."
-                )
+        self._planner.check_splits(self.plan(), region, stage)
 
     def prepare_data(self) -> None:
         self.source.prepare()
@@ -282,8 +220,8 @@ class LongTailDataModule(LightningDataModule):
     def _split_dataset(self, split: str) -> SplitDataset:
         plan = self.plan()
         self._fit_source()
-        if self._restored and (difference := self._difference_from_checkpoint(plan)):
-            rank_zero_warn(difference)
+        if self._restored and (doubt := difference(self._restored, plan, self.source, self._planner)):
+            rank_zero_warn(doubt)
         dataset = self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
         module = self.trainer.lightning_module if self.trainer and self.trainer.state.fn == "fit" else None
         if (
@@ -295,38 +233,11 @@ class LongTailDataModule(LightningDataModule):
         return self._features.of(dataset, len(plan.catalog.ids), body, self._loader_options(), self._group)
 
     @property
-    def relation_to_checkpoint(self) -> Literal["same", "other split", "other data", "unknown"]:
+    def relation_to_checkpoint(self) -> Relation:
         """How the samples stand to those that the model was trained with."""
         if not self._restored:
             return "same" if self._train_batches is not None and self.trainer is not None else "unknown"
-        plan = self.plan()
-        if self._restored["data"] != plan.data_fingerprint:
-            return "other data"
-        same_split = self._restored["split"] == plan.split_fingerprint
-        rows = [plan.splits["train"], self._pooled_rows()] if same_split else []
-        return "other data" if not self.source.holds_training_data(rows) else "same" if same_split else "other split"
-
-    def _difference_from_checkpoint(self, plan: Plan) -> str | None:
-        if self.relation_to_checkpoint == "other data":
-            if self._shares[0] == 0:
-                return None
-            return (
-                "This is not the data that the checkpoint was trained with, and it is split anew. If it holds the old "
-                "samples, results are too good. If it is all new, test all of it with `test_share=1` and `val_share=0`."
-            )
-        if self.relation_to_checkpoint == "other split":
-            return (
-                "This is not the split that the checkpoint was trained with, so training samples are now held out and "
-                "results are too good. Restore `seed` and the shares."
-            )
-        if self._restored["class_targets"] != self._class_targets(plan):
-            return "The positive classes are not those that the checkpoint was trained for."
-        return None
-
-    def _class_targets(self, plan: Plan) -> dict[str, int]:
-        if self._positive_threshold is not None:  # whose labels may be as many as the samples
-            return {}
-        return dict(zip(plan.catalog.class_names, map(int, plan.positive_classes), strict=True))
+        return relation(self._restored, self.plan(), self.source)
 
     def _evaluation_loader(self, dataset: SplitDataset) -> DataLoader[Any]:
         batches = EvaluationBatches(len(dataset), self._batch_size(), world_size(self._group), rank(self._group))
@@ -359,12 +270,7 @@ class LongTailDataModule(LightningDataModule):
             rank_zero_info("This is the data that was trained on, so its test split is scored.")
             return self.test_dataloader()
         rank_zero_info("This is not the data that was trained on, so every sample is scored.")
-        target = np.full(len(rows), -1)
-        if catalog.classes is not None and self._positive_threshold is not None:
-            target = reaches(catalog.class_names, self._positive_threshold).astype(np.int64)[catalog.classes]
-        elif catalog.classes is not None:
-            known = self._restored["class_targets"]
-            target = np.array([known.get(name, -1) for name in catalog.class_names])[catalog.classes]
+        target = target_of_new(self._restored, catalog, self._planner)
         return self._evaluation_loader(self._dataset(catalog, rows, target))
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
@@ -381,14 +287,8 @@ class LongTailDataModule(LightningDataModule):
         return {"epoch": epoch + 1, "batches": 0} if finished else {"epoch": epoch, "batches": done}
 
     def state_dict(self) -> dict[str, Any]:
-        plan = self.plan()
-        return {
-            "source": self.source.state_dict(),
-            "position": self._position(),
-            "class_targets": self._class_targets(plan),
-            "data": plan.data_fingerprint,
-            "split": plan.split_fingerprint,
-        }
+        trained = provenance(self.plan(), self._planner)
+        return {"source": self.source.state_dict(), "position": self._position(), **trained}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restored = state_dict

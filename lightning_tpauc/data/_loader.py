@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from lightning_tpauc.data._augment import Augmentation
-from lightning_tpauc.data._inputs import map_inputs
+from lightning_tpauc.data._batches import map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
 

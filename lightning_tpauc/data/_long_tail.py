@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from lightning_tpauc.data.sources._base import Catalog
+from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.tables._cells import label_key, parse_number
 
 Imbalance = Literal["exponential", "step", "none"]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.data.sources._base import Catalog
+from lightning_tpauc.data.sources._listing import Catalog
 
 
 class ClassCounts(NamedTuple):
@@ -39,10 +39,18 @@ class Plan:
         """Return 1 for each positive row and 0 for each negative."""
         return self.positive_classes[self.classes[rows]].astype(np.int64)
 
+    def groups(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return the group of each row, if there are groups."""
+        return None if self.catalog.groups is None else self.catalog.groups[rows]
+
     def counts(self, split: str) -> ClassCounts:
         """Return a split's positives and negatives."""
         positives = int(self.target(self.splits[split]).sum())
         return ClassCounts(positives, len(self.splits[split]) - positives)
+
+    def pooled_rows(self) -> np.ndarray:
+        """Return the rows that folds are made of."""
+        return np.concatenate([self.splits["train"], self.splits["val"]])
 
     def test_overlap(self) -> float:
         """Return the chance that a test sample is also one under another seed."""

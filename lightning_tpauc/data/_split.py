@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from lightning_tpauc.data.sources._base import SPLITS, Catalog, number_classes
+from lightning_tpauc.data.sources._listing import SPLITS, Catalog, number_classes
 
 
 def shuffled_rows(catalog: Catalog, seed: int) -> np.ndarray:

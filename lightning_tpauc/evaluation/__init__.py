@@ -3,6 +3,7 @@
 from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, compare_models, evaluate
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._guarantee import Guarantee
+from lightning_tpauc.evaluation._options import Deploy, EvaluationOptions, check_deploy
 from lightning_tpauc.evaluation._plot import draw_roc, plot_label
 from lightning_tpauc.evaluation._roc import Curve, inside_region, roc_curve
 from lightning_tpauc.evaluation._scorer import tpauc_scorer

@@ -8,7 +8,8 @@ from typing import Any
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from lightning_tpauc.losses import describe_objective, make_objective
-from lightning_tpauc.run import Options, build_classifier
+from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc.run import Options, Part
 
 BASELINE = "bce"
 DEFAULT_OBJECTIVES = (BASELINE, "band", "tpauc", "scaled-sigmoid+bce")
@@ -43,7 +44,7 @@ def _changed(model: Options, changes: Options) -> Options:
 
 def _default_entries(model: Options) -> dict[str, Options]:
     entries: dict[str, Options] = {name: {} for name in DEFAULT_OBJECTIVES}
-    own, built = model["objective"], build_classifier(model)
+    own, built = model["objective"], Part(TPAUCClassifier, model).build()
     usual = [make_objective(name) for name in DEFAULT_OBJECTIVES]  # type: ignore[arg-type]
     if describe_objective(built.tpauc_objective) not in map(describe_objective, usual):
         entries[own if isinstance(own, str) else "config"] = {"objective": own}
@@ -110,5 +111,5 @@ def make_candidates(
         settings = list(whole if len(whole) == budget else ParameterSampler(grids[name], budget, random_state=0))
         candidates.append(Candidate(name, settings, [_changed(model, entry | setting) for setting in settings]))
         for options in candidates[-1].models:
-            build_classifier(options)
+            Part(TPAUCClassifier, options).build()
     return candidates

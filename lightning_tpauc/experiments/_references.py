@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_tpauc.evaluation import evaluate
-from lightning_tpauc.experiments._runs import RunFolder, Trial
+from lightning_tpauc.experiments._data import data_of
+from lightning_tpauc.experiments._runs import RunFolder, Trial, samples_to_keep
 from lightning_tpauc.experiments._study import Study
-from lightning_tpauc.run import build_classifier, build_data
 
 REFERENCES = ("boosted trees", "logistic regression")
 _MOST_TREE_CATEGORIES = 255
@@ -24,17 +23,12 @@ def reference_folder(runs: RunFolder) -> RunFolder:
 
 def reference_runs(study: Study) -> Iterator[tuple[str, int, Trial]]:
     """Yield each reference's name, seed and trial, if the data is a table. Its ``model`` only says how that is read."""
-    if study.data["source"]["class_path"] != "lightning_tpauc.data.Table":
+    if study.spec.data.options["source"]["class_path"] != "lightning_tpauc.data.Table":
         return
     backbone = "tabular" if study.candidates[0].models[0]["backbone"] == "tabular" else "linear"
     for seed in study.seeds:
-        reading = Trial(
-            {},
-            {"backbone": backbone, "min_tpr": 0, "max_fpr": 1},
-            study.data | {"seed": seed},
-            study.digest,
-            study.regions,
-        )
+        spec = study.spec_of({"backbone": backbone, "min_tpr": 0, "max_fpr": 1}, seed)
+        reading = Trial(replace(spec, trainer=replace(spec.trainer, options={})), study.digest, study.regions)
         yield from ((name, seed, replace(reading, reference=name)) for name in REFERENCES)
 
 
@@ -63,19 +57,16 @@ def fit_references(study: Study, folder: RunFolder) -> None:
             continue
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the comparison's own runs have said what there is to say of the data
-            data = build_data(trial.data, trial.data_digest, None, build_classifier(trial.model))
+            data = data_of(trial)
             estimator, plan = _estimator(name, data.input_kinds or [], seed), data.plan()
             data.source.open(torch.device("cpu"))
-            train, val, test = (
-                (np.asarray(data.source.load(rows)), plan.target(rows)) for rows in plan.splits.values()
-            )
-            estimator.fit(*train)
-        scores = {split: estimator.decision_function(inputs) for split, (inputs, _) in (("val", val), ("test", test))}
-        record = {
-            split: [evaluate(scores[split], target, min_tpr=a, max_fpr=b).signed for a, b in study.regions]
-            for split, (_, target) in (("val", val), ("test", test))
-        }
-        groups = {} if plan.catalog.groups is None else {"groups": plan.catalog.groups[plan.splits["test"]].astype(str)}
+            inputs = {split: np.asarray(data.source.load(rows)) for split, rows in plan.splits.items()}
+            estimator.fit(inputs["train"], plan.target(plan.splits["train"]))
+        record, scores = {}, {split: estimator.decision_function(inputs[split]) for split in ("val", "test")}
+        for split in scores:
+            rows = plan.splits[split]
+            record[split] = trial.signed_values(scores[split], plan.target(rows), plan.groups(rows))
+        rows = plan.splits["test"]
         folder.keep(
-            trial, record, {"scores": np.tile(scores["test"], (len(study.regions), 1)), "target": test[1]} | groups
+            trial, record, samples_to_keep([scores["test"]] * len(study.regions), plan.target(rows), plan.groups(rows))
         )

@@ -38,7 +38,7 @@ class Published:
 
 _NOTE = (
     "Values are TPAUC × 100. Test values are at each run's best validation epoch, ± their standard deviation over the "
-    "seeds. In each table, the intervals of the objectives' paired differences from BCE hold together at 95%."
+    "seeds. In each table, the intervals of the objectives' paired differences from BCE hold together at {:g}%."
 )
 
 
@@ -91,6 +91,8 @@ def _method(standings: Standings) -> str:
     study = standings.study
     judged = f"{study.folds}-fold cross-validation" if study.folds > 1 else "the validation split"
     text = f"Seeds: {len(study.seeds)}. Settings tried for each objective: {study.trials}, judged by {judged}."
+    if aggregate := study.spec.evaluation.aggregate:
+        text += f" Each group counts once, with the {aggregate} of its scores."
     if names := standings.never_used():
         text += f" Runs of {markdown_text(', '.join(names))} ended within the warm-up, and never used their objective."
     return text + " With one seed, the intervals leave out the noise of training." * (len(study.seeds) == 1)
@@ -129,7 +131,8 @@ def markdown(all_standings: Sequence[Standings], published: Published, against: 
             _method(standings),
         ]
         sections += map(markdown_text, [verdict(standings), *_reference_verdict(standings)])
-    return "\n\n".join([_NOTE, *sections]) + "\n"
+    note = _NOTE.format(100 * all_standings[0].study.spec.evaluation.confidence)
+    return "\n\n".join([note, *sections]) + "\n"
 
 
 def comparison_figure(all_standings: Sequence[Standings]) -> Figure:

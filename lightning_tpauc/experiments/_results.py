@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from lightning_tpauc.evaluation import evaluate
 from lightning_tpauc.experiments._candidates import BASELINE, Candidate
 from lightning_tpauc.experiments._references import reference_folder, reference_runs
 from lightning_tpauc.experiments._runs import Limits, Trial
@@ -22,7 +21,6 @@ COLUMNS = (
     *("subset", "min_tpr", "max_fpr", "objective", "seed", "val_tpauc", "test_tpauc", "test_tpauc_last"),
     *("best_epoch", "chosen", "settings", "error"),
 )
-_RISK = 0.05
 _RESAMPLES = 500  # enough for a variance
 
 
@@ -155,9 +153,11 @@ class Standings:
             ours, theirs = (
                 (self._reference_folder if run.reference else self._outcomes.folder).test_samples(run) for run in pair
             )
-            options: Any = dict(zip(("min_tpr", "max_fpr"), self.limits, strict=True), resamples=_RESAMPLES)
+            options = {"resamples": _RESAMPLES, "confidence": 0.95}  # from whose interval the variance is read
             first, second = (
-                evaluate(each["scores"][self._region], ours["target"], groups=ours.get("groups"), **options)
+                pair[0].evaluate(
+                    each["scores"][self._region], ours["target"], ours.get("groups"), self.limits, **options
+                )
                 for each in (ours, theirs)
             )
             with warnings.catch_warnings():
@@ -174,7 +174,7 @@ class Standings:
             [ours.test - theirs.test for ours, theirs in pairs],
             fmean(self._test_variance(ours.run, theirs.run) for ours, theirs in pairs),
             self.study.test_overlap,
-            _RISK / max(rivals, 1),  # Bonferroni: the winner is picked from among them all
+            (1 - self.study.spec.evaluation.confidence) / max(rivals, 1),  # Bonferroni: the winner is one of them all
         )
 
     def _summary(self, label: str, results: dict[int, _Result], rivals: int) -> Summary:

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from lightning_tpauc._files import atomic_write, write_text
+from lightning_tpauc.evaluation import Evaluation
+from lightning_tpauc.functional import Region
 from lightning_tpauc.losses import make_objective
 from lightning_tpauc.module import Warmup
-from lightning_tpauc.run import Options, build_classifier, chosen_options
+from lightning_tpauc.run import Options, RunSpec
 
 Limits = tuple[float, float]  # min_tpr and max_fpr
 Record = dict[str, Any]
@@ -27,9 +29,7 @@ class Trial:
     """Everything that decides a run's result, and nothing else, so that its key may name that result.
 
     Attributes:
-        trainer: The Trainer's options.
-        model: The classifier's.
-        data: The DataModule's.
+        spec: What is trained, and how it is evaluated.
         data_digest: Tells a file that was edited from the one that was trained on.
         regions: Where the run is scored.
         fold: A fold's number and the number of folds. Such a run never sees the test split.
@@ -37,19 +37,37 @@ class Trial:
         reference: The name of the usual tool that is fitted in place of the classifier, if any.
     """
 
-    trainer: Options
-    model: Options
-    data: Options
+    spec: RunSpec
     data_digest: str
     regions: tuple[Limits, ...]
     fold: tuple[int, int] | None = None
     stop_epoch: int | None = None
     reference: str | None = None
 
+    @property
+    def trainer(self) -> Options:
+        return self.spec.trainer.options
+
+    @property
+    def model(self) -> Options:
+        return self.spec.model.options
+
+    @property
+    def data(self) -> Options:
+        return self.spec.data.options
+
+    def evaluate(self, scores: Any, target: Any, groups: Any, limits: Limits, **more: Any) -> Evaluation:
+        """Evaluate scores in one region, as ``test`` would."""
+        return self.spec.evaluation.evaluate(scores, target, Region(*limits), groups=groups, **more)
+
+    def signed_values(self, scores: Any, target: Any, groups: Any) -> list[float]:
+        """Return the signed TPAUC in each region."""
+        return [self.evaluate(scores, target, groups, limits).signed for limits in self.regions]
+
     @cached_property
     def key(self) -> str:
         """The name of this run's files."""
-        trainer, model, data = chosen_options(self.trainer, self.model, self.data)
+        trainer, model, data = (part.chosen_options() for part in (self.spec.trainer, self.spec.model, self.spec.data))
         source = data["source"].get("init_args", {})
         for options, name in ((trainer, "accelerator"), (data, "num_workers"), (source, "download")):
             options.pop(name, None)  # they change how a run is made, and not what it is
@@ -58,6 +76,7 @@ class Trial:
             source.update({name: True for name in ("val_path", "test_path") if name in source})
         facts = [trainer, model, data, self.data_digest, self.regions, self.fold, self.stop_epoch]
         facts += [self.reference] if self.reference else []
+        facts += [{"aggregate": self.spec.evaluation.aggregate}] if self.spec.evaluation.aggregate else []
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
     @property
@@ -74,13 +93,20 @@ class Trial:
         if not ends_by_epochs or trainer["callbacks"] or not isinstance(first, str):
             return None
         if not isinstance(self.model["objective"], str) and any(
-            True for _ in build_classifier(self.model).tpauc_objective.parameters()
+            True for _ in self.spec.model.build().tpauc_objective.parameters()
         ):
             return None
         length = Warmup(self.model["warmup_epochs"], self.model["warmup_share"]).length(SimpleNamespace(**trainer))
         if make_objective(first).state_dict() or not 1 <= math.floor(length) < trainer["max_epochs"]:  # type: ignore[arg-type]
             return None
-        return replace(self, model=self.model | {"objective": first}, stop_epoch=math.floor(length))
+        spec = replace(self.spec, model=self.spec.model.with_options(objective=first))
+        return replace(self, spec=spec, stop_epoch=math.floor(length))
+
+
+def samples_to_keep(scores: list[np.ndarray], target: np.ndarray, groups: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Return what is kept of a run's test: the scores for each region, their labels, and any groups."""
+    samples = {"scores": np.stack(scores).astype(np.float64), "target": target}
+    return samples if groups is None else samples | {"groups": groups.astype(str)}
 
 
 class RunFolder:

@@ -1,16 +1,16 @@
 """Which runs a comparison needs, and which settings their validation values choose."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.experiments._candidates import Candidate
 from lightning_tpauc.experiments._runs import Limits, RunFolder, Trial
 from lightning_tpauc.functional import Region
-from lightning_tpauc.run import Options
+from lightning_tpauc.run import Options, RunSpec
 
 _ENOUGH_POSITIVES, _DEFAULT_FOLDS = 100, 3
 
@@ -62,8 +62,7 @@ class Study:
 
     Attributes:
         name: The data set's name, where there are several.
-        trainer: The Trainer's options.
-        data: The DataModule's.
+        spec: What all its runs have in common.
         digest: See ``data_digest``.
         candidates: The baseline first.
         seeds: Each sets the split, the batches and the initial weights.
@@ -73,8 +72,7 @@ class Study:
     """
 
     name: str
-    trainer: Options
-    data: Options
+    spec: RunSpec
     digest: str
     candidates: list[Candidate]
     seeds: list[int]
@@ -82,15 +80,21 @@ class Study:
     folds: int
     test_overlap: float
 
+    def spec_of(self, model: Options, seed: int) -> RunSpec:
+        """Return the spec of one classifier on one seed's split."""
+        parts: dict[str, Any] = {
+            "model": replace(self.spec.model, options=model),
+            "data": self.spec.data.with_options(seed=seed),
+        }
+        return replace(self.spec, seed_everything=seed, **parts)
+
     @cached_property
     def _runs(self) -> dict[tuple[int, str, int, int | None], Trial]:
         """Every run that may be needed. Those of one split come together, so that it is read once."""
         folds: list[int | None] = [*range(self.folds), None] if self.folds > 1 else [None]
         return {
             (seed, candidate.name, setting, fold): Trial(
-                self.trainer,
-                candidate.models[setting],
-                self.data | {"seed": seed},
+                self.spec_of(candidate.models[setting], seed),
                 self.digest,
                 self.regions,
                 None if fold is None else (fold, self.folds),

@@ -4,36 +4,23 @@ import shutil
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
-from lightning.pytorch.loggers.logger import DummyLogger
-from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
+from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc.callbacks import BestCheckpoint, run_settings
 from lightning_tpauc.evaluation import evaluate
+from lightning_tpauc.experiments._data import data_of
 from lightning_tpauc.experiments._format_1 import upgraded
-from lightning_tpauc.experiments._runs import Limits, Record, RunFolder, Trial
-from lightning_tpauc.run import (
-    CheckpointOptions,
-    Training,
-    arguments_of,
-    as_list,
-    build_classifier,
-    build_data,
-    train,
-    unless_present,
-)
+from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, samples_to_keep
+from lightning_tpauc.run import CheckpointOptions, RunSpec, Training, train
 
 _MINUTES_BETWEEN_SAVES = 1.0
-
-
-def _signed_values(scores: Any, target: Any, regions: Sequence[Limits]) -> list[float]:
-    return [evaluate(scores, target, min_tpr=a, max_fpr=b).signed for a, b in regions]
+_QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
 
 
 class RegionValues(Callback):
@@ -49,7 +36,9 @@ class RegionValues(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         scores, target = (torch.cat(parts) for parts in zip(*self._batches, strict=True))
-        self._batches, values = [], _signed_values(scores, target, self._trial.regions)
+        self._batches = []
+        # As in `fit`, single rows choose the epoch, also where groups are evaluated.
+        values = [evaluate(scores, target, min_tpr=a, max_fpr=b).signed for a, b in self._trial.regions]
         self.history.append({"epoch": trainer.current_epoch, "step": max(trainer.global_step - 1, 0), "values": values})
         for place, value in enumerate(values):
             pl_module.log(f"region_{place}", torch.tensor(value, dtype=torch.float64), logger=False)
@@ -65,19 +54,6 @@ class RegionValues(Callback):
         self.history = state_dict["history"]
 
 
-def _trainer_options(trial: Trial, gpu: int | None) -> dict[str, Any]:
-    options = arguments_of(Trainer, trial.trainer)
-    if trial.fold and not options["callbacks"]:  # a fold is scored once, at the end
-        options["limit_val_batches"] = 0
-    if trial.stop_epoch:
-        options.update(min_epochs=None, min_steps=None)
-    options["logger"] = DummyLogger() if options["callbacks"] else False  # some callbacks refuse to run without one
-    # A run is one process, also inside a job of SLURM or torchrun.
-    options["plugins"] = unless_present(as_list(options["plugins"]), ClusterEnvironment, LightningEnvironment())
-    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
-    return options | quiet | {"devices": 1 if gpu is None else [gpu]}
-
-
 def _starting_point(trial: Trial, folder: RunFolder, bests: Sequence[BestCheckpoint]) -> Path | None:
     own = folder.file(trial, "run") / "checkpoints" / "last.ckpt"
     paths = [own, folder.file(trial, "unfinished.ckpt"), *([folder.file(trial.warmup, "ckpt")] if trial.warmup else [])]
@@ -85,29 +61,50 @@ def _starting_point(trial: Trial, folder: RunFolder, bests: Sequence[BestCheckpo
     return found and upgraded(found, own, bests)
 
 
+def _spec_of(trial: Trial, gpu: int | None, place: Path, start: Path | None, watchers: list[Callback]) -> RunSpec:
+    options: dict[str, Any] = _QUIET | {"devices": 1 if gpu is None else [gpu], "default_root_dir": str(place.parent)}
+    if trial.fold and not trial.trainer["callbacks"]:  # a fold is scored once, at the end
+        options["limit_val_batches"] = 0
+    if trial.stop_epoch:
+        options.update(min_epochs=None, min_steps=None)
+    return replace(
+        trial.spec,
+        trainer=trial.spec.trainer.with_options(**options),
+        data=replace(trial.spec.data, built=data_of(trial)),
+        checkpoint=CheckpointOptions("", every_minutes=_MINUTES_BETWEEN_SAVES),
+        run_name=place.name,
+        start=None if start is None else str(start),
+        output="trial",
+        watchers=tuple(watchers),
+    )
+
+
+def _values(training: Training, trial: Trial, loader: Any, checkpoint: str | None = None) -> tuple[Any, list[float]]:
+    """Return the scores of a split, and their value in each region."""
+    scores = training.scores(training.model, loader, checkpoint)
+    return scores, trial.signed_values(scores, loader.dataset.target, loader.dataset.groups)
+
+
 def _test(training: Training, trial: Trial, bests: Sequence[BestCheckpoint]) -> tuple[Record, Any]:
-    test: Any = training.data.test_dataloader()
-    target, groups, last = test.dataset.target, test.dataset.groups, training.scores(test)
-    if all(best.best_model_score is not None for best in bests):
-        values, epochs = [float(best.best_model_score or 0) for best in bests], [best.best_epoch for best in bests]
-        scores = [training.scores(test, best.best_model_path) for best in bests]
-    else:  # no validation followed the warm-up
-        values, epochs = _validate(training, trial), [training.trainer.current_epoch - 1] * len(bests)
-        scores = [last] * len(bests)
-    tests = [_signed_values(row, target, [region])[0] for row, region in zip(scores, trial.regions, strict=True)]
-    record = {
-        "val": values,
-        "best_epoch": epochs,
-        "test": tests,
-        "test_last": _signed_values(last, target, trial.regions),
-    }
-    samples = {"scores": np.stack(scores).astype(np.float64), "target": target}
-    return record, samples if groups is None else samples | {"groups": np.asarray(groups, dtype=str)}
-
-
-def _validate(training: Training, trial: Trial) -> list[float]:
-    loader: Any = training.data.val_dataloader()
-    return _signed_values(training.scores(loader), loader.dataset.target, trial.regions)
+    val, test = training.data.val_dataloader(), training.data.test_dataloader()
+    last_scores, last_values = _values(training, trial, test)
+    record: Record = {"test": [], "test_last": last_values}
+    scores = []
+    if any(best.best_model_score is None for best in bests):  # no validation followed the warm-up
+        record |= {"val": _values(training, trial, val)[1], "test": last_values}
+        record["best_epoch"] = [training.trainer.current_epoch - 1] * len(bests)
+        scores = [last_scores] * len(bests)
+    else:
+        # Read first, since loading one region's checkpoint brings back the other callbacks' states of that time.
+        record["val"] = [float(best.best_model_score or 0) for best in bests]
+        record["best_epoch"] = [best.best_epoch for best in bests]
+        for region, path in enumerate([best.best_model_path for best in bests]):
+            if trial.spec.evaluation.aggregate:
+                record["val"][region] = _values(training, trial, val, path)[1][region]
+            best_scores, values = _values(training, trial, test, path)
+            scores.append(best_scores)
+            record["test"].append(values[region])
+    return record, samples_to_keep(scores, test.dataset.target, test.dataset.groups)
 
 
 def carry_out(trial: Trial, folder: RunFolder, gpu: int | None, report: Callable[[int], None]) -> list[str]:
@@ -122,26 +119,20 @@ def carry_out(trial: Trial, folder: RunFolder, gpu: int | None, report: Callable
     started, place = time.monotonic(), folder.file(trial, "run")
     with warnings.catch_warnings(record=True) as raised:
         warnings.filterwarnings("ignore", "The checkpoint was trained with|Training stopped within the warm-up")
-        seed_everything(trial.data["seed"], workers=True, verbose=False)
-        model = build_classifier(trial.model)
-        data = build_data(trial.data, trial.data_digest, trial.fold, model)
-        model.tpauc_logging = bool(trial.trainer["callbacks"])
-        watch, regions = (
-            RegionValues(trial, report),
-            () if trial.fold or trial.stop_epoch else range(len(trial.regions)),
-        )
+        watch = RegionValues(trial, report)
+        regions = () if trial.fold or trial.stop_epoch else range(len(trial.regions))
         bests = [BestCheckpoint(place / f"region-{number}", f"region_{number}") for number in regions]
-        start, saving = (
-            _starting_point(trial, folder, bests),
-            CheckpointOptions("", every_minutes=_MINUTES_BETWEEN_SAVES),
-        )
-        training = Training(model, data, _trainer_options(trial, gpu), place, start, [watch, *bests], saving, False)
-        train(training)
-        facts: Record = {"only_warmup": model.tpauc_warming_up, "described": run_settings(training.trainer, [])}
+        training = train(_spec_of(trial, gpu, place, _starting_point(trial, folder, bests), [watch, *bests])).training
+        assert training is not None
+        facts: Record = {
+            "only_warmup": training.model.tpauc_warming_up,
+            "described": run_settings(training.trainer, []),
+        }
         if trial.stop_epoch:
             (place / "checkpoints" / "last.ckpt").replace(folder.file(trial, "ckpt"))
         elif trial.fold:
-            folder.keep(trial, {"val": _validate(training, trial), "seconds": time.monotonic() - started} | facts)
+            values = _values(training, trial, training.data.val_dataloader())[1]
+            folder.keep(trial, {"val": values, "seconds": time.monotonic() - started} | facts)
         else:
             facts["history"] = watch.history  # before a best checkpoint brings its shorter one back
             record, samples = _test(training, trial, bests)

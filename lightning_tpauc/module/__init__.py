@@ -10,25 +10,31 @@ from lightning_tpauc._lazy import lazy_exports
 __all__ = ["TPAUCClassifier", "TPAUCMixin"]
 
 if TYPE_CHECKING:
-    from lightning_tpauc.module._classifier import TPAUCClassifier, ensemble_checkpoint
-    from lightning_tpauc.module._evaluator import Evaluator
-    from lightning_tpauc.module._metric_watch import scores_per_input, tensors_of
+    from lightning_tpauc.module._classifier import TPAUCClassifier, classifier_for
+    from lightning_tpauc.module._evaluator import BestSoFar, Evaluator
+    from lightning_tpauc.module._metric_watch import scores_per_input
     from lightning_tpauc.module._mixin import TPAUCMixin
+    from lightning_tpauc.module._own import OwnModules
     from lightning_tpauc.module._packages import TENSORBOARD_LOGGERS, WANDB_LOGGERS, OtherCallback
     from lightning_tpauc.module._padding import evaluation_loader
-    from lightning_tpauc.module._threshold import Deploy, EvaluationOptions, guarantee_of, threshold_entries
+    from lightning_tpauc.module._record import CHECKPOINT_KEY, PredictorRecord
+    from lightning_tpauc.module._stored import MEMBERS_KEY, check_use, ensemble_checkpoint, is_of_classifier
+    from lightning_tpauc.module._threshold import guarantee_of, threshold_entries
     from lightning_tpauc.module._warmup import Warmup
 else:
     __getattr__ = lazy_exports(
         __name__,
         {
-            "_classifier": ["TPAUCClassifier", "ensemble_checkpoint"],
-            "_evaluator": ["Evaluator"],
-            "_metric_watch": ["scores_per_input", "tensors_of"],
+            "_classifier": ["TPAUCClassifier", "classifier_for"],
+            "_evaluator": ["BestSoFar", "Evaluator"],
+            "_metric_watch": ["scores_per_input"],
             "_mixin": ["TPAUCMixin"],
+            "_own": ["OwnModules"],
             "_packages": ["OtherCallback", "TENSORBOARD_LOGGERS", "WANDB_LOGGERS"],
             "_padding": ["evaluation_loader"],
-            "_threshold": ["Deploy", "EvaluationOptions", "guarantee_of", "threshold_entries"],
+            "_record": ["CHECKPOINT_KEY", "PredictorRecord"],
+            "_stored": ["MEMBERS_KEY", "check_use", "ensemble_checkpoint", "is_of_classifier"],
+            "_threshold": ["guarantee_of", "threshold_entries"],
             "_warmup": ["Warmup"],
         },
     )

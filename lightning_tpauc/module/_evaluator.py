@@ -1,112 +1,83 @@
-"""Evaluating each validation and test, and choosing the threshold that a checkpoint deploys."""
+"""Evaluating each validation and test, at the threshold that the weights deploy."""
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
-from lightning_tpauc._ranks import data_group
-from lightning_tpauc.data import LongTailDataModule, gathered_names
-from lightning_tpauc.evaluation import Evaluation, evaluate
-from lightning_tpauc.functional import IGNORED
+from lightning_tpauc.evaluation import Evaluation
 from lightning_tpauc.metrics import TwoWayPartialAUC
-from lightning_tpauc.module._metric_watch import MetricWatch, PixelGroups
-from lightning_tpauc.module._packages import OtherCallback
-from lightning_tpauc.module._padding import evaluation_loader
-from lightning_tpauc.module._threshold import EvaluationOptions, guarantee_of, threshold_entries
+from lightning_tpauc.module._keeper import ThresholdKeeper
+from lightning_tpauc.module._threshold import guarantee_of
 
-_MOST_FOR_BOOTSTRAP = 1_000_000
+Kept = TypeVar("Kept")
 
 
-def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
-    """Return the name of the samples at hand, and whether they also trained or chose the model."""
-    name = "the test samples" if trainer.testing else "the validation samples"
-    if trainer.state.fn == "fit":
-        return name, True
-    data: Any = getattr(trainer, "datamodule", None)
-    rows = getattr(getattr(evaluation_loader(trainer), "dataset", None), "rows", None)
-    is_its_split = (
-        isinstance(data, LongTailDataModule) and rows is data.plan().splits["test" if trainer.testing else "val"]
-    )
-    relation = data.relation_to_checkpoint if is_its_split else "unknown"
-    if relation == "other split":
-        return f"{name} of another split, some of which trained the model", True
-    return name, not trainer.testing if relation == "same" else None
+class BestSoFar(Generic[Kept]):
+    """Keeps something of the validation that the checkpoint callback, which runs later, has taken as its best.
+
+    Attributes:
+        score: The callback's best score, if it has one.
+        is_new: Whether that was reached since this object was made, and not before the run was resumed.
+        kept: What was kept of that validation.
+    """
+
+    def __init__(self, trainer: Trainer | None = None) -> None:
+        self.score = self._score_of(trainer)
+        self.is_new = False
+        self.kept: Kept | None = None
+
+    @staticmethod
+    def _score_of(trainer: Trainer | None) -> Any:
+        return getattr(trainer and trainer.checkpoint_callback, "best_model_score", None)
+
+    def follow(self, trainer: Trainer, latest: Kept | None) -> None:
+        """Call it before ``latest`` is replaced, and when training ends."""
+        score = self._score_of(trainer)
+        if score is not self.score:
+            self.score, self.is_new, self.kept = score, True, latest
 
 
-class Evaluator(Callback, OtherCallback):
-    """Evaluates the first ``TwoWayPartialAUC`` that a module updates, on rank 0 and over all ranks.
-
-    A validation in training chooses the threshold, a checkpoint of those weights keeps it, and a test tries it.
+class Evaluator(ThresholdKeeper):
+    """Evaluates the mixin's metric, or else the first ``TwoWayPartialAUC`` that a module updates, on rank 0.
 
     Attributes:
         metric: The metric of the latest validation or test.
-        evaluations: The latest of "val" and of "test". A stage has none if its samples were too few.
+        evaluations: The latest of "val" and of "test", over all ranks. A stage has none if its samples were too few.
+        best: The validation of the best checkpoint.
     """
 
-    def __init__(self, column: int = 0, options: EvaluationOptions | None = None) -> None:
-        self.column, self._options = column, options or EvaluationOptions()
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         self.metric: TwoWayPartialAUC | None = None
         self.evaluations: dict[str, Evaluation] = {}
-        self.watch: MetricWatch | None = None
-        self._pixels = PixelGroups()
-        self._entries, self._step = threshold_entries(None, None), -1
+        self.best: BestSoFar[Evaluation] = BestSoFar()
 
-    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.watch, self._pixels = MetricWatch(pl_module), PixelGroups()
+    on_test_epoch_start = ThresholdKeeper.on_validation_epoch_start
+    on_test_batch_end = ThresholdKeeper.on_validation_batch_end
 
-    on_test_epoch_start = on_validation_epoch_start
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.best = BestSoFar(trainer)
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
-    ) -> None:
-        if dataloader_idx == 0 and self.watch and (metric := self.watch.local()) is not None:
-            self._pixels.add(metric.latest_batch().scores, batch)
-
-    on_validation_batch_end = on_test_batch_end
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_end(trainer, pl_module)
+        self.best.follow(trainer, self.evaluations.get("val"))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking:
             return
-        stage = "test" if trainer.testing else "val"
-        self.evaluations.pop(stage, None)
-        metric = self.metric = self.watch.agreed(data_group(trainer)) if self.watch else None
-        if metric is None or (evaluation := self._evaluate(trainer, metric)) is None:
+        stage, fitting = "test" if trainer.testing else "val", trainer.state.fn == "fit"
+        previous = self.evaluations.pop(stage, None)
+        if fitting:
+            self.best.follow(trainer, previous)
+        self.metric = self._metric(trainer)
+        evaluation = None if self.metric is None else self._evaluate(trainer, self.metric)
+        if evaluation is None:
             return
-        if trainer.state.fn == "fit":
-            self._entries, self._step = threshold_entries(evaluation, self._options.deploy), trainer.global_step
-        deployed = guarantee_of(self._entries, self._options.deploy, evaluation.region)
+        if fitting:
+            self._choose_on(evaluation, trainer)
+        deployed = guarantee_of(self._threshold_entries(), self._options.deploy, evaluation.region)
         # A validation of weights that have never had a threshold for this region may suggest one. A test may not.
         suggests = stage == "val" and deployed.threshold is None and deployed.shortfall == "unknown"
         self.evaluations[stage] = evaluation if suggests else evaluation.deploying(deployed)
 
     on_test_epoch_end = on_validation_epoch_end
-
-    def _evaluate(self, trainer: Trainer, metric: TwoWayPartialAUC) -> Evaluation | None:
-        """Every rank must call it."""
-        if not 0 <= self.column < metric.layout.columns:
-            raise ValueError(f"`column` must be from 0 to {metric.layout.columns - 1} here, got {self.column}.")
-        scores, labels, weights = metric.all_samples().column(self.column)
-        inputs, region = self._pixels.gathered(data_group(trainer)), metric.region
-        if not trainer.is_global_zero:
-            return None
-        groups, by = gathered_names(evaluation_loader(trainer), len(scores), self._options.by)
-        groups = inputs if inputs is not None and len(inputs) == len(scores) else groups
-        quick = len(scores) > _MOST_FOR_BOOTSTRAP / (1 if groups is None else 10) and region.ties == "polygon"
-        evaluation = evaluate(
-            scores,
-            labels,
-            sample_weight=weights,
-            groups=groups,
-            by=by,
-            ignore_index=IGNORED,
-            method="analytic" if quick else "bootstrap",
-            **vars(region) | self._options.for_evaluate(),
-        )
-        return None if region.shortage(*evaluation.counts) else evaluation.of_samples(*_samples_of(trainer))
-
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        # Weights that have moved since the validation have no threshold.
-        checkpoint.update(self._entries if self._step == checkpoint["global_step"] else dict.fromkeys(self._entries))
-
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._entries, self._step = {key: checkpoint.get(key) for key in self._entries}, checkpoint["global_step"]

@@ -4,6 +4,8 @@ from typing import Any
 
 from lightning.pytorch import Callback
 
+from lightning_tpauc.module._keeper import ThresholdKeeper
+
 
 class StepLogger(Callback):
     """Lightning refuses one name with two sets of options in one hook, so the mixin logs from a hook of its own."""
@@ -22,3 +24,19 @@ class StepLogger(Callback):
 
     def teardown(self, trainer: Any, *_: Any, **__: Any) -> None:
         trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
+
+
+def add_callbacks(trainer: Any) -> None:
+    """Give a Trainer the callbacks that the mixin works through, unless it has them."""
+    if any(isinstance(callback, StepLogger) for callback in trainer.callbacks):
+        return
+    keeps_threshold = any(isinstance(callback, ThresholdKeeper) for callback in trainer.callbacks)
+    keeper = [] if keeps_threshold or trainer.state.fn != "fit" else [ThresholdKeeper()]
+    trainer.callbacks = [StepLogger(), *keeper, *trainer.callbacks]
+
+
+def note_threshold(trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+    """Lightning asks no callback about a checkpoint of weights alone."""
+    for callback in trainer.callbacks:
+        if isinstance(callback, ThresholdKeeper):
+            callback.on_save_checkpoint(trainer, module, checkpoint)

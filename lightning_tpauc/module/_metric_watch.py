@@ -1,25 +1,30 @@
 """Finding the metric that an evaluation updates, and which of its scores come from one input."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lightning_tpauc.functional import gather_objects, plain_tensor
+from lightning_tpauc.data import tensors_of
+from lightning_tpauc.functional import gather_objects
 from lightning_tpauc.metrics import TwoWayPartialAUC
+from lightning_tpauc.module._stage_metrics import StageScores
 
 
 class MetricWatch:
-    """Picks the first ``TwoWayPartialAUC`` of a module that gains scores during one evaluation."""
+    """Picks the first ``TwoWayPartialAUC`` of a module that gains scores during one evaluation.
+
+    The mixin's own goes first, since a threshold must be on the scale of its logits.
+    """
 
     def __init__(self, module: LightningModule) -> None:
         self._module = module
         self._before = {name: metric.num_batches() for name, metric in self._metrics().items()}
 
     def _metrics(self) -> dict[str, TwoWayPartialAUC]:
-        return {name: part for name, part in self._module.named_modules() if isinstance(part, TwoWayPartialAUC)}
+        found = [(name, part) for name, part in self._module.named_modules() if isinstance(part, TwoWayPartialAUC)]
+        return dict(sorted(found, key=lambda item: not isinstance(item[1], StageScores)))
 
     def updated(self) -> list[str]:
         """Return the names of the metrics that this rank has updated."""
@@ -33,14 +38,6 @@ class MetricWatch:
     def local(self) -> TwoWayPartialAUC | None:
         """Return the metric that this rank has updated."""
         return next((self._metrics()[name] for name in self.updated()), None)
-
-
-def tensors_of(batch: Any) -> list[Tensor]:
-    """Return the tensors of a batch that have a row for each input."""
-    if isinstance(batch, Tensor):
-        return [plain_tensor(batch)] if batch.ndim else []
-    parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else ()
-    return [tensor for part in parts for tensor in tensors_of(part)]
 
 
 def scores_per_input(scores: Tensor, batch: Any) -> int:

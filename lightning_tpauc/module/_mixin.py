@@ -1,4 +1,4 @@
-"""The mixin. It uses no hook, so it works whatever the module overrides, and with both Lightning packages."""
+"""The mixin. It needs no hook, so it works whatever the module overrides, and with both Lightning packages."""
 
 from dataclasses import asdict, replace
 from functools import partial
@@ -39,7 +39,8 @@ class TPAUCMixin(MixinState):
 
     Call ``setup_tpauc`` in the constructor, and return ``tpauc_step`` from the training, validation and test steps.
     It logs ``train_loss``, and ``val_loss``, ``val_tpauc`` and ``val_tpauc_signed`` with their ``test_`` twins. A name
-    that the module logs itself is left to the module.
+    that the module logs itself is left to the module. Each validation also chooses a threshold, which the Trainer's
+    checkpoints keep for ``Run.load``.
 
     Attributes:
         tpauc_objective: The objective that follows the warm-up. It gives ``val_loss`` throughout the run.
@@ -224,12 +225,10 @@ class TPAUCMixin(MixinState):
 
     def _tpauc_note_for_logging(self, step: tuple[Any, ...]) -> None:
         if self.tpauc_logging and not is_finding_rate(self.trainer):  # which needs its own callback to be the first
-            from lightning_tpauc.module._logging import StepLogger  # which loads Lightning
+            from lightning_tpauc.module._logging import add_callbacks  # which loads Lightning
 
             self._tpauc_unlogged.append(step)
-            callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-            if not any(isinstance(callback, StepLogger) for callback in callbacks):
-                self.trainer.callbacks = [StepLogger(), *callbacks]  # type: ignore[attr-defined]
+            add_callbacks(self.trainer)
 
     def _tpauc_watch_training(self, loss: Tensor, target: Tensor) -> None:
         if self.tpauc_objective.needs_pairs:
@@ -284,6 +283,13 @@ class TPAUCMixin(MixinState):
         scores.quiet, scores.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
         scores.process_group = data_group(self.trainer)
         return scores
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        from lightning_tpauc.module._logging import note_threshold
+
+        super().on_save_checkpoint(checkpoint)
+        if "callbacks" not in checkpoint and attached_trainer(self) is not None:
+            note_threshold(self.trainer, self, checkpoint)
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
         """Log as Lightning does. The mixin leaves that name to the module from then on."""

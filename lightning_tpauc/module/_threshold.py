@@ -1,46 +1,13 @@
 """The threshold that a checkpoint deploys, and what is known of it."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict
+from typing import Any
 
-from lightning_tpauc.evaluation import Aggregate, Evaluation, Guarantee, checked_threshold
-from lightning_tpauc.functional import Region, check_choice, check_open_share, rates_at
+from lightning_tpauc.evaluation import Deploy, Evaluation, Guarantee, check_deploy, checked_threshold
+from lightning_tpauc.functional import Region, rates_at
 
 THRESHOLD_KEY = "tpauc_operating_point"  # the deployed threshold, with its rates and limits
 GUARANTEES_KEY = "tpauc_guarantees"  # the safest and the certified one, and which of them is deployed
-
-Choice = Literal["safest", "certified"]
-Deploy = Choice | float
-
-
-def check_deploy(deploy: Deploy | None) -> None:
-    """Refuse what names no threshold."""
-    if isinstance(deploy, str):
-        check_choice("deploy", deploy, Choice)
-    elif deploy is not None:
-        checked_threshold(deploy)
-
-
-@dataclass(frozen=True)
-class EvaluationOptions:
-    """How a run is evaluated. They are those of ``evaluate``, but ``by`` names what the source knows as subgroups."""
-
-    deploy: Deploy | None = None
-    by: str | int | None = None
-    aggregate: Aggregate | None = None
-    prevalence: float | None = None
-    confidence: float = 0.95
-
-    def __post_init__(self) -> None:
-        check_deploy(self.deploy)
-        check_open_share("confidence", self.confidence, 0.95)
-        if self.prevalence is not None:
-            check_open_share("prevalence", self.prevalence, 0.01)
-
-    def for_evaluate(self) -> dict[str, Any]:
-        """Return those that ``evaluate`` takes as they are, with enough resamples for the confidence."""
-        same = {"aggregate": self.aggregate, "prevalence": self.prevalence, "confidence": self.confidence}
-        return same | {"resamples": max(2000, round(4 / (1 - self.confidence)))}
 
 
 def _limits(region: Region) -> dict[str, float]:

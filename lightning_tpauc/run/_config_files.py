@@ -1,14 +1,22 @@
 """Reading the files that ``--config`` names."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
 from lightning_tpauc._files import decode
-from lightning_tpauc.run._presets import find_config
+from lightning_tpauc.run._presets import find_config, is_preset
 
 CONFIG_FORMAT = 1
 _DEEPEST_EXTENSION = 10
+
+
+class ConfigFile(NamedTuple):
+    """The YAML of one config, without its ``extends``."""
+
+    text: str
+    is_preset: bool
 
 
 def _config_text(path: Path) -> str:
@@ -46,16 +54,16 @@ def _refuse_repeated_keys(node: yaml.MappingNode, path: Path) -> None:
             _refuse_repeated_keys(value, path)
 
 
-def config_texts(name: str, beside: Path | None = None, depth: int = 0) -> list[str]:
-    """Return the text of a file or a preset, after those of the configs that it names under ``extends``."""
+def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[ConfigFile]:
+    """Return a file or a preset, after the configs that it names under ``extends``."""
     path = beside / name if beside and (beside / name).is_file() else find_config(name)
     text = _config_text(path)
     own = yaml.safe_load(text)
     if "extends" not in own:
-        return [text]
+        return [ConfigFile(text, is_preset(path))]
     bases = own.pop("extends")
     bases = bases if isinstance(bases, list) else [bases]
     if depth > _DEEPEST_EXTENSION:
         raise ValueError(f"{path} extends itself, and `extends` cannot form a loop.")
-    earlier = [text for base in bases for text in config_texts(str(base), path.parent, depth + 1)]
-    return [*earlier, *([yaml.safe_dump(own, sort_keys=False)] if own else [])]
+    earlier = [file for base in bases for file in config_files(str(base), path.parent, depth + 1)]
+    return [*earlier, *([ConfigFile(yaml.safe_dump(own, sort_keys=False), is_preset(path))] if own else [])]

@@ -1,21 +1,36 @@
-"""The folder of a run."""
+"""The folder of a run: a new one, or the one that it continues."""
 
+import hashlib
 import itertools
 import os
 import time
 import warnings
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import shown
+from lightning_tpauc._slurm import slurm_job, was_requeued
+from lightning_tpauc.run._checkpoints import run_of, saved_settings
+from lightning_tpauc.run._spec import RunSpec, config_text
 
-
-def run_of(checkpoint: str | Path) -> Path | None:
-    """Return the run that a checkpoint lies in."""
-    folder = Path(checkpoint).expanduser().absolute().parent
-    return folder.parent if folder.name == "checkpoints" and (folder.parent / "config.yaml").is_file() else None
+# After a change in any of these, a new validation value cannot be compared with the best so far.
+_WHAT_IS_MEASURED = {
+    "model": ("min_tpr", "max_fpr"),
+    "data": (
+        "positive_classes",
+        "positive_threshold",
+        "imbalance",
+        "imbalance_ratio",
+        "val_share",
+        "test_share",
+        "seed",
+        "fold",
+    ),
+    "checkpoint": ("monitor", "mode"),
+}
 
 
 def is_first_process() -> bool:
@@ -61,13 +76,66 @@ def timestamped(name: str) -> str:
     return f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
 
 
-def checkpoint_in(path: Path) -> Path:
-    """Return a checkpoint itself, or a folder's best one, or else its last."""
-    if path.is_file():
-        return path
-    for name in ("best.ckpt", "last.ckpt"):
-        if (path / "checkpoints" / name).is_file():
-            return path / "checkpoints" / name
-    if (path / "fold-0").is_dir():
-        raise FileNotFoundError(f"The folds in {path} are not finished. Resume them with that folder as --run_name.")
-    raise FileNotFoundError(f"There is no checkpoint at {path}. Give a run's folder, or RUN/checkpoints/best.ckpt.")
+class Place(NamedTuple):
+    """Where a command writes, and the checkpoint that it starts from."""
+
+    folder: Path
+    start: str | None
+
+
+def _measures(settings: dict[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for group, names in _WHAT_IS_MEASURED.items():
+        options = settings.get(group, {})
+        found |= {f"{group}.{name}": options.get("init_args", options).get(name) for name in names}
+    return found | {"folds": settings.get("folds")}
+
+
+def _changed_measures(spec: RunSpec, folder: Path) -> list[str]:
+    """Return the settings that decide what is measured and differ from those of the run in ``folder``."""
+    if not (folder / "config.yaml").is_file():
+        return []
+    old, new = _measures(saved_settings(folder)), _measures(spec.settings())
+    return [name for name in new if new[name] != old[name]]
+
+
+def _continued(spec: RunSpec, name: str) -> Place:
+    """Resume from a folder's last checkpoint, if it has one."""
+    folder = spec.root / name
+    if any(folder.glob("**/checkpoints/last.ckpt")) and (changed := _changed_measures(spec, folder)):
+        raise ValueError(f"The run {folder} exists with another {changed[0]}. Choose another --run_name.")
+    last = folder / "checkpoints" / "last.ckpt"
+    resumes = last.is_file() and (was_requeued() or not spec.start)
+    if is_first_process():
+        make_folder(spec.root, name, reuse=True)
+    return Place(folder, str(last) if resumes else spec.start)
+
+
+def _new(spec: RunSpec, name: str) -> Place:
+    """Only the first process makes a folder, and it tells the others."""
+    return Place(make_folder(spec.root, name, reuse=False) if is_first_process() else spec.root / ".unused", spec.start)
+
+
+def _job_name(spec: RunSpec) -> str:
+    """A requeued job has its old id, and one job may hold several runs."""
+    digest = hashlib.sha256(f"{config_text(spec.settings())}{spec.start}".encode()).hexdigest()[:8]
+    return f"{spec.name}-job-{slurm_job()}-{digest}"
+
+
+def place_of(spec: RunSpec, command: str) -> Place:
+    """Find or create the folder of a command."""
+    earlier = run_of(spec.start) if spec.start else None
+    if command != "fit":
+        return _new(spec, f"{earlier.name if earlier else timestamped(spec.name)}-{command}")
+    if spec.run_name:
+        return _continued(spec, spec.run_name)
+    if earlier and Path(spec.start or "").name == "last.ckpt" and not _changed_measures(spec, earlier):
+        return Place(earlier, spec.start)
+    if not slurm_job():
+        return _new(spec, timestamped(spec.name))
+    name = _job_name(spec)
+    if not was_requeued():
+        return _new(spec, name)
+    if (spec.root / f"{name}-2").exists():
+        raise ValueError(f"This job has started {name} twice. Tell the two apart with --run_name.")
+    return _continued(spec, name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,45 +10,43 @@ import numpy as np
 import pandas as pd
 
 from lightning_tpauc._files import write_text
-from lightning_tpauc.callbacks import AtomicCheckpointIO
-from lightning_tpauc.evaluation import Evaluation, evaluate
-from lightning_tpauc.module import ensemble_checkpoint, guarantee_of, threshold_entries
-from lightning_tpauc.reporting import take_snapshot, write_csv, write_report
-from lightning_tpauc.run._build import data_digest
-from lightning_tpauc.run._command import RunCLI, read_checkpoint
-from lightning_tpauc.run._folder import is_first_process
-from lightning_tpauc.run._parser import evaluation_options
+from lightning_tpauc.callbacks import AtomicCheckpointIO, UndrawnReport
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.evaluation import Evaluation
+from lightning_tpauc.functional import Region
+from lightning_tpauc.module import Evaluator, ensemble_checkpoint, guarantee_of, threshold_entries
+from lightning_tpauc.reporting import Snapshot, take_snapshot, write_csv, write_report
+from lightning_tpauc.run._building import check_data, data_digest
+from lightning_tpauc.run._checkpoints import read_checkpoint
+from lightning_tpauc.run._folder import Place, is_first_process
 from lightning_tpauc.run._run import Run
-from lightning_tpauc.run._training import Interrupted
+from lightning_tpauc.run._single import open_run
+from lightning_tpauc.run._spec import RunSpec
+from lightning_tpauc.run._training import Interrupted, Training, loggers_of
+from lightning_tpauc.serving import record_of
 
 OPTIMISM = "Each fold's best epoch and the threshold were chosen on these samples, so the test may show a little less."
 
 
-def _out_of_fold(run: Run, fold: int | str, by: str | int | None) -> pd.DataFrame:
-    assert run.training is not None
-    loader: Any = run.training.data.val_dataloader()
-    best = run.training.best.best_model_path if run.training.best else None
-    scores = run.training.scores(loader, best or None).astype(np.float64)
-    groups = loader.dataset.names()
-    columns = {"id": groups.pop("id"), "label": loader.dataset.target, "score": scores, "fold": fold}
-    subgroups = {} if by is None else {"subgroup": loader.dataset.source.subgroups(by)[loader.dataset.rows]}
-    return pd.DataFrame(columns | groups | subgroups, index=loader.dataset.rows)
-
-
-def _keep(folder: Path, cli: RunCLI, members: Sequence[Path], scores: pd.DataFrame, entries: dict[str, Any]) -> None:
-    write_csv(folder / "oof.csv", list(scores), scores.astype(object).itertuples(index=False))
-    checkpoint = ensemble_checkpoint([read_checkpoint(path) for path in members])
-    data = checkpoint["LongTailDataModule"]
-    checkpoint["LongTailDataModule"] = cli.datamodule.state_dict() | {"source": data["source"]}
-    AtomicCheckpointIO().save_checkpoint(checkpoint | entries, folder / "checkpoints" / "best.ckpt")
-
-
-def _report(folder: Path, folds: int, result: Evaluation) -> None:
-    facts, snapshot = (
-        {"Scores": f"out of fold, from {folds} folds. {OPTIMISM}"},
-        take_snapshot(result, "val", None, None, True),
-    )
-    write_report(folder / "report.html", folder.name, facts, {"Out of fold": result}, snapshots=[snapshot])
+def count_folds(spec: RunSpec, data: Any, region: Region) -> int:
+    """Return the folds that ``fit`` is to train, once they are known to be possible, or else 0."""
+    has_column = getattr(getattr(data, "source", None), "fold", None) is not None
+    if spec.output != "run" or (spec.folds in (None, 1) and not has_column):
+        return 0
+    if not isinstance(data, LongTailDataModule):
+        raise ValueError(
+            f"Folds need data that can be split anew, and {type(data).__name__} has fixed splits of its own. Give its "
+            "Dataset as `data=`, or use `LongTailDataModule`; or set `folds` to 1."
+        )
+    if data.fold is not None:
+        return 0
+    if spec.start or spec.trainer.options["enable_checkpointing"] is False:
+        raise ValueError(
+            "Folds keep a checkpoint each, so they take neither --ckpt_path nor `enable_checkpointing: false`. "
+            "To resume them, give the same --run_name again."
+        )
+    data.prepare_data()
+    return data.checked_folds(None if has_column and not spec.asks_for_folds else spec.folds, region)
 
 
 def _hold_to_one_data(folder: Path, digest: str) -> None:
@@ -58,35 +57,97 @@ def _hold_to_one_data(folder: Path, digest: str) -> None:
     write_text(path, digest)
 
 
-def train_folds(cli: RunCLI, cleanup: ExitStack, fit: Callable[[RunCLI], Run]) -> Run:
-    """Train each fold as any run, in a folder of its own within the run's."""
-    folds, folder = cli.folds, cli.open_folder(cleanup)
+def _fold_spec(spec: RunSpec, data: LongTailDataModule, folder: Path, fold: int, folds: int) -> RunSpec:
+    return replace(
+        spec,
+        trainer=spec.trainer.with_options(default_root_dir=str(folder)),
+        data=replace(spec.data.with_options(fold=[fold, folds]), built=data.for_fold(fold, folds)),
+        wandb=replace(spec.wandb, group=spec.wandb.group or folder.name),
+        folds=None,
+        run_name=f"fold-{fold}",
+        then_test=False,
+        output="fold",
+    )
+
+
+def _held_out_scores(run: Run, name: int | str, by: str | int | None) -> pd.DataFrame:
+    """Return a fold's rows of oof.csv, indexed by their places in the catalog."""
+    assert run.training is not None
+    loader = run.training.data.val_dataloader()
+    samples, scores = loader.dataset, run.training.scores(run.predictor.scorer, loader).astype(np.float64)
+    names = samples.names()
+    columns = {"id": names.pop("id"), "label": samples.target, "score": scores, "fold": name} | names
+    if by is not None:
+        columns["subgroup"] = samples.source.subgroups(by)[samples.rows]
+    return pd.DataFrame(columns, index=samples.rows)
+
+
+def _evaluate(spec: RunSpec, data: LongTailDataModule, scores: pd.DataFrame, region: Region) -> Evaluation:
+    groups = data.plan().groups(scores.index.to_numpy())
+    found = spec.evaluation.evaluate(scores.score, scores.label, region, groups=groups, by=scores.get("subgroup"))
+    return found.of_samples("the out-of-fold samples", chose_model=True)
+
+
+def _ensemble(spec: RunSpec, data: LongTailDataModule, members: Sequence[Path]) -> dict[str, Any]:
+    checkpoint, key = ensemble_checkpoint([read_checkpoint(path) for path in members]), type(data).__qualname__
+    checkpoint[key] = data.state_dict() | {"source": checkpoint[key]["source"]}
+    replace(record_of(checkpoint), evaluation=spec.evaluation).write_into(checkpoint)
+    return checkpoint
+
+
+def _test(spec: RunSpec, run: Run, data: LongTailDataModule, folder: Path, cleanup: ExitStack) -> Snapshot | None:
+    watchers = [Evaluator(options=spec.evaluation), report := UndrawnReport()]
+    loggers = loggers_of(spec, folder, "test", cleanup)
+    Training(spec, run.model, data, Place(folder, None), watchers, loggers).evaluate("test", str(run.checkpoint))
+    return report.snapshot("test")
+
+
+def _report(folder: Path, folds: int, out_of_fold: Evaluation, test: Snapshot | None) -> None:
+    answers, snapshots = {"Out of fold": out_of_fold}, [take_snapshot(out_of_fold, "val", None, None, True)]
+    if test is not None:
+        answers, snapshots = {"Test": test.whole} | answers, [test, *snapshots]
+    facts = {"Scores": f"out of fold, from {folds} folds. {OPTIMISM}"}
+    write_report(folder / "report.html", folder.name, facts, answers, snapshots=snapshots)
+
+
+def fit_folds(
+    spec: RunSpec,
+    data: LongTailDataModule,
+    region: Region,
+    folds: int,
+    train: Callable[[RunSpec], Run],
+    cleanup: ExitStack,
+) -> Run:
+    """Hand each fold to ``train`` as a run in a folder of its own, and make this run their ensemble."""
     if is_first_process():
-        _hold_to_one_data(folder, data_digest(cli.datamodule))
-    members, parts, options = [], [], evaluation_options(cli.config)
-    for fold, name in enumerate(cli.datamodule.fold_names(folds)):
-        own = [f"--data.fold=[{fold}, {folds}]", f"--run_name=fold-{fold}", f"--trainer.default_root_dir={folder}"]
-        shared = ["--folds=null", "--then_test=false", f"--wandb.group={cli.config.wandb.group or folder.name}"]
+        check_data(spec, data, region, ["test"] if spec.then_test else [])
+    (folder, _), saved = open_run(spec, cleanup)
+    if is_first_process():
+        _hold_to_one_data(folder, data_digest(data))
+    members, parts = [], []
+    for fold, name in enumerate(data.fold_names(folds)):
         try:
-            run = fit(RunCLI("fit", [*cli.arguments, *own, *shared], data=cli.datamodule.for_fold(fold, folds)))
+            member = train(_fold_spec(spec, data, folder, fold, folds))
         except Interrupted as stop:
             raise Interrupted(stop.code, folder) from None
-        assert run.training is not None and run.folder is not None
-        strategy, folder = run.training.trainer.strategy, run.folder.parent  # which only rank 0 knew until now
-        members.append(run.checkpoint)
-        parts.append(_out_of_fold(run, name, options.by))
-    scores, region = pd.concat(parts).sort_index(), cli.model.tpauc_state.region
-    groups = cli.datamodule.plan().catalog.groups
-    names = {"groups": None if groups is None else groups[scores.index], "by": scores.get("subgroup")}
-    result = evaluate(scores.score, scores.label, **names | vars(region) | options.for_evaluate())
-    result = result.of_samples("the out-of-fold samples", chose_model=True)
-    entries = threshold_entries(result, options.deploy)
-    result = result.deploying(guarantee_of(entries))
+        assert member.training is not None
+        strategy, folder = member.training.trainer.strategy, member.training.folder.parent  # known to all ranks now
+        members.append(member.checkpoint)
+        parts.append(_held_out_scores(member, name, spec.evaluation.by))
+    scores = pd.concat(parts).sort_index()
+    out_of_fold = _evaluate(spec, data, scores, region)
+    entries = threshold_entries(out_of_fold, spec.evaluation.deploy)
     if strategy.is_global_zero:
-        cli.saved_config.replace_pending()
-        _keep(folder, cli, members, scores, entries)
-        _report(folder, folds, result)
+        saved.replace_pending()
+        write_csv(folder / "oof.csv", list(scores), scores.astype(object).itertuples(index=False))
+        checkpoint = _ensemble(spec, data, members) | entries
+        AtomicCheckpointIO().save_checkpoint(checkpoint, folder / "checkpoints" / "best.ckpt")
     strategy.barrier()
-    ensemble = Run(folder)
-    ensemble.evaluations["oof"] = result
-    return ensemble
+    run = Run(folder, make=spec.model.build)
+    run.evaluations["oof"] = out_of_fold.deploying(guarantee_of(entries))
+    test = _test(spec, run, data, folder, cleanup) if spec.then_test else None
+    if test is not None:
+        run.evaluations["test"] = test.whole
+    if strategy.is_global_zero:
+        _report(folder, folds, run.evaluations["oof"], test)
+    return run

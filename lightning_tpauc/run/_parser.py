@@ -1,22 +1,38 @@
-"""The options that fit, validate, test, predict and describe share, so that one config serves them all."""
+"""Parsing a config, once, into a ``RunSpec``. All commands share its options, so that one config serves them all."""
 
-from argparse import ArgumentError
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-import torch
+import yaml
 from jsonargparse import Namespace
-from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lightning_tpauc._internals import option_help
-from lightning_tpauc.evaluation import Aggregate
-from lightning_tpauc.module import Deploy, EvaluationOptions
-from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_texts
-from lightning_tpauc.run._parser_errors import short_message
+from lightning_tpauc._shell import PROGRAM, HelpWanted
+from lightning_tpauc.evaluation import Aggregate, Deploy, EvaluationOptions
+from lightning_tpauc.run._config_files import CONFIG_FORMAT
+from lightning_tpauc.run._frames import save_frame
+from lightning_tpauc.run._own_classes import chosen_part
+from lightning_tpauc.run._parser_errors import short_errors
+from lightning_tpauc.run._parts import Options, Part, add_options_of, defaults_of
+from lightning_tpauc.run._spec import (
+    OURS,
+    TABLE_FILES,
+    CheckpointOptions,
+    CudaPrecision,
+    OnCollapse,
+    RunSpec,
+    WandbOptions,
+    config_text,
+)
+from lightning_tpauc.run._stack import Flag, Stack
 
-CONFIG_OPTIONS = ("--config", "-c")
+HELP = ("-h", "--help", "--help_all")
+FOLDS_HELP = "Train this many folds, and make the run their ensemble. It writes the out-of-fold scores."
+
+_TRAINER_DEFAULTS = {"default_root_dir": "runs", "log_every_n_steps": 10, "enable_model_summary": False}
+_COUNTS = ("max_epochs", "devices", "check_val_every_n_epoch", "accumulate_grad_batches")
 _EVALUATION = {
     "deploy": (
         Deploy | None,
@@ -32,55 +48,26 @@ _EVALUATION = {
 }
 
 
-@dataclass
-class CheckpointOptions:
-    """Checkpoints.
+class Parsed(NamedTuple):
+    """A spec, and the values of the options that only its command has."""
 
-    Args:
-        monitor: The logged name by which best.ckpt is chosen after the warm-up, such as val_tpauc or val_loss.
-        mode: Whether higher or lower is better.
-        every_minutes: The longest time between two saves of last.ckpt within an epoch.
-        every_steps: Also save last.ckpt after this many optimiser steps.
-    """
-
-    monitor: str = "val_tpauc_signed"
-    mode: Literal["max", "min"] = "max"
-    every_minutes: float = 10.0
-    every_steps: int | None = None
+    spec: RunSpec
+    extras: Options
 
 
-@dataclass
-class WandbOptions:
-    """Logging to wandb.
-
-    Args:
-        project: The project to log to. Nothing is sent unless it is set, which --config wandb does.
-        entity: The team or user. By default that of the login.
-        group: A name that groups runs.
-        offline: Keep the run on this machine even if there is a login.
-        log_checkpoint: Store the best checkpoint as an artifact.
-    """
-
-    project: str | None = None
-    entity: str | None = None
-    group: str | None = None
-    offline: bool = False
-    log_checkpoint: bool = False
-
-
-def add_shared_options(parser: LightningArgumentParser, folds_help: str) -> None:
+def _add_shared_options(parser: LightningArgumentParser, folds_help: str) -> None:
     """Add what a saved config may hold beside the trainer, the model and the data."""
     parser.add_argument("--checkpoint", type=CheckpointOptions, default=CheckpointOptions())
     parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
     parser.add_argument(
         "--on_collapse",
-        type=Literal["warn", "stop", "ignore"],
+        type=OnCollapse,
         default="warn",
         help="What to do if training collapses.",
     )
     parser.add_argument(
         "--cuda_precision",
-        type=Literal["bf16-mixed", "16-mixed"] | None,
+        type=CudaPrecision | None,
         help="The precision on a CUDA device that supports it, unless --trainer.precision is set.",
     )
     for name, (kind, words) in _EVALUATION.items():
@@ -89,53 +76,134 @@ def add_shared_options(parser: LightningArgumentParser, folds_help: str) -> None
     parser.add_argument("--config_format", type=int, default=CONFIG_FORMAT, help="The format of a saved config.")
 
 
-def evaluation_options(config: Namespace) -> EvaluationOptions:
-    """Return how a config's runs are evaluated."""
-    return EvaluationOptions(**{name: config[name] for name in _EVALUATION})
+def _check_counts(config: Namespace) -> None:
+    """Refuse what Lightning would divide by, or would quietly train nothing with."""
+    for name in _COUNTS:
+        if str(config.trainer[name]) == "0":
+            raise ValueError(f"`trainer.{name}` must be at least 1, got 0.")
+    if not 0 <= config.seed_everything < 2**32:
+        raise ValueError(f"`seed_everything` must be from 0 to 2^32 - 1, got {config.seed_everything}.")
 
 
-def uses_cuda(config: Namespace) -> bool:
-    """Say whether a config will train on this machine's CUDA devices."""
-    return config.trainer.accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float)
 
 
-def precision_of(config: Namespace) -> Any:
-    """Return the Trainer's precision on this machine."""
-    wanted = config.cuda_precision
-    usable = uses_cuda(config) and (wanted != "bf16-mixed" or torch.cuda.is_bf16_supported(False))
-    return config.trainer.precision or (wanted if usable else None)
+class _ParsingCLI(LightningCLI):
+    """Parses, and builds nothing: a spec is built once for each of its folds."""
+
+    def __init__(
+        self,
+        command: str,
+        stack: Stack,
+        parts: dict[str, Part],
+        add_options: Callable[[LightningArgumentParser], None],
+        folds_help: str,
+    ) -> None:
+        self._stack, self._parts, self._add_options, self._folds_help = stack, parts, add_options, folds_help
+        super().__init__(
+            save_config_callback=None,
+            seed_everything_default=0,
+            parser_kwargs={"prog": f"{PROGRAM} {command}", "exit_on_error": False},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,  # with which a checkpoint would name classes to import
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({f"trainer.{name}": value for name, value in _TRAINER_DEFAULTS.items()})
+        for key, part in self._parts.items():
+            if part.built is None:
+                add_options_of(part.kind, parser, key, frozenset(part.objects))
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        _add_shared_options(parser, self._folds_help)
+        self._add_options(parser)
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        if self._stack.has_flag(*HELP):
+            raise HelpWanted(parser, self._stack.has_flag("--help_all"))
+        with short_errors(parser):
+            self.config = parser.parse_args(self._stack.arguments())
+        _check_counts(self.config)
+
+    def instantiate_classes(self) -> None:
+        pass
+
+    def settings(self) -> Options:
+        """Return the config in plain types. A default of a user's class that YAML cannot hold stays with the class."""
+        config = self.config.clone()
+        for key, part in self._parts.items():
+            for name, default in defaults_of(part.kind).items():
+                value = config.get(f"{key}.{name}")
+                if not _is_plain(value) and value is default:
+                    del config[f"{key}.{name}"]
+        with short_errors(self.parser):
+            return yaml.safe_load(self.parser.dump(config, skip_unset=False, skip_validation=True))
 
 
-def option_values(arguments: Sequence[str], *names: str) -> list[str]:
-    """Return every value that the command line gives an option, before the real parser exists."""
-    flat = split_assignments(arguments, *names)
-    return [value for option, value in zip(flat, flat[1:], strict=False) if option in names]
+def _with_class_help(stack: Stack) -> Stack:
+    """``--model.help CLASS`` is how LightningCLI's users ask for a class's options."""
+    layers = list(stack.layers)
+    for place, layer in enumerate(stack.layers):
+        if isinstance(layer, Flag) and layer.name in ("--model.help", "--data.help"):
+            layers[place] = replace(layer, name=layer.name.removesuffix(".help"))
+            layers.append(Flag("--help_all"))
+    return replace(stack, layers=layers)
 
 
-def split_assignments(arguments: Sequence[str], *names: str) -> list[str]:
-    """Turn ``--name=value`` into two arguments, for the given options."""
-    return [part for word in arguments for part in (word.split("=", 1) if word.split("=")[0] in names else [word])]
+def _spec_of(settings: Options, parts: dict[str, Part], stack: Stack) -> RunSpec:
+    """Take the shared options out of ``settings``."""
+    model, data = (replace(parts[key], options=settings.pop(key, None) or {}) for key in ("model", "data"))
+    if data.objects and not data.options["positive_classes"] and data.options["positive_threshold"] is None:
+        data = data.with_options(positive_classes=["1"])
+    seed = settings.pop("seed_everything")
+    del settings["config_format"]
+    return RunSpec(
+        trainer=Part(Trainer, settings.pop("trainer")),
+        model=model,
+        data=data,
+        seed_everything=None if seed is False else seed,
+        checkpoint=CheckpointOptions(**settings.pop("checkpoint")),
+        wandb=WandbOptions(**settings.pop("wandb")),
+        on_collapse=settings.pop("on_collapse"),
+        cuda_precision=settings.pop("cuda_precision"),
+        evaluation=EvaluationOptions(**{name: settings.pop(name) for name in _EVALUATION}),
+        folds=settings.pop("folds"),
+        asks_for_folds=stack.last("folds", outright=True) is not None,
+        start=settings.pop("ckpt_path", None),
+        run_name=settings.pop("run_name", None),
+        then_test=settings.pop("then_test", False),
+        name="run" if stack.name in (None, "config") else str(stack.name),
+    )
 
 
-@contextmanager
-def short_errors(parser: LightningArgumentParser) -> Iterator[None]:
-    """Shorten what the parser raises, also while it builds the classes."""
-    try:
-        yield
-    except (ArgumentError, TypeError, ValueError) as error:
-        if isinstance(error, ValueError) and "Union subtypes" not in str(error):
-            raise
-        raise ValueError(short_message(str(error), list(option_help(parser)))) from error
-
-
-def parse(parser: LightningArgumentParser, arguments: Sequence[str]) -> Namespace:
-    """Parse a command line whose ``--config`` options name files or presets."""
-    words: list[str] = []
-    given = iter(split_assignments(arguments, *CONFIG_OPTIONS))
-    for word in given:
-        if word in CONFIG_OPTIONS and (name := next(given, None)) is not None:
-            words += [part for text in config_texts(name) for part in (word, text)]
-        else:
-            words.append(word)
-    with short_errors(parser):
-        return parser.parse_args(words)
+def parse_spec(
+    command: str,
+    stack: Stack,
+    add_options: Callable[[LightningArgumentParser], None],
+    *,
+    model: Any = None,
+    data: Any = None,
+    folds_help: str = FOLDS_HELP,
+) -> Parsed:
+    """Parse a config, with the command's own options and any ``model`` and ``data`` that were given in Python."""
+    parts, stack = {}, _with_class_help(stack)
+    for key, given in (("model", model), ("data", data)):
+        parts[key], stack = chosen_part(stack, key, given)
+    # The parser's own printing would leave out the class paths.
+    prints = stack.has_flag("--print_config") and any(part.kind is not OURS[key] for key, part in parts.items())
+    if prints:
+        stack = replace(stack, layers=[each for each in stack.layers if each != Flag("--print_config")])
+    settings = _ParsingCLI(command, stack, parts, add_options, folds_help).settings()
+    spec = _spec_of(settings, parts, stack)
+    if prints:
+        print(config_text(spec.settings()), end="")
+        raise SystemExit(0)
+    for name in TABLE_FILES:
+        if spec.source_options.get(name) in stack.frames:
+            spec.source_options[name] = save_frame(spec.source_options[name], stack.frames, spec.root)
+    return Parsed(spec, settings)

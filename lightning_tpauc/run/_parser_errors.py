@@ -1,9 +1,14 @@
 """Cutting jsonargparse's errors, which list every type that it tried, down to their cause and its fix."""
 
 import re
-from collections.abc import Sequence
+from argparse import ArgumentError
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 
+from jsonargparse import ArgumentParser
+
+from lightning_tpauc._internals import option_help
 from lightning_tpauc._shell import with_shell_quotes
 
 _OTHER_NAMES = {
@@ -35,7 +40,6 @@ _UNKNOWN = re.compile(
     r"nrecognized arguments: --([\w.-]+)|Option '([\w.-]+)'|Group '([\w.]+)' does not accept option '(.+)'"
 )
 _ADVICE_BY_CAUSE = {
-    "arguments are required: out$": "Add --out DIR, the folder for the results.",
     "Config file loop": "Give a table's file as `path` under `source`, or as --data.source.path.",
     "Unable to load config": "In YAML, put a space after each colon.",
     "nrecognized arguments: [^-]": "Each value needs its option, such as --config, --ckpt_path or --data.source.path.",
@@ -92,3 +96,14 @@ def short_message(message: str, options: Sequence[str]) -> str:
     if given and cause.startswith("Expected") and "Got value" not in cause:
         cause += f", got {given[1]!r}"
     return f"{key}{': ' if key else ''}{cause}. {_advice(cause, key, options)}".strip()
+
+
+@contextmanager
+def short_errors(parser: ArgumentParser) -> Iterator[None]:
+    """Shorten what the parser raises, also while it builds the classes."""
+    try:
+        yield
+    except (ArgumentError, TypeError, ValueError) as error:
+        if isinstance(error, ValueError) and "Union subtypes" not in str(error):
+            raise
+        raise ValueError(short_message(str(error), list(option_help(parser)))) from error

@@ -13,6 +13,11 @@ def preset_names() -> list[str]:
     return sorted(path.relative_to(_FOLDER).with_suffix("").as_posix() for path in _FOLDER.rglob("*.yaml"))
 
 
+def is_preset(path: Path) -> bool:
+    """Say whether a file ships with the package."""
+    return path.is_relative_to(_FOLDER)
+
+
 def find_config(name: str) -> Path:
     """Return the file that a path or a preset's name stands for."""
     if Path(name).expanduser().is_file():

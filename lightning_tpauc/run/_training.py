@@ -1,29 +1,37 @@
-"""A model, its data and their Trainer: the one place that builds a Trainer, keeps the best epoch and resumes."""
+"""A model, its data and their Trainer: the one place that builds a Trainer."""
 
 import signal
-from dataclasses import dataclass, field
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks.progress import ProgressBar
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins import CheckpointIO, LayerSync
-from lightning.pytorch.plugins.environments import ClusterEnvironment
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
+from lightning_tpauc._ranks import data_group
 from lightning_tpauc.callbacks import AtomicCheckpointIO, BestCheckpoint, ResumableCheckpoint, SafeSyncBatchNorm
-from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.functional import gather_objects
-from lightning_tpauc.module import TPAUCClassifier
-from lightning_tpauc.run._parser import CheckpointOptions
+from lightning_tpauc.run._folder import Place
+from lightning_tpauc.run._spec import RunSpec
+from lightning_tpauc.run._wandb import start_wandb
+
+_STEPS_IN_A_LOG = 100  # between two states of the progress bar, where it cannot be redrawn
 
 
-def as_list(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     """Return one of the Trainer's arguments that take one object or several as a new list."""
     return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
 
 
-def unless_present(items: list[Any], kind: type, default: Any) -> list[Any]:
+def _unless_present(items: list[Any], kind: type, default: Any) -> list[Any]:
     """Add ``default``, unless the user has given one of its kind."""
     return items if any(isinstance(item, kind) for item in items) else [*items, default]
 
@@ -43,49 +51,94 @@ class Interrupted(SystemExit):
         self.folder = folder
 
 
-@dataclass
+class _ProgressBar(TQDMProgressBar):
+    def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {name: value for name, value in super().get_metrics(*args, **kwargs).items() if name != "v_num"}
+
+
+def loggers_of(spec: RunSpec, folder: Path, command: str, cleanup: ExitStack) -> list[Any]:
+    """Return the loggers that go before the user's. ``cleanup`` ends the wandb run."""
+    if spec.output == "trial":  # some callbacks refuse to run without a logger
+        return [DummyLogger()] if spec.trainer.options["callbacks"] else []
+    loggers: list[Any] = [] if spec.trainer.options["logger"] is False else [CSVLogger(folder, name="logs")]
+    wandb = start_wandb(spec.wandb, folder, command) if spec.wandb.project and command != "predict" else None
+    if wandb is not None:
+        loggers.append(wandb)
+        cleanup.push(lambda error, *_: wandb.close(int(error is not None)))
+    return loggers
+
+
 class Training:
-    """Everything that is needed to train, built and checked.
+    """A Trainer with what it works on.
+
+    Args:
+        spec: The Trainer's options, and how to save.
+        model: The module.
+        data: Its DataModule.
+        place: Where to write, and the checkpoint to start from.
+        watchers: Callbacks that go before the user's.
+        loggers: Those that go before the user's. None logs nothing at all.
+        saves: Whether checkpoints are written.
 
     Attributes:
-        options: The Trainer's arguments.
-        folder: Where the run writes.
-        start: The checkpoint to start from.
-        watchers: Callbacks that go before the user's.
-        saving: How to save. None saves nothing.
-        saves_each_epoch: If not, last.ckpt is written only at its interval, and when training is told to stop.
+        best: The callback that keeps best.ckpt, if there is one.
     """
 
-    model: TPAUCClassifier
-    data: LongTailDataModule
-    options: dict[str, Any]
-    folder: Path
-    start: str | Path | None = None
-    watchers: list[Callback] = field(default_factory=list)
-    saving: CheckpointOptions | None = None
-    saves_each_epoch: bool = True
-
-    def __post_init__(self) -> None:
-        options, saving, checkpoints = dict(self.options), self.saving, self.folder / "checkpoints"
-        plugins = unless_present(as_list(options.pop("plugins", None)), CheckpointIO, AtomicCheckpointIO())
-        if options.get("sync_batchnorm"):
-            plugins = unless_present(plugins, LayerSync, SafeSyncBatchNorm())
-        callbacks, self.best = [*self.watchers, *as_list(options.pop("callbacks", None))], None
-        if saving is None:
-            options["enable_checkpointing"] = False
-        else:
-            self.best = BestCheckpoint(checkpoints, saving.monitor, saving.mode) if saving.monitor else None
-            last = ResumableCheckpoint(
-                checkpoints,
-                every_minutes=saving.every_minutes,
-                every_steps=saving.every_steps,
-                every_epoch=self.saves_each_epoch,
-                requeue_signal=_requeue_signal(plugins),
-            )
-            callbacks[len(self.watchers) : len(self.watchers)] = [*as_list(self.best), last]
+    def __init__(
+        self,
+        spec: RunSpec,
+        model: Any,
+        data: Any,
+        place: Place,
+        watchers: list[Callback],
+        loggers: list[Any] | None,
+        *,
+        saves: bool = False,
+    ) -> None:
+        self.model, self.data, self.watchers = model, data, watchers
+        self.folder, self.start = place
+        self.best: BestCheckpoint | None = None
+        options = spec.trainer.arguments()
+        plugins = self._plugins(spec, options)
+        saves = saves and options.get("enable_checkpointing") is not False
+        callbacks = [*watchers, *(self._savers(spec, plugins) if saves else []), *_as_list(options["callbacks"])]
+        if options["enable_progress_bar"] is not False:
+            bar = _ProgressBar(1 if sys.stdout.isatty() else _STEPS_IN_A_LOG)
+            callbacks = _unless_present(callbacks, ProgressBar, bar)
+        loggers = [] if loggers is None else loggers + _as_list(options.get("logger"))
+        options.update(callbacks=callbacks, plugins=plugins, logger=loggers or False, precision=spec.precision)
         # Under SLURM, Lightning resumes from any checkpoint of its own in this folder, so it must be the run's own.
-        options.update(default_root_dir=self.folder, callbacks=callbacks, plugins=plugins)
+        options.update(default_root_dir=self.folder, enable_checkpointing=saves)
         self.trainer = Trainer(**options)
+
+    @staticmethod
+    def _plugins(spec: RunSpec, options: dict[str, Any]) -> list[Any]:
+        plugins = _unless_present(_as_list(options["plugins"]), CheckpointIO, AtomicCheckpointIO())
+        if options.get("sync_batchnorm"):
+            plugins = _unless_present(plugins, LayerSync, SafeSyncBatchNorm())
+        if spec.output == "trial":  # which is one process, also inside a job of SLURM or torchrun
+            plugins = _unless_present(plugins, ClusterEnvironment, LightningEnvironment())
+        return plugins
+
+    def _savers(self, spec: RunSpec, plugins: list[Any]) -> list[Callback]:
+        folder, saving = self.folder / "checkpoints", spec.checkpoint
+        if saving.monitor:
+            self.best = BestCheckpoint(folder, saving.monitor, saving.mode)
+        last = ResumableCheckpoint(
+            folder,
+            every_minutes=saving.every_minutes,
+            every_steps=saving.every_steps,
+            every_epoch=spec.output != "trial",
+            requeue_signal=_requeue_signal(plugins),
+        )
+        return [*_as_list(self.best), last]
+
+    @property
+    def best_path(self) -> str | None:
+        """The best checkpoint, if one has been written."""
+        if self.best is None or not self.best.best_model_path:
+            return None
+        return self.best.best_model_path
 
     def fit(self) -> None:
         """Train, or go on training."""
@@ -95,14 +148,18 @@ class Training:
             raise Interrupted(stop.code, self.folder) from None
         self.folder = self.trainer.strategy.broadcast(self.folder)  # of a new run, only rank 0 has known it
 
-    def scores(self, loader: Any, checkpoint: str | Path | None = None) -> np.ndarray:
-        """Return the logits of one of the DataModule's loaders, in its order and on every rank."""
-        batches: Any = self.trainer.predict(self.model, loader, ckpt_path=checkpoint, weights_only=True)
-        return in_order([batch.cpu() for batch in batches])
+    def evaluate(self, command: str, checkpoint: str | None) -> None:
+        """Let the Trainer "validate" or "test" a checkpoint."""
+        run = getattr(self.trainer, command)
+        run(self.model, datamodule=self.data, ckpt_path=checkpoint, weights_only=True, verbose=False)
 
-
-def in_order(batches: list[torch.Tensor]) -> np.ndarray:
-    """Join the batches of scores that the ranks were dealt in turn. Every rank must call it."""
-    turns = zip(*gather_objects(batches, None), strict=True)
-    scores = torch.cat([batch for turn in turns for batch in turn])
-    return scores.to(torch.promote_types(scores.dtype, torch.float32)).numpy()
+    def scores(self, model: Any, loader: Any = None, checkpoint: str | None = None) -> np.ndarray:
+        """Return a model's logits of a loader, or of the data to predict, in their order and on every rank."""
+        source = {"datamodule": self.data} if loader is None else {"dataloaders": loader}
+        batches: Any = self.trainer.predict(model, **source, ckpt_path=checkpoint, weights_only=True)
+        if not all(isinstance(batch, torch.Tensor) for batch in batches):
+            raise ValueError("`predict_dataloader` must give one DataLoader.")
+        # The ranks were dealt the batches in turn.
+        turns = zip(*gather_objects([batch.cpu() for batch in batches], data_group(self.trainer)), strict=True)
+        scores = torch.cat([batch for turn in turns for batch in turn])
+        return scores.to(torch.promote_types(scores.dtype, torch.float32)).numpy()

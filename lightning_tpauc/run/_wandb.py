@@ -13,7 +13,7 @@ from lightning_tpauc._shell import shell_command, shown
 from lightning_tpauc.callbacks import never_fatal
 from lightning_tpauc.reporting import has_wandb_login
 from lightning_tpauc.run._folder import is_first_process
-from lightning_tpauc.run._parser import WandbOptions
+from lightning_tpauc.run._spec import WandbOptions
 
 _SECONDS_TO_FINISH = 120
 

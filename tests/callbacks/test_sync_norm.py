@@ -1,5 +1,4 @@
 import copy
-from contextlib import ExitStack
 
 import lightning.pytorch
 import pytest
@@ -7,11 +6,11 @@ import pytorch_lightning
 import torch
 from lightning.pytorch.plugins import TorchSyncBatchNorm
 
-from lightning_tpauc import TPAUCClassifier
+from lightning_tpauc import TPAUCClassifier, train
 from lightning_tpauc.callbacks import SafeSyncBatchNorm
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.models import ResNet20
-from lightning_tpauc.run._command import RunCLI
+from lightning_tpauc.run import Training
 from tests.support.program import DIGITS
 from tests.support.training import trainer
 
@@ -65,7 +64,7 @@ def test_both_packages_take_the_plugin(package):
     assert trainer(package, strategy="ddp", sync_batchnorm=True, plugins=[plugin]).strategy._layer_sync is plugin
 
 
-def test_the_ddp_preset_uses_it():
-    with ExitStack() as cleanup:
-        training = RunCLI("fit", ["--config=ddp", *DIGITS, "--trainer.precision=32"]).training(cleanup)
+def test_the_ddp_preset_uses_it(monkeypatch):
+    monkeypatch.setattr(Training, "fit", lambda self: None)
+    training = train((), ["--config=ddp", *DIGITS, "--trainer.precision=32"]).training
     assert isinstance(training.trainer.strategy._layer_sync, SafeSyncBatchNorm)

@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock
 from lightning.pytorch import Callback
 
-from lightning_tpauc.cli._compare_options import CompareCLI
+from lightning_tpauc.experiments import requests_of
 from lightning_tpauc.experiments._workers import ProcessWorker, make_workers
 from tests.support.program import DIGITS, checkpoint, exits, finish, logged, only, run, start
 
@@ -94,7 +94,7 @@ def test_workers_of_a_fork_server_obey_their_parent():
 def test_compare_keeps_to_its_gpus(options, gpus, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    cli = CompareCLI("compare", ["--config=digits", "--out=out", *(f"--trainer.devices={text}" for text in options)])
+    (cli,) = requests_of((), ["--config=digits", "--out=out", *(f"--trainer.devices={text}" for text in options)])
     workers = make_workers(None, cli.gpus())
     assert [worker.gpu for worker in workers] == gpus and all(isinstance(worker, ProcessWorker) for worker in workers)
     assert {worker.gpu for worker in make_workers(5, cli.gpus())} == set(gpus)

@@ -12,12 +12,12 @@ import pytest
 import yaml
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from lightning_tpauc.cli._compare_options import CompareCLI, read_subsets
-from lightning_tpauc.experiments import _train
+from lightning_tpauc.experiments import _train, requests_of
+from lightning_tpauc.experiments._options import Request, read_subsets
 from lightning_tpauc.experiments._workers import Worker
 from lightning_tpauc.losses import CrossEntropyLoss
 from lightning_tpauc.reporting._workspace import SECTIONS
-from lightning_tpauc.run import build_classifier
+from lightning_tpauc.run import Stack
 from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, finish, logged, only, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
@@ -232,7 +232,7 @@ def test_a_users_early_stopping_applies_to_every_run(trained):
 
 def test_a_run_is_named_by_what_decides_its_result():
     def key(*options):
-        return CompareCLI("compare", [*DIGITS, "--out=out", *options]).study("").full_run(0, "tpauc", 0).key
+        return requests_of((), [*DIGITS, "--out=out", *options])[0].study().full_run(0, "tpauc", 0).key
 
     changes = ["--data.batch_size=null", "--data.batch_size=128", "--model.dropout=0.1", "--trainer.max_epochs=7"]
     assert len({key(), *map(key, changes)}) == 5
@@ -242,19 +242,19 @@ def test_a_run_is_named_by_what_decides_its_result():
 def test_a_table_that_changes_under_way_is_refused_and_a_failed_baseline_decides_nothing(monkeypatch):
     random = np.random.default_rng(0)
     target = random.random(400) < 0.3
-    table, original = write_table("t.csv", random.normal(size=(400, 2)) + target[:, None], target), _train.build_data
+    table, original = write_table("t.csv", random.normal(size=(400, 2)) + target[:, None], target), _train.data_of
 
-    def edited_for_one_run(options, *more):
-        calls.append(options["seed"])
+    def edited_for_one_run(trial):
+        calls.append(trial.data["seed"])
         text = Path("t.csv").read_text()
         Path("t.csv").write_text(text + "\n" * (calls == [0, 0, 1]))
         try:
-            return original(options, *more)
+            return original(trial)
         finally:
             Path("t.csv").write_text(text)
 
     calls = []
-    monkeypatch.setattr(_train, "build_data", edited_for_one_run)
+    monkeypatch.setattr(_train, "data_of", edited_for_one_run)
     idle = "--objectives={idle: {objective: bce, learning_rate: 0.000001}}"
     results = compare(*table, "--seeds=2", "--search={}", "--folds=1", idle)
     assert results.error.str.contains("The data changed", na=False).tolist() == [False, True] + [False] * 6
@@ -275,19 +275,19 @@ def test_the_runs_form_one_wandb_group():
 
 
 def test_the_papers_configs_plan_what_they_say(monkeypatch):
-    assert len(subsets := read_subsets(["--config=paper/table1"])) == 9
+    assert len(subsets := read_subsets(Stack.of("paper/table1"))) == 9
     digits = ["--data.source=Digits", "--data.positive_classes=[3, 8, 9]", "--out=out"]
-    cli = CompareCLI("compare", [f"--config={subsets[0]}", "--config=paper/table1", *digits])
-    study = cli.study(subsets[0])
+    request = Request.of(Stack.of("paper/table1", digits), subsets[0])
+    study = request.study()
     names = {candidate.name for candidate in study.candidates}
-    assert list(cli.config.published.figures) == subsets and len(names) == 8 and len(study.regions) == 3
-    assert all(names - set(figures) == {"bce"} for figures in cli.config.published.figures.values())
+    assert list(request.published.figures) == subsets and len(names) == 8 and len(study.regions) == 3
+    assert all(names - set(figures) == {"bce"} for figures in request.published.figures.values())
     warmups = {name: study.full_run(0, name, 0).warmup for name in names}
     assert {name for name in names if warmups[name]} == {"sqauc", "poly", "exp"}
     assert warmups["poly"].key == warmups["exp"].key == warmups["sqauc"].key and warmups["poly"].epochs == 20
-    sweep = CompareCLI("compare", ["--config=paper/gamma-sweep", *digits]).study("")
+    sweep = Request.of(Stack.of("paper/gamma-sweep", digits)).study()
     for candidate in sweep.candidates[1:]:
-        gamma = build_classifier(candidate.models[0]).tpauc_objective.weighting.gamma
+        gamma = sweep.spec_of(candidate.models[0], 0).model.build().tpauc_objective.weighting.gamma
         assert 1 / (gamma - 1) == pytest.approx(float(candidate.name.split()[1]))
 
 
@@ -336,6 +336,6 @@ def test_a_gpus_process_is_replaced_after_any_error(monkeypatch):
             events.append("stop")
 
     events, os.environ["FAIL"] = [], "raise"
-    monkeypatch.setattr("lightning_tpauc.cli._compare.make_workers", lambda *_: [OnGpu(0)])
+    monkeypatch.setattr("lightning_tpauc.experiments._compare.make_workers", lambda *_: [OnGpu(0)])
     compare(*UNTUNED, "--seeds=1", FAILING)
     assert " ".join(events).endswith("done start failed stop start done stop")

@@ -12,10 +12,9 @@ import yaml
 from lightning_tpauc import TPAUCClassifier
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.losses._named import describe_objective, make_objective
-from lightning_tpauc.run._config_cli import ConfigOnlyCLI
 from lightning_tpauc.run._presets import preset_names
 from tests.support.files import patients, write_class_folders, write_image
-from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, logged, only, run
+from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, logged, only, run, spec_of
 from tests.support.reference import polygon_value
 
 SHORT = [*ON_CPU, "--trainer.max_epochs=2", "--run_name=run"]
@@ -194,12 +193,13 @@ def test_every_preset_goes_through_the_real_parser(preset):
     }
     extra |= {"tabular": extra["table"], "finetune": extra["images"]}
     base = ["--config=digits"] if preset.startswith(("ddp", "wandb", "long", "paper/recipe")) else []
-    cli = ConfigOnlyCLI("fit", [*base, f"--config={preset}", *extra.get(preset, [])])
+    spec = spec_of(*base, f"--config={preset}", *extra.get(preset, []))
+    assert spec.data.build().source is not None
     name = {"table": "scaled-sigmoid+bce", "paper/recipe": "poly", "paper/curves": "poly"}.get(preset, "tpauc")
     name, monitor = "bce" if preset in ("tabular", "finetune") else name, "wide" if preset == "tabular" else "signed"
-    assert describe_objective(cli.model.tpauc_objective) == describe_objective(make_objective(name))
-    assert (cli.config.checkpoint.monitor, cli.config.on_collapse) == (f"val_tpauc_{monitor}", "warn")
-    assert cli.config.trainer.sync_batchnorm == preset.startswith("ddp")
+    assert describe_objective(spec.model.build().tpauc_objective) == describe_objective(make_objective(name))
+    assert (spec.checkpoint.monitor, spec.on_collapse) == (f"val_tpauc_{monitor}", "warn")
+    assert spec.trainer.options["sync_batchnorm"] == preset.startswith("ddp")
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,8 @@ import yaml
 
 from lightning_tpauc import train
 from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
-from lightning_tpauc.run._config_cli import ConfigOnlyCLI
 from tests.support.files import patients
-from tests.support.program import DIGITS, QUIET, ROOT, VISITS, checkpoint, exits, finish, logged, run, start
+from tests.support.program import DIGITS, QUIET, ROOT, VISITS, checkpoint, exits, finish, logged, run, spec_of, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
@@ -127,7 +126,7 @@ def test_the_cli_accepts_every_command_line_of_the_sweep():
         chosen = dict(zip(names, values, strict=True))
         for order in (names, names[::-1]):
             generated = create_sweep_command_args({"args": {name: {"value": chosen[name]} for name in order}})["args"]
-            model = ConfigOnlyCLI("fit", [*sweep["command"][3:-1], *generated]).model
+            model = spec_of(*sweep["command"][3:-1], *generated).model.build()
             assert model.tpauc_objective.weighting.gamma == chosen["model.objective.weighting.gamma"]
             assert model.hparams.warmup_share == chosen["model.warmup_share"]
             assert (

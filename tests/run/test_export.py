@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_tpauc import Run, TPAUCClassifier, train
-from lightning_tpauc.run import _export
+from lightning_tpauc.serving import _export
 from tests.support.files import patients
 from tests.support.program import QUIET, ROOT, VISITS, run
+from tests.support.training import trainer
 
 SERVER = """
 import json, runpy, sys
@@ -54,9 +56,11 @@ def test_the_example_spells_gaps_and_numbers_as_the_run_does():
 
 
 def test_a_program_holds_a_backbones_resizing_and_normalisation():
-    made = Run(None)
-    made.model = TPAUCClassifier("torchvision/squeezenet1_1", min_tpr=0.7, max_fpr=0.3, input_shape=[3, 16, 16]).eval()
-    made._stored = {}
+    model = TPAUCClassifier("torchvision/squeezenet1_1", min_tpr=0.7, max_fpr=0.3, input_shape=[3, 16, 16])
+    saving = trainer()
+    saving.test(model, DataLoader(TensorDataset(torch.rand(8, 3, 16, 16), torch.arange(8) % 2), 8), verbose=False)
+    saving.save_checkpoint("untrained.ckpt")
+    made = Run.load("untrained.ckpt")
     description, images = json.loads(made.export("model.pt2").read_text()), torch.rand(2, 3, 16, 16)
     assert description["inputs"] == [{"name": "images", "dtype": "float32", "shape": [None, 3, 16, 16]}]
     torch.testing.assert_close(torch.export.load("model.pt2").module()(images), made.model(images))

@@ -1,5 +1,8 @@
+import functools
 import os
+import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +10,13 @@ import pandas as pd
 import pytest
 import torch
 import wandb
+from lightning.pytorch.cli import LightningCLI
 
 from lightning_tpauc import Run, train
 from lightning_tpauc.data import LongTailDataModule, Table
 from lightning_tpauc.functional import operating_points
 from tests.support.files import patients
-from tests.support.program import DIGITS, QUIET, VISITS, checkpoint, exits, finish, only, run, start
+from tests.support.program import DIGITS, QUIET, VISITS, checkpoint, exits, finish, logged, only, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
@@ -37,6 +41,32 @@ def test_folds_cover_all_but_the_test_split_and_the_run_is_their_ensemble(runs):
     test, sick = ensemble.evaluations["test"], frame.set_index("note").outcome[data.ids("test")] == "yes"
     assert test.tpauc == pytest.approx(polygon_value(scores[sick.index], sick, 0.7, 0.3))
     assert test.at_threshold.tpr == pytest.approx((scores[sick.index][sick] >= ensemble.threshold).mean())
+
+
+def test_folds_parse_one_config_read_one_table_and_draw_one_report(monkeypatch):
+    calls = Counter()
+    for kind, name in ((LightningCLI, "__init__"), (LongTailDataModule, "__init__"), (Table, "catalog")):
+        monkeypatch.setattr(kind, name, counted(getattr(kind, name), calls, kind))
+    made = train("table", VISITS | QUIET | {"data.source.path": patients(), "folds": 3, "then_test": True})
+    assert list(calls.values()) == [1, 1, 1]
+    assert list(Path().rglob("*.html")) == [made.folder.relative_to(Path.cwd()) / "report.html"]
+    assert re.findall("<h2>(Test|Out of fold)</h2>", (made.folder / "report.html").read_text()) == [
+        "Test",
+        "Out of fold",
+    ]
+    assert not list(Path().rglob("*.png")) and logged(made.folder / "fold-1").val_risk_hard.count() == 4
+    run("test", f"--ckpt_path={made.folder / 'fold-1'}")
+    run("fit", f"--ckpt_path={made.folder / 'fold-1/checkpoints/last.ckpt'}", "--trainer.max_epochs=5")
+    assert checkpoint(made.folder / "fold-1")["epoch"] == 4
+
+
+def counted(function, calls, key):
+    @functools.wraps(function)
+    def call(*arguments, **options):
+        calls[key] += 1
+        return function(*arguments, **options)
+
+    return call
 
 
 def test_an_ensemble_is_neither_validated_nor_trained_on(runs, capsys):

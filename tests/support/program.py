@@ -19,6 +19,8 @@ from lightning.pytorch.strategies.launchers import subprocess_script
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc.cli import main
+from lightning_tpauc.run import Stack
+from lightning_tpauc.run._commands import parse_command
 from tests.support.pictures import leave_pictures_blank
 from tests.support.ranks import FORK_SERVER
 
@@ -32,6 +34,10 @@ VISITS = {
     "data.source.group": "patient",
     "data.positive_classes": ["yes"],
 }
+
+
+def spec_of(*arguments):
+    return parse_command("fit", Stack.of((), arguments)).spec
 
 
 def run(*arguments):

@@ -20,6 +20,7 @@ FORK_SERVER.set_forkserver_preload(
         "pyarrow.csv",
         "pytest",
         "lightning_tpauc.cli._lightning",
+        "lightning_tpauc.cli._predict",
         "lightning_tpauc.cli._compare",
     ]
 )

@@ -5,16 +5,15 @@ import inspect
 import re
 
 from lightning_tpauc import functional
+from lightning_tpauc._shell import HelpWanted
 from lightning_tpauc.cli import _dashboard, _export, _plan, _score
-from lightning_tpauc.cli._compare_options import CompareCLI
-from lightning_tpauc.cli._describe import _DescribeCLI
+from lightning_tpauc.cli._main import COMMANDS
 from lightning_tpauc.data._plan import ClassCounts
 from lightning_tpauc.evaluation._scores import Rates
 from lightning_tpauc.evaluation._subgroups import Subgroup
 from lightning_tpauc.experiments._results import COLUMNS
 from lightning_tpauc.losses._named import _RECIPES
 from lightning_tpauc.losses._weighting import Calibration
-from lightning_tpauc.run._command import RunCLI
 from lightning_tpauc.run._presets import preset_names
 from tests.support.program import ROOT
 
@@ -35,6 +34,7 @@ PACKAGES = [
 SHARED = set(re.findall(r'- "!\^(\w+)\$"', (ROOT / "mkdocs.yml").read_text(encoding="utf-8")))
 UNNAMED = {(kind, "__init__") for kind in ("Run", "Evaluation", "Guarantee")}
 UNNAMED |= {("Evaluation", member) for member in ("by", "deployed", "chose_model")}
+OVERRIDDEN = {"log", "on_save_checkpoint"}  # by the mixin, whose bases do not include Lightning
 SNAPSHOT = ROOT / "tests/released/surface.txt"
 
 
@@ -58,7 +58,7 @@ def _is_ours(thing):
 
 def _members(name, kind):
     """Hooks and other overrides are left out: their signatures are Lightning's, torch's and torchmetrics'."""
-    foreign = {member for base in kind.__mro__ if not _is_ours(base) for member in vars(base)} | {"log"}
+    foreign = {member for base in kind.__mro__ if not _is_ours(base) for member in vars(base)} | OVERRIDDEN
     own = {member: value for base in kind.__mro__[::-1] if _is_ours(base) for member, value in vars(base).items()}
     for member, value in own.items():
         if member in SHARED or (name, member) in UNNAMED:
@@ -101,13 +101,10 @@ def command_lines():
     parsers = {"score": _score._parser(), "dashboard": _dashboard._parser(), "export": _export._parser()}
     parsers["plan"] = _plan._parser()
     for command in ("fit", "validate", "test", "predict", "compare", "describe"):
-        kind = {"compare": CompareCLI, "describe": _DescribeCLI}.get(command, RunCLI)
-        cli = kind.__new__(kind)
-        cli.parse_arguments = lambda parser, args, command=command: _capture(parsers, command, parser)
         try:
-            cli.__init__(command, [])
-        except StopIteration:
-            continue
+            importlib.import_module(f"lightning_tpauc.cli.{COMMANDS[command][0]}").run(command, ["--help"])
+        except HelpWanted as wish:
+            parsers[command] = wish.args[0]
     shared = set.intersection(*(_flags(parsers[command]) for command in ("fit", "test", "describe", "compare")))
     shared -= {"--folds"}  # which `compare` has with a meaning of its own
     yield from (f"config {flag}" for flag in shared)
@@ -117,11 +114,6 @@ def command_lines():
     yield from (f"preset {name}" for name in preset_names())
     yield from (f"objective {name}" for name in _RECIPES)
     yield from (f"results.csv {name}" for name in COLUMNS)
-
-
-def _capture(parsers, command, parser):
-    parsers[command] = parser
-    raise StopIteration
 
 
 def _flags(parser):

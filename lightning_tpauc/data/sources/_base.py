@@ -1,8 +1,7 @@
-"""What a source must tell the DataModule. The long tail, the split and the sampling are not its concern."""
+"""A source: a listing, and the way from its samples to tensors."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,65 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.data._inputs import Inputs
-
-SPLITS = ("train", "val", "test")
-_SPLIT_ALIASES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
-
-
-def split_name(name: str) -> str | None:
-    """Return the split that a folder or a cell names, if it names one."""
-    name = _SPLIT_ALIASES.get(name.casefold(), name.casefold())
-    return name if name in SPLITS else None
+from lightning_tpauc.data._batches import Tensors
+from lightning_tpauc.data.inputs import Inputs
+from lightning_tpauc.data.sources._listing import Listing
 
 
-@dataclass
-class Catalog:
-    """Everything about a source's samples except their content. Each array has one entry for each sample.
-
-    Attributes:
-        ids: A unique string or number. The split depends on these, and not on their order.
-        classes: An index into ``class_names``, or None if the samples have no labels.
-        class_names: In the order that the long-tail rule follows.
-        indexed: Whether users may give a class by its index. If not, a number is a label's value.
-        groups: Samples of one group, such as a patient, stay in one split.
-        splits: A ready-made split: "train", "val" or "test".
-        parts: Parts that are thinned separately and then pooled, such as a benchmark's official sets.
-        folds: Ready-made folds for cross-validation, each named by a string.
-        times: A number for each sample. The earliest samples then train, and the latest test.
-        typed: The "id" and the "group" exactly as the user's file has them, for outputs that join to it.
-
-    Examples:
-        >>> catalog = Catalog(ids=np.arange(3), classes=np.array([0, 0, 1]), class_names=["sound", "faulty"])
-    """
-
-    ids: np.ndarray
-    classes: np.ndarray | None
-    class_names: list[str]
-    _: KW_ONLY
-    indexed: bool = True
-    groups: np.ndarray | None = None
-    splits: np.ndarray | None = None
-    parts: np.ndarray | None = None
-    folds: np.ndarray | None = None
-    times: np.ndarray | None = None
-    typed: dict[str, np.ndarray] = field(default_factory=dict)
-
-
-def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:
-    """Return each label's index, and the distinct labels in order: by value if all are numbers."""
-    labels = list(labels)
-    names = sorted(set(labels))
-    if all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in names):
-        names.sort(key=float)
-    places = {name: place for place, name in enumerate(names)}
-    return np.array([places[label] for label in labels], dtype=np.int64), names
-
-
-class Source(ABC):
+class Source(Listing):
     """Where samples come from. A new source writes ``catalog`` and ``load``.
 
     Examples:
+        >>> from lightning_tpauc.data import Catalog
         >>> class Squares(Source):
         ...     def catalog(self):
         ...         return Catalog(np.arange(100), np.arange(100) % 2, ["even", "odd"])
@@ -79,69 +29,55 @@ class Source(ABC):
         (1,)
     """
 
-    imbalance_ratio: float | None = None
-    """The exponential long tail that a benchmark has by default. None for data that is not thinned unless asked."""
-
-    def prepare(self) -> None:  # noqa: B027
-        """Download, if asked to. Runs on one process of each node."""
-
-    @abstractmethod
-    def catalog(self) -> Catalog:
-        """List the samples, without reading more of them than that takes."""
+    @cached_property
+    def input_reader(self) -> Inputs:
+        """How raw inputs become tensors. A predictor keeps this and nothing else of the source."""
+        return Inputs()
 
     @abstractmethod
-    def load(self, rows: np.ndarray) -> Inputs:
+    def load(self, rows: np.ndarray) -> Tensors:
         """Return the inputs at these places in the catalog, at least one: a tensor, or a dict of tensors.
 
         Images are (N, C, H, W), from 0 to 1.
         """
 
-    def fit(self, train_rows: np.ndarray) -> None:  # noqa: B027
+    def open(self, device: torch.device) -> None:
+        """Get ready for ``load``, before any worker starts."""
+
+    def fit(self, train_rows: np.ndarray) -> None:
         """Learn any preprocessing from the training split."""
 
-    def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:  # noqa: B027
-        """Warn of what would mislead a model, once ``fit`` has seen these rows."""
+    def state_dict(self) -> dict[str, Any]:
+        """Return what ``fit`` learnt, in plain types, for the checkpoint."""
+        return {}
 
-    def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
-        """Say whether the inputs are a checkpoint's, which was fitted to one of these sets of rows."""
-        return True
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take back what ``state_dict`` returned."""
 
-    def suggest_embeddings(self) -> None:  # noqa: B027
+    # The rest only asks the `input_reader`. The DataModule comes through here, since a subclass may answer by itself.
+
+    def suggest_image_size(self, size: int) -> None:
+        """Hear the side that the model needs. A source that resizes uses it unless it was given its own."""
+        self.input_reader.suit(image_size=size)
+
+    def suggest_embeddings(self) -> None:
         """Hear that the model takes each category as one code, and numbers as normal scores."""
+        self.input_reader.suit(embedded=True)
 
     def input_kinds(self) -> list[int] | None:
         """Return, for each feature, 0 for a number, 1 for a flag, or else how many codes it has."""
-        return None
-
-    def open(self, device: torch.device) -> None:  # noqa: B027
-        """Get ready for ``load``, before any worker starts."""
+        return self.input_reader.kinds()
 
     def input_shape(self) -> tuple[int, ...]:
         """Return the shape of one input."""
+        if form := self.input_reader.forms.get(""):
+            return tuple(form.shape)
         first = self.load(np.zeros(1, dtype=np.int64))
         if not isinstance(first, Tensor):
             raise ValueError(
                 "The inputs are a dict, which has no one shape. Pass a module that takes it as `backbone`."
             )
         return tuple(first.shape[1:])
-
-    def subgroups(self, by: str | int) -> np.ndarray:
-        """Return the subgroup, such as the site, that ``--by`` finds for each sample of the catalog."""
-        raise ValueError(f"`by` needs a table's column or a pattern for images' paths. {type(self).__name__} has none.")
-
-    def details(self, row: int) -> dict[str, str]:
-        """Return what a report shows of a sample beside its id, under short headings."""
-        return {}
-
-    def suggest_image_size(self, size: int) -> None:  # noqa: B027
-        """Hear the side that the model needs. A source that resizes uses it unless it was given its own."""
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return what ``fit`` learnt, in plain types, for the checkpoint."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
-        """Take back what ``state_dict`` returned."""
 
 
 class InMemorySource(Source):

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.data.sources._base import Catalog, InMemorySource
+from lightning_tpauc.data.inputs import ImageInputs, existing_folder, image_files, read_image, subfolders
+from lightning_tpauc.data.sources._base import InMemorySource
 from lightning_tpauc.data.sources._download import download_folder
 from lightning_tpauc.data.sources._folder import list_class_folders
-from lightning_tpauc.data.sources._images import ImageFileSource, existing_folder, image_files, read_image, subfolders
+from lightning_tpauc.data.sources._images import ImageFileSource
+from lightning_tpauc.data.sources._listing import Catalog
 
 _ADVICE = "Set `root` (--data.source.root) to where it is, or fetch it with `download` (--data.source.download true)."
 
@@ -143,7 +145,7 @@ class TinyImageNet(ImageFileSource):
     _name = "tiny-imagenet-200"
 
     def __init__(self, root: str = "data", *, download: bool = False, image_size: int | None = None) -> None:
-        super().__init__(image_size)
+        super().__init__(ImageInputs(image_size))
         self.root, self.download = root, download
 
     def prepare(self) -> None:

@@ -1,19 +1,16 @@
 """Any torch ``Dataset``."""
 
 import hashlib
-from collections.abc import Mapping, Sized
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
 from torch.utils.data import Dataset, Subset, TensorDataset
 
-from lightning_tpauc.data._inputs import Inputs, split_batch
-from lightning_tpauc.data.sources._base import Catalog, DigestedSource, number_classes
+from lightning_tpauc.data._batches import Tensors, split_batch, stacked
+from lightning_tpauc.data.sources._base import DigestedSource
+from lightning_tpauc.data.sources._listing import Catalog, number_classes
 from lightning_tpauc.data.tables._cells import label_key
-from lightning_tpauc.functional import plain_tensor
 
 
 def _labels_of(dataset: Any) -> np.ndarray:
@@ -79,19 +76,5 @@ class TorchDataset(DigestedSource):
         inputs = self.dataset.tensors[0].detach()[:: max(1, self._size // 1000)]
         return hashlib.sha256(inputs.cpu().float().numpy().tobytes()).hexdigest()
 
-    def load(self, rows: np.ndarray) -> Inputs:
-        return _stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])
-
-
-def _stacked(values: list[Any]) -> Any:
-    if isinstance(values[0], Mapping):
-        return {key: _stacked([value[key] for value in values]) for key in values[0]}
-    return values if isinstance(values[0], str) else torch.stack(list(map(_as_input, values)))
-
-
-def _as_input(value: Any) -> Tensor:
-    if isinstance(value, Image.Image):
-        from torchvision.transforms.functional import to_tensor
-
-        return to_tensor(value)
-    return plain_tensor(torch.as_tensor(value))
+    def load(self, rows: np.ndarray) -> Tensors:
+        return stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])

@@ -1,12 +1,12 @@
 """A user's images in class folders."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
-from lightning_tpauc.data.sources._base import Catalog, split_name
-from lightning_tpauc.data.sources._images import ImageFileSource, existing_folder, image_files, subfolders
+from lightning_tpauc.data.inputs import ImageInputs, existing_folder, image_files, names_in_paths, subfolders
+from lightning_tpauc.data.sources._images import ImageFileSource
+from lightning_tpauc.data.sources._listing import Catalog, split_name
 
 
 def list_class_folders(root: Path, may_be_unlabelled: bool = False) -> Catalog:
@@ -47,9 +47,8 @@ class ImageFolder(ImageFileSource):
     """
 
     def __init__(self, root: str, *, group_pattern: str | None = None, image_size: int | None = None) -> None:
-        super().__init__(image_size)
+        super().__init__(ImageInputs(image_size, group_pattern=group_pattern))
         self.root = root
-        self._pattern = None if group_pattern is None else _compiled(group_pattern, "group_pattern")
 
     def catalog(self) -> Catalog:
         self._folder = existing_folder(
@@ -57,26 +56,9 @@ class ImageFolder(ImageFileSource):
         )
         catalog = list_class_folders(self._folder, may_be_unlabelled=self._trained)
         self._paths = catalog.ids
-        if self._pattern is not None and catalog.classes is not None:
-            catalog.groups = self._found(self._pattern, "group_pattern")
+        if catalog.classes is not None:
+            catalog.groups = self.input_reader.groups_in(self._paths)
         return catalog
 
     def subgroups(self, by: str | int) -> np.ndarray:
-        return self._found(_compiled(str(by), "by"), "by")
-
-    def _found(self, pattern: re.Pattern[str], option: str) -> np.ndarray:
-        return np.array([_group_of(path, pattern, option) for path in self._paths], dtype=object)
-
-
-def _compiled(pattern: str, option: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"`{option}` is not a regular expression: {error}.") from None
-
-
-def _group_of(path: str, pattern: re.Pattern[str], option: str) -> str:
-    match = pattern.search(path)
-    if match is None or not (group := match[min(pattern.groups, 1)]):
-        raise ValueError(f"`{option}` {pattern.pattern!r} finds no group in {path!r}. It must match every image.")
-    return group
+        return names_in_paths(self._paths, str(by), "by")

@@ -1,12 +1,12 @@
 """A user's table of the paths of images."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 
-from lightning_tpauc.data.sources._base import Catalog
-from lightning_tpauc.data.sources._images import ImageFileSource, existing_folder
+from lightning_tpauc.data.inputs import ImageInputs, listed_images
+from lightning_tpauc.data.sources._images import ImageFileSource
+from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._roles import REPEATED, Roles, catalog_of
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column
@@ -46,32 +46,21 @@ class ImageTable(ImageFileSource):
         fold: Column | None = None,
         encoding: str | None = None,
     ) -> None:
-        super().__init__(image_size)
+        folder = None if root is None else str(Path(root).expanduser().absolute())
+        listing = {"image": image, "root": folder, "group": group, "header": header, "encoding": encoding}
+        super().__init__(ImageInputs(image_size, listing=listing))
         self.path, self.image, self.label, self.root = path, image, label, root
         self.group, self.split, self.header, self.fold = group, split, header, fold
         self.encoding = encoding
 
-    def paths(self) -> tuple[np.ndarray, Path, np.ndarray]:
-        """Return the images that the table lists, in its order, the folder that they are in, and their cells."""
-        named = [column for column in (self.image, self.label, self.group, self.split, self.fold) if column is not None]
-        table = self._table = read_table(self.path, named, header=self.header, encoding=self.encoding)
-        folder = existing_folder(self.root or table.path.parent, "Set `root` to the folder of the images.")
-        cells = table.text(column := table.find(self.image))
-        paths = np.array([Path(os.path.normpath(cell.replace("\\", "/"))).as_posix() for cell in cells], dtype=object)
-        for row, path in enumerate(paths):
-            if not (folder / path).is_file():
-                raise FileNotFoundError(
-                    f"{table.where(column, row)}: there is no file {folder / path}. Correct the path, or set "
-                    "`root` to the folder that it starts from."
-                )
-        return paths, folder, table.as_typed(column)
-
     def subgroups(self, by: Column) -> np.ndarray:
-        return self._table.names_in(self._table.find(by), allow_missing=True)
+        return self._table.subgroups(by)
 
     def catalog(self) -> Catalog:
-        self._paths, self._folder, _ = self.paths()
-        table, column = self._table, self._table.find(self.image)
+        named = [column for column in (self.image, self.label, self.group, self.split, self.fold) if column is not None]
+        table = self._table = read_table(self.path, named, header=self.header, encoding=self.encoding)
+        column = table.find(self.image)
+        self._folder, self._paths = listed_images(table, column, self.root)
         table.refuse_repeats(column, self._paths, REPEATED)
         roles, label = Roles(self.group, self.split, self.fold), table.lookup(self.label)
         unlabelled = self._trained and (label in (None, column) or not all(table.text(label or 0, allow_missing=True)))

@@ -1,12 +1,13 @@
 """The columns of a table that say what a sample is, and are no features: its label, group, split and so on."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.data.sources._base import Catalog, number_classes, split_name
+from lightning_tpauc.data.sources._listing import Catalog, number_classes, split_name
 from lightning_tpauc.data.tables._dates import read_dates
-from lightning_tpauc.data.tables._table import Column, RawTable
+from lightning_tpauc.data.tables._table import ROW_NAMES, Column, RawTable
 
 REPEATED = "one sample could be in two splits. Remove one of the rows; for several rows of one subject, use `group`."
 
@@ -26,6 +27,24 @@ class Roles(NamedTuple):
     def present_in(self, table: RawTable) -> "Roles":
         """New data for a trained model may lack the columns that only training needs."""
         return Roles(*(None if column is None or table.lookup(column) is None else column for column in self))
+
+
+def feature_columns(table: RawTable, others: Iterable[Column | None]) -> list[int]:
+    """Return the columns that have no other role."""
+    taken = {table.find(column) for column in others if column is not None}
+    if table.lookup(ROW_NAMES) == 0:
+        taken.add(0)
+    features = [column for column in range(len(table.columns)) if column not in taken]
+    if not features:
+        raise ValueError(f"{table.path} has no column left to use as a feature.")
+    for column in features:
+        if table.names and table.names[column] in ("", "Unnamed: 0") and any(table.values(column)[0]):
+            raise ValueError(
+                f"{table.path}: column {column} has no name, as a saved row index has none, and row numbers can "
+                f"give the label away. Name it, or leave it out with `exclude: [{column}]`."
+            )
+        table.find(table.name(column))  # refuses a repeated name, which a later file could not be matched by
+    return features
 
 
 def _splits(table: RawTable, column: int) -> np.ndarray:
@@ -61,7 +80,7 @@ def catalog_of(
         return catalog
     catalog.classes, catalog.class_names = number_classes(table.text(table.find(label), as_labels=True))
     if roles.group is not None:
-        catalog.groups = table.text(table.find(roles.group), as_labels=True)
+        catalog.groups = table.groups(roles.group)
     if roles.fold is not None:
         catalog.folds = table.text(table.find(roles.fold), as_labels=True, allow_missing=True)
     if roles.split is not None:

@@ -1,41 +1,23 @@
 """A user's table of features."""
 
-import copy
-import hashlib
-import os
-import warnings
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
-from lightning_tpauc.data.sources._base import Catalog, InMemorySource
-from lightning_tpauc.data.sources._roles import REPEATED, Roles, catalog_of
+from lightning_tpauc.data.inputs import TableInputs
+from lightning_tpauc.data.sources._base import InMemorySource
+from lightning_tpauc.data.sources._listing import Catalog
+from lightning_tpauc.data.sources._roles import REPEATED, Roles, catalog_of, feature_columns
 from lightning_tpauc.data.tables._cells import DecimalMark
-from lightning_tpauc.data.tables._doubts import leaking_columns, unlike_training
-from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, by_kind, feature_kinds, fit_column, read_columns
-from lightning_tpauc.data.tables._encoder_module import EncoderModule
-from lightning_tpauc.data.tables._read import read_table
-from lightning_tpauc.data.tables._table import ROW_NAMES, Column, RawTable
+from lightning_tpauc.data.tables._digests import has_training_means, row_digests, table_digest
+from lightning_tpauc.data.tables._doubts import leaking_columns
+from lightning_tpauc.data.tables._encoder import ColumnRule, Columns
+from lightning_tpauc.data.tables._table import Column
 
 _SHOWN_FEATURES = 8  # of a row in the report
-_READING = ("id", "header", "decimal", "encoding", "sheet")  # the options that a checkpoint keeps for new files
-
-
-def _row_digests(read: Columns) -> np.ndarray:
-    """Return a number for each row's features, which is the same in any format that keeps float32's digits."""
-    digests = np.zeros(len(read.numbers), dtype=np.uint64)
-    with np.errstate(over="ignore"):
-        numbers = (
-            np.nan_to_num(column.astype(np.float32) + 0, nan=-np.inf).view(np.uint32) for column in read.numbers.T
-        )
-        for column in chain(read.categories.T, numbers):
-            digests = (digests ^ (digests >> np.uint64(29)) ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-    return digests
 
 
 class Table(InMemorySource):
@@ -67,6 +49,8 @@ class Table(InMemorySource):
         ['no', 'yes']
     """
 
+    input_reader: TableInputs
+
     def __init__(
         self,
         path: str,
@@ -93,119 +77,72 @@ class Table(InMemorySource):
         self.day_first, self.encoding, self.sheet = day_first, encoding, sheet
         if split is not None and (val_path is not None or test_path is not None):
             raise ValueError("Give the splits either by the column `split`, or as `val_path` and `test_path`.")
-        self.rules: list[ColumnRule] = []
-        self._layout: dict[str, Any] = {}  # of the training file: its width, its columns' places and its format
-        self._encoder: EncoderModule | None = None
-        self._embedded = self._fresh = False
-        self._ids: np.ndarray | None = None
+        self.input_reader = TableInputs(
+            id=id, group=group, header=header, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet
+        )
+        self._needs_inspection = False
         self._content = ""  # a digest of the features
         self._trained_content: str | None = ""  # a checkpoint's, which is None if it has none
 
-    def suggest_embeddings(self) -> None:
-        self._embedded = True
-
-    def files(self) -> dict[str, Any]:
-        """Return the table of each split that has one of its own."""
-        paths = {"train": self.path, "val": self.val_path, "test": self.test_path}
-        return {split: path for split, path in paths.items() if path is not None}
-
-    def _option(self, name: str) -> Any:
-        return self._layout.get("options", {}).get(name) if getattr(self, name) is None else getattr(self, name)
-
-    def _open(self) -> RawTable:
-        named = [self.label, *self.exclude, *self.categorical, *(rule["name"] for rule in self.rules)]
-        named += self._roles.named() + [column for column in [self._option("id")] if column is not None]
-        options = {name: self._option(name) for name in _READING[1:]}
-        table, *others = (read_table(path, named, **options) for path in self.files().values())
-        self._sizes = [len(part.lines) for part in (table, *others)]
-        for other in others:
-            table = table.joined(other)
-        self._table, self._inputs, blank = table, None, pa.repeat("", len(table.lines))
-        if self._layout and table.names is None:  # a last column may be empty here and not have been in training
-            table.columns += [blank] * (table.empty_tail - self._layout["empty_tail"])
-        if self._layout and table.names is None and len(table.columns) == self._layout["width"] - 1:
-            table.columns.insert(self._layout["label"], blank)  # so that numbers mean what they did
-        return table
+    @property
+    def rules(self) -> list[ColumnRule]:
+        """What each feature column becomes, once they are fitted."""
+        return self.input_reader.rules
 
     @property
     def _roles(self) -> Roles:
         return Roles(self.group, self.split, self.fold, self.time)
 
-    def read_new(self, path: Any) -> tuple[Any, Tensor]:
-        """Return the ids and the features of another table's rows. Only the features need to be there."""
-        self._encoder = self._encoder or EncoderModule(self.rules)
-        (new := copy.copy(self)).path, new._ids = path, None
-        table = new._open()
-        column = None if self._option("id") is None else table.lookup(self._option("id"))
-        if column is None:
-            return np.arange(len(table.lines)), new._read()
-        return table.as_typed(column) if isinstance(path, str | os.PathLike) else path.iloc[
-            :, column
-        ].array, new._read()
-
     def catalog(self) -> Catalog:
-        table, column = self._open(), None
-        splits = np.repeat(np.array(list(self.files()), dtype=object), self._sizes)
-        ids = np.arange(len(table.lines))
+        paths = {"train": self.path, "val": self.val_path, "test": self.test_path}
+        files = {split: path for split, path in paths.items() if path is not None}
+        wanted = [self.label, *self.exclude, *self.categorical, *self._roles.named()]
+        table = self._table = self.input_reader.open(list(files.values()), wanted)
+        splits = np.repeat(np.array(list(files), dtype=object), table.file_sizes())
+        ids, id_column = np.arange(len(table.lines)), None
         ids[splits == "test"] -= (splits != "test").sum()  # so that they are the row numbers of their own file
         if self.id is not None:
-            ids = table.text(column := table.find(self.id))
-            table.refuse_repeats(column, ids, REPEATED)
-        roles = self._roles.present_in(table) if self._layout else self._roles
-        label = self.label if not self._layout or self._has_labels() else None
-        catalog, self._ids = catalog_of(table, ids, column, label, roles, self.day_first), ids
-        catalog.splits = splits if len(self._sizes) > 1 else catalog.splits
+            id_column = table.find(self.id)
+            ids = table.text(id_column)
+            table.refuse_repeats(id_column, ids, REPEATED)
+        roles = self._roles.present_in(table) if self.rules else self._roles
+        label = self.label if not self.rules or self._has_labels() else None
+        catalog = catalog_of(table, ids, id_column, label, roles, self.day_first)
+        if len(files) > 1:
+            catalog.splits = splits
+        self._ids, self._inputs = ids, None
         return catalog
 
     def _has_labels(self) -> bool:
-        column = self._table.lookup(self._layout["label_name"] if self._table.names else self._layout["label"])
+        layout = self.input_reader.layout
+        column = self._table.lookup(layout["label_name"] if self._table.names else layout["label"])
         return column is not None and all(self._table.values(column)[0])
 
-    def _candidates(self) -> list[int]:
-        """Return the columns that have no other role."""
+    def subgroups(self, by: Column) -> np.ndarray:
+        return self._table.subgroups(by)
+
+    def details(self, row: int) -> dict[str, str]:
         table = self._table
-        roles = (self.label, self.id, *self._roles, *self.exclude, ROW_NAMES if table.lookup(ROW_NAMES) == 0 else None)
-        taken = {table.find(column) for column in roles if column is not None}
-        features = [column for column in range(len(table.columns)) if column not in taken]
-        if not features:
-            raise ValueError(f"{table.path} has no column left to use as a feature.")
-        for column in features:
-            if table.names and table.names[column] in ("", "Unnamed: 0") and any(table.values(column)[0]):
-                raise ValueError(
-                    f"{table.path}: column {column} has no name, as a saved row index has none, and row numbers can "
-                    f"give the label away. Name it, or leave it out with `exclude: [{column}]`."
-                )
-            table.find(table.name(column))  # refuses a repeated name, which a later file could not be matched by
-        return features
+        shown = list(dict.fromkeys(self.input_reader.feature_columns(table)))[:_SHOWN_FEATURES]
+        cells = {table.name(column): table.cell(column, row) for column in shown}
+        return {f"{table.row_word} in the file": str(table.lines[row])} | cells
 
     def fit(self, train_rows: np.ndarray) -> None:
         if self.rules:  # a checkpoint's preprocessing belongs to its weights
             return
-        table, options = self._table, {"embedded": self._embedded, "day_first": self.day_first}
-        categorical, label = {table.find(column) for column in self.categorical}, table.find(self.label)
-        fitted = [
-            (column, rule)
-            for column in self._candidates()
-            for rule in fit_column(table, column, train_rows, categorical=column in categorical, **options)  # type: ignore[arg-type]
-        ]
-        self.rules = [rule for _, rule in fitted]
-        self._layout = {
-            "width": len(table.columns),
-            "empty_tail": table.empty_tail,
-            "label": label,
-            "label_name": table.name(label),
-            "features": [column for column, _ in fitted],
-            "decimal": table.decimal or table.file_decimal,
-            "options": {name: getattr(self, name) for name in _READING},
-        }
-        self._fresh = True
+        table = self._table
+        features = feature_columns(table, [self.label, self.id, *self._roles, *self.exclude])
+        categorical = {table.find(column) for column in self.categorical}
+        self.input_reader.fit(table, features, categorical, table.find(self.label), train_rows)
+        self._needs_inspection = True
 
     def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:
-        if not self._fresh:
+        if not self._needs_inspection:
             return
-        self._fresh, read = False, self._columns()
-        self._inputs = self._encode(read)
-        if leaks := leaking_columns(read, self.rules, rows, target):
+        self._needs_inspection = False
+        columns = self.input_reader.columns(self._table)
+        self._inputs = self._encode(columns)
+        if leaks := leaking_columns(columns, self.rules, rows, target):
             rank_zero_warn(
                 f"{self._table.path}: {', '.join(map(repr, leaks[:10]))} alone can tell the classes apart almost "
                 "without error. A row number, or anything that is recorded after the outcome, gives the label away. "
@@ -219,66 +156,33 @@ class Table(InMemorySource):
                 "are copies of one sample, results will be too good: remove them, or name a `group` column."
             )
 
-    def subgroups(self, by: Column) -> np.ndarray:
-        return self._table.names_in(self._table.find(by), allow_missing=True)
-
-    def details(self, row: int) -> dict[str, str]:
-        table, shown = self._table, list(dict.fromkeys(self._feature_columns()))[:_SHOWN_FEATURES]
-        cells = {table.name(column): table.cell(column, row) for column in shown}
-        return {f"{table.row_word} in the file": str(table.lines[row])} | cells
-
-    def input_shape(self) -> tuple[int, ...]:
-        return (len(self.input_kinds()),)
-
-    def input_kinds(self) -> list[int]:
-        return [kind for rule in self.rules for kind in feature_kinds(rule)]
-
-    def _feature_columns(self) -> list[int]:
-        table, width = self._table, self._layout["width"]
-        by_position = table.names is None or all(rule["name"].isdecimal() for rule in self.rules)
-        if by_position and len(table.columns) != width:
-            raise ValueError(
-                f"{table.path} has {len(table.columns)} columns. Columns without names are matched by position, so it "
-                f"needs the {width} of the training table, or all of them but the label and no header."
-            )
-        return self._layout["features"] if table.names is None else [table.find(rule["name"]) for rule in self.rules]
-
-    def _columns(self) -> Columns:
-        self._table.trained_decimal = self._layout.get("decimal")
-        return read_columns(self._table, self._feature_columns(), self.rules, self.day_first)
-
-    def _encode(self, read: Columns) -> Tensor:
-        self._encoder = self._encoder or EncoderModule(self.rules)
-        if self._ids is not None:
-            self._digests = _row_digests(read)
-            self._content = hashlib.sha256(self._digests[self._ids.argsort(kind="stable")].tobytes()).hexdigest()
-        return self._encoder.encode(read, self._table.path)
+    def _encode(self, columns: Columns) -> Tensor:
+        self._digests = row_digests(columns)
+        self._content = table_digest(self._digests, self._ids)
+        return self.input_reader.encoder.encode(columns, self._table.path)
 
     def _read(self) -> Tensor:
-        features = self._encode(read := self._columns())
-        if self._ids is None or self._trained_content not in ("", self._content):
-            for doubt in unlike_training(read, self._table, self._feature_columns(), self.rules):
-                warnings.warn(doubt, stacklevel=1)
+        columns = self.input_reader.columns(self._table)
+        features = self._encode(columns)
+        if self._trained_content not in ("", self._content):
+            self.input_reader.warn_if_unlike_training(self._table, columns)
         return features
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
-        if self._trained_content is not None:
-            self._all_inputs()
-            return self._trained_content in ("", self._content)
-        # A checkpoint without a digest still has the means of its training rows.
-        numbers, rules = np.ma.masked_invalid(self._columns().numbers), by_kind(self.rules, self.rules)[0]
-        centres, spreads = (np.array([rule[name] for rule in rules]) for name in ("centre", "spread"))
-        gaps = (np.abs(numbers[rows].mean(0).filled(0) - centres) for rows in possible_rows)
-        return not rules or not possible_rows or any((gap <= 1e-6 * (spreads + np.abs(centres))).all() for gap in gaps)
+        if self._trained_content is None:
+            return has_training_means(self.input_reader.columns(self._table), self.rules, possible_rows)
+        self._all_inputs()
+        return self._trained_content in ("", self._content)
 
     def state_dict(self) -> dict[str, Any]:
         if self.rules:
             self._all_inputs()
-        return {"rules": self.rules, "layout": self._layout, "content": self._content}
+        return {"rules": self.rules, "layout": self.input_reader.layout, "content": self._content}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if "rules" not in state:
             raise ValueError("The checkpoint was not trained on a table. Use the config.yaml of the run that wrote it.")
-        self._trained_content, self._fresh = state.get("content"), False
-        if (state["rules"], state["layout"]) != (self.rules, self._layout):
-            self.rules, self._layout, self._inputs, self._encoder = state["rules"], state["layout"], None, None
+        self._trained_content, self._needs_inspection = state.get("content"), False
+        if (state["rules"], state["layout"]) != (self.rules, self.input_reader.layout):
+            self.input_reader.adopt(state["rules"], state["layout"])
+            self._inputs = None

@@ -65,6 +65,10 @@ class RawTable:
         """What ``lines`` counts."""
         return "line" if self.delimiter else "row"
 
+    def file_sizes(self) -> list[int]:
+        """Return the rows of each file that the table was joined from."""
+        return np.diff([0, *(start for start, _ in self.appended), len(self.lines)]).tolist()
+
     def cell(self, column: int, row: int) -> str:
         """Return one cell, for a reader."""
         value = self.columns[column][row]
@@ -146,6 +150,14 @@ class RawTable:
         keys, typed = (self.text(column, as_labels=labels, allow_missing=allow_missing) for labels in (True, False))
         first = dict(zip(keys[::-1], typed[::-1], strict=True))
         return np.array([first[key] for key in keys], dtype=object)
+
+    def groups(self, column: Column) -> np.ndarray:
+        """Return each row's group, such as its patient."""
+        return self.text(self.find(column), as_labels=True)
+
+    def subgroups(self, column: Column) -> np.ndarray:
+        """Return each row's subgroup, such as its site, or "" if it names none."""
+        return self.names_in(self.find(column), allow_missing=True)
 
     def scores(self, column: int) -> np.ndarray:
         """Return a column as float64, or as int64 if it holds whole numbers that float64 would tie."""

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lightning_tpauc.callbacks import never_fatal
-from lightning_tpauc.experiments import RunFolder, Study, Trial
+from lightning_tpauc.experiments._runs import RunFolder, Trial
+from lightning_tpauc.experiments._study import Study
 from lightning_tpauc.run import WandbOptions, start_wandb
 
 
@@ -41,7 +42,6 @@ class WandbGroup:
                 self._options.offline |= logger.experiment.offline  # so that the reason is given only once
             logger.close(0, advise=False)
 
-    def advise(self) -> None:
-        """Say how to upload the runs that stayed here."""
-        if self._options.project and any((self._folder / "wandb").glob("offline-run-*")):
-            print(f"wandb was offline. To upload the runs, use `wandb login` and then `wandb sync` in {self._folder}.")
+    def has_offline_runs(self) -> bool:
+        """Say whether runs stayed on this machine."""
+        return bool(self._options.project) and any((self._folder / "wandb").glob("offline-run-*"))

@@ -1,0 +1,158 @@
+"""Inputs that are tensors already, which every model takes. Tables and images add their own raw forms."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+
+from lightning_tpauc.data._batches import split_batch, stacked
+
+_RANDOM_SAMPLERS = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
+
+
+class Form(NamedTuple):
+    """The shape of one sample's tensor, and the name of its dtype."""
+
+    shape: list[int]
+    dtype: str = "float32"
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
+
+
+def forms_of(batch: Any) -> dict[str, Form]:
+    """Return the form of each input of a batch. A lone tensor has the empty name."""
+    if not isinstance(batch, Tensor | Mapping | list | tuple):
+        return {}
+    inputs, label, _ = split_batch(batch, labelled=False)
+    named = dict(inputs) if isinstance(inputs, Mapping) else {"": inputs}
+    if label is None:
+        named.pop("y", None)  # which is then the label
+    return {
+        str(name): Form(list(value.shape[1:]), str(value.dtype).removeprefix("torch."))
+        for name, value in named.items()
+        if isinstance(value, Tensor)
+    }
+
+
+class Reading(NamedTuple):
+    """Raw inputs, ready to be scored.
+
+    Attributes:
+        batches: As a DataLoader gives them. They are decoded only when they are needed.
+        ids: A name for each sample, or None if they are only numbered.
+        groups: Gives each sample's group, or None if the inputs do not name it.
+        subgroups: Gives, for a value of ``by``, each sample's subgroup or None.
+    """
+
+    batches: Iterable[Any]
+    ids: Any = None
+    groups: Callable[[], np.ndarray | None] = lambda: None
+    subgroups: Callable[[str | int], np.ndarray | None] = lambda by: None
+
+
+def is_numeric_array(raw: Any) -> bool:
+    """Say whether something is an array that torch can hold."""
+    return isinstance(raw, np.ndarray) and raw.dtype.kind in "biuf"
+
+
+def _collated(samples: list[Any]) -> Any:
+    if isinstance(samples[0], tuple | list):
+        return [stacked(list(parts)) for parts in zip(*samples, strict=True)]
+    return stacked(samples)
+
+
+def _in_order(loader: DataLoader[Any]) -> DataLoader[Any]:
+    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    if isinstance(sampler, _RANDOM_SAMPLERS) or getattr(sampler, "shuffle", False) or loader.drop_last:
+        raise ValueError(
+            "The DataLoader shuffles or drops samples, so its scores could not be matched to them. Give its dataset."
+        )
+    return loader
+
+
+class Inputs:
+    """Takes a tensor or an array, a dict of them, a Dataset or a DataLoader.
+
+    Attributes:
+        forms: What the network was trained on, as far as that is known.
+    """
+
+    kind = "tensors"
+
+    def __init__(self, forms: Mapping[str, Form] | None = None) -> None:
+        self._forms = dict(forms or {})
+
+    @property
+    def forms(self) -> dict[str, Form]:
+        return self._forms
+
+    def state(self) -> dict[str, Any]:
+        """Return all that ``restored`` needs, in plain types."""
+        return {"kind": self.kind, "forms": {name: list(form) for name, form in self.forms.items()}}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Inputs":
+        """Return the inputs whose ``state`` this is."""
+        return cls({name: Form(*form) for name, form in state["forms"].items()})
+
+    def suit(self, image_size: int | None = None, embedded: bool = False) -> None:
+        """Hear the side at which the model sees images, or that it embeds a table's columns."""
+
+    def kinds(self) -> list[int] | None:
+        """Return, for each feature of a table, 0 for a number, 1 for a flag, or else how many codes it has."""
+        return None
+
+    def read(self, raw: Any, batch_size: int) -> Reading:
+        """Turn whatever ``Run.predict`` is given into batches."""
+        if isinstance(raw, DataLoader):
+            return Reading(_in_order(raw))
+        if isinstance(raw, Dataset):
+            return Reading(DataLoader(raw, batch_size, collate_fn=_collated, generator=torch.Generator()))
+        if isinstance(raw, Tensor) or is_numeric_array(raw):
+            return Reading(self._as_trained(raw, "").split(batch_size))
+        if isinstance(raw, Mapping):
+            return Reading(self._dict_batches(raw, batch_size))
+        return self.read_raw(raw, batch_size)
+
+    def read_raw(self, raw: Any, batch_size: int) -> Reading:
+        """Read what is neither a tensor nor a holder of tensors."""
+        raise TypeError(
+            f"This model was trained on neither a table nor colour images, so it cannot read a {type(raw).__name__}. "
+            "Give it a tensor, a dict of tensors, a Dataset or a DataLoader."
+        )
+
+    def _as_trained(self, values: Any, name: str) -> Tensor:
+        """Give a lone sample its batch axis, and whole numbers the type that training had."""
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        if (form := self.forms.get(name)) is None:
+            return tensor
+        if list(tensor.shape) == form.shape:
+            tensor = tensor[None]
+        are_images = tensor.ndim == 4 and len(form.shape) == 3
+        if are_images and tensor.shape[1] != form.shape[0]:
+            raise ValueError(
+                f"Images must have their channels first, as (N, {form.shape[0]}, H, W), got {tuple(tensor.shape)}."
+            )
+        if not form.is_float or tensor.is_floating_point():
+            return tensor
+        return tensor / 255 if are_images and tensor.dtype == torch.uint8 else tensor.double()
+
+    def _dict_batches(self, raw: Mapping[str, Any], batch_size: int) -> Iterator[dict[str, Any]]:
+        if "" in self.forms:
+            raise TypeError("This model takes one tensor, and not a dict. For a table, give a DataFrame.")
+        if missing := [name for name in self.forms if name not in raw]:
+            raise ValueError(f"The inputs lack {missing[0]!r}. The model was trained on {list(self.forms)}.")
+        parts = {
+            name: self._as_trained(part, name) if isinstance(part, Tensor) or is_numeric_array(part) else part
+            for name, part in raw.items()
+        }
+        sizes = {name: len(part) for name, part in parts.items()}
+        if len(set(sizes.values())) != 1:
+            raise ValueError(f"Each input needs one row for each sample, but their lengths are {sizes}.")
+        for start in range(0, max(sizes.values()), batch_size):
+            yield {name: part[start : start + batch_size] for name, part in parts.items()}

@@ -1,0 +1,187 @@
+"""Inputs that are the rows of a table: how a file is read, and each column's rules."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, is_numeric_array
+from lightning_tpauc.data.tables._doubts import unlike_training
+from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, feature_kinds, fit_column, read_columns
+from lightning_tpauc.data.tables._encoder_module import EncoderModule
+from lightning_tpauc.data.tables._read import read_table
+from lightning_tpauc.data.tables._table import Column, RawTable
+
+_FILE_OPTIONS = ("header", "decimal", "encoding", "sheet")
+
+
+def named_by(table: RawTable, group: Column | None, batches: Iterable[Any], ids: Any) -> Reading:
+    """Return a reading whose groups and subgroups are the table's columns, where it has them."""
+    return Reading(
+        batches,
+        ids,
+        groups=lambda: None if group is None or table.lookup(group) is None else table.groups(group),
+        subgroups=lambda by: None if table.lookup(by) is None else table.subgroups(by),
+    )
+
+
+class TableInputs(Inputs):
+    """Turns a table's columns into features.
+
+    Args:
+        options: Those of ``Table`` that also apply to a new file. One that is None is as it was in training.
+
+    Attributes:
+        rules: What each feature column becomes, once they are fitted.
+        layout: The training file's width, its columns' places, its format and its options.
+    """
+
+    kind = "table"
+
+    def __init__(self, **options: Any) -> None:
+        self._options, self._embedded = options, False
+        self.rules: list[ColumnRule] = []
+        self.layout: dict[str, Any] = {}
+
+    def option(self, name: str) -> Any:
+        """Return an option as it is given now, or else as it was in training."""
+        given = self._options.get(name)
+        return self.layout.get("options", {}).get(name) if given is None else given
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": self.kind, "rules": self.rules, "layout": self.layout}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "TableInputs":
+        inputs = cls()
+        inputs.adopt(state["rules"], state["layout"])
+        return inputs
+
+    def adopt(self, rules: list[ColumnRule], layout: dict[str, Any]) -> None:
+        """Take rules that have been fitted."""
+        self.rules, self.layout = rules, layout
+        vars(self).pop("encoder", None)
+
+    def suit(self, image_size: int | None = None, embedded: bool = False) -> None:
+        self._embedded |= embedded
+
+    def kinds(self) -> list[int]:
+        return [kind for rule in self.rules for kind in feature_kinds(rule)]
+
+    @property
+    def forms(self) -> dict[str, Form]:
+        return {"": Form([len(self.kinds())])}
+
+    @cached_property
+    def encoder(self) -> EncoderModule:
+        """The rules' arithmetic, which an exported model holds too."""
+        return EncoderModule(self.rules)
+
+    def fit(self, table: RawTable, features: list[int], categorical: set[int], label: int, rows: np.ndarray) -> None:
+        """Learn the rules of the ``features`` columns from the training rows."""
+        options = {"embedded": self._embedded, "day_first": self.option("day_first")}
+        fitted = [
+            (column, rule)
+            for column in features
+            for rule in fit_column(table, column, rows, categorical=column in categorical, **options)
+        ]
+        layout = {
+            "width": len(table.columns),
+            "empty_tail": table.empty_tail,
+            "label": label,
+            "label_name": table.name(label),
+            "features": [column for column, _ in fitted],
+            "decimal": table.decimal or table.file_decimal,
+            "options": self._options,
+        }
+        self.adopt([rule for _, rule in fitted], layout)
+
+    def open(self, paths: Sequence[Any], wanted: Sequence[Column] = ()) -> RawTable:
+        """Read files as one table, whose columns have the numbers that they had in training."""
+        named = [*wanted, *(rule["name"] for rule in self.rules)]
+        if self.option("id") is not None:
+            named.append(self.option("id"))
+        options = {name: self.option(name) for name in _FILE_OPTIONS}
+        table, *others = (read_table(path, named, **options) for path in paths)
+        for other in others:
+            table = table.joined(other)
+        if self.layout and table.names is None:
+            blank = pa.repeat("", len(table.lines))
+            # A last column may be empty here and not have been in training.
+            table.columns += [blank] * (table.empty_tail - self.layout["empty_tail"])
+            if len(table.columns) == self.layout["width"] - 1:
+                table.columns.insert(self.layout["label"], blank)
+        return table
+
+    def feature_columns(self, table: RawTable) -> list[int]:
+        """Return the column of each rule."""
+        width = self.layout["width"]
+        by_position = table.names is None or all(rule["name"].isdecimal() for rule in self.rules)
+        if by_position and len(table.columns) != width:
+            raise ValueError(
+                f"{table.path} has {len(table.columns)} columns. Columns without names are matched by position, so it "
+                f"needs the {width} of the training table, or all of them but the label and no header."
+            )
+        return self.layout["features"] if table.names is None else [table.find(rule["name"]) for rule in self.rules]
+
+    def columns(self, table: RawTable) -> Columns:
+        """Return the numbers and the categories that the rules find in a table."""
+        table.trained_decimal = self.layout.get("decimal")
+        return read_columns(table, self.feature_columns(table), self.rules, self.option("day_first"))
+
+    def warn_if_unlike_training(self, table: RawTable, columns: Columns) -> None:
+        """Name each column of new data that does not look as it did."""
+        for doubt in unlike_training(columns, table, self.feature_columns(table), self.rules):
+            warnings.warn(doubt, stacklevel=1)
+
+    def _features(self, table: RawTable) -> Tensor:
+        columns = self.columns(table)
+        self.warn_if_unlike_training(table, columns)
+        return self.encoder.encode(columns, table.path)
+
+    def read(self, raw: Any, batch_size: int) -> Reading:
+        if isinstance(raw, np.ndarray) and raw.ndim in (1, 2) and self._holds_raw_columns(raw):
+            table = self.open([self._as_frame(np.atleast_2d(raw))])
+            return Reading(self._features(table).split(batch_size))
+        return super().read(raw, batch_size)
+
+    def read_raw(self, raw: Any, batch_size: int) -> Reading:
+        is_file = isinstance(raw, str | os.PathLike)
+        if not is_file and not hasattr(raw, "columns"):
+            raise TypeError(f"This model scores a table. Give a DataFrame or a file, not a {type(raw).__name__}.")
+        table, ids = self.open([raw]), None
+        column = None if self.option("id") is None else table.lookup(self.option("id"))
+        if column is not None:
+            ids = table.as_typed(column) if is_file else raw.iloc[:, column].array
+        return named_by(table, self.option("group"), self._features(table).split(batch_size), ids)
+
+    def _holds_raw_columns(self, array: np.ndarray) -> bool:
+        """Tell the columns of a table from what the network takes."""
+        given, columns, features = array.shape[-1], len(set(self.layout["features"])), len(self.kinds())
+        fits_table = given in (columns, self.layout["width"] - 1, self.layout["width"])
+        fits_network = given == features and is_numeric_array(array)
+        if fits_table and fits_network:
+            warnings.warn(
+                "This array is taken as what the network takes, so it is not scaled or encoded. If it holds the "
+                "table's own columns, give them as a DataFrame. If it is encoded already, give it as a tensor.",
+                stacklevel=1,
+            )
+        if not fits_table and not fits_network:
+            raise ValueError(
+                f"The array has {given} columns, where the training table had {columns} feature columns and the "
+                f"network takes {features} numbers. Give a DataFrame, whose columns are matched by name."
+            )
+        return not fits_network
+
+    def _as_frame(self, array: np.ndarray) -> Any:
+        import pandas as pd
+
+        places = sorted(set(self.layout["features"]))
+        if array.shape[1] != len(places):
+            return pd.DataFrame(array).infer_objects()
+        return pd.DataFrame(array, columns=places).infer_objects().reindex(columns=range(self.layout["width"]))

@@ -1,0 +1,34 @@
+"""Telling rows, and whole tables, apart by their features."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+
+from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, by_kind
+
+
+def row_digests(read: Columns) -> np.ndarray:
+    """Return a number for each row's features, which is the same in any format that keeps float32's digits."""
+    digests = np.zeros(len(read.numbers), dtype=np.uint64)
+    with np.errstate(over="ignore"):
+        numbers = (
+            np.nan_to_num(column.astype(np.float32) + 0, nan=-np.inf).view(np.uint32) for column in read.numbers.T
+        )
+        for column in chain(read.categories.T, numbers):
+            digests = (digests ^ (digests >> np.uint64(29)) ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    return digests
+
+
+def table_digest(digests: np.ndarray, ids: np.ndarray) -> str:
+    """Return one digest of the rows' digests, whatever their order in the file."""
+    return hashlib.sha256(digests[ids.argsort(kind="stable")].tobytes()).hexdigest()
+
+
+def has_training_means(read: Columns, rules: list[ColumnRule], possible_rows: Sequence[np.ndarray]) -> bool:
+    """Say whether the rules may have been fitted to one of these sets of rows, for a checkpoint without a digest."""
+    numbers, rules = np.ma.masked_invalid(read.numbers), by_kind(rules, rules)[0]
+    centres, spreads = (np.array([rule[name] for rule in rules]) for name in ("centre", "spread"))
+    gaps = (np.abs(numbers[rows].mean(0).filled(0) - centres) for rows in possible_rows)
+    return not rules or not possible_rows or any((gap <= 1e-6 * (spreads + np.abs(centres))).all() for gap in gaps)

@@ -1,0 +1,51 @@
+"""How a run is evaluated, as one object. Whatever evaluates a run's scores does so through it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, evaluate
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.functional import Region, check_choice, check_open_share
+
+Choice = Literal["safest", "certified"]
+Deploy = Choice | float
+
+_FEWEST_RESAMPLES = 2000
+
+
+def check_deploy(deploy: Deploy | None) -> None:
+    """Refuse what names no threshold."""
+    if isinstance(deploy, str):
+        check_choice("deploy", deploy, Choice)
+    elif deploy is not None:
+        checked_threshold(deploy)
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    """They are those of ``evaluate``, but ``by`` names a column or a pattern, and ``deploy`` a threshold."""
+
+    deploy: Deploy | None = None
+    by: str | int | None = None
+    aggregate: Aggregate | None = None
+    prevalence: float | None = None
+    confidence: float = 0.95
+
+    def __post_init__(self) -> None:
+        check_deploy(self.deploy)
+        check_open_share("confidence", self.confidence, 0.95)
+        if self.prevalence is not None:
+            check_open_share("prevalence", self.prevalence, 0.01)
+
+    def evaluate(self, preds: Any, target: Any, region: Region, **more: Any) -> Evaluation:
+        """Call ``evaluate``. ``more`` holds the samples' ``groups`` and ``by``, and any option that is to win."""
+        confidence = replace(self, confidence=more.get("confidence", self.confidence)).confidence
+        options: dict[str, Any] = vars(region) | {
+            "aggregate": self.aggregate,
+            "prevalence": self.prevalence,
+            "confidence": confidence,
+        }
+        options["resamples"] = max(_FEWEST_RESAMPLES, round(4 / (1 - confidence)))  # enough for the interval's ends
+        if more.get("sample_weight") is not None:
+            options["edges"] = "exact"
+        return evaluate(preds, target, **options | more)

@@ -1,0 +1,129 @@
+"""Making the runs that a comparison lacks, and writing its results."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from lightning_tpauc._files import check_writable, write_text
+from lightning_tpauc._noise import hide_noise
+from lightning_tpauc.callbacks import never_fatal
+from lightning_tpauc.experiments._options import Request, read_subsets
+from lightning_tpauc.experiments._references import fit_references, reference_folder
+from lightning_tpauc.experiments._report import comparison_figure, markdown
+from lightning_tpauc.experiments._results import COLUMNS, Standings
+from lightning_tpauc.experiments._runs import RunFolder
+from lightning_tpauc.experiments._schedule import Scheduler
+from lightning_tpauc.experiments._study import Outcomes
+from lightning_tpauc.experiments._wandb import WandbGroup
+from lightning_tpauc.experiments._workers import make_workers
+from lightning_tpauc.reporting import save_figure, write_csv
+from lightning_tpauc.run import Config, Overrides, Stack, config_text, make_folder, timestamped
+
+
+class Compared(NamedTuple):
+    """What a comparison has written.
+
+    Attributes:
+        table: What results.csv holds.
+        text: What results.md holds.
+        winners: The config of each data set's winner.
+        failures: How many runs failed.
+    """
+
+    folder: Path
+    table: pd.DataFrame
+    text: str
+    winners: list[Path]
+    failures: int
+    has_offline_runs: bool
+
+
+def requests_of(config: Config | Sequence[Config], overrides: Overrides) -> list[Request]:
+    """Parse the config of each data set."""
+    stack = Stack.of(config, overrides)
+    return [Request.of(stack, subset) for subset in read_subsets(stack)]
+
+
+def _open_folder(request: Request) -> Path:
+    out = request.options["out"]
+    if out is None:
+        return make_folder(request.spec.root, timestamped("compare"), reuse=False)
+    folder = Path(out).expanduser().absolute()
+    is_a_comparison = any((folder / "runs").glob("*.json"))
+    if not is_a_comparison and any(any(folder.glob(name)) for name in ("results.*", "winner*.yaml")):
+        raise ValueError(f"{out} holds results that `compare` would overwrite. Choose another --out.")
+    check_writable(folder / "results.csv")
+    check_writable(folder / "runs" / "locks" / "lock")
+    return folder
+
+
+def _write_winner(request: Request, standings: Standings, folder: Path) -> Path | None:
+    if (winner := standings.winner()) is None:
+        return None
+    candidate, setting = winner
+    settings = request.spec.settings() | {"model": candidate.models[setting]}
+    if request.spec.model.options["backbone"] != "tabular" or not settings["folds"]:  # whose preset is an ensemble
+        del settings["folds"]
+    path = folder / (f"winner-{request.name}.yaml" if request.name else "winner.yaml")
+    write_text(path, config_text(settings))
+    return path
+
+
+def run_comparison(requests: Sequence[Request]) -> Compared:
+    """Make the runs that are missing, and then write the results."""
+    first, studies = requests[0], [request.study() for request in requests]
+    published, folder = first.published, _open_folder(first)
+    outcomes = Outcomes(RunFolder(folder / "runs"))
+    group = WandbGroup(first.spec.wandb, folder, studies, outcomes.folder)
+    references = reference_folder(outcomes.folder)
+    # Programs may count on the rows of a results.csv that was written without references.
+    if not any(outcomes.folder.path.glob("*.json")):
+        write_text(references.path / "listed", "results.csv has rows for the references.\n")
+    scheduler = Scheduler(studies, outcomes, make_workers(first.options["jobs"], first.gpus()), group.log)
+    scheduler.run(first.spec.trainer.options["enable_progress_bar"] is not False)
+    for study in studies:
+        with never_fatal("fit the references"):
+            fit_references(study, references)
+
+    by_study = [[Standings(study, region, outcomes) for region in range(len(study.regions))] for study in studies]
+    everything = [standings for regions in by_study for standings in regions]
+    if outcomes.errors and not any(
+        standings.test_values(c.name) for standings in everything for c in standings.study.candidates
+    ):
+        raise ValueError(f"Every objective failed. The first error was {next(iter(outcomes.errors.values()))}")
+    rows = [row for standings in everything for row in standings.rows()]
+    if (references.path / "listed").is_file():
+        rows += [row for standings in everything for row in standings.reference_rows()]
+    write_csv(folder / "results.csv", COLUMNS, rows)
+    text = markdown(everything, published, first.options["against"])
+    write_text(folder / "results.md", text)
+    save_figure(comparison_figure(everything), folder / "results.png")
+    winners = [_write_winner(request, regions[0], folder) for request, regions in zip(requests, by_study, strict=True)]
+    table = pd.DataFrame([[None if cell == "" else cell for cell in row] for row in rows], columns=list(COLUMNS))
+    return Compared(folder, table, text, list(filter(None, winners)), len(outcomes.errors), group.has_offline_runs())
+
+
+def compare(config: Config | Sequence[Config] = (), overrides: Overrides = ()) -> pd.DataFrame:
+    """Compare objectives over seeds, as ``lightning-tpauc compare`` does, and return the table of results.csv.
+
+    The table's ``attrs`` hold the ``folder`` of the results, and their ``summary`` in Markdown.
+
+    Args:
+        config: As for ``train``.
+        overrides: As for ``train``, with the options of ``compare``. Without ``out`` it makes a new folder in runs/.
+
+    Examples:
+        >>> options = {"objectives": ["band"], "seeds": 1, "search": {}, "folds": 1, "jobs": 1, "trainer.max_epochs": 2}
+        >>> compare("digits", options).objective.tolist()
+        ['bce', 'band']
+    """
+    with warnings.catch_warnings():
+        hide_noise()
+        found = run_comparison(requests_of(config, overrides))
+    if found.failures:
+        warnings.warn(f"Runs that failed: {found.failures}. See the column `error`.", stacklevel=2)
+    found.table.attrs.update(folder=str(found.folder), summary=found.text)
+    return found.table

@@ -1,0 +1,143 @@
+"""Giving each checkpoint its threshold, and the record from which a predictor is made."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from lightning_tpauc._ranks import data_group
+from lightning_tpauc.data import Inputs, LongTailDataModule, forms_of, gathered_names
+from lightning_tpauc.evaluation import Evaluation, EvaluationOptions
+from lightning_tpauc.functional import IGNORED, gather_objects
+from lightning_tpauc.metrics import TwoWayPartialAUC
+from lightning_tpauc.module._metric_watch import MetricWatch, PixelGroups
+from lightning_tpauc.module._packages import OtherCallback
+from lightning_tpauc.module._padding import evaluation_loader
+from lightning_tpauc.module._record import PredictorRecord
+from lightning_tpauc.module._threshold import threshold_entries
+
+_MOST_FOR_BOOTSTRAP = 1_000_000
+_MOST_UNASKED = 1_000_000  # scores that are gathered for a user who has not asked for a threshold
+
+
+def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
+    """Return the name of the samples at hand, and whether they also trained or chose the model."""
+    name = "the test samples" if trainer.testing else "the validation samples"
+    if trainer.state.fn == "fit":
+        return name, True
+    data: Any = getattr(trainer, "datamodule", None)
+    rows = getattr(getattr(evaluation_loader(trainer), "dataset", None), "rows", None)
+    is_its_split = (
+        isinstance(data, LongTailDataModule) and rows is data.plan().splits["test" if trainer.testing else "val"]
+    )
+    relation = data.relation_to_checkpoint if is_its_split else "unknown"
+    if relation == "other split":
+        return f"{name} of another split, some of which trained the model", True
+    return name, not trainer.testing if relation == "same" else None
+
+
+class ThresholdKeeper(Callback, OtherCallback):
+    """Each validation in training chooses the threshold, and a checkpoint of those weights keeps it.
+
+    The mixin adds one to a Trainer that has none. It stays after training, for a checkpoint that is saved by hand.
+
+    Args:
+        column: The class or label, if the metric has several.
+        options: How to evaluate.
+        model_options: What the record keeps for building a user's own module.
+    """
+
+    def __init__(
+        self, column: int = 0, options: EvaluationOptions | None = None, model_options: Mapping[str, Any] | None = None
+    ) -> None:
+        self.column, self._options, self._model_options = column, options or EvaluationOptions(), model_options or {}
+        self.watch: MetricWatch | None = None
+        self._pixels = PixelGroups()
+        self._record: PredictorRecord | None = None
+        self._has_seen_batch = False
+        self._validation: Evaluation | None = None  # whose threshold is found only when it is needed
+        self._entries = threshold_entries(None, None)
+        self._weights: tuple[int, int] | None = None  # the module and the step that the threshold is for
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if not self._has_seen_batch and hasattr(pl_module, "tpauc_state"):
+            self._has_seen_batch, self._record = True, self._record_of(trainer, pl_module, batch)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._has_seen_batch = False
+
+    def _record_of(self, trainer: Trainer, module: Any, batch: Any) -> PredictorRecord:
+        inputs, grouped, batch_size = Inputs(forms_of(batch)), False, None
+        data = getattr(trainer, "datamodule", None)
+        if isinstance(data, LongTailDataModule):
+            inputs = data.source.input_reader if data.source.input_reader.forms else inputs
+            grouped, batch_size = data.plan().catalog.groups is not None, data.batch_size
+        region = module.tpauc_state.region
+        return PredictorRecord(inputs.state(), region, self._options, grouped, batch_size, self._model_options)
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.watch, self._pixels = MetricWatch(pl_module), PixelGroups()
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if dataloader_idx == 0 and self.watch and (metric := self.watch.local()) is not None:
+            self._pixels.add(metric.latest_batch().scores, batch)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking or trainer.state.fn != "fit":
+            return
+        metric = self._metric(trainer)
+        if metric is None or metric.layout.columns > 1:
+            return
+        own_scores = sum(len(batch.scores) for batch in metric.batches())
+        if sum(gather_objects(own_scores, data_group(trainer))) <= _MOST_UNASKED:
+            self._choose_on(self._evaluate(trainer, metric), trainer)
+
+    def _metric(self, trainer: Trainer) -> TwoWayPartialAUC | None:
+        """Return the metric of the evaluation at hand. Every rank must call it."""
+        return self.watch.agreed(data_group(trainer)) if self.watch else None
+
+    def _evaluate(self, trainer: Trainer, metric: TwoWayPartialAUC) -> Evaluation | None:
+        """Return None for too few samples, and on every rank but 0. Every rank must call it."""
+        if not 0 <= self.column < metric.layout.columns:
+            raise ValueError(f"`column` must be from 0 to {metric.layout.columns - 1} here, got {self.column}.")
+        scores, labels, weights = metric.all_samples().column(self.column)
+        inputs, region = self._pixels.gathered(data_group(trainer)), metric.region
+        if not trainer.is_global_zero:
+            return None
+        groups, by = gathered_names(evaluation_loader(trainer), len(scores), self._options.by)
+        groups = inputs if inputs is not None and len(inputs) == len(scores) else groups
+        quick = len(scores) > _MOST_FOR_BOOTSTRAP / (1 if groups is None else 10) and region.ties == "polygon"
+        evaluation = self._options.evaluate(
+            scores,
+            labels,
+            region,
+            sample_weight=weights,
+            groups=groups,
+            by=by,
+            ignore_index=IGNORED,
+            method="analytic" if quick else "bootstrap",
+        )
+        return None if region.shortage(*evaluation.counts) else evaluation.of_samples(*_samples_of(trainer))
+
+    def _choose_on(self, validation: Evaluation | None, trainer: Trainer) -> None:
+        if validation is not None:
+            self._validation, self._weights = validation, (id(trainer.lightning_module), trainer.global_step)
+
+    def _threshold_entries(self) -> dict[str, Any]:
+        if self._validation is not None:
+            self._entries, self._validation = threshold_entries(self._validation, self._options.deploy), None
+        return self._entries
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        # Weights that have moved since the validation have no threshold.
+        have_moved = self._weights != (id(pl_module), checkpoint["global_step"])
+        checkpoint.update(dict.fromkeys(self._entries) if have_moved else self._threshold_entries())
+        if self._record is not None:
+            self._record.write_into(checkpoint)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self._entries, self._validation = {key: checkpoint.get(key) for key in self._entries}, None
+        self._weights = id(pl_module), checkpoint["global_step"]
+        self._record = PredictorRecord.read_from(checkpoint)

@@ -1,0 +1,141 @@
+"""The classifier's network: building it once the data is known, and giving it its inputs."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from lightning_tpauc._internals import attached_trainer, state_dict_notes
+from lightning_tpauc.data import Tensors, is_empty, map_inputs
+from lightning_tpauc.models import Averaged, Backbone, Ensemble, build_model, image_size_of
+from lightning_tpauc.module._finetuning import Finetuning, frozen_body
+
+_FROM_THE_DATA = ("input_kinds", "image_size")
+_NEEDS_OWN_NETWORK = "The inputs are a dict, which no named backbone takes. Pass a module that does as `backbone`."
+
+
+def _note_input_shape(module: "NetworkModule", state_dict: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    metadata.update({name: module.hparams[name] for name in ("input_shape", *_FROM_THE_DATA)})
+
+
+class NetworkModule(LightningModule):
+    """The base of ``TPAUCClassifier``, which reads its options from that one's ``hparams``."""
+
+    _finetuning: Finetuning
+
+    def _start_network(self, backbone: str | nn.Module) -> None:
+        """Take a module, or build a named network now if its inputs are known."""
+        shape = self.hparams["input_shape"]
+        self.network = self._averaged(backbone) if isinstance(backbone, nn.Module) else None
+        self.embeds_inputs, self._asked_size = backbone == "tabular", self.hparams["image_size"]
+        self.image_size = self._asked_size or (image_size_of(backbone) if isinstance(backbone, str) else None)
+        if shape is not None and len(shape) == 3:  # a loaded model wants the size that it was trained at
+            self.image_size = int(shape[-1])
+        self._is_restored = False
+        self.register_state_dict_post_hook(_note_input_shape)
+        if shape is not None and not self.hparams["pretrained"]:
+            self._build(shape, pretrained=False)
+
+    def _averaged(self, network: nn.Module) -> nn.Module:
+        decay = self.hparams["weight_averaging"]
+        return network if decay is None else Averaged(network, decay)
+
+    @property
+    def _backbone(self) -> Any:
+        """The network that is trained."""
+        return self.network.live if isinstance(self.network, Averaged) else self.network
+
+    @property
+    def frozen_body(self) -> Any:
+        """For the DataModule: the name and the function of a body that never trains, or None."""
+        return frozen_body(self._backbone, self._prepared) if self._finetuning.frozen_epochs == "all" else None
+
+    def _build(self, input_shape: Sequence[int], pretrained: bool) -> None:
+        if "backbone" in self.hparams:
+            self.hparams["input_shape"] = [int(size) for size in input_shape]
+            options = {name: self.hparams[name] for name in ("hidden_sizes", "dropout", *_FROM_THE_DATA)}
+            network = build_model(self.hparams["backbone"], input_shape, pretrained=pretrained, **options)
+            if isinstance(network, Backbone) and self._finetuning.frozen_epochs == "all":
+                self._finetuning.prepare(network, 0, several_processes=False)
+            network = self._averaged(network)
+            self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def configure_model(self) -> None:
+        # Outside `fit`, the checkpoint says what to build.
+        if attached_trainer(self) is None or self.trainer.state.fn != "fit":
+            return
+        data = getattr(self.trainer, "datamodule", None)
+        lacks_kinds = self.embeds_inputs and self.hparams["input_kinds"] is None
+        if self.network is None or (lacks_kinds and not self._is_restored and getattr(data, "input_kinds", None)):
+            # Lightning has made its device the default. Data is read on the CPU, and a seed gives the same weights.
+            with torch.device("cpu"):
+                self._build_for(data)
+
+    def _build_for(self, data: Any) -> None:
+        shape = self.hparams["input_shape"] or getattr(data, "input_shape", None)
+        if shape is None:
+            raise ValueError("Without a `LongTailDataModule`, pass `input_shape`, or a module as `backbone`.")
+        if self.embeds_inputs and self.hparams["input_kinds"] is None:
+            self.hparams["input_kinds"] = getattr(data, "input_kinds", None)
+        if "/" in self.hparams["backbone"] and self._asked_size is None:
+            self.hparams["image_size"] = getattr(getattr(data, "source", None), "image_size", None)
+        self._build(shape, self.hparams["pretrained"])
+
+    def _build_as_stored(self, stored: dict[str, Any], is_a_table: bool, members: int | None) -> None:
+        """Build the network that a checkpoint's hyperparameters describe."""
+        if "backbone" not in stored and "backbone" in self.hparams:
+            raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
+        learnt = {"input_kinds": stored.get("input_kinds"), "image_size": self._asked_size or stored.get("image_size")}
+        differs = any(self.hparams[name] != value for name, value in learnt.items())
+        # A table's width follows its rules, and the checkpoint's take the place of those that were just learnt.
+        if self.network is None or differs or (is_a_table and stored["input_shape"] != self.hparams["input_shape"]):
+            self.hparams.update(learnt)
+            self._build(stored["input_shape"], pretrained=False)
+        if members and self.network is not None and not isinstance(self.network, Ensemble):
+            self.network = Ensemble(copy.deepcopy(self.network) for _ in range(members))
+        self._is_restored = True
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        # Spawned processes hand bare weights back to one that has seen no data, and so has no network yet.
+        if self.network is None and (shape := state_dict_notes(state_dict).get("input_shape")):
+            self.hparams.update({name: state_dict_notes(state_dict).get(name) for name in _FROM_THE_DATA})
+            self._build(shape, pretrained=False)
+        return super().load_state_dict(state_dict, *args, **kwargs)
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        if self.network is None:
+            raise ValueError(
+                "The classifier has no trained weights. Fit it first, or pass a checkpoint as `ckpt_path`."
+            )
+        if isinstance(inputs, Mapping) and "backbone" in self.hparams:
+            raise ValueError(_NEEDS_OWN_NETWORK)
+        if not self.training and isinstance(inputs, Tensor):
+            self._check_shape(inputs)
+        inputs = map_inputs(self._prepared, inputs)
+        if is_empty(inputs):
+            return torch.zeros(0, dtype=self.dtype, device=self.device)  # type: ignore[arg-type]
+        # Half-precision logits would tie, so scores that are measured or reported are computed without autocast.
+        with nullcontext() if self.training else torch.autocast(self.device.type, enabled=False):
+            return self.network(inputs).squeeze(1)
+
+    def _prepared(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.dtype) if inputs.is_floating_point() else inputs
+        return inputs.contiguous(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs
+
+    def _check_shape(self, inputs: Tensor) -> None:
+        wanted, given = self.hparams["input_shape"], list(inputs.shape[1:])
+        if self.hparams.get("backbone") in ("linear", "mlp", "tabular"):
+            fits = math.prod(given) == math.prod(wanted)
+        else:  # a convolutional network takes images of any size, and in `fit` also a frozen body's features
+            fitting = self._finetuning.frozen_epochs == "all" and attached_trainer(self) is not None
+            fits = "backbone" not in self.hparams or len(given) == 3 or (fitting and len(given) == 1)
+        if not fits:
+            raise ValueError(
+                f"The model was built for inputs of shape {wanted}, and these have {given}. With a checkpoint, use "
+                "the config.yaml of the run that wrote it."
+            )

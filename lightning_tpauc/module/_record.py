@@ -1,0 +1,77 @@
+"""What a checkpoint keeps beside its weights and its threshold, so that it can score without its run."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from lightning_tpauc.evaluation import EvaluationOptions
+from lightning_tpauc.functional import Region, typed_decimal
+
+CHECKPOINT_KEY = "lightning_tpauc"
+CHECKPOINT_FORMAT = 2
+
+
+def own_entries(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of a checkpoint that is this package's, to write into."""
+    return checkpoint.setdefault(CHECKPOINT_KEY, {"format": CHECKPOINT_FORMAT})
+
+
+def check_format(checkpoint: dict[str, Any]) -> None:
+    """Refuse a checkpoint of a later version."""
+    version = checkpoint.get(CHECKPOINT_KEY, {}).get("format", 0)
+    if version > CHECKPOINT_FORMAT:
+        raise ValueError(
+            f"The checkpoint has format {version}, and this version reads up to {CHECKPOINT_FORMAT}. "
+            "Upgrade lightning-tpauc."
+        )
+
+
+def plain(value: Any) -> Any:
+    """Turn NumPy's and torch's numbers into Python's, without which a checkpoint could not be loaded safely."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+@dataclass(frozen=True)
+class PredictorRecord:
+    """It is stored in plain types, under ``lightning_tpauc.predictor``.
+
+    Attributes:
+        inputs: The state of the run's ``Inputs``.
+        region: Where the run is evaluated. None means the model's own.
+        evaluation: How it is evaluated.
+        grouped: Whether its samples came in groups.
+        batch_size: That of its evaluations, if it is known. Another may change a score's last digit.
+        model_options: What ``train`` gave to the constructor of a user's own module.
+    """
+
+    inputs: dict[str, Any]
+    region: Region | None = None
+    evaluation: EvaluationOptions = EvaluationOptions()
+    grouped: bool = False
+    batch_size: int | None = None
+    model_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def write_into(self, checkpoint: dict[str, Any]) -> None:
+        """Make a checkpoint hold this record."""
+        region = None if self.region is None else {name: _number(value) for name, value in vars(self.region).items()}
+        entries = vars(self) | {"region": region, "evaluation": plain(asdict(self.evaluation))}
+        entries |= {"batch_size": plain(self.batch_size), "model_options": dict(self.model_options)}
+        checkpoint[CHECKPOINT_KEY] = own_entries(checkpoint) | {"format": CHECKPOINT_FORMAT, "predictor": entries}
+
+    @classmethod
+    def read_from(cls, checkpoint: dict[str, Any]) -> "PredictorRecord | None":
+        """Return a checkpoint's record. One of format 1 has none."""
+        check_format(checkpoint)
+        entries = checkpoint.get(CHECKPOINT_KEY, {}).get("predictor")
+        if entries is None:
+            return None
+        region = None if entries["region"] is None else Region(**entries["region"])
+        return cls(**entries | {"region": region, "evaluation": EvaluationOptions(**entries["evaluation"])})
+
+
+def _number(value: Any) -> Any:
+    return value if isinstance(value, str) else float(typed_decimal(value))

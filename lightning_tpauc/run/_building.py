@@ -1,0 +1,117 @@
+"""Building a spec's model and data, and finding its mistakes before a folder is made or other processes start."""
+
+import hashlib
+import inspect
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
+
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.functional import Region
+from lightning_tpauc.module import TPAUCClassifier, TPAUCMixin
+from lightning_tpauc.run._parts import Options, Part, defaults_of
+from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
+
+
+def seed(spec: RunSpec) -> None:
+    """Seed all generators as the spec says, for what is built next."""
+    if spec.seed_everything is not None:
+        seed_everything(spec.seed_everything, workers=True, verbose=False)
+
+
+def build_model(part: Part) -> Any:
+    """Return a new module."""
+    model = part.build()
+    name = type(model).__name__
+    if not isinstance(model, TPAUCMixin) or not hasattr(model, "tpauc_objective"):
+        raise ValueError(f"{name} must use `TPAUCMixin`, and call `setup_tpauc` in its `__init__`.")
+    if not isinstance(model, LightningModule):
+        raise ValueError(
+            f"{name} is built on `pytorch_lightning`, and runs train with `lightning`. Import LightningModule from "
+            "that, or train with a Trainer of your own and open its checkpoint with `Run.load`."
+        )
+    return model
+
+
+def build_data(part: Part) -> Any:
+    """Return the DataModule."""
+    data = part.build()
+    if not isinstance(data, LightningDataModule):
+        raise ValueError(f"`data` must give a LightningDataModule of `lightning`, and gave a {type(data).__name__}.")
+    return data
+
+
+def suit(data: Any, model: Any) -> None:
+    """Tell this package's DataModule what the model takes."""
+    if isinstance(data, LongTailDataModule):
+        data.suit(model)
+
+
+def with_input_shape(spec: RunSpec) -> RunSpec:
+    """Give a user's module that has an open argument ``input_shape`` the shape of the data, as the classifier gets."""
+    kind = spec.model.kind
+    is_classifier = inspect.isclass(kind) and issubclass(kind, TPAUCClassifier)
+    if is_classifier or "input_shape" not in defaults_of(kind) or spec.model.options.get("input_shape") is not None:
+        return spec
+    data = build_data(spec.data)
+    spec = replace(spec, data=replace(spec.data, built=data))
+    if not isinstance(data, LongTailDataModule):
+        return spec
+    data.prepare_data()
+    return replace(spec, model=spec.model.with_options(input_shape=list(data.input_shape)))
+
+
+def stored_options(part: Part, model: Any) -> Options:
+    """Return what a checkpoint keeps for building a user's module again. An object is only marked as one."""
+    if isinstance(model, TPAUCClassifier):
+        return {}
+    arguments = part.arguments()
+    are_plain = {name: _as_lists(value) == part.options.get(name) for name, value in arguments.items()}
+    return {name: arguments[name] if is_plain else {"class_path": ""} for name, is_plain in are_plain.items()}
+
+
+def _as_lists(value: Any) -> Any:
+    return list(map(_as_lists, value)) if isinstance(value, list | tuple) else value
+
+
+def data_digest(data: LongTailDataModule) -> str:
+    """Return a digest of the samples' ids and labels, and of the bytes of a table."""
+    digest = hashlib.sha256(data.plan().data_fingerprint.encode())
+    paths = [getattr(data.source, name, None) for name in TABLE_FILES]
+    for path in (Path(path).expanduser() for path in paths if isinstance(path, str | Path)):
+        for part in filter(Path.is_file, [path, *sorted(path.rglob("[!._]*"))] if path.is_dir() else [path]):
+            with part.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+    return digest.hexdigest()
+
+
+def check_evaluation(spec: RunSpec, data: Any, region: Region) -> None:
+    """Refuse subgroups and aggregates that the data cannot give."""
+    options = spec.evaluation
+    if options.by is None and options.aggregate is None:
+        return
+    if not isinstance(data, LongTailDataModule):
+        raise ValueError(
+            "`by` and `aggregate` need the samples' names, which only `LongTailDataModule` gives. Use that, or give "
+            "`groups=` and `by=` to `Run.evaluate`."
+        )
+    plan = data.plan()
+    rows = np.concatenate(list(plan.splits.values()))
+    groups = plan.groups(rows)
+    if options.aggregate and groups is None:
+        raise ValueError("--aggregate joins each group's rows. Name them with --data.source.group or group_pattern.")
+    by = None if options.by is None else data.source.subgroups(options.by)[rows]
+    options.evaluate(np.zeros(len(rows)), plan.target(rows), region, by=by, groups=groups)
+
+
+def check_data(spec: RunSpec, data: Any, region: Region, stages: list[str]) -> None:
+    """Refuse data that cannot be evaluated as the spec says, in some stages of the Trainer."""
+    if isinstance(data, LongTailDataModule):
+        data.prepare_data()
+    check_evaluation(spec, data, region)
+    for stage in stages if isinstance(data, LongTailDataModule) else ():
+        data.check_splits(region, stage)

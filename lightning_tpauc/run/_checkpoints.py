@@ -1,0 +1,43 @@
+"""Finding a run's checkpoint, and reading it."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_tpauc.callbacks import AtomicCheckpointIO
+from lightning_tpauc.module import PredictorRecord
+from lightning_tpauc.serving import record_of
+
+
+def run_of(checkpoint: str | Path) -> Path | None:
+    """Return the run that a checkpoint lies in."""
+    folder = Path(checkpoint).expanduser().absolute().parent
+    return folder.parent if folder.name == "checkpoints" and (folder.parent / "config.yaml").is_file() else None
+
+
+def checkpoint_in(path: Path) -> Path:
+    """Return a checkpoint itself, or a folder's best one, or else its last."""
+    if path.is_file():
+        return path
+    for name in ("best.ckpt", "last.ckpt"):
+        if (path / "checkpoints" / name).is_file():
+            return path / "checkpoints" / name
+    if (path / "fold-0").is_dir():
+        raise FileNotFoundError(f"The folds in {path} are not finished. Resume them with that folder as --run_name.")
+    raise FileNotFoundError(f"There is no checkpoint at {path}. Give a run's folder, or RUN/checkpoints/best.ckpt.")
+
+
+def saved_settings(run: Path | None) -> dict[str, Any]:
+    """Return what a run's config.yaml holds, if there is a run."""
+    return {} if run is None else yaml.safe_load((run / "config.yaml").read_bytes())
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """Load a checkpoint onto the CPU, without running any code. One of format 1 becomes one of format 2."""
+    checkpoint = AtomicCheckpointIO().load_checkpoint(path)
+    if "state_dict" not in checkpoint:
+        raise ValueError(f"{path} holds bare weights. Give a file from a run's checkpoints folder.")
+    if PredictorRecord.read_from(checkpoint) is None:
+        record_of(checkpoint, saved_settings(run_of(path))).write_into(checkpoint)
+    return checkpoint

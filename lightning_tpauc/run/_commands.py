@@ -1,0 +1,81 @@
+"""The options that only fit, validate, test and predict have, and the run that their checkpoint brings along."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
+from lightning_tpauc.run._parser import HELP, Parsed, parse_spec
+from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
+from lightning_tpauc.run._stack import Flag, Stack
+
+_NO_WEIGHTS = "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
+
+
+def _add_options(command: str, parser: LightningArgumentParser) -> None:
+    purpose = "to resume from" if command == "fit" else "to load, such as RUN/checkpoints/best.ckpt"
+    parser.add_argument("--ckpt_path", type=str | None, help=f"The checkpoint {purpose}.")
+    if command == "fit":
+        parser.add_argument(
+            "--run_name",
+            type=str | None,
+            help="A fixed name for the run's folder. If that run was interrupted, the same command resumes it.",
+        )
+        parser.add_argument("--then_test", type=bool, default=False, help="Test the best checkpoint at the end.")
+    if command == "predict":
+        parser.add_argument("--out", type=str | None, help="The CSV file. By default it is in the run's folder.")
+
+
+def given_checkpoint(command: str, stack: Stack) -> Path | None:
+    """Return the file that ``ckpt_path`` stands for. Outside ``fit``, a run's folder stands for its best one."""
+    given = stack.last("ckpt_path", outright=True)
+    if not given:
+        return None
+    if command != "fit" and Path(given).is_dir():
+        return checkpoint_in(Path(given))
+    if not Path(given).is_file():
+        raise FileNotFoundError(f"There is no checkpoint at {given}. Give a path such as RUN/checkpoints/best.ckpt.")
+    return Path(given)
+
+
+def describes_a_run(stack: Stack) -> bool:
+    """Say whether there is a config, or else some data, or a request for help."""
+    asks = any(isinstance(layer, Flag) and layer.name.endswith(".help") for layer in stack.layers)
+    has_data = any(stack.last(key) for key in ("data", "data.source", "data.class_path"))
+    return stack.name is not None or has_data or asks or stack.has_flag(*HELP)
+
+
+def _without_files_of_training(spec: RunSpec, run: Path) -> None:
+    """A new table stands alone, without the files that held the run's own validation and test splits."""
+    source = spec.source_options
+    if not any(source.get(name) for name in TABLE_FILES[1:]):
+        return
+    trained = saved_settings(run)["data"].get("source", {}).get("init_args", {})
+    if str(Path(source["path"]).expanduser().absolute()) != trained.get("path"):
+        source.update({name: None for name in TABLE_FILES[1:] if source[name] == trained.get(name)})
+
+
+def parse_command(command: str, stack: Stack, *, model: Any = None, data: Any = None) -> Parsed:
+    """Parse one of the four commands. The config of the checkpoint's run goes below all other options."""
+    checkpoint = given_checkpoint(command, stack)
+    run = run_of(checkpoint) if checkpoint else None
+    if run is not None:
+        stack = stack.after(run / "config.yaml")
+    elif not describes_a_run(stack) and data is None:
+        if checkpoint is not None:
+            read_checkpoint(checkpoint)
+            raise ValueError(f"{checkpoint} is not in its run's folder. Add --config with that run's config.yaml.")
+        if command != "fit":
+            raise ValueError(_NO_WEIGHTS)
+    spec, extras = parse_spec(command, stack, partial(_add_options, command), model=model, data=data)
+    spec = replace(spec, start=str(checkpoint) if checkpoint else spec.start)
+    if any(kind in str(spec.trainer.options["strategy"]) for kind in ("spawn", "fork", "notebook")):
+        raise ValueError("Spawned processes cannot hand their results back. Use --trainer.strategy ddp.")
+    if command != "fit" and not Path(spec.start or "").is_file():
+        raise ValueError(_NO_WEIGHTS)
+    if command != "fit" and run is not None:
+        _without_files_of_training(spec, run)
+    return Parsed(spec, extras)

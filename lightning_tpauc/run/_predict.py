@@ -1,0 +1,106 @@
+"""What ``predict`` does with a checkpoint, and the CSV file that it writes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from lightning_tpauc._files import check_writable
+from lightning_tpauc._noise import hide_noise
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.evaluation import Deploy, Guarantee
+from lightning_tpauc.reporting import write_csv, write_report
+from lightning_tpauc.run._building import build_data, seed, suit
+from lightning_tpauc.run._checkpoints import read_checkpoint, run_of, saved_settings
+from lightning_tpauc.run._commands import describes_a_run, given_checkpoint, parse_command
+from lightning_tpauc.run._folder import is_first_process, place_of
+from lightning_tpauc.run._run import Run, configured_model
+from lightning_tpauc.run._spec import GIVEN_IN_PYTHON
+from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._training import Training
+from lightning_tpauc.serving import Predictor
+
+
+class Predicted(NamedTuple):
+    """The file that was written, the predictor's table, and its threshold."""
+
+    path: Path
+    table: pd.DataFrame
+    guarantee: Guarantee
+
+
+def check_output(path: Path) -> None:
+    """Refuse, before any work, a place where predictions cannot go or would replace something else."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".json"):
+        raise ValueError(f"The scores are written as CSV, so end --out {path} with .csv.")
+    check_writable(path)
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if not re.fullmatch(rb"id,label,score(,flagged)?(,group)?\s*", file.readline(100)):
+                raise ValueError(f"--out {path} would overwrite a file that `predict` did not write. Choose another.")
+
+
+def write_predictions(predicted: Predicted, target: Any = None, groups: Any = None) -> None:
+    """Write each sample's id, its label if that is known, its score, and any decision and group."""
+    table = predicted.table
+    labels = [""] * len(table) if target is None else ["" if label < 0 else label for label in target.tolist()]
+    columns = {"id": table.id.tolist(), "label": labels, "score": table.score.tolist()}
+    if predicted.guarantee.threshold is not None:
+        columns["flagged"] = table.flagged.astype(int).tolist()
+    if groups is not None:
+        columns["group"] = groups.tolist()
+    write_csv(predicted.path, list(columns), zip(*columns.values(), strict=True))
+
+
+def predict_command(arguments: Sequence[str]) -> Predicted:
+    """Score the samples that a config's data lists. The Trainer only shares them out over the devices."""
+    hide_noise()
+    spec, extras = parse_command("predict", Stack.of((), arguments))
+    checkpoint = read_checkpoint(str(spec.start))
+    predictor = Predictor.from_checkpoint(checkpoint, spec.model.build, spec.evaluation.deploy)
+    seed(spec)
+    data = build_data(spec.data)
+    suit(data, predictor.model)
+    if type(data).__qualname__ in checkpoint:
+        data.load_state_dict(checkpoint[type(data).__qualname__])
+    if not isinstance(data, LongTailDataModule):  # whose samples Lightning would share out in another order
+        spec = replace(spec, trainer=spec.trainer.with_options(devices=1, num_nodes=1, strategy="auto"))
+    if extras["out"] and is_first_process():
+        check_output(Path(extras["out"]))
+    place = place_of(spec, "predict")
+    training = Training(spec, predictor.scorer, data, place, [], None)
+    scores = training.scores(predictor.scorer)
+    names, target = {}, None
+    if isinstance(data, LongTailDataModule):
+        samples = training.trainer.predict_dataloaders.dataset  # type: ignore[union-attr]
+        names = {role: values[: len(scores)] for role, values in samples.names().items()}
+        target = samples.target[: len(scores)]
+    path = Path(extras["out"] or place.folder / "predictions.csv").absolute()
+    predicted = Predicted(path, predictor.decide(scores, names.get("id")), predictor.guarantee)
+    if training.trainer.is_global_zero:
+        write_predictions(predicted, target, names.get("group"))
+        facts = {"Checkpoint": spec.start, "Samples scored": f"{len(scores):,}", "Scores (logits)": path}
+        write_report(place.folder / "report.html", place.folder.name, facts)
+    return predicted
+
+
+def has_no_data_config(arguments: Sequence[str]) -> bool:
+    """Say whether ``predict`` is given new inputs, and no config that could describe their source."""
+    stack = Stack.of((), arguments)
+    checkpoint = given_checkpoint("predict", stack)
+    if checkpoint is None or describes_a_run(stack) or not stack.has_flag("--data.source.path", "--data.source.root"):
+        return False
+    run = run_of(checkpoint)
+    return run is None or saved_settings(run)["data"].get("class_path") == GIVEN_IN_PYTHON
+
+
+def predict_alone(checkpoint: str, inputs: str, out: Path, deploy: Deploy | None, class_path: str | None) -> Predicted:
+    """Score a table or a folder of images with nothing but a checkpoint."""
+    check_output(out)
+    run = Run.load(checkpoint, deploy=deploy, model=configured_model(checkpoint, class_path))
+    predicted = Predicted(out.absolute(), run.predict(inputs), run.guarantee)
+    write_predictions(predicted)
+    return predicted

@@ -1,0 +1,94 @@
+"""Training one model: a plain run, a fold, or a trial of ``compare``."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback
+from lightning.pytorch.utilities import rank_zero_warn
+
+from lightning_tpauc.callbacks import CollapseGuard, RiskCurves, TPAUCReport, UndrawnReport
+from lightning_tpauc.evaluation import Evaluation
+from lightning_tpauc.module import Evaluator, check_use
+from lightning_tpauc.run._building import build_model, check_data, stored_options
+from lightning_tpauc.run._checkpoints import read_checkpoint
+from lightning_tpauc.run._folder import Place, claim, is_first_process, place_of
+from lightning_tpauc.run._run import Run
+from lightning_tpauc.run._saved_config import SavedConfig
+from lightning_tpauc.run._spec import RunSpec
+from lightning_tpauc.run._training import Training, loggers_of
+
+
+def open_run(spec: RunSpec, cleanup: ExitStack) -> tuple[Place, SavedConfig]:
+    """Find or create a run's folder, hold it until ``cleanup`` ends, and write the config there."""
+    place, saved = place_of(spec, "fit"), SavedConfig(spec)
+    if is_first_process():
+        cleanup.callback(claim(place.folder).release)
+        saved.keep_in(place.folder)
+    return place, saved
+
+
+def report_of(spec: RunSpec, folder: Path) -> TPAUCReport:
+    """Return the callback that shows a run."""
+    if spec.output == "fold":
+        return UndrawnReport(log_checkpoint=spec.wandb.log_checkpoint)
+    return TPAUCReport(folder / "report.html", log_checkpoint=spec.wandb.log_checkpoint)
+
+
+def _guards(spec: RunSpec) -> list[Callback]:
+    """Return the callbacks that watch the training scores. The user may have given one with options."""
+    given = spec.trainer.arguments()["callbacks"]
+    has_risks = any(isinstance(each, RiskCurves) for each in (given if isinstance(given, list) else [given]))
+    guards: list[Callback] = [] if has_risks else [RiskCurves()]
+    if spec.on_collapse != "ignore":
+        guards.append(CollapseGuard(stop=spec.on_collapse == "stop"))
+    return guards
+
+
+def _validation(spec: RunSpec, training: Training, evaluator: Evaluator) -> Evaluation | None:
+    """Return that of the checkpoint which the run stands for."""
+    if training.best_path is None:
+        return evaluator.evaluations.get("val")
+    if evaluator.best.is_new or spec.output == "fold":
+        return evaluator.best.kept
+    # The best epoch came before the run was resumed.
+    again, place = Evaluator(options=spec.evaluation), Place(training.folder, None)
+    Training(spec, build_model(spec.model), training.data, place, [again], None).evaluate(
+        "validate", training.best_path
+    )
+    found = again.evaluations.get("val")
+    return found and found.of_samples("the validation samples", chose_model=True)
+
+
+def _fit_trial(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
+    model.tpauc_logging = bool(spec.trainer.options["callbacks"])  # only those could read what is logged
+    place = Place(spec.root / str(spec.run_name), spec.start)
+    loggers = loggers_of(spec, place.folder, "fit", cleanup)
+    training = Training(spec, model, data, place, list(spec.watchers), loggers, saves=True)
+    training.fit()
+    return Run(training.folder, training=training)
+
+
+def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
+    """Train a spec's model, and test it if the spec says so."""
+    if spec.output == "trial":
+        return _fit_trial(spec, model, data, cleanup)
+    if spec.output == "run" and is_first_process():
+        if spec.start:
+            check_use(read_checkpoint(spec.start), "fit")
+        check_data(spec, data, model.tpauc_state.region, ["test", "fit"] if spec.then_test else ["fit"])
+    place, saved = open_run(spec, cleanup)
+    evaluator = Evaluator(options=spec.evaluation, model_options=stored_options(spec.model, model))
+    watchers = [saved, evaluator, report_of(spec, place.folder), *_guards(spec), *spec.watchers]
+    training = Training(spec, model, data, place, watchers, loggers_of(spec, place.folder, "fit", cleanup), saves=True)
+    training.fit()
+    if saved.unused:
+        rank_zero_warn("The run had already ended, so the new settings were not used. Raise --trainer.max_epochs.")
+    run = Run(training.folder, training=training, make=spec.model.build)
+    if validation := _validation(spec, training, evaluator):
+        run.evaluations["val"] = validation
+    if spec.then_test and training.best_path:
+        training.evaluate("test", training.best_path)
+        if "test" in evaluator.evaluations:
+            run.evaluations["test"] = evaluator.evaluations["test"]
+    return run

@@ -1,0 +1,160 @@
+"""Everything that decides a run. config.yaml is its written form."""
+
+import copy
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import yaml
+from lightning.pytorch import Callback
+
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.evaluation import EvaluationOptions
+from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc.run._config_files import CONFIG_FORMAT
+from lightning_tpauc.run._parts import Options, Part
+
+OnCollapse = Literal["warn", "stop", "ignore"]
+CudaPrecision = Literal["bf16-mixed", "16-mixed"]
+
+OURS = {"model": TPAUCClassifier, "data": LongTailDataModule}
+GIVEN_IN_PYTHON = "<given in Python>"  # the class path of data that a config cannot describe
+TABLE_FILES = ("path", "val_path", "test_path")
+
+
+@dataclass
+class CheckpointOptions:
+    """Checkpoints.
+
+    Args:
+        monitor: The logged name by which best.ckpt is chosen after the warm-up, such as val_tpauc or val_loss.
+        mode: Whether higher or lower is better.
+        every_minutes: The longest time between two saves of last.ckpt within an epoch.
+        every_steps: Also save last.ckpt after this many optimiser steps.
+    """
+
+    monitor: str = "val_tpauc_signed"
+    mode: Literal["max", "min"] = "max"
+    every_minutes: float = 10.0
+    every_steps: int | None = None
+
+
+@dataclass
+class WandbOptions:
+    """Logging to wandb.
+
+    Args:
+        project: The project to log to. Nothing is sent unless it is set, which --config wandb does.
+        entity: The team or user. By default that of the login.
+        group: A name that groups runs.
+        offline: Keep the run on this machine even if there is a login.
+        log_checkpoint: Store the best checkpoint as an artifact.
+    """
+
+    project: str | None = None
+    entity: str | None = None
+    group: str | None = None
+    offline: bool = False
+    log_checkpoint: bool = False
+
+
+def class_path_of(kind: Any) -> str:
+    """Return the name by which a class or a function would be imported."""
+    named = kind if hasattr(kind, "__qualname__") else type(kind)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """A config, parsed. ``train`` takes one, and a fold or a run of ``compare`` is the same with a few changes.
+
+    The attributes up to ``folds`` are the config's keys. The others are for this one call, and are not saved.
+
+    Attributes:
+        asks_for_folds: Whether ``folds`` was given outright, and not by a file. A column of folds outranks a file.
+        start: The checkpoint to start from.
+        name: What a new folder is called, before its date.
+        output: A "run" writes everything, a "fold" no pictures, and a "trial" of ``compare`` only what it resumes from.
+        watchers: Callbacks that no config names.
+    """
+
+    trainer: Part
+    model: Part
+    data: Part
+    seed_everything: int | None = 0
+    checkpoint: CheckpointOptions = field(default_factory=CheckpointOptions)
+    wandb: WandbOptions = field(default_factory=WandbOptions)
+    on_collapse: OnCollapse = "warn"
+    cuda_precision: CudaPrecision | None = None
+    evaluation: EvaluationOptions = EvaluationOptions()
+    folds: int | None = None
+
+    asks_for_folds: bool = False
+    start: str | None = None
+    run_name: str | None = None
+    name: str = "run"
+    then_test: bool = False
+    output: Literal["run", "fold", "trial"] = "run"
+    watchers: tuple[Callback, ...] = ()
+
+    @property
+    def root(self) -> Path:
+        """The folder in which runs get theirs."""
+        return Path(_absolute(self.trainer.options.get("default_root_dir") or "runs"))
+
+    @property
+    def source_options(self) -> Options:
+        """Those of the source, if the data is this package's DataModule."""
+        source = self.data.options.get("source")
+        return source.get("init_args", {}) if isinstance(source, dict) else {}
+
+    @property
+    def uses_cuda(self) -> bool:
+        """Whether it will train on this machine's CUDA devices."""
+        return self.trainer.options["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+
+    @property
+    def precision(self) -> Any:
+        """The Trainer's precision on this machine."""
+        wanted = self.cuda_precision
+        usable = self.uses_cuda and (wanted != "bf16-mixed" or torch.cuda.is_bf16_supported(False))
+        return self.trainer.options["precision"] or (wanted if usable else None)
+
+    def _section(self, key: str, part: Part) -> Options:
+        options = copy.deepcopy(part.options)
+        if part.is_from_python:
+            return {"class_path": GIVEN_IN_PYTHON, "init_args": options}
+        return options if part.kind is OURS[key] else {"class_path": class_path_of(part.kind), "init_args": options}
+
+    def settings(self) -> Options:
+        """Return the config in plain types, with paths that hold in any folder."""
+        trainer, data = dict(self.trainer.options), self._section("data", self.data)
+        if trainer.get("default_root_dir"):
+            trainer["default_root_dir"] = str(self.root)
+        source = data.get("source", {}).get("init_args", {})
+        for name in ("root", *TABLE_FILES):
+            if isinstance(source.get(name), str):
+                source[name] = _absolute(source[name])
+        return {
+            "seed_everything": False if self.seed_everything is None else self.seed_everything,
+            "trainer": trainer,
+            "model": self._section("model", self.model),
+            "data": data,
+            "checkpoint": asdict(self.checkpoint),
+            "wandb": asdict(self.wandb),
+            "on_collapse": self.on_collapse,
+            "cuda_precision": self.cuda_precision,
+            **asdict(self.evaluation),
+            "folds": self.folds,
+            "config_format": CONFIG_FORMAT,
+        }
+
+
+def config_text(settings: Options) -> str:
+    """Return what a config file holds."""
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,6 @@
+"""From raw inputs to scores and decisions, with a checkpoint alone. It needs no Trainer and no config file."""
+
+from lightning_tpauc.serving._export import export
+from lightning_tpauc.serving._format_1 import record_of
+from lightning_tpauc.serving._models import ModelMaker, restored_model
+from lightning_tpauc.serving._predictor import Predictor

@@ -1,0 +1,135 @@
+"""Writing a run as one file that needs nothing of this package, and checking that file."""
+
+import io
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_tpauc._files import atomic_write, check_writable, write_text
+from lightning_tpauc.data import MISSING, EncoderModule, TableInputs, forms_of
+from lightning_tpauc.models import deployed_part
+from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc.serving._predictor import Predictor
+from lightning_tpauc.serving._trials import Trial, table_trial, tensor_trial
+
+EXPORT_FORMAT = 1
+_TOLERANCE = 1e-3  # of the largest score. Other kernels add in another order.
+
+Feed = dict[str, Tensor]
+
+
+class _Served(nn.Module):
+    """A predictor's arithmetic, on the CPU. It takes the tensors of a ``Feed`` in their order."""
+
+    def __init__(self, predictor: Predictor, encoder: EncoderModule | None, keys: list[str] | None) -> None:
+        super().__init__()
+        scorer: Any = predictor.scorer
+        network: Any = deployed_part(scorer.network if isinstance(predictor.scorer, TPAUCClassifier) else scorer)
+        self.network = network.to("cpu", torch.float32, memory_format=torch.contiguous_format)
+        self.encoder, self._keys = encoder, keys
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        if self.encoder is not None:
+            return self.network(self.encoder(*inputs)).reshape(-1)
+        return self.network(inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))).reshape(-1)
+
+
+def _as_onnx(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Callable[[Feed], Any]]:
+    import onnxruntime
+
+    options: Any = {"input_names": list(inputs), "output_names": ["score"], "dynamo": True, "verbose": False}
+    program: Any = torch.onnx.export(served, tuple(inputs.values()), dynamic_shapes=shapes, **options)
+    content = program.model_proto.SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return content, lambda given: session.run(None, {name: value.numpy() for name, value in given.items()})[0]
+
+
+def _as_program(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Callable[[Feed], Any]]:
+    program = torch.export.export(served, tuple(inputs.values()), dynamic_shapes=shapes, strict=False)
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
+    return file.getvalue(), lambda given: loaded(*given.values()).detach().numpy()
+
+
+def _description(predictor: Predictor, encoder: EncoderModule | None, inputs: Feed) -> str:
+    described: list[dict[str, Any]] = [
+        {"name": name, "dtype": str(value.dtype).removeprefix("torch."), "shape": [None, *value.shape[1:]]}
+        | ({"columns": encoder.columns[name]} if encoder else {})
+        for name, value in inputs.items()
+    ]
+    categories = {
+        rule["name"]: rule["categories"] for rule in (encoder.rules if encoder else ()) if "categories" in rule
+    }
+    region, guarantee = predictor.region, predictor.guarantee
+    facts = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
+    if encoder:
+        dates = dict.fromkeys(rule["name"] for rule in encoder.rules if "day_first" in rule)
+        facts |= {"missing": sorted(MISSING), "dates": list(dates)}
+    facts |= {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
+    return json.dumps(facts | {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}, indent=2)
+
+
+def _check_places(path: Path, sidecar: Path) -> None:
+    if path.suffix not in (".onnx", ".pt2"):
+        raise ValueError(f"End {path} with .onnx for ONNX, or with .pt2 for a torch.export program.")
+    if path.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise ImportError("ONNX needs the extra `onnx`. Install it with `pip install onnx onnxscript onnxruntime`.")
+    check_writable(path)
+    if sidecar.exists() and b'"output": "score"' not in sidecar.read_bytes():
+        raise ValueError(f"{sidecar} would be overwritten, and `export` did not write it. Choose another name.")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters speak of their own parts, and the run would say that made-up rows are unlike its training data."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _trials(predictor: Predictor, encoder: EncoderModule | None, example: Any) -> list[Trial]:
+    """Return the samples to trace with, and then those of other batch sizes to check with."""
+    random = np.random.default_rng(0)
+    if encoder is not None:
+        return [table_trial(encoder, rows, random) for rows in (3, 1, 64)]
+    forms = forms_of(example) or predictor.inputs.forms or forms_of(predictor.model.example_input_array)
+    if not forms:
+        raise ValueError("The shape of this model's input is not known. Give `export` a batch of inputs as `example`.")
+    return [tensor_trial(forms, rows, random) for rows in (3, 1, 5)]
+
+
+def export(predictor: Predictor, path: Path, example: Any = None) -> Path:
+    """Write the model and its description, once the file has given the predictor's scores at other batch sizes."""
+    sidecar = path.with_suffix(".json")
+    _check_places(path, sidecar)
+    encoder = predictor.inputs.encoder if isinstance(predictor.inputs, TableInputs) else None
+    traced, *checks = _trials(predictor, encoder, example)
+    served = _Served(predictor, encoder, list(traced.raw) if isinstance(traced.raw, dict) else None).eval()
+    batch = torch.export.Dim("batch", max=2**31 - 1)  # torch 2.6 needs a bound
+    with _quietly():
+        expected = [predictor.predict(trial.raw).score.to_numpy() for trial in checks]
+        write = _as_onnx if path.suffix == ".onnx" else _as_program
+        content, score = write(served, traced.served, (tuple({0: batch} for _ in traced.served),))
+    for trial, scores in zip(checks, expected, strict=True):
+        error = np.abs(score(trial.served) - scores).max()
+        if not error <= _TOLERANCE * max(1, np.abs(scores).max()):
+            raise ValueError(f"The exported model's scores are off by {error:.3g}, so {path} was not written.")
+    with atomic_write(path) as file:
+        file.write(content)
+    write_text(sidecar, _description(predictor, encoder, traced.served))
+    return sidecar

@@ -1,0 +1,132 @@
+"""The one way from raw inputs to scores, decisions and an evaluation."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning.pytorch.utilities import move_data_to_device
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+from lightning_tpauc.data import Form, ImageInputs, Inputs, Reading, restored_inputs
+from lightning_tpauc.evaluation import Deploy, Evaluation, Guarantee
+from lightning_tpauc.functional import Region, flagged
+from lightning_tpauc.module import OwnModules, PredictorRecord, TPAUCClassifier, guarantee_of
+from lightning_tpauc.serving._format_1 import record_of
+from lightning_tpauc.serving._models import ModelMaker, restored_model
+
+_TABLE_BATCH, _OTHER_BATCH = 1024, 128  # where the run had no batch size
+
+
+def _inputs_of(record: PredictorRecord, model: Any) -> Inputs:
+    inputs = restored_inputs(record.inputs)
+    shape = model.hparams["input_shape"] if isinstance(model, TPAUCClassifier) else None
+    if type(inputs) is not Inputs or not shape:
+        return inputs
+    # The classifier takes colour images from 0 to 1, so it can be given files whatever its source was.
+    return ImageInputs.of_shape(shape) if len(shape) == 3 and shape[0] == 3 else Inputs({"": Form(shape)})
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """All that a checkpoint needs for scoring.
+
+    Attributes:
+        inputs: How raw things become tensors.
+        model: The classifier, a user's module, or the modules of several folds.
+        guarantee: The threshold, and what is known of it.
+        record: How the run is evaluated.
+    """
+
+    inputs: Inputs
+    model: Any
+    guarantee: Guarantee
+    record: PredictorRecord
+
+    @classmethod
+    def from_checkpoint(
+        cls, checkpoint: dict[str, Any], make: ModelMaker | None = None, deploy: Deploy | None = None
+    ) -> "Predictor":
+        """Build the predictor of a loaded checkpoint, on the CPU. ``make`` builds a user's own module."""
+        record, guarantee = record_of(checkpoint), guarantee_of(checkpoint, deploy)
+        model = restored_model(checkpoint, make)
+        return cls(_inputs_of(record, model), model, guarantee, record)
+
+    @property
+    def region(self) -> Region:
+        """Where the run is evaluated."""
+        return self.record.region or self.model.tpauc_state.region
+
+    @cached_property
+    def scorer(self) -> TPAUCClassifier | OwnModules:
+        """The model as a module whose ``predict_step`` gives one logit for each sample of a batch."""
+        is_own = not isinstance(self.model, TPAUCClassifier | OwnModules)
+        return OwnModules([self.model]).eval() if is_own else self.model
+
+    def read(self, raw: Any) -> Reading:
+        """Turn raw inputs into batches."""
+        is_flat = all(len(form.shape) == 1 for form in self.inputs.forms.values())
+        return self.inputs.read(raw, self.record.batch_size or (_TABLE_BATCH if is_flat else _OTHER_BATCH))
+
+    def _prepared(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.model.dtype) if tensor.is_floating_point() else tensor
+
+    @torch.no_grad()
+    def scores(self, batches: Iterable[Any]) -> np.ndarray:
+        """Return the logits of batches, in this process."""
+        parts = [torch.zeros(0, dtype=torch.float64)]
+        for number, batch in enumerate(batches):
+            batch = move_data_to_device(apply_to_collection(batch, Tensor, self._prepared), self.model.device)
+            parts.append(self.scorer.predict_step(batch, number).cpu().double())
+        return torch.cat(parts).numpy()
+
+    def decide(self, scores: np.ndarray, ids: Any = None, index: Any = None) -> pd.DataFrame:
+        """Return each sample's id, its score, and whether it is flagged."""
+        scores, threshold = scores.astype(np.float64), self.guarantee.threshold
+        if np.isnan(scores).any():
+            raise ValueError(f"Sample {np.isnan(scores).argmax()} got NaN for its score. Look for NaN in its input.")
+        if threshold is None:
+            flags: Any = pd.array([None] * len(scores), "boolean")
+        else:
+            flags = flagged(torch.from_numpy(scores), threshold).numpy()
+        ids = np.arange(len(scores)) if ids is None else ids
+        return pd.DataFrame({"id": ids, "score": scores, "flagged": flags}, index=index)
+
+    def predict(self, raw: Any) -> pd.DataFrame:
+        """Do what ``Run.predict`` describes."""
+        return self._predictions(raw, self.read(raw))
+
+    def _predictions(self, raw: Any, reading: Reading) -> pd.DataFrame:
+        index = raw.index if isinstance(raw, pd.DataFrame | pd.Series) else None
+        return self.decide(self.scores(reading.batches), reading.ids, index)
+
+    def evaluate(self, raw: Any, target: Any, **options: Any) -> Evaluation:
+        """Do what ``Run.evaluate`` describes."""
+        reading = self.read(raw)
+        scores = self._predictions(raw, reading).score
+        options = self._names_in(reading, options) | options
+        found = self.record.evaluation.evaluate(scores, target, self.region, **options)
+        return found if "threshold" in options else found.deploying(self.guarantee)
+
+    def _names_in(self, reading: Reading, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the groups and the subgroups that the run is evaluated with, unless they are ``given``."""
+        names: dict[str, Any] = {"groups": given["groups"] if "groups" in given else reading.groups()}
+        if names["groups"] is None:
+            names["aggregate"] = None
+            if self.record.grouped and "groups" not in given:
+                warnings.warn(
+                    "The run's samples came in groups, which these inputs do not name, so each row is evaluated as an "
+                    "independent sample. Give `groups=`, or `groups=None` if the rows are independent.",
+                    stacklevel=4,
+                )
+        by = self.record.evaluation.by
+        if by is not None and "by" not in given:
+            names["by"] = reading.subgroups(by)
+            if names["by"] is None:
+                warnings.warn(f"The inputs do not name the run's subgroups ({by!r}). Give them as `by=`.", stacklevel=4)
+        return names
