@@ -16,20 +16,28 @@ def _generator_module(device: torch.device) -> Any:
 def random_state(device: torch.device) -> dict[str, Any]:
     """Return the state of every generator that training draws from."""
     name, keys, *rest = np.random.get_state()
+    version, words, gauss = random.getstate()
+    # As tensors, since saving lists of thousands of numbers would take longer than a small model's epoch.
     state = {
-        "python": random.getstate(),
-        "numpy": (name, np.asarray(keys).tolist(), *rest),
-        "torch": torch.get_rng_state().tolist(),
+        "python": (version, torch.tensor(words), gauss),
+        "numpy": (name, torch.from_numpy(np.asarray(keys, np.int64)), *rest),
+        "torch": torch.get_rng_state(),
     }
     if generator := _generator_module(device):
-        state[device.type] = generator.get_rng_state(device).tolist()
+        state[device.type] = generator.get_rng_state(device)
     return state
+
+
+def _bytes(state: Any) -> torch.Tensor:
+    """Format 1 holds lists."""
+    return torch.as_tensor(state, dtype=torch.uint8, device="cpu")
 
 
 def set_random_state(state: dict[str, Any], device: torch.device) -> None:
     """Put back what ``random_state`` returned."""
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(torch.tensor(state["torch"], dtype=torch.uint8))
+    (version, words, gauss), (name, keys, *rest) = state["python"], state["numpy"]
+    random.setstate((version, tuple(map(int, words)), gauss))
+    np.random.set_state((name, np.asarray(keys, np.uint32), *rest))
+    torch.set_rng_state(_bytes(state["torch"]))
     if (generator := _generator_module(device)) and state.get(device.type) is not None:
-        generator.set_rng_state(torch.tensor(state[device.type], dtype=torch.uint8), device)
+        generator.set_rng_state(_bytes(state[device.type]), device)

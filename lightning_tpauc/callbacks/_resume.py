@@ -61,6 +61,7 @@ class ResumableCheckpoint(Checkpoint):
         self.path = Path(dirpath, "last.ckpt")
         self.every_minutes, self.every_steps = every_minutes, every_steps
         self.every_epoch, self.requeue_signal = every_epoch, requeue_signal
+        self.least_seconds = 0.0  # between two saves at an epoch's end, unless it is the last
         self._terminating = self._requeuing = False
         self._saved_at = time.monotonic()
         self._random_states: list[dict[str, Any]] = []
@@ -91,7 +92,9 @@ class ResumableCheckpoint(Checkpoint):
         self._save_if(trainer, self.every_steps is not None and trainer.global_step % self.every_steps == 0)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._save_if(trainer, self.every_epoch or trainer.should_stop)
+        is_last = trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step == trainer.max_steps
+        is_due = is_last or time.monotonic() - self._saved_at >= self.least_seconds
+        self._save_if(trainer, (self.every_epoch and is_due) or trainer.should_stop)
 
     def _save_if(self, trainer: Trainer, due: bool) -> None:
         due |= self._terminating or time.monotonic() - self._saved_at >= 60 * self.every_minutes

@@ -65,7 +65,7 @@ class TrainingBatches(DistributedSampler[BatchRequest]):
     """The stratified batches of an epoch. Each is a function of the seed, the epoch and its number alone."""
 
     def __init__(self, sampler: StratifiedSampler) -> None:
-        self._sampler = sampler
+        self._sampler, self.batch_size = sampler, sampler.batch_size
         self.epoch = 0
         self.resume_at = (0, 0)  # an epoch, and how many of its batches to skip
 

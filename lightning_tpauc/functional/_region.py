@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 from typing import Literal
 
 from lightning_tpauc.functional._checks import check_choice, check_share
@@ -14,8 +15,13 @@ Ties = Literal["polygon", "half"]
 
 def typed_decimal(value: float) -> Fraction:
     """Return the number that the user typed: in floats, ``floor(100 * (1 - 0.8))`` is 19 and not 20."""
+    return _fraction(str(value))
+
+
+@lru_cache(maxsize=256)
+def _fraction(text: str) -> Fraction:
     # The limit also recovers 1/3, and 0.3 from the float 1 - 0.7.
-    return Fraction(str(value)).limit_denominator(10**12)
+    return Fraction(text).limit_denominator(10**12)
 
 
 @dataclass(frozen=True)

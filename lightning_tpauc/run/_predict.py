@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_tpauc._files import check_writable
 from lightning_tpauc._noise import hide_noise
@@ -55,6 +57,22 @@ def write_predictions(predicted: Predicted, target: Any = None, groups: Any = No
     write_csv(predicted.path, list(columns), zip(*columns.values(), strict=True))
 
 
+def _scores_of_own(predictor: Predictor, data: Any, trainer: Trainer) -> np.ndarray:
+    """Score a user's DataModule in this process. Over several, Lightning would lose the samples' order."""
+    device, data.trainer = trainer.strategy.root_device, trainer
+    stage = "predict" if is_overridden("predict_dataloader", data) else "test"
+    data.prepare_data()
+    data.setup(stage)
+    loader = getattr(data, f"{stage}_dataloader")()
+    predictor.model.to(device)
+
+    def transferred(batch: Any) -> Any:
+        batch = data.transfer_batch_to_device(data.on_before_batch_transfer(batch, 0), device, 0)
+        return data.on_after_batch_transfer(batch, 0)
+
+    return predictor.scores(map(transferred, predictor.read(loader).batches))
+
+
 def predict_command(arguments: Sequence[str]) -> Predicted:
     """Score the samples that a config's data lists. The Trainer only shares them out over the devices."""
     hide_noise()
@@ -66,18 +84,18 @@ def predict_command(arguments: Sequence[str]) -> Predicted:
     suit(data, predictor.model)
     if type(data).__qualname__ in checkpoint:
         data.load_state_dict(checkpoint[type(data).__qualname__])
-    if not isinstance(data, LongTailDataModule):  # whose samples Lightning would share out in another order
-        spec = replace(spec, trainer=spec.trainer.with_options(devices=1, num_nodes=1, strategy="auto"))
     if extras["out"] and is_first_process():
         check_output(Path(extras["out"]))
     place = place_of(spec, "predict")
     training = Training(spec, predictor.scorer, data, place, [], None)
-    scores = training.scores(predictor.scorer)
     names, target = {}, None
     if isinstance(data, LongTailDataModule):
+        scores = training.scores(predictor.scorer)
         samples = training.trainer.predict_dataloaders.dataset  # type: ignore[union-attr]
         names = {role: values[: len(scores)] for role, values in samples.names().items()}
         target = samples.target[: len(scores)]
+    else:
+        scores = _scores_of_own(predictor, data, training.trainer)
     path = Path(extras["out"] or place.folder / "predictions.csv").absolute()
     predicted = Predicted(path, predictor.decide(scores, names.get("id")), predictor.guarantee)
     if training.trainer.is_global_zero:

@@ -16,6 +16,7 @@ from lightning_tpauc.run._folder import Place, claim, is_first_process, place_of
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._saved_config import SavedConfig
 from lightning_tpauc.run._spec import RunSpec
+from lightning_tpauc.run._threads import OneThreadIfSmall
 from lightning_tpauc.run._training import Training, loggers_of
 
 
@@ -79,7 +80,7 @@ def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
         check_data(spec, data, model.tpauc_state.region, ["test", "fit"] if spec.then_test else ["fit"])
     place, saved = open_run(spec, cleanup)
     evaluator = Evaluator(options=spec.evaluation, model_options=stored_options(spec.model, model))
-    watchers = [saved, evaluator, report_of(spec, place.folder), *_guards(spec), *spec.watchers]
+    watchers = [saved, evaluator, report_of(spec, place.folder), *_guards(spec), OneThreadIfSmall(), *spec.watchers]
     training = Training(spec, model, data, place, watchers, loggers_of(spec, place.folder, "fit", cleanup), saves=True)
     training.fit()
     if saved.unused:

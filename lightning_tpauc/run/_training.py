@@ -24,6 +24,7 @@ from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._wandb import start_wandb
 
 _STEPS_IN_A_LOG = 100  # between two states of the progress bar, where it cannot be redrawn
+_SECONDS_BETWEEN_FOLD_SAVES = 5.0  # a small table's epoch takes little longer than saving it
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -131,6 +132,8 @@ class Training:
             every_epoch=spec.output != "trial",
             requeue_signal=_requeue_signal(plugins),
         )
+        if spec.output == "fold":
+            last.least_seconds = _SECONDS_BETWEEN_FOLD_SAVES
         return [*_as_list(self.best), last]
 
     @property
@@ -157,8 +160,6 @@ class Training:
         """Return a model's logits of a loader, or of the data to predict, in their order and on every rank."""
         source = {"datamodule": self.data} if loader is None else {"dataloaders": loader}
         batches: Any = self.trainer.predict(model, **source, ckpt_path=checkpoint, weights_only=True)
-        if not all(isinstance(batch, torch.Tensor) for batch in batches):
-            raise ValueError("`predict_dataloader` must give one DataLoader.")
         # The ranks were dealt the batches in turn.
         turns = zip(*gather_objects([batch.cpu() for batch in batches], data_group(self.trainer)), strict=True)
         scores = torch.cat([batch for turn in turns for batch in turn])

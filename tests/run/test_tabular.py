@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression
 
 from lightning_tpauc import Run, TPAUCClassifier, evaluate, train
@@ -111,6 +112,20 @@ def test_the_kinds_of_inputs_come_from_the_data_also_with_a_given_shape():
         model, LongTailDataModule(Table(patients()[["marker", "site", "outcome"]], "outcome"), ["yes"])
     )
     assert model.network.categories.num_embeddings == 4
+
+
+def test_only_a_small_network_trains_on_one_thread_and_the_threads_come_back(monkeypatch):
+    threads = []
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr(TPAUCClassifier, "on_train_epoch_end", lambda self: threads.append(torch.get_num_threads()))
+    options = QUIET | LABEL | {"data.source.path": purchases(600, 0), "trainer.max_epochs": 1, "folds": 1}
+    torch.set_num_threads(2)
+    try:
+        for width in (8, 512):
+            train("tabular", options | {"model.hidden_sizes": [width] * 2})
+        assert threads == [1, 2]
+    finally:
+        torch.set_num_threads(1)
 
 
 def test_a_column_of_folds_outranks_the_presets_number():
