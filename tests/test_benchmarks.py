@@ -1,9 +1,13 @@
 """Every benchmark runs at a tiny size, and fills its tables."""
 
+import io
 import os
 import runpy
+import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -80,6 +84,20 @@ def test_the_threshold_of_folds(rows_of):
     rows = rows_of("benchmarks.folds", "visits.parquet", "--seeds=1", "--folds=2", "--epochs=2")
     rates = np.array([[cell.split(" / ") for cell in row[2:5]] for row in rows], dtype=float)
     assert rates.shape == (2, 3, 2) and (rates[..., 0] > rates[..., 1]).all()
+
+
+def test_the_time_of_a_fit(rows_of, monkeypatch):
+    def here(command, **_):  # a new interpreter for each would take half a minute
+        monkeypatch.setattr(sys, "argv", command[2:])
+        with redirect_stdout(io.StringIO()) as printed:
+            exec(command[2], {})
+        return SimpleNamespace(stdout=printed.getvalue())
+
+    patients()[["marker", "site"]].assign(y=(patients().outcome == "yes") * 1).to_parquet("visits.parquet")
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "subprocess", SimpleNamespace(**vars(subprocess) | {"run": here}))
+        rows = rows_of("benchmarks.fit_time", "visits.parquet", ".", "--rounds=1")
+    assert len(rows) == 2 and all(float(row[-1]) > 0 for row in rows)
 
 
 def test_the_objectives_against_bce(rows_of, cifar, monkeypatch):

@@ -37,7 +37,7 @@ def set_random_state(state: dict[str, Any], device: torch.device) -> None:
     """Put back what ``random_state`` returned."""
     (version, words, gauss), (name, keys, *rest) = state["python"], state["numpy"]
     random.setstate((version, tuple(map(int, words)), gauss))
-    np.random.set_state((name, np.asarray(keys, np.uint32), *rest))
+    np.random.set_state((name, np.asarray(keys, np.uint32), *rest))  # type: ignore[arg-type]
     torch.set_rng_state(_bytes(state["torch"]))
     if (generator := _generator_module(device)) and state.get(device.type) is not None:
         generator.set_rng_state(_bytes(state[device.type]), device)
