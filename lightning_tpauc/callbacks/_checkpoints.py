@@ -50,7 +50,8 @@ class AtomicCheckpointIO(CheckpointIO):
             checkpoint = None
         if not isinstance(checkpoint, dict):
             raise ValueError(
-                f"{path} is not a Lightning checkpoint of plain tensors. Give a file from a run's checkpoints folder."
+                f"{path} is not a Lightning checkpoint of plain tensors. Give a file from a run's checkpoints folder. "
+                "If a module saved objects among its hyperparameters, use `save_hyperparameters(ignore=...)`."
             )
         return checkpoint
 

@@ -52,6 +52,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         weight_averaging: Score with a moving average of the weights, which keeps this share at each step, such as 0.99.
 
     Examples:
+        >>> import torch
         >>> model = TPAUCClassifier("mlp", min_tpr=0.7, max_fpr=0.3, objective="band", input_shape=[6])
         >>> model(torch.zeros(5, 6)).shape
         torch.Size([5])

@@ -15,6 +15,7 @@ from lightning_tpauc.module._packages import OtherCallback
 from lightning_tpauc.module._padding import evaluation_loader
 from lightning_tpauc.module._record import PredictorRecord
 from lightning_tpauc.module._threshold import threshold_entries
+from lightning_tpauc.module._traits import changes_batches, kept_arguments, weight_marks
 
 _MOST_FOR_BOOTSTRAP = 1_000_000
 _MOST_UNASKED = 1_000_000  # scores that are gathered for a user who has not asked for a threshold
@@ -58,6 +59,8 @@ class ThresholdKeeper(Callback, OtherCallback):
         self._validation: Evaluation | None = None  # whose threshold is found only when it is needed
         self._entries = threshold_entries(None, None)
         self._weights: tuple[int, int] | None = None  # the module and the step that the threshold is for
+        # Of the weights in the validation and just after it, between which a callback may swap an average out.
+        self._marks: list[list[float]] = []
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not self._has_seen_batch and hasattr(pl_module, "tpauc_state"):
@@ -67,13 +70,22 @@ class ThresholdKeeper(Callback, OtherCallback):
         self._has_seen_batch = False
 
     def _record_of(self, trainer: Trainer, module: Any, batch: Any) -> PredictorRecord:
-        inputs, grouped, batch_size = Inputs(forms_of(batch)), False, None
+        # The batch has been through the module's hooks, and inputs come before them.
+        inputs, grouped, batch_size = Inputs({} if changes_batches(module) else forms_of(batch)), False, None
         data = getattr(trainer, "datamodule", None)
         if isinstance(data, LongTailDataModule):
             inputs = data.source.input_reader if data.source.input_reader.forms else inputs
             grouped, batch_size = data.plan().catalog.groups is not None, data.batch_size
-        region = module.tpauc_state.region
-        return PredictorRecord(inputs.state(), region, self._options, grouped, batch_size, self._model_options)
+        return PredictorRecord(
+            inputs.state(),
+            module.tpauc_state.region,
+            self._options,
+            grouped,
+            batch_size,
+            self._model_options,
+            model_attributes=kept_arguments(module),
+            has_data_hooks=not isinstance(data, LongTailDataModule) and changes_batches(data),
+        )
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.watch, self._pixels = MetricWatch(pl_module), PixelGroups()
@@ -83,6 +95,12 @@ class ThresholdKeeper(Callback, OtherCallback):
     ) -> None:
         if dataloader_idx == 0 and self.watch and (metric := self.watch.local()) is not None:
             self._pixels.add(metric.latest_batch().scores, batch)
+        if batch_idx == 0 and trainer.state.fn == "fit":
+            self._marks = [weight_marks(pl_module)]
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit":
+            self._marks = [*self._marks[:1], weight_marks(pl_module)]
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
@@ -133,11 +151,12 @@ class ThresholdKeeper(Callback, OtherCallback):
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         # Weights that have moved since the validation have no threshold.
         have_moved = self._weights != (id(pl_module), checkpoint["global_step"])
+        have_moved |= bool(self._marks) and weight_marks(pl_module) not in self._marks
         checkpoint.update(dict.fromkeys(self._entries) if have_moved else self._threshold_entries())
         if self._record is not None:
             self._record.write_into(checkpoint)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         self._entries, self._validation = {key: checkpoint.get(key) for key in self._entries}, None
-        self._weights = id(pl_module), checkpoint["global_step"]
+        self._weights, self._marks = (id(pl_module), checkpoint["global_step"]), []
         self._record = PredictorRecord.read_from(checkpoint)

@@ -6,20 +6,22 @@ probabilities, so its validation step is run, on made-up labels, up to that call
 
 import copy
 import inspect
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from lightning_tpauc.data import LABEL_KEYS, split_batch, tensors_of
 from lightning_tpauc.functional import plain_tensor
 from lightning_tpauc.module._logits import comes_from_sigmoid, one_logit
 from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.module._traits import BATCH_HOOKS, changes_batches, defines
 
 _LABEL_KEYS = (*LABEL_KEYS, "y")
-_BATCH_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 
 
 class _Reached(BaseException):
@@ -30,14 +32,10 @@ def _stop(preds: Tensor, *_: Any, **__: Any) -> None:
     raise _Reached(preds)
 
 
-def _defines(module: nn.Module, name: str) -> bool:
-    return not getattr(module, name).__module__.startswith(("lightning.", "pytorch_lightning."))
-
-
-def _labelled(batch: Any, size: Any) -> Iterator[Any]:
-    """Yield a batch in each form that a step may expect."""
-    places = torch.arange(size, device=tensors_of(batch)[0].device)
-    labels = torch.zeros_like(places)
+def _labelled(batch: Any, size: Any, label: int) -> Iterator[Any]:
+    """Yield a batch in each form that a step may expect, with a made-up label and index."""
+    places = torch.arange(size, device=tensors_of(batch)[0].device) + label
+    labels = torch.full_like(places, label)
     if isinstance(batch, Mapping):
         for keys in (_LABEL_KEYS, *([key] for key in _LABEL_KEYS)):
             yield dict.fromkeys(keys, labels) | dict(batch)
@@ -51,7 +49,7 @@ def _labelled(batch: Any, size: Any) -> Iterator[Any]:
 def _run_step(module: Any, step: str, batch: Any) -> Tensor:
     stand_in = copy.copy(module)  # which shares the weights
     vars(stand_in).update(tpauc_step=_stop, log=lambda *_, **__: None, log_dict=lambda *_, **__: None)
-    for hook in _BATCH_HOOKS:
+    for hook in BATCH_HOOKS:
         batch = getattr(stand_in, hook)(batch, 0)
     method = getattr(stand_in, step)
     wanted = [p for p in inspect.signature(method).parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -74,33 +72,43 @@ def _checked_forward(module: Any, batch: Any) -> Tensor:
     if not torch.is_inference_mode_enabled() and not torch.compiler.is_compiling():
         with torch.enable_grad():  # whose graph shows the last operation
             preds = _run_forward(module, batch)
-        if isinstance(preds, Tensor) and comes_from_sigmoid(preds):
-            raise ValueError("`forward` ends in a sigmoid, but the threshold is for logits. Leave the sigmoid out.")
+        if isinstance(preds, Tensor) and (
+            comes_from_sigmoid(preds) or type(preds.grad_fn).__name__.startswith("Softmax")
+        ):
+            raise ValueError("`forward` ends in a sigmoid or a softmax, but the threshold is for logits. Leave it out.")
         return preds
     return _run_forward(module, batch)
 
 
-def _preds_of(module: Any, batch: Any, size: Any) -> Tensor:
-    has_forward = _defines(module, "forward")
+def _preds_of(module: Any, batch: Any, size: Any, label: int) -> Tensor:
+    has_forward = defines(module, "forward")
     # A training step may augment, so `forward` goes before it.
     names = ["validation_step", "test_step"] + ([] if has_forward else ["training_step"])
     failure: Exception = ValueError("it has neither a step nor a `forward`")
-    for step in [name for name in names if _defines(module, name)][:1]:
-        for attempt, labelled in enumerate(_labelled(batch, size)):
+    steps = [name for name in names if defines(module, name)][:1]
+    for step in steps:
+        for attempt, labelled in enumerate(_labelled(batch, size, label)):
             try:
                 return _run_step(module, step, labelled)
             except Exception as error:  # the next form may be the right one
                 failure = failure if attempt else error
-    if has_forward and not any(_defines(module, hook) for hook in _BATCH_HOOKS):
-        return _checked_forward(module, batch)
+    if has_forward and not changes_batches(module):
+        preds = _checked_forward(module, batch)
+        if steps:
+            warnings.warn(
+                f"`{steps[0]}` could not be run ({failure}), so `forward` gives the scores. They are wrong unless it "
+                "gives the very logits that the step hands to `tpauc_step`.",
+                stacklevel=2,
+            )
+        return preds
     raise ValueError(
         f"{type(module).__name__} could not score these inputs: {failure}. Give them as its DataLoader does, and let "
         "its `validation_step` call `tpauc_step` without needing a Trainer."
     ) from failure
 
 
-def _logits_of(module: Any, batch: Any, size: Any) -> Tensor:
-    preds = _preds_of(module, batch, size)
+def _logits_of(module: Any, batch: Any, size: Any, label: int = 0) -> Tensor:
+    preds = _preds_of(module, batch, size, label)
     if not isinstance(preds, Tensor):
         raise ValueError(f"{type(module).__name__} must give a tensor of logits, and gave a {type(preds).__name__}.")
     preds = one_logit(preds, preds)[0] if module._tpauc_two_logits else plain_tensor(preds)
@@ -112,6 +120,19 @@ def _logits_of(module: Any, batch: Any, size: Any) -> Tensor:
     return preds.reshape(-1)
 
 
+def _refuse_use_of_made_up_parts(module: Any, batch: Any, size: int) -> None:
+    """A step that takes ``x, age, y`` would otherwise score ``x`` alone, with the made-up label for an age."""
+    device, found = tensors_of(batch)[0].device, []
+    for label in (0, 1):
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            found.append(_logits_of(module, apply_to_collection(batch, Tensor, torch.clone), size, label))
+    if not torch.allclose(found[0], found[1], rtol=1e-3, atol=1e-4, equal_nan=True):
+        raise ValueError(
+            f"The logits of {type(module).__name__} depend on a part of the batch that these inputs lack. Give a "
+            "Dataset with all the parts. For an export, let the batches be dicts."
+        )
+
+
 class OwnModules(TPAUCMixin, LightningModule):
     """One module with the mixin, or those of several folds, as a model that gives their mean logit for each sample."""
 
@@ -119,6 +140,7 @@ class OwnModules(TPAUCMixin, LightningModule):
         super().__init__()
         self.members, first = nn.ModuleList(members), members[0]
         self.strict_loading = False  # the members have their weights already
+        self._checked_sizes: set[int] = set()  # how many tensors the batches had that were found complete
         objective = copy.deepcopy(first.tpauc_objective)
         self.setup_tpauc(**vars(first.tpauc_state.region), objective=objective, warmup_share=0)
 
@@ -130,6 +152,9 @@ class OwnModules(TPAUCMixin, LightningModule):
         size = tensors[0].shape[0]
         if size == 0:
             return torch.zeros(0, device=tensors[0].device)
+        if len(tensors) not in self._checked_sizes and not torch.compiler.is_compiling():
+            _refuse_use_of_made_up_parts(self.members[0], batch, size)
+            self._checked_sizes.add(len(tensors))
         return torch.stack([_logits_of(member, batch, size) for member in self.members]).mean(0)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:

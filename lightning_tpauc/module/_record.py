@@ -46,6 +46,8 @@ class PredictorRecord:
         grouped: Whether its samples came in groups.
         batch_size: That of its evaluations, if it is known. Another may change a score's last digit.
         model_options: What ``train`` gave to the constructor of a user's own module.
+        model_attributes: The arguments that the module kept as attributes, against which a new one is checked.
+        has_data_hooks: Whether a user's DataModule changed the batches after its loaders gave them.
     """
 
     inputs: dict[str, Any]
@@ -54,6 +56,8 @@ class PredictorRecord:
     grouped: bool = False
     batch_size: int | None = None
     model_options: Mapping[str, Any] = field(default_factory=dict)
+    model_attributes: dict[str, Any] = field(default_factory=dict)
+    has_data_hooks: bool = False
 
     def write_into(self, checkpoint: dict[str, Any]) -> None:
         """Make a checkpoint hold this record."""

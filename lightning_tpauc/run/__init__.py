@@ -9,6 +9,7 @@ __all__ = ["Run", "train"]
 if TYPE_CHECKING:
     from lightning_tpauc.run._apply import evaluate_command
     from lightning_tpauc.run._building import build_data, build_model, check_evaluation, data_digest
+    from lightning_tpauc.run._config_files import config_text
     from lightning_tpauc.run._folder import make_folder, timestamped
     from lightning_tpauc.run._folds import OPTIMISM
     from lightning_tpauc.run._parser import parse_spec
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from lightning_tpauc.run._predict import Predicted, has_no_data_config, predict_alone, predict_command
     from lightning_tpauc.run._presets import preset_names
     from lightning_tpauc.run._run import Run, configured_model
-    from lightning_tpauc.run._spec import OURS, CheckpointOptions, RunSpec, WandbOptions, config_text
+    from lightning_tpauc.run._spec import OURS, CheckpointOptions, RunSpec, WandbOptions
     from lightning_tpauc.run._stack import Config, Overrides, Stack
     from lightning_tpauc.run._train import train
     from lightning_tpauc.run._training import Interrupted, Training
@@ -34,7 +35,8 @@ else:
             "_predict": ["Predicted", "has_no_data_config", "predict_alone", "predict_command"],
             "_presets": ["preset_names"],
             "_run": ["Run", "configured_model"],
-            "_spec": ["OURS", "CheckpointOptions", "RunSpec", "WandbOptions", "config_text"],
+            "_spec": ["OURS", "CheckpointOptions", "RunSpec", "WandbOptions"],
+            "_config_files": ["config_text"],
             "_stack": ["Config", "Overrides", "Stack"],
             "_train": ["train"],
             "_training": ["Interrupted", "Training"],

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
+from torch import Tensor, device, dtype
 
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.functional import Region
@@ -34,6 +35,25 @@ def build_model(part: Part) -> Any:
             "that, or train with a Trainer of your own and open its checkpoint with `Run.load`."
         )
     return model
+
+
+def _loads_safely(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_loads_safely, value.values()))
+    if isinstance(value, list | tuple | set):
+        return all(map(_loads_safely, value))
+    return value is None or type(value) in (bool, int, float, str, bytes) or isinstance(value, Tensor | dtype | device)
+
+
+def check_hyperparameters(part: Any) -> None:
+    """Refuse a user's module or DataModule whose checkpoints could be written but never opened."""
+    if isinstance(part, TPAUCClassifier | LongTailDataModule):
+        return
+    if objects := [name for name, value in dict(part.hparams).items() if not _loads_safely(value)]:
+        raise ValueError(
+            f"{type(part).__name__} saves objects among its hyperparameters, and a run opens only plain values. "
+            f"Use `save_hyperparameters(ignore={objects})`."
+        )
 
 
 def build_data(part: Part) -> Any:

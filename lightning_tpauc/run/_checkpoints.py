@@ -9,11 +9,15 @@ from lightning_tpauc.callbacks import AtomicCheckpointIO
 from lightning_tpauc.module import PredictorRecord
 from lightning_tpauc.serving import record_of
 
+_LIGHTNINGS_HEADERS = (b"# lightning.pytorch==", b"# pytorch_lightning==")
+
 
 def run_of(checkpoint: str | Path) -> Path | None:
-    """Return the run that a checkpoint lies in."""
+    """Return the run that a checkpoint lies in. LightningCLI leaves a folder of the same layout, which is none."""
     folder = Path(checkpoint).expanduser().absolute().parent
-    return folder.parent if folder.name == "checkpoints" and (folder.parent / "config.yaml").is_file() else None
+    config = folder.parent / "config.yaml"
+    is_in_a_run = folder.name == "checkpoints" and config.is_file()
+    return folder.parent if is_in_a_run and not config.read_bytes().startswith(_LIGHTNINGS_HEADERS) else None
 
 
 def checkpoint_in(path: Path) -> Path:

@@ -7,10 +7,12 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lightning_tpauc.module import is_of_classifier
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._parser import HELP, Parsed, parse_spec
 from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
 from lightning_tpauc.run._stack import Flag, Stack
+from lightning_tpauc.serving import stored_arguments
 
 _NO_WEIGHTS = "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
 
@@ -58,6 +60,17 @@ def _without_files_of_training(spec: RunSpec, run: Path) -> None:
         source.update({name: None for name in TABLE_FILES[1:] if source[name] == trained.get(name)})
 
 
+def _with_stored_arguments(spec: RunSpec) -> RunSpec:
+    """Let a lone checkpoint's hyperparameters replace the defaults of a user's own class."""
+    model, checkpoint = spec.model, read_checkpoint(str(spec.start))
+    if is_of_classifier(checkpoint):
+        return spec
+    chosen = model.chosen_options()
+    stored = stored_arguments(model.kind, checkpoint)
+    open_names = [name for name in stored if name in model.options and name not in chosen]
+    return replace(spec, model=model.with_options(**{name: stored[name] for name in open_names}))
+
+
 def parse_command(command: str, stack: Stack, *, model: Any = None, data: Any = None) -> Parsed:
     """Parse one of the four commands. The config of the checkpoint's run goes below all other options."""
     checkpoint = given_checkpoint(command, stack)
@@ -78,4 +91,6 @@ def parse_command(command: str, stack: Stack, *, model: Any = None, data: Any = 
         raise ValueError(_NO_WEIGHTS)
     if command != "fit" and run is not None:
         _without_files_of_training(spec, run)
+    elif command != "fit":
+        spec = _with_stored_arguments(spec)
     return Parsed(spec, extras)

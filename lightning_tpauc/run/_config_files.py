@@ -1,7 +1,8 @@
-"""Reading the files that ``--config`` names."""
+"""Reading the files that ``--config`` names, and writing such a file."""
 
+import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -67,3 +68,17 @@ def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[
         raise ValueError(f"{path} extends itself, and `extends` cannot form a loop.")
     earlier = [file for base in bases for file in config_files(str(base), path.parent, depth + 1)]
     return [*earlier, *([ConfigFile(yaml.safe_dump(own, sort_keys=False), is_preset(path))] if own else [])]
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes a text such as 1e3, which the parser would take for a number."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def config_text(settings: dict[str, Any]) -> str:
+    """Return what a config file holds."""
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

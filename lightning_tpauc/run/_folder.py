@@ -14,7 +14,8 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_tpauc._shell import shown
 from lightning_tpauc._slurm import slurm_job, was_requeued
 from lightning_tpauc.run._checkpoints import run_of, saved_settings
-from lightning_tpauc.run._spec import RunSpec, config_text
+from lightning_tpauc.run._config_files import config_text
+from lightning_tpauc.run._spec import RunSpec
 
 # After a change in any of these, a new validation value cannot be compared with the best so far.
 _WHAT_IS_MEASURED = {

@@ -51,7 +51,7 @@ def _as_document(layer: Document | Flag, key: str) -> Document | Flag:
 
 
 def _section(text: str) -> Any:
-    if re.fullmatch(r"[\w.]+", text) and not text.endswith((".yaml", ".yml", ".json")):
+    if re.fullmatch(r"[\w.]+", text) and not text.endswith((".yaml", ".yml", ".json")) and not Path(text).is_file():
         return {"class_path": text}
     try:
         return yaml.safe_load(text) if "class_path" in text else text
@@ -64,12 +64,22 @@ def _class_path_in(layer: Document | Flag, key: str) -> str | None:
     return section.get("class_path") if isinstance(section, dict) else None
 
 
+def _own_copy(source: Source) -> Source:
+    """Share the samples, but not what a run learns of them, which must not reach the next run."""
+    copied = copy.copy(source)
+    copied.input_reader = copy.deepcopy(source.input_reader)
+    return copied
+
+
 def _given_part(key: str, given: Any) -> Part:
     if key == "data" and isinstance(given, Dataset | Source):
-        return Part(LongTailDataModule, objects={"source": given}, is_from_python=True)
+        source = _own_copy(given) if isinstance(given, Source) else given
+        return Part(LongTailDataModule, objects={"source": source}, is_from_python=True)
     if key == "data" and isinstance(given, LightningDataModule):
-        # Ours remembers where training stopped, which must not reach another run that is given the same one.
-        built = copy.copy(given) if isinstance(given, LongTailDataModule) else given
+        built = given
+        if isinstance(given, LongTailDataModule):
+            built = copy.copy(given)
+            built.source = _own_copy(given.source)
         return Part(type(given), built=built, is_from_python=True)
     if isinstance(given, nn.Module):
         raise TypeError(

@@ -11,7 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_tpauc._shell import PROGRAM, HelpWanted
 from lightning_tpauc.evaluation import Aggregate, Deploy, EvaluationOptions
-from lightning_tpauc.run._config_files import CONFIG_FORMAT
+from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_text
 from lightning_tpauc.run._frames import save_frame
 from lightning_tpauc.run._own_classes import chosen_part
 from lightning_tpauc.run._parser_errors import short_errors
@@ -24,7 +24,6 @@ from lightning_tpauc.run._spec import (
     OnCollapse,
     RunSpec,
     WandbOptions,
-    config_text,
 )
 from lightning_tpauc.run._stack import Flag, Stack
 
@@ -142,7 +141,12 @@ class _ParsingCLI(LightningCLI):
                 if not _is_plain(value) and value is default:
                     del config[f"{key}.{name}"]
         with short_errors(self.parser):
-            return yaml.safe_load(self.parser.dump(config, skip_unset=False, skip_validation=True))
+            settings = yaml.safe_load(self.parser.dump(config, skip_unset=False, skip_validation=True))
+        # The parser dumps a column's name such as 1e3 as a number.
+        for name, value in config.get("data.source.init_args", {}).items():
+            if type(value) in (str, list) and _is_plain(value) and "." not in name:
+                settings["data"]["source"]["init_args"][name] = value
+        return settings
 
 
 def _with_class_help(stack: Stack) -> Stack:

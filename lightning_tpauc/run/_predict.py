@@ -57,12 +57,18 @@ def write_predictions(predicted: Predicted, target: Any = None, groups: Any = No
     write_csv(predicted.path, list(columns), zip(*columns.values(), strict=True))
 
 
-def _scores_of_own(predictor: Predictor, data: Any, trainer: Trainer) -> np.ndarray:
+def _restore(data: Any, checkpoint: dict[str, Any]) -> None:
+    if type(data).__qualname__ in checkpoint:
+        data.load_state_dict(checkpoint[type(data).__qualname__])
+
+
+def _scores_of_own(predictor: Predictor, data: Any, checkpoint: dict[str, Any], trainer: Trainer) -> np.ndarray:
     """Score a user's DataModule in this process. Over several, Lightning would lose the samples' order."""
     device, data.trainer = trainer.strategy.root_device, trainer
     stage = "predict" if is_overridden("predict_dataloader", data) else "test"
     data.prepare_data()
     data.setup(stage)
+    _restore(data, checkpoint)  # after the setup, as Lightning does
     loader = getattr(data, f"{stage}_dataloader")()
     predictor.model.to(device)
 
@@ -82,8 +88,9 @@ def predict_command(arguments: Sequence[str]) -> Predicted:
     seed(spec)
     data = build_data(spec.data)
     suit(data, predictor.model)
-    if type(data).__qualname__ in checkpoint:
-        data.load_state_dict(checkpoint[type(data).__qualname__])
+    if isinstance(data, LongTailDataModule):
+        data.source.prepare()
+        _restore(data, checkpoint)
     if extras["out"] and is_first_process():
         check_output(Path(extras["out"]))
     place = place_of(spec, "predict")
@@ -95,7 +102,7 @@ def predict_command(arguments: Sequence[str]) -> Predicted:
         names = {role: values[: len(scores)] for role, values in samples.names().items()}
         target = samples.target[: len(scores)]
     else:
-        scores = _scores_of_own(predictor, data, training.trainer)
+        scores = _scores_of_own(predictor, data, checkpoint, training.trainer)
     path = Path(extras["out"] or place.folder / "predictions.csv").absolute()
     predicted = Predicted(path, predictor.decide(scores, names.get("id")), predictor.guarantee)
     if training.trainer.is_global_zero:

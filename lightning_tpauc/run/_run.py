@@ -1,6 +1,7 @@
 """A trained run, which scores new data on any machine."""
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -95,6 +96,10 @@ class Run:
         """The classifier or your own module, in eval mode. For folds of your own, ``members`` holds each module."""
         return self.predictor.model
 
+    @model.setter
+    def model(self, model: Any) -> None:
+        self.predictor = replace(self.predictor, model=model)
+
     @property
     def threshold(self) -> float | None:
         """The score from which a sample is flagged, or None if the held-out data gave no such threshold."""
@@ -104,6 +109,10 @@ class Run:
     def guarantee(self) -> Guarantee:
         """Whether that threshold is certified, on which samples, and whether those also chose the model."""
         return self.predictor.guarantee
+
+    @guarantee.setter
+    def guarantee(self, guarantee: Guarantee) -> None:
+        self.predictor = replace(self.predictor, guarantee=guarantee)
 
     def predict(self, inputs: Any) -> pd.DataFrame:
         """Score new samples, and return their ``id``, ``score`` (a logit) and ``flagged``, in their order.

@@ -6,8 +6,9 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from lightning_tpauc._files import write_text
+from lightning_tpauc.run._config_files import config_text
 from lightning_tpauc.run._folder import timestamped
-from lightning_tpauc.run._spec import RunSpec, config_text
+from lightning_tpauc.run._spec import RunSpec
 
 
 class SavedConfig(Callback):

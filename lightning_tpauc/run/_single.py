@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_warn
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_tpauc.callbacks import CollapseGuard, RiskCurves, TPAUCReport, UndrawnReport
 from lightning_tpauc.evaluation import Evaluation
@@ -74,6 +75,8 @@ def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
     """Train a spec's model, and test it if the spec says so."""
     if spec.output == "trial":
         return _fit_trial(spec, model, data, cleanup)
+    if spec.then_test and not is_overridden("test_step", model):
+        raise ValueError(f"`then_test` needs a `test_step` in {type(model).__name__} that calls `tpauc_step`.")
     if spec.output == "run" and is_first_process():
         if spec.start:
             check_use(read_checkpoint(spec.start), "fit")

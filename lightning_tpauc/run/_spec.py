@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-import yaml
 from lightning.pytorch import Callback
 
 from lightning_tpauc.data import LongTailDataModule
@@ -153,8 +152,3 @@ class RunSpec:
             "folds": self.folds,
             "config_format": CONFIG_FORMAT,
         }
-
-
-def config_text(settings: Options) -> str:
-    """Return what a config file holds."""
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)

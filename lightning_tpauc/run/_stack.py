@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pandas as pd
 import yaml
 
-from lightning_tpauc.run._config_files import config_files
+from lightning_tpauc.run._config_files import config_files, config_text
 from lightning_tpauc.run._frames import Frames, name_frame
 
 Config = str | Path | Mapping[str, Any]
@@ -34,7 +34,7 @@ class Document:
     @classmethod
     def of(cls, settings: Mapping[str, Any], origin: Any) -> "Document":
         """Return the document that holds some settings."""
-        return cls(yaml.safe_dump(dict(settings), sort_keys=False), origin)
+        return cls(config_text(dict(settings)), origin)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,13 @@ def _flags(words: Sequence[str]) -> list[Flag]:
         else:
             flags[-1] = Flag(flags[-1].name, (*flags[-1].values, word), flags[-1].is_joined)
     return flags
+
+
+def _layer_of(key: str, value: Any) -> Document | Flag:
+    """A single value is as if typed: a number can then be a name, and a key can go on with the last callback."""
+    if value is None or isinstance(value, dict | list):
+        return Document.of({key: value}, "given")
+    return Flag(f"--{key}", (str(value).lower() if isinstance(value, bool) else str(value),), is_joined=True)
 
 
 @dataclass
@@ -102,7 +109,7 @@ class Stack:
                 if key == "config":
                     self._add(value)
                 elif key != "extends":
-                    self.layers.append(Document.of({key: self._plain(key, value)}, "given"))
+                    self.layers.append(_layer_of(key, self._plain(key, value)))
         else:
             for part in config:
                 self._add(part)
@@ -129,9 +136,7 @@ class Stack:
                 "`data=TensorDataset(x, y)`, and a class as {'class_path': 'module.Name'}."
             )
 
-        value = json.loads(json.dumps(value, default=converted))
-        # As text, a number also serves an option that takes a name, such as `run_name`.
-        return str(value) if type(value) in (int, float) else value
+        return json.loads(json.dumps(value, default=converted))
 
     def last(self, key: str, *, outright: bool = False) -> Any:
         """Return the last value that the layers give a key, or None. With ``outright``, files do not count."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from lightning_tpauc._noise import hide_noise
-from lightning_tpauc.run._building import build_data, build_model, seed, suit, with_input_shape
+from lightning_tpauc.run._building import build_data, build_model, check_hyperparameters, seed, suit, with_input_shape
 from lightning_tpauc.run._commands import parse_command
 from lightning_tpauc.run._folds import count_folds, fit_folds
 from lightning_tpauc.run._run import Run
@@ -44,6 +44,8 @@ def train(
         spec = with_input_shape(config)
         seed(spec)
         module, datamodule = build_model(spec.model), build_data(spec.data)
+        check_hyperparameters(module)
+        check_hyperparameters(datamodule)
         suit(datamodule, module)
         region = module.tpauc_state.region
         if folds := count_folds(spec, datamodule, region):

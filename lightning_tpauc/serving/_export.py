@@ -117,6 +117,7 @@ def export(predictor: Predictor, path: Path, example: Any = None) -> Path:
     """Write the model and its description, once the file has given the predictor's scores at other batch sizes."""
     sidecar = path.with_suffix(".json")
     _check_places(path, sidecar)
+    predictor.warn_of_data_hooks()
     encoder = predictor.inputs.encoder if isinstance(predictor.inputs, TableInputs) else None
     traced, *checks = _trials(predictor, encoder, example)
     served = _Served(predictor, encoder, list(traced.raw) if isinstance(traced.raw, dict) else None).eval()

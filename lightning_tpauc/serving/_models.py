@@ -2,10 +2,12 @@
 
 import copy
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities import AttributeDict
 from torch import nn
 
 from lightning_tpauc.module import MEMBERS_KEY, OwnModules, TPAUCMixin, classifier_for, is_of_classifier
@@ -22,15 +24,20 @@ def _names_a_class(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(map(_names_a_class, value))
 
 
-def _stored_arguments(make: ModelMaker, checkpoint: dict[str, Any]) -> dict[str, Any]:
+def stored_arguments(make: ModelMaker, checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Return the hyperparameters that ``make`` takes. Those with an underscore are LightningCLI's, and name classes."""
     stored = {name: value for name, value in checkpoint.get("hyper_parameters", {}).items() if name[:1] != "_"}
     if checkpoint.get("hparams_name") not in (None, "kwargs"):  # the module saved one argument that holds them all
-        stored = {checkpoint["hparams_name"]: stored}
+        stored = {checkpoint["hparams_name"]: AttributeDict(stored)}
     stored = dict(record_of(checkpoint).model_options) | stored
     parameters = inspect.signature(make).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         stored = {name: value for name, value in stored.items() if name in parameters}
+    return stored
+
+
+def _all_arguments(make: ModelMaker, checkpoint: dict[str, Any]) -> dict[str, Any]:
+    stored = stored_arguments(make, checkpoint)
     if objects := [name for name, value in stored.items() if _names_a_class(value)]:
         raise ValueError(f"The module was given an object as `{objects[0]}`, which is not stored. {_USE_A_FUNCTION}")
     try:
@@ -52,9 +59,16 @@ def _untrained(checkpoint: dict[str, Any], make: ModelMaker | None) -> Any:
         )
     if not callable(make):
         raise TypeError(f"`model` must be a module's class or a function that builds one, not a {type(make).__name__}.")
-    module = copy.deepcopy(make) if isinstance(make, nn.Module) else make(**_stored_arguments(make, checkpoint))
+    module = copy.deepcopy(make) if isinstance(make, nn.Module) else make(**_all_arguments(make, checkpoint))
     if not isinstance(module, TPAUCMixin) or not hasattr(module, "tpauc_objective"):
         raise ValueError(f"{type(module).__name__} must use `TPAUCMixin`, and call `setup_tpauc` in its `__init__`.")
+    for name, trained in record_of(checkpoint).model_attributes.items():
+        if (built := vars(module).get(name, trained)) != trained:
+            warnings.warn(
+                f"{type(module).__name__} was trained with {name}={trained!r} and is built with {built!r}. If the "
+                f"scores depend on that, they are wrong. {_USE_A_FUNCTION}",
+                stacklevel=2,
+            )
     return module
 
 

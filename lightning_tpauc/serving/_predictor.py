@@ -13,7 +13,7 @@ from lightning.pytorch.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from lightning_tpauc.data import Form, ImageInputs, Inputs, Reading, restored_inputs
+from lightning_tpauc.data import Form, ImageInputs, Inputs, Reading, TableInputs, restored_inputs
 from lightning_tpauc.evaluation import Deploy, Evaluation, Guarantee
 from lightning_tpauc.functional import Region, flagged
 from lightning_tpauc.module import OwnModules, PredictorRecord, TPAUCClassifier, guarantee_of
@@ -26,7 +26,11 @@ _TABLE_BATCH, _OTHER_BATCH = 1024, 128  # where the run had no batch size
 def _inputs_of(record: PredictorRecord, model: Any) -> Inputs:
     inputs = restored_inputs(record.inputs)
     shape = model.hparams["input_shape"] if isinstance(model, TPAUCClassifier) else None
-    if type(inputs) is not Inputs or not shape:
+    if not shape:
+        return inputs
+    if isinstance(inputs, TableInputs) and inputs.forms[""].shape != list(shape):  # a subclass added features
+        return Inputs({"": Form(shape)})
+    if type(inputs) is not Inputs:
         return inputs
     # The classifier takes colour images from 0 to 1, so it can be given files whatever its source was.
     return ImageInputs.of_shape(shape) if len(shape) == 3 and shape[0] == 3 else Inputs({"": Form(shape)})
@@ -101,7 +105,17 @@ class Predictor:
         """Do what ``Run.predict`` describes."""
         return self._predictions(raw, self.read(raw))
 
+    def warn_of_data_hooks(self) -> None:
+        """Say so if training changed its batches in a way that the checkpoint cannot repeat."""
+        if self.record.has_data_hooks:
+            warnings.warn(
+                "The run's DataModule changed each batch in a transfer hook, which is no part of the model. Give "
+                "inputs as they were after that hook in validation, or move the hook into the module.",
+                stacklevel=2,
+            )
+
     def _predictions(self, raw: Any, reading: Reading) -> pd.DataFrame:
+        self.warn_of_data_hooks()
         index = raw.index if isinstance(raw, pd.DataFrame | pd.Series) else None
         return self.decide(self.scores(reading.batches), reading.ids, index)
 

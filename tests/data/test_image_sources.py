@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from lightning_tpauc.data import ImageFolder, ImageTable, LongTailDataModule
-from lightning_tpauc.data.sources._images import read_image
+from lightning_tpauc.data.inputs import read_image
 from tests.support.files import write_class_folders, write_image
 
 SIZES = {"cat": 30, "dog": 20}

@@ -13,14 +13,14 @@ import pytest
 import pytorch_lightning
 import torch
 import yaml
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 from lightning_tpauc import Run, TPAUCClassifier, TwoWayPartialAUC, train
 from lightning_tpauc.data import LongTailDataModule, Table
 from lightning_tpauc.functional import operating_points
 from lightning_tpauc.module import _keeper
 from tests.support.files import patients
-from tests.support.own import Dicts, Screen, Shaped, Splits, Tokens, samples
+from tests.support.own import Dicts, Scaled, Screen, Shaped, Splits, Tokens, samples
 from tests.support.program import ON_CPU, QUIET, VISITS, checkpoint, exits, finish, run, start
 from tests.support.reference import polygon_value
 from tests.support.training import loader, own_module, trainer
@@ -103,7 +103,8 @@ def test_forward_serves_where_the_step_needs_a_trainer_unless_it_gives_probabili
         forward = Surprising.forward
 
     expected = saved(Needy()).net(X).detach()[:, 0]
-    np.testing.assert_allclose(Run.load("own.ckpt", model=Plain).predict(X).score, expected, atol=1e-6)
+    with pytest.warns(UserWarning, match="could not be run .* so `forward` gives the scores"):
+        np.testing.assert_allclose(Run.load("own.ckpt", model=Plain).predict(X).score, expected, atol=1e-6)
     for kind, message in ((Needy, "without needing a Trainer"), (Squashed, "ends in a sigmoid")):
         with pytest.raises(ValueError, match=message):
             Run.load("own.ckpt", model=kind).predict(X)
@@ -168,6 +169,8 @@ def test_what_cannot_be_opened_or_scored_is_named():
     loaded = Run.load("own.ckpt", model=Screen(width=3))
     for given, message in (
         (DataLoader(TensorDataset(X, Y), 10, shuffle=True), "shuffles or drops"),
+        (DataLoader(TensorDataset(X, Y), None, sampler=BatchSampler(RandomSampler(X), 50, False)), "shuffles or drops"),
+        (DataLoader(TensorDataset(X, Y), batch_sampler=BatchSampler(range(400), 64, True)), "shuffles or drops"),
         (X[:, :3], "could not score these inputs"),
         (X.reshape(200, 2, 4), "one logit for each sample"),
         (patients(), "cannot read a DataFrame"),
@@ -183,6 +186,10 @@ def test_weights_have_no_threshold_unless_they_were_validated_and_that_was_cheap
     monkeypatch.setattr(_keeper, "_MOST_UNASKED", 399)
     saved(Screen())
     assert Run.load("own.ckpt", model=Screen).threshold is None
+
+
+class Untested(Screen):
+    test_step = pl.LightningModule.test_step
 
 
 def wide(width: int = 5):
@@ -257,6 +264,8 @@ def test_a_classifier_around_ones_own_network_opens_through_a_factory():
         ({"model.widht": 3}, {}, "Did you mean model.width"),
         ({}, {"model": Screen()}, "must be a class"),
         ({}, {"model": own_module(pytorch_lightning)}, "is built on `pytorch_lightning`"),
+        ({}, {"model": lambda: Scaled(Path())}, r"ignore=\['scale'\]"),
+        ({"then_test": True}, {"model": Untested}, "needs a `test_step`"),
         ({}, {"data": (X, Y)}, r"TensorDataset\(x, y\)"),
         ({"data.source": (X.numpy(), Y.numpy())}, {"data": None}, r"data=TensorDataset\(x, y\)"),
     ],

@@ -33,6 +33,19 @@ class Screen(TPAUCMixin, pl.LightningModule):
         return torch.optim.Adam(self.parameters(), self.rate)
 
 
+class Scaled(Screen):
+    """Its scores depend on a hyperparameter, which it saves."""
+
+    def __init__(self, scale: float = 1.0):
+        super().__init__()
+        self.save_hyperparameters()
+
+    def training_step(self, batch):
+        return self.tpauc_step(self.net(batch[0]) * self.hparams.scale, batch[1])
+
+    validation_step = test_step = training_step
+
+
 class Shaped(Screen):
     """It is as wide as its data."""
 
@@ -85,6 +98,22 @@ class Splits(pl.LightningDataModule):
         return DataLoader(TensorDataset(*samples(400, 2)), self.batch_size)
 
     predict_dataloader = test_dataloader
+
+
+class Shifting(Splits):
+    """It learns a shift in training, keeps that in its state, and applies it in a hook."""
+
+    def setup(self, stage):
+        self.shift = 3.0 if stage == "fit" else 0.0
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        return [batch[0] + self.shift, *batch[1:]]
+
+    def state_dict(self):
+        return {"shift": self.shift}
+
+    def load_state_dict(self, state):
+        self.shift = state["shift"]
 
 
 class Centred(Source):

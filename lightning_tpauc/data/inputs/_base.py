@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
-from lightning_tpauc.data._batches import split_batch, stacked
+from lightning_tpauc.data._batches import LABEL_KEYS, split_batch, stacked
 
 _RANDOM_SAMPLERS = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
@@ -66,9 +66,15 @@ def _collated(samples: list[Any]) -> Any:
     return stacked(samples)
 
 
+def _reorders(part: Any) -> bool:
+    """Say whether a loader or a sampler shuffles or drops samples, itself or through one that it holds."""
+    if isinstance(part, _RANDOM_SAMPLERS) or getattr(part, "shuffle", False) or getattr(part, "drop_last", False):
+        return True
+    return any(_reorders(getattr(part, name)) for name in ("batch_sampler", "sampler") if hasattr(part, name))
+
+
 def _in_order(loader: DataLoader[Any]) -> DataLoader[Any]:
-    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
-    if isinstance(sampler, _RANDOM_SAMPLERS) or getattr(sampler, "shuffle", False) or loader.drop_last:
+    if _reorders(loader):
         raise ValueError(
             "The DataLoader shuffles or drops samples, so its scores could not be matched to them. Give its dataset."
         )
@@ -146,7 +152,10 @@ class Inputs:
         if "" in self.forms:
             raise TypeError("This model takes one tensor, and not a dict. For a table, give a DataFrame.")
         if missing := [name for name in self.forms if name not in raw]:
-            raise ValueError(f"The inputs lack {missing[0]!r}. The model was trained on {list(self.forms)}.")
+            raise ValueError(
+                f"The inputs lack {missing[0]!r}. The model was trained on {list(self.forms)}. "
+                f"A label is told from the inputs only under one of the keys {LABEL_KEYS}."
+            )
         parts = {
             name: self._as_trained(part, name) if isinstance(part, Tensor) or is_numeric_array(part) else part
             for name, part in raw.items()

@@ -37,6 +37,7 @@ class TableInputs(Inputs):
         options: Those of ``Table`` that also apply to a new file. One that is None is as it was in training.
 
     Attributes:
+        options: As given.
         rules: What each feature column becomes, once they are fitted.
         layout: The training file's width, its columns' places, its format and its options.
     """
@@ -44,13 +45,13 @@ class TableInputs(Inputs):
     kind = "table"
 
     def __init__(self, **options: Any) -> None:
-        self._options, self._embedded = options, False
+        self.options, self._embedded = options, False
         self.rules: list[ColumnRule] = []
         self.layout: dict[str, Any] = {}
 
     def option(self, name: str) -> Any:
         """Return an option as it is given now, or else as it was in training."""
-        given = self._options.get(name)
+        given = self.options.get(name)
         return self.layout.get("options", {}).get(name) if given is None else given
 
     def state(self) -> dict[str, Any]:
@@ -97,7 +98,7 @@ class TableInputs(Inputs):
             "label_name": table.name(label),
             "features": [column for column, _ in fitted],
             "decimal": table.decimal or table.file_decimal,
-            "options": self._options,
+            "options": self.options,
         }
         self.adopt([rule for _, rule in fitted], layout)
 

@@ -37,6 +37,7 @@ class TorchDataset(DigestedSource):
         groups: A name for each sample; samples of one group stay in one split.
 
     Examples:
+        >>> import torch
         >>> TorchDataset(TensorDataset(torch.zeros(4, 3), torch.tensor([0, 1, 0, 0]))).catalog().class_names
         ['0', '1']
     """

@@ -77,9 +77,7 @@ class Table(InMemorySource):
         self.day_first, self.encoding, self.sheet = day_first, encoding, sheet
         if split is not None and (val_path is not None or test_path is not None):
             raise ValueError("Give the splits either by the column `split`, or as `val_path` and `test_path`.")
-        self.input_reader = TableInputs(
-            id=id, group=group, header=header, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet
-        )
+        self.input_reader = TableInputs(**self._reading_options())
         self._needs_inspection = False
         self._content = ""  # a digest of the features
         self._trained_content: str | None = ""  # a checkpoint's, which is None if it has none
@@ -93,7 +91,12 @@ class Table(InMemorySource):
     def _roles(self) -> Roles:
         return Roles(self.group, self.split, self.fold, self.time)
 
+    def _reading_options(self) -> dict[str, Any]:
+        names = ("id", "group", "header", "decimal", "day_first", "encoding", "sheet")
+        return {name: getattr(self, name) for name in names}
+
     def catalog(self) -> Catalog:
+        self.input_reader.options = self._reading_options()  # a subclass may have changed them
         paths = {"train": self.path, "val": self.val_path, "test": self.test_path}
         files = {split: path for split, path in paths.items() if path is not None}
         wanted = [self.label, *self.exclude, *self.categorical, *self._roles.named()]

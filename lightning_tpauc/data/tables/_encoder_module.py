@@ -25,16 +25,16 @@ class EncoderModule(nn.Module):
         self.columns = {"numbers": [rule["name"] for rule in numeric], "categories": [r["name"] for r in categorical]}
         self.ranked, self.coded = any("knots" in rule for rule in numeric), any("coded" in rule for rule in categorical)
         self.cyclic = any("cycle" in rule for rule in numeric)
-        for name in ("filler", "centre", "spread", "cycle"):
+        # An empty buffer would break `torch.export`'s file.
+        for name in ("filler", "centre", "spread", "cycle") if numeric else ():
             self.register_buffer(name, torch.tensor([rule.get(name, 0) for rule in numeric], dtype=torch.float64))
         if self.ranked:
             self.register_buffer("knots", _padded([rule["knots"] for rule in numeric]))
             self.register_buffer("scores", _padded([rule["scores"] for rule in numeric]))
         widths = [len(feature_kinds(rule)) for rule in categorical]
-        self.register_buffer("owner", torch.from_numpy(np.repeat(np.arange(len(widths)), widths)))
-        self.register_buffer(
-            "code", torch.tensor([code for width in widths for code in range(width)], dtype=torch.int64)
-        )
+        if sum(widths):
+            self.register_buffer("owner", torch.from_numpy(np.repeat(np.arange(len(widths)), widths)))
+            self.register_buffer("code", torch.tensor([code for width in widths for code in range(width)]))
         # `forward` makes the scaled numbers, then all their flags and then the categories, and this puts them in order.
         order: list[int] = []
         numbers, codes = iter(range(len(numeric))), iter(range(2 * len(numeric), 2 * len(numeric) + sum(widths)))
@@ -73,7 +73,7 @@ class EncoderModule(nn.Module):
             else:  # a column that was constant in training has untrained weights, so it stays 0
                 scaled = torch.where(stored["spread"] > 0, (values - stored["centre"]) / stored["spread"], 0.0)
             parts += [scaled.float(), missing.float()]
-        if self.columns["categories"]:
+        if "owner" in stored:
             codes = inputs[-1]
             parts.append(
                 (codes + 1 if self.coded else codes.index_select(1, stored["owner"]) == stored["code"]).float()
