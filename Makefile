@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/.installed
+DEVICE ?= cuda
+GPU_BIN := $(if $(WHEELS),$(subst .venv,.venv-offline,$(BIN)),$(BIN))
+GPU_INSTALLED := $(if $(WHEELS),.venv-offline/.installed,$(INSTALLED))
 
-.PHONY: demo test test-gpu bench-gpu test-oldest lint docs install
+.PHONY: demo test wheels test-gpu bench-gpu test-oldest lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/lightning-tpauc fit --config digits --then_test true
@@ -10,12 +13,20 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-test-gpu: $(INSTALLED)
-	$(BIN)/python -m pytest -q tests/devices tests/ranks --device cuda
+# For a node without a network: `make wheels WHEELS=DIR` elsewhere, and then the two below with the same WHEELS.
+wheels:
+	$(PYTHON) .ci/offline.py download "$(WHEELS)"
+
+test-gpu: $(GPU_INSTALLED)
+	$(GPU_BIN)/python -m pytest -q tests/devices tests/ranks --device $(DEVICE)
 
 # Give CIFAR=DIR.
-bench-gpu: $(INSTALLED)
-	$(BIN)/python -m benchmarks --device cuda $(if $(CIFAR),--cifar "$(CIFAR)")
+bench-gpu: $(GPU_INSTALLED)
+	$(GPU_BIN)/python -m benchmarks --device $(DEVICE) $(if $(CIFAR),--cifar "$(CIFAR)")
+
+.venv-offline/.installed: pyproject.toml setup.cfg
+	$(PYTHON) .ci/offline.py install "$(WHEELS)"
+	touch $@
 
 # Give PYTHON=python3.10.
 test-oldest:

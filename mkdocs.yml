@@ -38,6 +38,9 @@ plugins:
               - "!^_"
               # What the packages share with each other, and is not public.
               - "!^all_samples$"
+              - "!^flaw$"
+              - "!^originals$"
+              - "!^with_flaw$"
               - "!^batches$"
               - "!^can_span$"
               - "!^check_splits$"

@@ -149,6 +149,27 @@ def null_rows(trials: int) -> Iterator[tuple]:
         yield sites, f"{positives} / {NEGATIVES}", *(f"{count / trials:.1%}" for count in found)
 
 
+def luck_rows(trials: int) -> Iterator[tuple]:
+    """A good model has few hard samples, and a small subgroup may have none of them by luck."""
+    cases = [
+        (3.5, 0.15, 1, 0),
+        (2.5, 0.15, 1, 0),
+        (4, 0.5, 1, 0),
+        (3, 0.05, 1, 0),
+        (3, 0.15, 2, 0),
+        (3.5, 0.15, 1, 1.5),
+    ]
+    for gap, share, rows, loss in cases:
+        random, groups, found = np.random.default_rng(0), np.arange(1200).repeat(rows), 0
+        target, by = groups % 6 == 0, groups < 1200 * share
+        options = {"min_tpr": 0.7, "max_fpr": 0.3, "resamples": 400, "groups": groups if rows > 1 else None}
+        for _ in range(trials):
+            noise = 0.8 * random.standard_normal(1200)[groups] + 0.6 * random.standard_normal(len(groups))
+            subgroups = evaluate(noise + (gap - loss * by) * target, target, by=by, **options).subgroups
+            found += subgroups[0].differences["tpauc"].p_holm < 0.05
+        yield gap, gap - loss, f"{share:.0%}" + f", {rows} rows a group" * (rows > 1), f"{found / trials:.1%}"
+
+
 _OUTCOMES = "certified | certified and wrong | `safest` exists | `safest` wrong"
 _PLAN = "scores | expected TPR, FPR | limits | planned positives / negatives"
 TABLES = {  # the rows, what the trials are divided by, and the header
@@ -161,6 +182,7 @@ TABLES = {  # the rows, what the trials are divided by, and the header
         "scores | positives / negatives | TPR | FPR | precision at 1% | best TPR | best FPR",
     ),
     "null": (null_rows, 4, "subgroups | positives / negatives | TPAUC | TPR | FPR | against chance"),
+    "luck": (luck_rows, 8, "gap in the rest | gap in the subgroup | its share | said to differ"),
 }
 
 

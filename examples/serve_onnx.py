@@ -2,7 +2,7 @@
 
 python examples/serve_onnx.py model.onnx new.csv
 
-It takes a plain CSV file, with commas between the columns, points in the numbers, and dates such as 2024-05-31.
+It takes a CSV file with commas between the columns. How each cell is read stands in the model's JSON file.
 """
 
 import json
@@ -10,39 +10,71 @@ import re
 import sys
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 
+UNITS = {
+    "number": float,
+    "seconds": lambda text: pd.Timedelta(text).total_seconds(),
+    "days since 1970": lambda text: pd.to_datetime(text, utc=True).timestamp() / 86_400,
+}
 
-def _spelling(cell: str) -> str:
-    """The category lists are in lower case, with single spaces, no final point, and numbers at their shortest."""
-    cell = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
-    return f"{float(cell):.15g}" if re.fullmatch(r"[-+]?[0-9]{1,15}(\.0*)?", cell) else cell.rstrip(".")
+
+def _spelt(cell: str, steps: list[list[str]]) -> str:
+    for name, *arguments in steps:
+        if name == "replace":
+            cell = re.sub(arguments[0], arguments[1], cell)
+        elif name == "nfkc":
+            cell = unicodedata.normalize("NFKC", cell)
+        elif name == "casefold":
+            cell = cell.casefold()
+        elif re.fullmatch(arguments[0], cell):
+            cell = f"{float(cell.replace(',', '.').replace('−', '-')) + 0:.15g}"
+    return cell
 
 
-def _numbers(cells: pd.Series, dated: bool) -> np.ndarray:
-    """A date is its days since 1970."""
-    if dated:
-        return (
-            (pd.to_datetime(cells, format="ISO8601", utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-        ).to_numpy(np.float64)
-    return cells.replace("", "nan").to_numpy(np.float64)
+def _value(cell: str, name: str, column: dict[str, Any]) -> float:
+    for lookup in column.get("lookups", ()):
+        if (text := _spelt(cell, lookup["steps"])) in lookup["codes"]:
+            return lookup["codes"][text]
+    if column.get("unknown") is not None:
+        return column["unknown"]
+    if "unit" in column and not (text := _spelt(cell, column["steps"])):
+        return np.nan
+    if "unit" in column and re.fullmatch(column["pattern"], text):
+        return UNITS[column["unit"]](text)
+    raise ValueError(f"Column {name!r}: {cell!r:.60} is not a plainly written {column['type']}.")
+
+
+def _from_lists(about: dict[str, Any], name: str) -> dict[str, Any]:
+    """Describe a column of an export of release 2, which has only lists."""
+    gaps = "|".join(map(re.escape, about["missing"]))
+    steps = [["replace", r"^\s+|\s+$", ""], ["replace", f"(?i)^({gaps})$", ""]]
+    if name not in about["categories"]:
+        unit = "days since 1970" if name in about.get("dates", ()) else "number"
+        return {"type": "number", "steps": steps, "pattern": ".*", "unit": unit}
+    steps += [
+        ["nfkc"],
+        ["number", r"[-+]?[0-9]{1,15}(\.[0-9]{0,2})?"],
+        ["casefold"],
+        ["replace", r"\.+$|(?<=\s)\s", ""],
+    ]
+    codes = {value: code for code, value in enumerate(about["categories"][name])}
+    return {"lookups": [{"steps": steps, "codes": codes}], "unknown": -1}
 
 
 def serve(path: str, frame: pd.DataFrame) -> pd.DataFrame:
     about, inputs = json.loads(Path(path).with_suffix(".json").read_text(encoding="utf-8")), {}
     for wanted in about["inputs"]:
-        cells = frame[list(dict.fromkeys(wanted["columns"]))].astype("string").fillna("")
-        cells = cells.mask(cells.map(lambda cell: cell.strip().casefold() in about["missing"]), "")
-        if wanted["name"] == "numbers":
-            inputs["numbers"] = np.stack(
-                [_numbers(cells[name], name in about.get("dates", ())) for name in wanted["columns"]], 1
-            )
-        else:  # a category that is not in its list gets -1
-            codes = [pd.Index(about["categories"][name]).get_indexer(cells[name].map(_spelling)) for name in cells]
-            inputs["categories"] = np.stack(codes, 1).astype(np.int64)
+        values = []
+        for name in wanted["columns"]:
+            column = about["columns"][name] if "columns" in about else _from_lists(about, name)
+            rows, cells = pd.factorize(frame[name].astype("string").fillna(""))
+            values.append(np.array([_value(cell, name, column) for cell in cells], wanted["dtype"])[rows])
+        inputs[wanted["name"]] = np.stack(values, 1)
     scores = onnxruntime.InferenceSession(path).run(None, inputs)[0]
     flagged = None if about["threshold"] is None else scores >= about["threshold"]
     return pd.DataFrame({"score": scores, "flagged": flagged}, index=frame.index)

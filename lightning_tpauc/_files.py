@@ -11,6 +11,8 @@ from typing import BinaryIO
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # of a cell that a spreadsheet would run
+
 
 @contextmanager
 def _place_for(path: Path) -> Iterator[None]:

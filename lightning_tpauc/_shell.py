@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TextIO
 
 PROGRAM = "lightning-tpauc"
 
@@ -37,3 +38,8 @@ def shown(path: Path) -> str:
 
 class HelpWanted(Exception):
     """Parsing met a request for help. The arguments are the parser, and whether all of its help is wanted."""
+
+
+def can_redraw(stream: TextIO) -> bool:
+    """Say whether a progress bar would stay on one line: in a terminal or a notebook, and not in a file."""
+    return stream.isatty() or type(stream).__module__.startswith("ipykernel")

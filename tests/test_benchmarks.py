@@ -132,7 +132,7 @@ def test_a_stack_of_models_trains_as_each_would_alone(monkeypatch):
 
 def test_the_simulations_of_thresholds(rows_of):
     rows = rows_of("benchmarks.thresholds", "--trials=2")
-    assert len(rows) == 30 and rows[2][4:6] == ["100.0%", "0.0%"]
+    assert len(rows) == 36 and rows[2][4:6] == ["100.0%", "0.0%"]
 
 
 def test_tabular_beside_lightgbm(rows_of):

@@ -11,6 +11,8 @@ from importlib import import_module
 from lightning_tpauc._shell import PROGRAM, HelpWanted
 from lightning_tpauc.run import preset_names
 
+_MOST_LINES, _MOST_CHARACTERS = 20, 1500
+
 COMMANDS = {
     "fit": ("_lightning", "Train a model, in a folder of its own."),
     "validate": ("_lightning", "Score a checkpoint on the validation split, and give the threshold to deploy."),
@@ -28,7 +30,7 @@ COMMANDS = {
 def _usage() -> str:
     commands = "\n".join(f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
     return (
-        f"usage: {PROGRAM} COMMAND [options]\n\nTrain and test for the two-way partial AUC.\n\n"
+        f"usage: {PROGRAM} COMMAND [options] | --version\n\nTrain and test for the two-way partial AUC.\n\n"
         f"commands:\n{commands}\n\n"
         f"presets for --config:\n  {', '.join(preset_names())}\n\n"
         f"Try `{PROGRAM} fit --config digits`, or `{PROGRAM} COMMAND --help`."
@@ -41,6 +43,14 @@ def _is_a_mistake(error: Exception) -> bool:
         "ArgumentError",
         "MisconfigurationException",
     )
+
+
+def _fitting_a_screen(message: str) -> str:
+    """Keep the start and the end, which hold the cause and the fix."""
+    lines = message.splitlines()
+    if len(lines) > _MOST_LINES:
+        message = "\n".join([*lines[: _MOST_LINES - 5], "...", *lines[-4:]])
+    return message if len(message) <= _MOST_CHARACTERS else f"{message[: _MOST_CHARACTERS - 405]} ... {message[-400:]}"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -59,10 +69,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if command in ("-h", "--help"):
         print(_usage())
         return
+    if command in ("-V", "--version"):
+        from importlib.metadata import version
+
+        print(PROGRAM, version(PROGRAM))
+        return
     if command not in COMMANDS:
         close = get_close_matches(command, COMMANDS, n=1)
         advice = f"Did you mean {close[0]!r}?" if close else f"See `{PROGRAM} --help`."
-        print(f"{PROGRAM}: error: there is no command {command!r}. {advice}", file=sys.stderr)
+        print(f"{PROGRAM}: error: there is no command {command!r:.60}. {advice}", file=sys.stderr)
         raise SystemExit(2)
     try:
         with warnings.catch_warnings():
@@ -77,5 +92,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         message = str(error).strip()
         if "in DataLoader worker process" in message:  # torch puts the worker's whole traceback into the message
             message = message.splitlines()[-1].partition(": ")[2]
-        print(f"{PROGRAM} {command}: error: {message}", file=sys.stderr)
+        print(f"{PROGRAM} {command}: error: {_fitting_a_screen(message)}", file=sys.stderr)
         raise SystemExit(2) from None

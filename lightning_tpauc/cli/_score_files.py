@@ -7,11 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from lightning_tpauc._files import FORMULA_STARTS
 from lightning_tpauc.data import RawTable, read_positives, read_table
+
+_GUARDED = tuple(f"'{start}" for start in FORMULA_STARTS)
+
+
+def _unguarded(names: np.ndarray) -> np.ndarray:
+    """Take off the apostrophe by which our own files keep a spreadsheet from running a name as a formula."""
+    return np.array([name[1:].strip() if name.startswith(_GUARDED) else name for name in names], dtype=object)
 
 
 def _ids(table: RawTable, name: str) -> np.ndarray:
-    ids = table.text(column := table.find(name))
+    ids = _unguarded(table.text(column := table.find(name)))
     table.refuse_repeats(column, ids, "the files cannot be joined. Keep one row for each id.")
     return ids
 
@@ -63,6 +71,6 @@ def read_columns(args: argparse.Namespace) -> tuple[dict[str, np.ndarray], dict[
     return {name: scores.scores(scores.find(name)) for name in args.score}, {
         "target": target[rows],
         "groups": optional(args.group, lambda table, column: table.text(column, as_labels=True)),
-        "by": optional(args.by, lambda table, column: table.names_in(column, allow_missing=True)),
+        "by": optional(args.by, lambda table, column: _unguarded(table.names_in(column, allow_missing=True))),
         "sample_weight": optional(args.weight, _weights),
     }

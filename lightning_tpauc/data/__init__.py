@@ -22,6 +22,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from lightning_tpauc.data._batches import LABEL_KEYS, Tensors, is_empty, map_inputs, split_batch, tensors_of
+    from lightning_tpauc.data._copies import warn_of_copies
     from lightning_tpauc.data._datamodule import LongTailDataModule
     from lightning_tpauc.data._loader import batch_ids, gathered_names, sample_details
     from lightning_tpauc.data._plan import ClassCounts
@@ -50,8 +51,9 @@ if TYPE_CHECKING:
     )
     from lightning_tpauc.data.sources._listing import SPLITS
     from lightning_tpauc.data.tables._cells import MISSING
-    from lightning_tpauc.data.tables._encoder import ColumnRule, describe_rule
+    from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule, describe_rule
     from lightning_tpauc.data.tables._encoder_module import EncoderModule
+    from lightning_tpauc.data.tables._for_export import reading_of
     from lightning_tpauc.data.tables._labels import read_positives
     from lightning_tpauc.data.tables._read import read_table
     from lightning_tpauc.data.tables._table import RawTable
@@ -62,6 +64,7 @@ else:
         {
             "_datamodule": ["LongTailDataModule"],
             "_batches": ["LABEL_KEYS", "Tensors", "is_empty", "map_inputs", "split_batch", "tensors_of"],
+            "_copies": ["warn_of_copies"],
             "_loader": ["batch_ids", "gathered_names", "sample_details"],
             "_plan": ["ClassCounts"],
             "_sampler": ["EvaluationSampler", "StratifiedSampler"],
@@ -89,8 +92,9 @@ else:
                 "restored_inputs",
             ],
             "tables._cells": ["MISSING"],
-            "tables._encoder": ["ColumnRule", "describe_rule"],
+            "tables._encoder": ["IN_SECONDS", "ColumnRule", "describe_rule"],
             "tables._encoder_module": ["EncoderModule"],
+            "tables._for_export": ["reading_of"],
             "tables._labels": ["read_positives"],
             "tables._read": ["read_table"],
             "tables._table": ["RawTable"],

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from lightning_tpauc._ranks import data_group, rank, world_size
 from lightning_tpauc.data._augment import Augmentation, try_resampling
 from lightning_tpauc.data._batches import map_inputs
+from lightning_tpauc.data._copies import originals_of, warn_of_copies
 from lightning_tpauc.data._features import FeatureCache
 from lightning_tpauc.data._loader import (
     EvaluationBatches,
@@ -28,6 +30,7 @@ from lightning_tpauc.data._planner import Planner
 from lightning_tpauc.data._provenance import Relation, difference, provenance, relation, target_of_new
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import named_folds
+from lightning_tpauc.data.inputs import ImageInputs
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
 from lightning_tpauc.functional import Region, float64_device, works_on
 
@@ -133,6 +136,22 @@ class LongTailDataModule(LightningDataModule):
         self.source.fit(rows)
         self.source.inspect(rows, plan.target(rows))
 
+    @cached_property
+    def _has_copies(self) -> bool:
+        self._fit_source()
+        plan, originals = self.plan(), self.source.originals()
+        if originals is None:
+            return False
+        rows = np.sort(np.concatenate(list(plan.splits.values())))
+        among_rows = originals_of(originals[rows])
+        return warn_of_copies(among_rows, plan.target(rows), plan.groups(rows), plan.catalog.ids[rows])
+
+    def flaw(self, *, of_folds: bool = False) -> Literal["copies", "time"] | None:
+        """Return why held-out samples, or those of folds, can certify nothing. Copies are named in a warning."""
+        if self._has_copies:
+            return "copies"
+        return "time" if of_folds and self.plan().catalog.times is not None else None
+
     @property
     def input_kinds(self) -> list[int] | None:
         """What each feature of a table is: 0 for a number, 1 for a flag, or else how many codes it has."""
@@ -143,6 +162,8 @@ class LongTailDataModule(LightningDataModule):
         """Tell the source what a model takes, before it prepares any input."""
         if size := getattr(model, "image_size", None):
             self.source.suggest_image_size(size)
+        if isinstance(reader := self.source.input_reader, ImageInputs) and getattr(model, "resizing", None):
+            reader.suit_resizing(*model.resizing)
         if getattr(model, "embeds_inputs", False):
             self.source.suggest_embeddings()
 

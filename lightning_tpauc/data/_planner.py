@@ -30,6 +30,20 @@ def _mention_labels(catalog: Catalog, positive: np.ndarray) -> None:
         )
 
 
+def _refuse_too_few_groups(plan: Plan) -> None:
+    """No share or number of folds can help if a class lies in fewer groups than there are splits."""
+    rows = np.concatenate(list(plan.splits.values()))
+    groups, target = plan.groups(rows), plan.target(rows)
+    for label, name in ((1, "positives"), (0, "negatives")) if groups is not None else ():
+        if len(found := sorted(set(groups[target == label].tolist()), key=str)) < len(plan.splits):  # type: ignore[index]
+            where = f"{'group' if len(found) == 1 else 'groups'} {str(found)[1:-1]:.100}"
+            raise ValueError(
+                f"All {name} are in the {where}, and a group "
+                f"stays in one split, so some splits get none. Add {name} from other groups, or name a finer `group`, "
+                "or none if the rows are independent."
+            )
+
+
 @dataclass(frozen=True)
 class Planner:
     """The DataModule's options that decide which sample goes where."""
@@ -96,9 +110,11 @@ class Planner:
                 )
             folds = len(named)
         if folds is None or not 2 <= folds <= plan.counts("train").positives:
+            _refuse_too_few_groups(plan)
             raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
         for fold in range(folds):
             if shortage := region.shortage(*self.fold(plan, fold, folds).counts("val")):
+                _refuse_too_few_groups(plan)
                 raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
         return folds
 
@@ -108,6 +124,7 @@ class Planner:
         needed = ["val"] if stage == "validate" or untested else ["val", "test"]
         for split in ["test"] if stage == "test" else needed:
             if shortage := region.shortage(*plan.counts(split)):
+                _refuse_too_few_groups(plan)
                 raise ValueError(
                     f"The {split} split is too small for the region: {shortage}. Hold out more with `{split}_share`, "
                     "widen the region, or add data."

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from lightning_tpauc.data.sources._listing import SPLITS, Catalog, number_classes
+from lightning_tpauc.functional import coded_names
 
 
 def shuffled_rows(catalog: Catalog, seed: int) -> np.ndarray:
@@ -29,7 +30,7 @@ def _assign_samples(strata: np.ndarray, shares: list[Fraction]) -> np.ndarray:
 
 def _assign_groups(groups: np.ndarray, positive: np.ndarray, shares: list[Fraction], seed: int) -> np.ndarray:
     """Give each group to the split that is furthest below its share: of the positives, if the group has any."""
-    _, members = np.unique(groups.astype(str), return_inverse=True)
+    _, members = coded_names(groups)
     counts = np.stack([np.bincount(members, positive), np.bincount(members, ~positive)], axis=1)
     targets = np.array([float(share / sum(shares)) for share in shares])
     filled, assigned = np.zeros((len(shares), 2)), np.empty(len(counts), dtype=np.int64)
@@ -45,7 +46,7 @@ def _assign_groups(groups: np.ndarray, positive: np.ndarray, shares: list[Fracti
 def _assign_times(times: np.ndarray, groups: np.ndarray | None, shares: list[Fraction]) -> np.ndarray:
     """Cut the rows in order of time. Equal times stay together, and a group goes with its latest row."""
     if groups is not None:
-        members, latest = np.unique(groups.astype(str), return_inverse=True)[1], np.full(len(times), -np.inf)
+        members, latest = coded_names(groups)[1], np.full(len(times), -np.inf)
         np.maximum.at(latest, members, times)
         times = latest[members]
     ordered = np.sort(times)

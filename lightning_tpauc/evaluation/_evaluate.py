@@ -19,13 +19,16 @@ from lightning_tpauc.functional import (
     Scale,
     Ties,
     aggregated,
+    check_aligned,
     check_choice,
     check_method,
     check_open_share,
     check_resampling,
     holm,
+    index_of,
     read_binary,
     spread_groups,
+    warn_if_pooled,
 )
 
 Aggregate = Literal["max", "mean"]
@@ -97,11 +100,20 @@ def evaluate(
     if prevalence is not None:
         check_open_share("prevalence", prevalence, 0.01)
     threshold = None if threshold is None else checked_threshold(threshold)
+    check_aligned(preds=preds, target=target, groups=groups, by=by, sample_weight=sample_weight)
     scores, labels, weights = read_binary(preds, target, sample_weight, ignore_index)
+    is_pooled = aggregate is None and warn_if_pooled(target, groups)
     groups = None if groups is None else spread_groups(groups, len(target), len(scores)).copy()
     by = None if by is None else subgroup_names(spread_groups(by, len(target), len(scores), "by"))
     resampling = Resampling(method, confidence, resamples, seed)
-    rows = Scores(Samples(scores.clone(), labels, weights), groups, region, resampling)
+    rows = Scores(
+        Samples(scores.clone(), labels, weights),
+        groups,
+        region,
+        resampling,
+        index_of(preds, target),
+        "pooled" if is_pooled else None,
+    )
     if aggregate is None:
         return Evaluation(rows, threshold, by, prevalence)
     check_choice("aggregate", aggregate, Aggregate)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from typing_extensions import Self
 
-from lightning_tpauc.evaluation._guarantee import Guarantee, judge
+from lightning_tpauc.evaluation._guarantee import Flaw, Guarantee, judge
 from lightning_tpauc.evaluation._scores import Rates, Scores
 from lightning_tpauc.evaluation._subgroups import Subgroup, subgroups_of
 from lightning_tpauc.functional import (
@@ -160,10 +160,16 @@ class Findings:
         name = f"the {self.aggregate} scores of {name.replace('samples', 'groups')}" if self.aggregate else name
         return replace(self, sample_name=name, chose_model=chose_model)
 
+    def with_flaw(self, flaw: Flaw | None) -> Self:
+        """Return the same evaluation, told why its samples can certify nothing, if that is so."""
+        return self if flaw is None else replace(self, scores=replace(self.scores, flaw=flaw))
+
     def judge(self, threshold: float | None) -> Guarantee:
         """Say whether these samples certify a threshold."""
         found = judge(self.scores.certifier, threshold, self.region, self.confidence)
-        return replace(found, samples=self.sample_name, chose_model=self.chose_model)
+        return replace(
+            found, shortfall=self.scores.flaw or found.shortfall, samples=self.sample_name, chose_model=self.chose_model
+        )
 
     @cached_property
     def guarantee(self) -> Guarantee:
@@ -192,7 +198,9 @@ class Findings:
 
     def versus(self, other: "Findings") -> Comparison:
         """Compare with another model's scores of the same samples, by the paired bootstrap."""
-        if not self.samples.labels.equal(other.samples.labels) or self.region != other.region:
+        ours, theirs = self.scores.index, other.scores.index
+        are_aligned = ours is None or theirs is None or ours.equals(theirs)
+        if not are_aligned or not self.samples.labels.equal(other.samples.labels) or self.region != other.region:
             raise ValueError("Two evaluations can be compared only on the same samples, in one order and one region.")
         options = {name: value for name, value in self.scores.resampling._asdict().items() if name != "method"}
         options |= {"groups": self.scores.groups, "sample_weight": self.samples.weights, "ignore_index": IGNORED}

@@ -6,7 +6,16 @@ from typing import Literal
 
 from lightning_tpauc.functional import MOST_PLANNED, Certifier, Region, StudyTooLargeError, required_samples
 
-Shortfall = Literal["model", "samples", "threshold", "weights", "unknown"]
+Flaw = Literal["pooled", "copies", "time"]
+Shortfall = Literal["model", "samples", "threshold", "idle", "weights", "unknown"] | Flaw
+
+_UNMET_CONDITIONS = {
+    "unknown": "the run holds no record of a certificate for it. `test` judges it.",
+    "weights": "the guarantee does not apply to weighted samples.",
+    "pooled": "several labels or pixels of each sample were pooled, and they are not independent.",
+    "copies": "some samples are copies of others, so they are not independent. Remove them, or give them one group.",
+    "time": "the folds mix earlier and later rows, so their scores say too little of the future. `test` judges it.",
+}
 
 
 @dataclass(frozen=True)
@@ -16,8 +25,9 @@ class Guarantee:
     Attributes:
         threshold: The threshold, if there is one.
         shortfall: None if it is certified. Otherwise "model" if no threshold clears both limits on the samples,
-            "samples" if they are too few, "threshold" if another one is certified, "weights" if the samples have
-            weights, and "unknown" if it has not been judged.
+            "samples" if they are too few, "threshold" if another one is certified, "idle" if it would catch no
+            positive or spare no negative, and "unknown" if it has not been judged. The guarantee does not apply to
+            samples with "weights", to a "pooled" matrix, to data with "copies", or to folds that mix "time".
         confidence: How sure the guarantee is.
         tpr_low: The bound on the true TPR, if it is certified and has a real limit.
         fpr_high: The bound on the true FPR, likewise.
@@ -51,10 +61,8 @@ class Guarantee:
         return self.shortfall is None
 
     def __str__(self) -> str:
-        if self.shortfall == "unknown":
-            return "Not certified: the run holds no record of a certificate for it. `test` judges it."
-        if self.shortfall == "weights":
-            return "Not certified: the guarantee does not apply to weighted samples."
+        if self.shortfall in _UNMET_CONDITIONS:
+            return f"Not certified: {_UNMET_CONDITIONS[self.shortfall]}"
         counts = "{:,} positives and {:,} negatives".format(*self.counts) + ", one from each group" * self.grouped
         basis = f"on {self.samples} ({counts})"
         return f"Certified {basis}. {self._promise()}" if self.certified else f"Not certified {basis}. {self._cause()}"
@@ -76,6 +84,8 @@ class Guarantee:
         if self.shortfall == "threshold":
             cause = "This threshold is too near a limit or past it" if self.threshold is not None else "None is in use"
             cause += ", but another one is certified."
+        elif self.shortfall == "idle":
+            cause = "A threshold that catches no positive, or that spares no negative, would meet the limit in vain."
         elif self.shortfall == "model":
             cause = "The model falls short: no threshold clears both limits, so more samples are unlikely to help."
         elif self.needed is None:
@@ -100,9 +110,11 @@ def judge(certifier: Certifier | None, threshold: float | None, region: Region, 
         )
 
     if threshold is not None and (certificate := certifier.judge(threshold)):
+        if certifier.is_idle(threshold):
+            return verdict("idle")
         return verdict(None, certificate.tpr_low, certificate.fpr_high)
     if certifier.best:
-        return verdict("threshold")
+        return verdict("idle" if certifier.is_idle(certifier.best.threshold) else "threshold")
     if (rates := certifier.clearest_rates()) is None:
         return verdict("model")
     if not any(region.binds):

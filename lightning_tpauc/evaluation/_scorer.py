@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from lightning_tpauc.functional import two_way_partial_auc
+from lightning_tpauc.functional import check_aligned, two_way_partial_auc
 
 
 def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: Any = None, **options: Any) -> float:
+    check_aligned(y_true=y_true, y_score=y_score, sample_weight=sample_weight)
     labels = np.unique(y_true)
     if len(labels) > 2:
         raise ValueError(f"The TPAUC scorer is for two classes, and there are {len(labels)}. Make one the positive.")

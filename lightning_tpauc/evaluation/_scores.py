@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc.evaluation._guarantee import Flaw
 from lightning_tpauc.functional import (
     Certifier,
     Estimate,
@@ -21,6 +22,7 @@ from lightning_tpauc.functional import (
     estimate_of,
     flagged,
     read_units,
+    sample_influence,
     shares_at,
     tally,
 )
@@ -56,6 +58,8 @@ class Scores:
     groups: np.ndarray | None
     region: Region
     resampling: Resampling
+    index: Any = None  # that of pandas inputs
+    flaw: Flaw | None = None  # why they can certify nothing
 
     @cached_property
     def counted(self) -> Samples:
@@ -93,6 +97,16 @@ class Scores:
         return estimate_of(self.counted, self.units, self.region, *self.resampling)
 
     @cached_property
+    def unit_influence(self) -> Tensor:
+        """Each unit's first-order share of the value's error."""
+        return torch.bincount(self.units, sample_influence(self.counted, self.region))
+
+    @cached_property
+    def positive_units(self) -> Tensor:
+        """A mask of the units that hold a positive."""
+        return torch.bincount(self.units, (self.counted.labels == 1).double()) > 0
+
+    @cached_property
     def sizes(self) -> tuple[float, float]:
         """What each class is worth in independent samples."""
         return effective_sizes(self.counted, self.units)
@@ -103,12 +117,12 @@ class Scores:
 
     @cached_property
     def certifier(self) -> Certifier | None:
-        if self.given.weights is not None:
+        if self.given.weights is not None or self.flaw:
             return None
         return Certifier(self.counted, self.units, self.region, self.resampling.confidence, self.resampling.seed)
 
     def part(self, members: np.ndarray, seed: int) -> "Scores":
-        """Return some of the samples, with resamples of their own."""
+        """Return the samples of a mask or at some places, with resamples of their own."""
         kept = Samples(*(None if column is None else column[torch.from_numpy(members)] for column in self.given))  # type: ignore[arg-type]
         groups = None if self.groups is None else self.groups[members]
         return Scores(kept, groups, self.region, self.resampling._replace(seed=seed))

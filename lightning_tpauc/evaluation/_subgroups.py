@@ -1,15 +1,32 @@
 """Each subgroup's value and rates at one threshold, and how they differ from those of all other samples."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lightning_tpauc.evaluation._scores import Rates, Scores
-from lightning_tpauc.functional import Difference, Rate, holm, missing_names, resampled_test, shares_at, unpaired_shares
+from lightning_tpauc.functional import (
+    Difference,
+    Rate,
+    Share,
+    coded_names,
+    exchange_test,
+    holm,
+    missing_names,
+    resampled_test,
+    shares_at,
+    unpaired_shares,
+    values_without,
+)
 
 MOST_SUBGROUPS = 100
 _UNNAMED = "(missing)"
+_SMALL_SHARE = 0.15  # of each class
+_WORTH_A_SECOND_TEST = 0.2
 QUANTITIES = ("tpauc", "tpr", "fpr")
 
 
@@ -30,8 +47,10 @@ class Subgroup(NamedTuple):
 
 def subgroup_names(by: np.ndarray) -> np.ndarray:
     """Return each sample's subgroup as text. Samples that name none form one too."""
-    names = np.where(missing_names(by) | (by.astype(str) == ""), _UNNAMED, by.astype(str))
-    if (count := len(np.unique(names))) > MOST_SUBGROUPS:
+    distinct, places = coded_names(by)
+    names = np.array([name or _UNNAMED for name in distinct], dtype=object)[places]
+    names[missing_names(by)] = _UNNAMED
+    if (count := len(set(names.tolist()))) > MOST_SUBGROUPS:
         raise ValueError(
             f"`by` has {count:,} different values, over the limit of {MOST_SUBGROUPS}. Cut a number such as the age "
             "into bands, and give patients as groups."
@@ -43,40 +62,104 @@ def _is_too_small(part: Scores) -> bool:
     return part.region.shortage(*part.counts) is not None
 
 
-def _differences(part: Scores, rest: Scores, threshold: float | None) -> dict[str, Difference]:
-    found, confidence = dict.fromkeys(QUANTITIES, Difference()), part.resampling.confidence
-    if not _is_too_small(part) and not _is_too_small(rest):
-        ours, theirs = part.estimate.draws, rest.estimate.draws
-        test = resampled_test(ours[: len(theirs)] - theirs[: len(ours)], confidence)
-        found["tpauc"] = Difference(part.value - rest.value, *map(float, test))
-    if threshold is not None:
-        own, others = (shares_at(side.counted, side.units, threshold) for side in (part, rest))
-        found["tpr"], found["fpr"] = (unpaired_shares(own[at], others[at], confidence) for at in (0, 1))
-    return found
+class _Side(NamedTuple):
+    """What a comparison needs of a subgroup, or of all other samples. With too few of them it has no draws."""
+
+    value: float
+    draws: Tensor | None
+    shares: Sequence[Share]
 
 
-def _subgroup(name: str, part: Scores, rest: Scores, threshold: float | None) -> Subgroup:
+def _side(scores: Scores, threshold: float | None) -> _Side:
+    shares = () if threshold is None else shares_at(scores.counted, scores.units, threshold)[:2]
+    return (
+        _Side(math.nan, None, shares) if _is_too_small(scores) else _Side(scores.value, scores.estimate.draws, shares)
+    )
+
+
+def _rest_of_small(whole: _Side, own: _Side, taken: np.ndarray, value: float) -> _Side:
+    """All but a small subgroup vary as the whole does, so they need no resamples of their own."""
+    shares = [
+        Share(float(np.clip((every.value - share * its.value) / (1 - share), 0, 1)), every.size * (1 - share))
+        if share
+        else every
+        for every, its, share in zip(whole.shares, own.shares, taken, strict=False)
+    ]
+    spread = 1 / math.sqrt(1 - taken.max())
+    return _Side(value, None if whole.draws is None else value + spread * (whole.draws - whole.value), shares)
+
+
+def _value_difference(own: _Side, rest: _Side, whole: Scores, members: np.ndarray) -> Difference:
+    """The bootstrap alone finds too much: a subgroup that has no hard sample by luck shows no variance."""
+    if own.draws is None or rest.draws is None:
+        return Difference()
+    difference, (_, confidence, resamples, seed) = own.value - rest.value, whole.resampling
+    differences = own.draws[: len(rest.draws)] - rest.draws[: len(own.draws)]
+    low, high, p_value = map(float, resampled_test(differences, confidence))
+    if p_value < _WORTH_A_SECOND_TEST:
+        inside = torch.zeros_like(whole.positive_units).index_fill_(0, whole.units[members], True)
+        worse, better = exchange_test(whole.unit_influence, whole.positive_units, inside, resamples, seed)
+        p_value = min(1.0, max(p_value, 2 * (better if difference > 0 else worse)))
+    if p_value > 1 - confidence:
+        low, high = min(low, 0.0), max(high, 0.0)
+    return Difference(difference, low, high, p_value)
+
+
+def _subgroup(
+    name: str, part: Scores, threshold: float | None, shares_groups: bool, found: dict[str, Difference]
+) -> Subgroup:
     if shortage := part.region.shortage(*part.counts):
         value, cautions = Rate(math.nan, math.nan, math.nan), [f"It is too small for a TPAUC: {shortage}."]
     else:
         value, cautions = Rate(*map(float, part.estimate.interval)), list(part.cautions)
-    if part.groups is not None and not set(part.groups.tolist()).isdisjoint(rest.groups.tolist()):  # type: ignore[union-attr]
+    if shares_groups:
         cautions.append("Some of its groups are also in another subgroup, which the unpaired tests do not allow for.")
     rates = None if threshold is None else part.rates_at(threshold)
-    return Subgroup(name, *part.counts, value, rates, _differences(part, rest, threshold), cautions)
+    return Subgroup(name, *part.counts, value, rates, found, cautions)
+
+
+def _members(by: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the places of each subgroup's samples, in the order of the names."""
+    names, codes = coded_names(by)
+    places = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    order = sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+    return {name: places[names.index(name)] for name in order}
+
+
+def _rests(
+    whole: Scores, members: list[np.ndarray], parts: list[Scores], sides: list[_Side], threshold: float | None
+) -> list[_Side]:
+    """Return, for each subgroup, all other samples."""
+    if len(parts) == 2:
+        return sides[::-1]
+    every, rests = _side(whole, threshold), []
+    values = [math.nan] * len(parts) if every.draws is None else values_without(whole.counted, members, whole.region)
+    for places, part, own, value in zip(members, parts, sides, values, strict=True):
+        taken = np.array(part.counts) / np.maximum(whole.counts, 1e-300)
+        if taken.max() <= _SMALL_SHARE and not math.isnan(value):
+            rests.append(_rest_of_small(every, own, taken, value))
+        else:
+            others = np.delete(np.arange(len(whole.units)), places)
+            rests.append(_side(whole.part(others, whole.resampling.seed), threshold))
+    return rests
 
 
 def subgroups_of(scores: Scores, by: np.ndarray, threshold: float | None) -> list[Subgroup]:
     """Return the subgroups in the order of their names, with p-values that are corrected for each quantity."""
-    names, seed = np.unique(by[scores.given.counts_mask().numpy()]).tolist(), scores.resampling.seed
-    if all(name.isdecimal() for name in names):
-        names.sort(key=int)
-    parts = [scores.part(by == name, seed + 1 + place) for place, name in enumerate(names)]
-    rests = parts[::-1] if len(names) == 2 else (scores.part(by != name, seed) for name in names)
-    found = [_subgroup(name, part, rest, threshold) for name, part, rest in zip(names, parts, rests, strict=True)]
+    counted, seed = scores.given.counts_mask().numpy(), scores.resampling.seed
+    whole, members = scores if counted.all() else scores.part(counted, seed), _members(by[counted])
+    parts = [whole.part(places, seed + 1 + number) for number, places in enumerate(members.values())]
+    sides, unit_sizes = [_side(part, threshold) for part in parts], torch.bincount(whole.units)
+    rests, found = _rests(whole, list(members.values()), parts, sides, threshold), []
+    for (name, places), part, own, rest in zip(members.items(), parts, sides, rests, strict=True):
+        differences = dict.fromkeys(QUANTITIES, Difference()) | {"tpauc": _value_difference(own, rest, whole, places)}
+        for quantity, ours, theirs in zip(QUANTITIES[1:], own.shares, rest.shares, strict=False):
+            differences[quantity] = unpaired_shares(ours, theirs, whole.resampling.confidence)
+        shares_groups = int(unit_sizes[whole.units[places].unique()].sum()) > len(places)
+        found.append(_subgroup(name, part, threshold, shares_groups, differences))
     for quantity in QUANTITIES:
         tests = [subgroup.differences[quantity] for subgroup in found]
-        corrected = holm([test.p_value for test in tests], 1 if len(names) == 2 else None)  # two make one test
+        corrected = holm([test.p_value for test in tests], 1 if len(found) == 2 else None)  # two make one test
         for subgroup, test, p_holm in zip(found, tests, corrected, strict=True):
             subgroup.differences[quantity] = test._replace(p_holm=p_holm)
     return found

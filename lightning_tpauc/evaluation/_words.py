@@ -79,6 +79,9 @@ def verdict(result: Findings) -> str:
             + ", but also chose the model" * bool(result.chose_model)
             + "."
         )
+    if meets_limits(result) and result.rates and (result.rates.tpr.value == 0 or result.rates.fpr.value == 1):
+        how = "catching no positive" if result.rates.tpr.value == 0 else "flagging every negative"
+        return f"The threshold meets {goal} on {where} only by {how}, so it is of no use."
     if meets_limits(result):
         return f"The threshold meets {goal} on {where}, but that is not certified for new data."
     if result.rates is not None:
@@ -94,7 +97,7 @@ def threshold_name(result: Findings) -> str:
         return "The validation's threshold"
     if result.threshold is not None:
         return "Given threshold"
-    return "Certified threshold" if result.certified else "Operating point"
+    return "Certified threshold" if result.guarantee.certified else "Operating point"
 
 
 def threshold_facts(result: Findings) -> dict[str, str]:
@@ -114,7 +117,7 @@ def threshold_facts(result: Findings) -> dict[str, str]:
         )
         if rates is None:
             facts["When it was chosen"] = str(stored)
-    if result.certified and not result.guarantee.certified:
+    if result.certified and not result.guarantee.certified and result.judge(result.certified.threshold).certified:
         facts["Certified threshold"] = _gives(result, result.rates_at(result.certified.threshold))
     if (screening := result.at_prevalence) is not None:
         facts[f"At a prevalence of {100 * screening.prevalence:.6g}%"] = (

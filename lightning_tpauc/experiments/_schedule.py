@@ -10,6 +10,7 @@ from typing import NamedTuple
 from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
+from lightning_tpauc._shell import can_redraw
 from lightning_tpauc.evaluation import printable
 from lightning_tpauc.experiments._runs import Trial
 from lightning_tpauc.experiments._study import Outcomes, Study
@@ -145,8 +146,8 @@ class Scheduler:
             bar_format=_BAR,
             smoothing=0,
             miniters=0,
-            mininterval=0.5 if sys.stderr.isatty() else 30,
-            disable=idle or not show_progress,
+            mininterval=0.5,
+            disable=idle or not show_progress or not can_redraw(sys.stderr),
         )
         try:
             while self._open or self._claims:

@@ -1,5 +1,6 @@
 """The mathematics: tensors in and tensors out, with no state and no Lightning."""
 
+from lightning_tpauc.functional._alignment import check_aligned, index_of
 from lightning_tpauc.functional._area import (
     TooFewSamplesWarning,
     binary_value,
@@ -7,6 +8,7 @@ from lightning_tpauc.functional._area import (
     two_way_partial_auc,
     warn_if_too_few,
 )
+from lightning_tpauc.functional._bootstrap import values_without
 from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
 from lightning_tpauc.functional._certificate import CertifiedThreshold, Certifier, certified_threshold
 from lightning_tpauc.functional._checks import check_choice, check_open_share, check_positive, check_share
@@ -23,6 +25,7 @@ from lightning_tpauc.functional._distributed import (
     global_sum,
 )
 from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
+from lightning_tpauc.functional._influence import sample_influence
 from lightning_tpauc.functional._inputs import (
     IGNORED,
     Average,
@@ -58,6 +61,7 @@ from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._rates import (
     Rate,
     Screening,
+    Share,
     best_fpr,
     best_tpr,
     effective_sizes,
@@ -67,7 +71,7 @@ from lightning_tpauc.functional._rates import (
     shares_at,
 )
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties, typed_decimal
-from lightning_tpauc.functional._significance import Difference, holm, resampled_test, unpaired_shares
+from lightning_tpauc.functional._significance import Difference, exchange_test, holm, resampled_test, unpaired_shares
 from lightning_tpauc.functional._statistics import (
     Comparison,
     Estimate,
@@ -80,7 +84,14 @@ from lightning_tpauc.functional._statistics import (
     two_way_partial_auc_interval,
 )
 from lightning_tpauc.functional._theory import excess_risk_rate, tpauc_risks, upper_bound_condition
-from lightning_tpauc.functional._units import aggregated, missing_names, read_units, spread_groups
+from lightning_tpauc.functional._units import (
+    aggregated,
+    coded_names,
+    missing_names,
+    read_units,
+    spread_groups,
+    warn_if_pooled,
+)
 
 __all__ = [
     "TooFewSamplesWarning",

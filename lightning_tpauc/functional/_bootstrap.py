@@ -95,6 +95,16 @@ def resample_units(
     return torch.cat(values, 1)
 
 
+def values_without(problem: Samples, parts: list[np.ndarray], region: Region) -> list[float]:
+    """Return the value of the samples that are left when each part, given by its places, is taken out."""
+    cells = _cells(*tally(problem)[1:])
+    slots, width = 2 * cells[rank(problem.scores)[1]] + (problem.labels == 1), 2 * int(cells[-1] + 1)
+    weights = torch.ones(len(slots), dtype=torch.float64) if problem.weights is None else problem.weights.double()
+    whole = torch.bincount(slots, weights, width)
+    rests = ((whole - torch.bincount(slots[part], weights[part], width)).clamp_min(0) for part in parts)
+    return [tally_value(rest[1::2], rest[::2], region).item() for rest in rests]
+
+
 def degrees_of_freedom(positives: float, negatives: float, region: Region, covered: float) -> float:
     """Return the units that carry the error: ever fewer of those in the region, as the curve covers more of it."""
     return max(2.0, float(min(positives * region.alpha, negatives * region.beta)) * min(1.0, 2 * (1 - covered)))

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._alignment import check_aligned
 from lightning_tpauc.functional._checks import check_open_share
 from lightning_tpauc.functional._inputs import Samples, read_binary
 from lightning_tpauc.functional._operating_point import flagged, hits_and_alarms, widest_margin
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._rates import exact_bounds
 from lightning_tpauc.functional._region import Region
-from lightning_tpauc.functional._units import are_grouped, one_of_each, read_units
+from lightning_tpauc.functional._units import are_grouped, one_of_each, read_units, warn_if_pooled
 
 
 class CertifiedThreshold(NamedTuple):
@@ -63,10 +64,17 @@ class Certifier:
         limits = zip(self.sizes, (region.alpha, region.beta), region.binds, strict=True)
         self._allowed = [int(most_errors(n, float(limit), self._risk)) if binds else n for n, limit, binds in limits]
 
+    def _errors(self, threshold: float) -> tuple[int, int]:
+        called = flagged(self.counts.scores, threshold)
+        return int(self.counts.positives[~called].sum()), int(self.counts.negatives[called].sum())
+
+    def is_idle(self, threshold: float) -> bool:
+        """Say whether a threshold catches no positive or spares no negative. One limit alone allows that."""
+        return any(errors == size for errors, size in zip(self._errors(threshold), self.sizes, strict=True))
+
     def judge(self, threshold: float) -> CertifiedThreshold | None:
         """Certify a threshold if it can be. It may have been chosen on these samples."""
-        called = flagged(self.counts.scores, threshold)
-        seen = int(self.counts.positives[~called].sum()), int(self.counts.negatives[called].sum())
+        seen = self._errors(threshold)
         if 0 in self.sizes or any(errors > allowed for errors, allowed in zip(seen, self._allowed, strict=True)):
             return None
         # A limit's bound is that of the most errors allowed, since fewer may be owed to the choice of the threshold.
@@ -144,8 +152,9 @@ def certified_threshold(
     """
     region = Region(min_tpr, max_fpr)
     check_open_share("confidence", confidence, 0.95)
+    check_aligned(preds=preds, target=target, groups=groups)
     problem = read_binary(preds, target, None, ignore_index)
     certifier = Certifier(problem.counted(), read_units(groups, problem, len(target)), region, confidence, seed)
     if 0 in certifier.sizes:
         raise ValueError("A certified threshold needs both classes, but `target` lacks one.")
-    return certifier.best
+    return None if warn_if_pooled(target, groups) else certifier.best

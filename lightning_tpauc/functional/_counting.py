@@ -199,11 +199,10 @@ class Counter:
                 [share.scores[:: max(1, len(share.scores) // _SAMPLE)].double() for share in self._shares]
             )
             below = int(len(sample) * (1 - 1.05 * wanted / self.sizes[1] - 0.01))
-            guess = (
-                sample.kthvalue(below).values
-                if below > 0
-                else sample.new_tensor(-math.inf if len(sample) else math.inf)
-            )
+            if below > 0:  # `kthvalue` is refused on CUDA under `deterministic=True`, up to torch 2.9
+                guess = sample.sort().values[below - 1]
+            else:
+                guess = sample.new_tensor(-math.inf if len(sample) else math.inf)
             floor = -self._span.max(-guess).item()
             if self._span.sum(torch.tensor(self._sort_from(floor), device=self._device)) >= wanted:
                 return

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._alignment import check_aligned
 from lightning_tpauc.functional._checks import check_choice
 from lightning_tpauc.functional._devices import float64_device
 
@@ -181,6 +182,7 @@ class Task:
 
     def read(self, preds: Any, target: Any, sample_weight: Any = None, whole: bool = False) -> Samples:
         """Check one batch, or the ``whole`` data, and lay it out. The scores may share memory with ``preds``."""
+        check_aligned(preds=preds, target=target, sample_weight=sample_weight)
         preds = _as_scores(as_tensor(preds, "preds"), whole and not self.softmax)
         target = as_tensor(target, "target").to(preds.device)
         if self.name == "binary":

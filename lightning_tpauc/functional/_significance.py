@@ -10,6 +10,8 @@ from torch import Tensor
 
 from lightning_tpauc.functional._rates import Share
 
+_BINS = 64
+
 
 class Difference(NamedTuple):
     """A difference, its interval, its two-sided p-value, and that p-value after Holm's correction."""
@@ -26,6 +28,27 @@ def resampled_test(differences: Tensor, confidence: float) -> tuple[Tensor, Tens
     rarer = torch.minimum((differences <= 0).sum(), (differences >= 0).sum()).double()
     low, high = differences.quantile(differences.new_tensor([1 - confidence, 1 + confidence]) / 2)
     return low, high, (2 * (rarer + 1) / (len(differences) + 1)).clamp_max(1)
+
+
+def exchange_test(influence: Tensor, strata: Tensor, members: Tensor, resamples: int, seed: int) -> tuple[float, float]:
+    """Return the one-sided p-values of some units being worse, and better, than units that are drawn at random.
+
+    Each stratum gives as many as ``members`` has of it. The influences are binned, so the cost does not grow with them.
+    """
+    random, seen, drawn = np.random.default_rng(seed), 0.0, np.zeros(resamples)
+    for stratum in (strata, ~strata):
+        values, inside = influence[stratum].numpy(), members[stratum].numpy()
+        size, taken = len(values), int(inside.sum())
+        if taken in (0, size):
+            continue
+        bins = ((values - values.min()) / (np.ptp(values) or 1) * (_BINS - 1)).round().astype(np.int64)
+        counts = np.bincount(bins)
+        means = np.bincount(bins, values) / counts.clip(1) * size**2 / (taken * (size - taken))
+        seen += means[bins[inside]].sum()
+        drawn += random.multivariate_hypergeometric(counts, taken, resamples) @ means
+    ties = np.isclose(drawn, seen, rtol=1e-9, atol=1e-12)
+    worse, better = (float(((side | ties).sum() + 1) / (resamples + 1)) for side in (drawn < seen, drawn > seen))
+    return worse, better
 
 
 def unpaired_shares(first: Share, second: Share, confidence: float) -> Difference:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._alignment import check_aligned
 from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._bootstrap import (
     corrected_percentiles,
@@ -196,6 +197,7 @@ def two_way_partial_auc_interval(
     check_resampling(confidence, resamples)
     if sample_weight is not None:
         region.require_exact_edges()
+    check_aligned(preds=preds, target=target, groups=groups, sample_weight=sample_weight)
     problem = read_binary(preds, target, sample_weight, ignore_index)
     units = read_units(groups, problem, len(target))
     found = estimate_of(problem.counted(), units, region, method, confidence, resamples, seed)
@@ -245,6 +247,7 @@ def compare_two_way_partial_auc(
     check_resampling(confidence, resamples)
     if sample_weight is not None:
         region.require_exact_edges()
+    check_aligned(preds_a=preds_a, preds_b=preds_b, target=target, groups=groups, sample_weight=sample_weight)
     problems = [read_binary(preds, target, sample_weight, ignore_index) for preds in (preds_a, preds_b)]
     units, problems = read_units(groups, problems[0], len(target)), [problem.counted() for problem in problems]
     first = binary_value(problems[0], region)

@@ -1,5 +1,6 @@
 """The independent units of a sample: its rows, or groups of them such as patients."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from lightning_tpauc.functional._inputs import Samples, plain_tensor
 
 def spread_groups(groups: Any, rows: int, size: int, name: str = "groups") -> np.ndarray:
     """Return a group for each of ``size`` samples. One group may serve all the pixels of each of ``rows`` images."""
-    names = plain_tensor(groups).cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
+    # NumPy would give every text the room of the longest.
+    kind = object if isinstance(groups, list | tuple) and groups and isinstance(groups[0], str) else None
+    names = plain_tensor(groups).cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups, kind)
     if names.ndim == 1 and 0 < len(names) == rows:
         names = names.repeat(size // rows)
     if names.size != size:
@@ -26,6 +29,31 @@ def missing_names(names: np.ndarray) -> np.ndarray:
     return np.array([name is None or str(name) in ("nan", "<NA>") for name in names.tolist()], dtype=bool)
 
 
+def coded_names(names: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Return the distinct names as sorted text, and each one's place. The memory does not grow with their length."""
+    if names.dtype != object:
+        distinct, rows = np.unique(names, return_inverse=True)
+        texts, places = coded_names(distinct.astype(str).astype(object))
+        return texts, places[rows]
+    cells = list(map(str, names.tolist()))
+    codes = {text: code for code, text in enumerate(sorted(set(cells)))}
+    return list(codes), np.fromiter(map(codes.__getitem__, cells), np.int64, len(cells))
+
+
+def warn_if_pooled(target: Any, groups: Any) -> bool:
+    """Say whether the labels are a matrix, or masks without groups. Their cells are no independent samples."""
+    shape = tuple(target.shape if hasattr(target, "shape") else np.shape(target))
+    if sum(size > 1 for size in shape) < 2 or (len(shape) > 2 and groups is not None):
+        return False
+    advice = "Give one column at a time" if len(shape) == 2 else "Name each mask's image in `groups`"
+    warnings.warn(
+        f"Labels of the shape {shape} are pooled into one, and no threshold is certified, since it could fail for a "
+        f"part of them. {advice}, or flatten the inputs if every cell is an independent sample.",
+        stacklevel=3,
+    )
+    return True
+
+
 def read_units(groups: Any, problem: Samples, rows: int) -> Tensor:
     """Return the number of the independent unit that each counted sample belongs to."""
     counted = problem.counts_mask()
@@ -34,7 +62,7 @@ def read_units(groups: Any, problem: Samples, rows: int) -> Tensor:
     names = spread_groups(groups, rows, len(counted))[counted.numpy()]
     if missing_names(names).any():
         raise ValueError("`groups` has missing values. Give each such sample a group of its own.")
-    return torch.from_numpy(np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1])
+    return torch.from_numpy((coded_names(names) if names.dtype == object else np.unique(names, return_inverse=True))[1])
 
 
 def are_grouped(units: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """torchvision's and timm's networks, each with the input size and normalisation that it needs."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -11,11 +12,13 @@ from torch import Tensor, nn
 
 
 class InputFormat(NamedTuple):
-    """The side of the images that a network was designed for, and the statistics that it subtracts and divides by."""
+    """The side of the images that a network was designed for, its statistics, and how those images were resized."""
 
     size: int
     mean: Sequence[float]
     std: Sequence[float]
+    interpolation: str = "bilinear"
+    crop: float | None = None  # the share of the shorter side that is kept
 
 
 class Backbone(nn.Module):
@@ -90,17 +93,32 @@ def _torchvision_weights(name: str) -> Any:
     return models.get_model_weights(name)["DEFAULT"]
 
 
+def _timm_name(name: str) -> str:
+    """timm knows its own models on the hub, so they need no network."""
+    return re.sub("^hf[-_]hub:timm/", "", name)
+
+
+def _timm_config(name: str) -> Any:
+    models, name = _timm().models, _timm_name(name)
+    source, repository = models.parse_model_name(name)
+    if source == "hf-hub":
+        stored = models.load_model_config_from_hf(repository)[0]
+        return models.PretrainedCfg(**{key: stored[key] for key in vars(models.PretrainedCfg()) if key in stored})
+    _refuse_unknown("timm", name.partition(".")[0], _timm().list_models())
+    try:
+        return models.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise ValueError(f"timm has no weights {name!r}: {error}") from None
+
+
 def input_format(library: str, name: str) -> InputFormat:
-    """Return what a backbone needs, without downloading anything."""
+    """Return what a backbone needs. Only for a model of the hub that timm does not know is its config downloaded."""
     if library == "torchvision":
         transform = _torchvision_weights(name).transforms()
         return InputFormat(transform.crop_size[0], transform.mean, transform.std)
-    _refuse_unknown("timm", name.partition(".")[0], _timm().list_models())
-    try:
-        config = _timm().models.get_pretrained_cfg(name)
-    except RuntimeError as error:
-        raise ValueError(f"timm has no weights {name!r}: {error}") from None
-    return InputFormat(config.input_size[-1], config.mean, config.std)
+    config = _timm_config(name)
+    crop = config.crop_pct if config.crop_mode == "center" else None
+    return InputFormat(config.input_size[-1], config.mean, config.std, config.interpolation, crop)
 
 
 def _torchvision_network(name: str, pretrained: bool) -> nn.Module:
@@ -127,8 +145,8 @@ def _build(library: str, name: str, pretrained: bool, inputs: InputFormat, resiz
     if library == "torchvision":
         return Backbone(_torchvision_network(name, pretrained), inputs)
     # timm fits a transformer's position embeddings to the size that it is told.
-    told = {"img_size": inputs.size} if resized and _timm().models.get_pretrained_cfg(name).fixed_input_size else {}
-    return Backbone(_timm().create_model(name, pretrained=pretrained, num_classes=1, **told), inputs)
+    told = {"img_size": inputs.size} if resized and _timm_config(name).fixed_input_size else {}
+    return Backbone(_timm().create_model(_timm_name(name), pretrained=pretrained, num_classes=1, **told), inputs)
 
 
 def build_backbone(library: str, name: str, pretrained: bool, size: int | None) -> Backbone:

@@ -27,6 +27,11 @@ def image_size_of(backbone: str) -> int:
     return _SMALL_IMAGE if backbone in _OWN else input_format(*_library_and_name(backbone)).size
 
 
+def resizing_of(backbone: str) -> tuple[str, float | None] | None:
+    """Return the interpolation and the crop of a pretrained network's images."""
+    return None if backbone in _OWN else input_format(*_library_and_name(backbone))[3:]
+
+
 def build_model(
     backbone: str,
     input_shape: Sequence[int],

@@ -20,6 +20,8 @@ class _ByteDropout(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.training or not self._dropped:
             return inputs
+        if inputs.device.type != "cpu":  # up to torch 2.11, MPS does not fill the bytes evenly
+            return nn.functional.dropout(inputs, self._dropped / 256)
         words = torch.randint(-(2**63), 2**63 - 1, (inputs.numel() // 8 + 1,), device=inputs.device)
         kept = words.view(torch.uint8)[: inputs.numel()].view_as(inputs).ge_(self._dropped)
         return inputs * kept.to(inputs.dtype).mul_(256 / (256 - self._dropped))

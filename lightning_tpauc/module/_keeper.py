@@ -137,7 +137,12 @@ class ThresholdKeeper(Callback, OtherCallback):
             ignore_index=IGNORED,
             method="analytic" if quick else "bootstrap",
         )
-        return None if region.shortage(*evaluation.counts) else evaluation.of_samples(*_samples_of(trainer))
+        if region.shortage(*evaluation.counts):
+            return None
+        data = getattr(trainer, "datamodule", None)
+        if isinstance(data, LongTailDataModule):
+            evaluation = evaluation.with_flaw(data.flaw(of_folds=data.fold is not None and not trainer.testing))
+        return evaluation.of_samples(*_samples_of(trainer))
 
     def _choose_on(self, validation: Evaluation | None, trainer: Trainer) -> None:
         if validation is not None:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
 from lightning_tpauc.data import Tensors, is_empty, map_inputs
-from lightning_tpauc.models import Averaged, Backbone, Ensemble, build_model, image_size_of
+from lightning_tpauc.models import Averaged, Backbone, Ensemble, build_model, image_size_of, resizing_of
 from lightning_tpauc.module._finetuning import Finetuning, frozen_body
 
 _FROM_THE_DATA = ("input_kinds", "image_size")
@@ -36,6 +37,9 @@ class NetworkModule(LightningModule):
         self.image_size = self._asked_size or (image_size_of(backbone) if isinstance(backbone, str) else None)
         if shape is not None and len(shape) == 3:  # a loaded model wants the size that it was trained at
             self.image_size = int(shape[-1])
+        self.resizing = resizing_of(backbone) if isinstance(backbone, str) else None
+        if self.resizing and self._asked_size:  # which keeps the whole image
+            self.resizing = self.resizing[0], None
         self._is_restored = False
         self.register_state_dict_post_hook(_note_input_shape)
         if shape is not None and not self.hparams["pretrained"]:
@@ -62,6 +66,7 @@ class NetworkModule(LightningModule):
             network = build_model(self.hparams["backbone"], input_shape, pretrained=pretrained, **options)
             if isinstance(network, Backbone) and self._finetuning.frozen_epochs == "all":
                 self._finetuning.prepare(network, 0, several_processes=False)
+                warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")  # as a frozen body should be
             network = self._averaged(network)
             self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

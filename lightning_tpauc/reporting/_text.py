@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning_tpauc._files import atomic_write
+from lightning_tpauc._files import FORMULA_STARTS, atomic_write
 from lightning_tpauc.evaluation import printable
 
 
@@ -25,7 +25,7 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def _as_csv_cell(value: Any) -> Any:
     # A spreadsheet would run text that starts like a formula. A plain number is none, and must still join.
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    is_formula = isinstance(value, str) and value.startswith(FORMULA_STARTS)
     return f"'{value}" if is_formula and not re.fullmatch(r"[-+][0-9]+(\.[0-9]+)?", value) else value
 
 

@@ -24,7 +24,7 @@ def _add_options(command: str, parser: LightningArgumentParser) -> None:
         parser.add_argument(
             "--run_name",
             type=str | None,
-            help="A fixed name for the run's folder. If that run was interrupted, the same command resumes it.",
+            help="The run's folder, or its name. If that run was interrupted, this option resumes it.",
         )
         parser.add_argument("--then_test", type=bool, default=False, help="Test the best checkpoint at the end.")
     if command == "predict":
@@ -71,12 +71,35 @@ def _with_stored_arguments(spec: RunSpec) -> RunSpec:
     return replace(spec, model=model.with_options(**{name: stored[name] for name in open_names}))
 
 
+def _named_run(stack: Stack) -> Path | None:
+    """Return the run that ``run_name`` points to, as its folder or by its name."""
+    name = stack.last("run_name", outright=True)
+    if not name:
+        return None
+    places = Path(stack.last("trainer.default_root_dir") or "runs", name), Path(name).expanduser()
+    return next((place for place in places if (place / "config.yaml").is_file()), None)
+
+
+def _in_folder(spec: RunSpec, folder: Path) -> RunSpec:
+    folder = folder.absolute()
+    return replace(spec, trainer=spec.trainer.with_options(default_root_dir=str(folder.parent)), run_name=folder.name)
+
+
+def _with_folder_as_name(spec: RunSpec) -> RunSpec:
+    """A ``run_name`` such as runs/first is a folder, unless the root has a place of that name."""
+    path = Path(spec.run_name or "").expanduser()
+    is_folder = len(path.parts) > 1 and not (spec.root / path).parent.is_dir()
+    return _in_folder(spec, path) if is_folder else spec
+
+
 def parse_command(command: str, stack: Stack, *, model: Any = None, data: Any = None) -> Parsed:
     """Parse one of the four commands. The config of the checkpoint's run goes below all other options."""
     checkpoint = given_checkpoint(command, stack)
     run = run_of(checkpoint) if checkpoint else None
-    if run is not None:
-        stack = stack.after(run / "config.yaml")
+    is_bare = command == "fit" and checkpoint is None and data is None and not describes_a_run(stack)
+    named = _named_run(stack) if is_bare else None
+    if earlier := run or named:
+        stack = stack.after(earlier / "config.yaml")
     elif not describes_a_run(stack) and data is None:
         if checkpoint is not None:
             read_checkpoint(checkpoint)
@@ -85,6 +108,7 @@ def parse_command(command: str, stack: Stack, *, model: Any = None, data: Any = 
             raise ValueError(_NO_WEIGHTS)
     spec, extras = parse_spec(command, stack, partial(_add_options, command), model=model, data=data)
     spec = replace(spec, start=str(checkpoint) if checkpoint else spec.start)
+    spec = _in_folder(spec, named) if named else _with_folder_as_name(spec)
     if any(kind in str(spec.trainer.options["strategy"]) for kind in ("spawn", "fork", "notebook")):
         raise ValueError("Spawned processes cannot hand their results back. Use --trainer.strategy ddp.")
     if command != "fit" and not Path(spec.start or "").is_file():

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc._files import write_text
 from lightning_tpauc.callbacks import AtomicCheckpointIO, UndrawnReport
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.evaluation import Evaluation
@@ -18,6 +18,7 @@ from lightning_tpauc.module import Evaluator, ensemble_checkpoint, guarantee_of,
 from lightning_tpauc.reporting import Snapshot, take_snapshot, write_csv, write_report
 from lightning_tpauc.run._building import check_data, data_digest
 from lightning_tpauc.run._checkpoints import read_checkpoint
+from lightning_tpauc.run._fold_guards import hold_to_one_config, hold_to_one_data
 from lightning_tpauc.run._folder import Place, is_first_process
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._single import open_run
@@ -49,14 +50,6 @@ def count_folds(spec: RunSpec, data: Any, region: Region) -> int:
     return data.checked_folds(None if has_column and not spec.asks_for_folds else spec.folds, region)
 
 
-def _hold_to_one_data(folder: Path, digest: str) -> None:
-    """Finished folds would score rows that they trained on, were the data split anew."""
-    path = folder / "data-digest.txt"
-    if any(folder.glob("fold-*/checkpoints/*.ckpt")) and path.is_file() and path.read_bytes() != digest.encode():
-        raise ValueError(f"The data has changed since the folds in {folder} were trained. Choose another --run_name.")
-    write_text(path, digest)
-
-
 def _fold_spec(spec: RunSpec, data: LongTailDataModule, folder: Path, fold: int, folds: int) -> RunSpec:
     return replace(
         spec,
@@ -85,7 +78,7 @@ def _held_out_scores(run: Run, name: int | str, by: str | int | None) -> pd.Data
 def _evaluate(spec: RunSpec, data: LongTailDataModule, scores: pd.DataFrame, region: Region) -> Evaluation:
     groups = data.plan().groups(scores.index.to_numpy())
     found = spec.evaluation.evaluate(scores.score, scores.label, region, groups=groups, by=scores.get("subgroup"))
-    return found.of_samples("the out-of-fold samples", chose_model=True)
+    return found.with_flaw(data.flaw(of_folds=True)).of_samples("the out-of-fold samples", chose_model=True)
 
 
 def _ensemble(spec: RunSpec, data: LongTailDataModule, members: Sequence[Path]) -> dict[str, Any]:
@@ -123,7 +116,14 @@ def fit_folds(
         check_data(spec, data, region, ["test"] if spec.then_test else [])
     (folder, _), saved = open_run(spec, cleanup)
     if is_first_process():
-        _hold_to_one_data(folder, data_digest(data))
+        hold_to_one_config(folder, spec)
+        hold_to_one_data(folder, data_digest(data))
+        saved.replace_pending()
+    if data.flaw(of_folds=True) == "time":
+        rank_zero_warn(
+            "Folds mix earlier and later rows of the `time` column, so the out-of-fold value may be too good and "
+            "certifies nothing. Rely on the test split, which holds the latest rows, or set `folds` to 1."
+        )
     members, parts = [], []
     for fold, name in enumerate(data.fold_names(folds)):
         try:
@@ -138,7 +138,6 @@ def fit_folds(
     out_of_fold = _evaluate(spec, data, scores, region)
     entries = threshold_entries(out_of_fold, spec.evaluation.deploy)
     if strategy.is_global_zero:
-        saved.replace_pending()
         write_csv(folder / "oof.csv", list(scores), scores.astype(object).itertuples(index=False))
         checkpoint = _ensemble(spec, data, members) | entries
         AtomicCheckpointIO().save_checkpoint(checkpoint, folder / "checkpoints" / "best.ckpt")

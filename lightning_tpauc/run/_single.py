@@ -13,6 +13,7 @@ from lightning_tpauc.evaluation import Evaluation
 from lightning_tpauc.module import Evaluator, check_use
 from lightning_tpauc.run._building import build_model, check_data, stored_options
 from lightning_tpauc.run._checkpoints import read_checkpoint
+from lightning_tpauc.run._fold_guards import lone_fold_notice
 from lightning_tpauc.run._folder import Place, claim, is_first_process, place_of
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._saved_config import SavedConfig
@@ -95,4 +96,6 @@ def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
         training.evaluate("test", training.best_path)
         if "test" in evaluator.evaluations:
             run.evaluations["test"] = evaluator.evaluations["test"]
+    if spec.output == "run" and (notice := lone_fold_notice(training.folder)):
+        rank_zero_warn(notice)
     return run

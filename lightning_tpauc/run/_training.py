@@ -1,7 +1,6 @@
 """A model, its data and their Trainer: the one place that builds a Trainer."""
 
 import signal
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress import ProgressBar
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.loggers.logger import DummyLogger
@@ -20,10 +18,10 @@ from lightning_tpauc._ranks import data_group
 from lightning_tpauc.callbacks import AtomicCheckpointIO, BestCheckpoint, ResumableCheckpoint, SafeSyncBatchNorm
 from lightning_tpauc.functional import gather_objects
 from lightning_tpauc.run._folder import Place
+from lightning_tpauc.run._progress import progress_display
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._wandb import start_wandb
 
-_STEPS_IN_A_LOG = 100  # between two states of the progress bar, where it cannot be redrawn
 _SECONDS_BETWEEN_FOLD_SAVES = 5.0  # a small table's epoch takes little longer than saving it
 
 
@@ -50,11 +48,6 @@ class Interrupted(SystemExit):
     def __init__(self, code: Any, folder: Path) -> None:
         super().__init__(code)
         self.folder = folder
-
-
-class _ProgressBar(TQDMProgressBar):
-    def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return {name: value for name, value in super().get_metrics(*args, **kwargs).items() if name != "v_num"}
 
 
 def loggers_of(spec: RunSpec, folder: Path, command: str, cleanup: ExitStack) -> list[Any]:
@@ -104,8 +97,7 @@ class Training:
         saves = saves and options.get("enable_checkpointing") is not False
         callbacks = [*watchers, *(self._savers(spec, plugins) if saves else []), *_as_list(options["callbacks"])]
         if options["enable_progress_bar"] is not False:
-            bar = _ProgressBar(1 if sys.stdout.isatty() else _STEPS_IN_A_LOG)
-            callbacks = _unless_present(callbacks, ProgressBar, bar)
+            callbacks = _unless_present(callbacks, ProgressBar, progress_display())
         loggers = [] if loggers is None else loggers + _as_list(options.get("logger"))
         options.update(callbacks=callbacks, plugins=plugins, logger=loggers or False, precision=spec.precision)
         # Under SLURM, Lightning resumes from any checkpoint of its own in this folder, so it must be the run's own.

@@ -56,6 +56,16 @@ def _run_id(folder: Path) -> str:
     return path.read_text(encoding="utf-8").strip()
 
 
+def _run_beside_open_one(mode: Any, settings: dict[str, Any]) -> Any:
+    """Start a run if the user has one open, which Lightning's logger would take over and this one would finish."""
+    import wandb
+
+    if wandb.run is None:
+        return None
+    options: dict[str, Any] = {"id": uuid.uuid4().hex[:12]} | settings
+    return wandb.init(dir=options.pop("save_dir"), mode=mode, reinit="create_new", **options)
+
+
 def start_wandb(options: WandbOptions, folder: Path, job: str, name: str | None = None) -> ForgivingWandbLogger | None:
     """Start a run: online if there is a login and the service answers, else offline, else not at all."""
     settings: dict[str, Any] = {
@@ -82,7 +92,7 @@ def start_wandb(options: WandbOptions, folder: Path, job: str, name: str | None 
         with never_fatal(f"start wandb {attempt}"):
             if job == "fit" and "WANDB_RUN_ID" not in os.environ:  # which a sweep's agent sets
                 settings |= {"id": _run_id(folder), "resume": "allow" if attempt == "online" else None}
-            logger = ForgivingWandbLogger(mode=attempt, **settings)
+            logger = ForgivingWandbLogger(mode=attempt, experiment=_run_beside_open_one(attempt, settings), **settings)
             if logger.experiment is not None:
                 return logger
     return None

@@ -1,11 +1,13 @@
 """Writing a run as one file that needs nothing of this package, and checking that file."""
 
+import copy
 import io
 import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,13 +17,14 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._files import atomic_write, check_writable, write_text
-from lightning_tpauc.data import MISSING, EncoderModule, TableInputs, forms_of
+from lightning_tpauc.data import IN_SECONDS, MISSING, EncoderModule, ImageInputs, TableInputs, forms_of, reading_of
 from lightning_tpauc.models import deployed_part
 from lightning_tpauc.module import TPAUCClassifier
 from lightning_tpauc.serving._predictor import Predictor
 from lightning_tpauc.serving._trials import Trial, table_trial, tensor_trial
 
 EXPORT_FORMAT = 1
+_FORMAT_THAT_NEEDS_COLUMNS = 2  # which a reader of format 1, who knows only the lists, would get wrong
 _TOLERANCE = 1e-3  # of the largest score. Other kernels add in another order.
 
 Feed = dict[str, Tensor]
@@ -71,10 +74,15 @@ def _description(predictor: Predictor, encoder: EncoderModule | None, inputs: Fe
         rule["name"]: rule["categories"] for rule in (encoder.rules if encoder else ()) if "categories" in rule
     }
     region, guarantee = predictor.region, predictor.guarantee
-    facts = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
+    facts: dict[str, Any] = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
     if encoder:
         dates = dict.fromkeys(rule["name"] for rule in encoder.rules if "day_first" in rule)
         facts |= {"missing": sorted(MISSING), "dates": list(dates)}
+        facts["columns"] = {rule["name"]: reading_of(rule) for rule in encoder.rules if "cycle" not in rule}
+        if any(rule.get("as_typed") or rule.get("type") in IN_SECONDS for rule in encoder.rules):
+            facts["format"] = _FORMAT_THAT_NEEDS_COLUMNS
+    if isinstance(predictor.inputs, ImageInputs):
+        facts["resize"] = {name: getattr(predictor.inputs.sizing, name) for name in ("side", "interpolation", "crop")}
     facts |= {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
     return json.dumps(facts | {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}, indent=2)
 
@@ -113,6 +121,13 @@ def _trials(predictor: Predictor, encoder: EncoderModule | None, example: Any) -
     return [tensor_trial(forms, rows, random) for rows in (3, 1, 5)]
 
 
+def _on_cpu(predictor: Predictor) -> Predictor:
+    """The file is checked on the CPU in float32. Another device's shortcuts, such as TF32, would use up the margin."""
+    if (predictor.model.device.type, predictor.model.dtype) == ("cpu", torch.float32):
+        return predictor
+    return replace(predictor, model=copy.deepcopy(predictor.model).to("cpu", torch.float32))
+
+
 def export(predictor: Predictor, path: Path, example: Any = None) -> Path:
     """Write the model and its description, once the file has given the predictor's scores at other batch sizes."""
     sidecar = path.with_suffix(".json")
@@ -123,7 +138,8 @@ def export(predictor: Predictor, path: Path, example: Any = None) -> Path:
     served = _Served(predictor, encoder, list(traced.raw) if isinstance(traced.raw, dict) else None).eval()
     batch = torch.export.Dim("batch", max=2**31 - 1)  # torch 2.6 needs a bound
     with _quietly():
-        expected = [predictor.predict(trial.raw).score.to_numpy() for trial in checks]
+        reference = _on_cpu(predictor)
+        expected = [reference.predict(trial.raw).score.to_numpy() for trial in checks]
         write = _as_onnx if path.suffix == ".onnx" else _as_program
         content, score = write(served, traced.served, (tuple({0: batch} for _ in traced.served),))
     for trial, scores in zip(checks, expected, strict=True):

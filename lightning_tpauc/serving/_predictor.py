@@ -13,9 +13,9 @@ from lightning.pytorch.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from lightning_tpauc.data import Form, ImageInputs, Inputs, Reading, TableInputs, restored_inputs
+from lightning_tpauc.data import Form, ImageInputs, Inputs, Reading, TableInputs, restored_inputs, warn_of_copies
 from lightning_tpauc.evaluation import Deploy, Evaluation, Guarantee
-from lightning_tpauc.functional import Region, flagged
+from lightning_tpauc.functional import Region, flagged, index_of
 from lightning_tpauc.module import OwnModules, PredictorRecord, TPAUCClassifier, guarantee_of
 from lightning_tpauc.serving._format_1 import record_of
 from lightning_tpauc.serving._models import ModelMaker, restored_model
@@ -33,7 +33,9 @@ def _inputs_of(record: PredictorRecord, model: Any) -> Inputs:
     if type(inputs) is not Inputs:
         return inputs
     # The classifier takes colour images from 0 to 1, so it can be given files whatever its source was.
-    return ImageInputs.of_shape(shape) if len(shape) == 3 and shape[0] == 3 else Inputs({"": Form(shape)})
+    if len(shape) == 3 and shape[0] == 3:
+        return ImageInputs.of_shape(shape, as_release_2=not inputs.forms)  # which recorded no forms
+    return Inputs({"": Form(shape)})
 
 
 @dataclass(frozen=True)
@@ -116,15 +118,20 @@ class Predictor:
 
     def _predictions(self, raw: Any, reading: Reading) -> pd.DataFrame:
         self.warn_of_data_hooks()
-        index = raw.index if isinstance(raw, pd.DataFrame | pd.Series) else None
-        return self.decide(self.scores(reading.batches), reading.ids, index)
+        return self.decide(self.scores(reading.batches), reading.ids, index_of(raw))
 
     def evaluate(self, raw: Any, target: Any, **options: Any) -> Evaluation:
         """Do what ``Run.evaluate`` describes."""
         reading = self.read(raw)
-        scores = self._predictions(raw, reading).score
+        scores: Any = self._predictions(raw, reading).score
+        scores = scores.to_numpy() if index_of(raw) is None else scores
         options = self._names_in(reading, options) | options
         found = self.record.evaluation.evaluate(scores, target, self.region, **options)
+        originals, labels = reading.originals(), found.rows.samples.labels.numpy()
+        if originals is not None and warn_of_copies(
+            originals, labels, found.rows.scores.groups, np.arange(len(labels))
+        ):
+            found = found.with_flaw("copies")
         return found if "threshold" in options else found.deploying(self.guarantee)
 
     def _names_in(self, reading: Reading, given: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_tpauc.data import EncoderModule, Form
+from lightning_tpauc.data import IN_SECONDS, ColumnRule, EncoderModule, Form
 
 
 class Trial(NamedTuple):
@@ -18,6 +18,16 @@ class Trial(NamedTuple):
     raw: Any
 
 
+def _as_its_type(values: np.ndarray, rule: ColumnRule) -> tuple[np.ndarray, Any]:
+    """Return numbers that a column's type can hold exactly, and the column."""
+    if "day_first" in rule:
+        days = pd.Series(values.round().astype("datetime64[D]").astype("datetime64[s]"))
+        return values.round(), days.dt.tz_localize("UTC") if rule.get("type") == "time with a zone" else days
+    if rule.get("type") in IN_SECONDS:
+        return values.round(), values.round().astype("timedelta64[s]")
+    return values, values
+
+
 def table_trial(encoder: EncoderModule, rows: int, random: np.random.Generator) -> Trial:
     """Make up rows with gaps and an unknown category."""
     columns, codes = {}, []
@@ -25,15 +35,16 @@ def table_trial(encoder: EncoderModule, rows: int, random: np.random.Generator) 
     for rule in encoder.rules:
         if "categories" in rule:
             codes.append(np.arange(1, rows + 1) % (len(rule["categories"]) + 1) - 1)
-            columns[rule["name"]] = np.array([*rule["categories"], "a value that is new"], dtype=object)[codes[-1]]
+            unknown = "a value that is new"
+            if rule.get("type") == "flag":  # which knows no other value, unless it is a gap
+                unknown, codes[-1] = "", codes[-1].clip(0 if "" in rule["categories"] else -1)
+            columns[rule["name"]] = np.array([*rule["categories"], unknown], dtype=object)[codes[-1]]
         elif "cycle" in rule:
             numbers.append(numbers[-1])
         else:
             values = np.where(random.random(rows) < 0.2, np.nan, random.normal(rule["centre"], rule["spread"], rows))
-            numbers.append(values.round() if "day_first" in rule else values)
-            columns[rule["name"]] = (
-                numbers[-1].astype("datetime64[D]").astype("datetime64[s]") if "day_first" in rule else values
-            )
+            values, columns[rule["name"]] = _as_its_type(values, rule)
+            numbers.append(values)
     inputs = {
         name: torch.tensor(np.stack(parts, 1)) for name, parts in (("numbers", numbers), ("categories", codes)) if parts
     }

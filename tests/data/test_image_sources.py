@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from lightning_tpauc.data import ImageFolder, ImageTable, LongTailDataModule
-from lightning_tpauc.data.inputs import read_image
+from lightning_tpauc.data.inputs import Sizing, read_image
 from tests.support.files import write_class_folders, write_image
 
 SIZES = {"cat": 30, "dog": 20}
@@ -29,7 +29,7 @@ def test_every_kind_of_image_gives_the_same_picture(tmp_path):
     }
     for name, (image, options) in kinds.items():
         image.save(tmp_path / name, **options)
-        corners = read_image(tmp_path / name, 16)[:, ::15, ::15] * 255
+        corners = read_image(tmp_path / name, Sizing(16))[:, ::15, ::15] * 255
         torch.testing.assert_close(
             corners, torch.tensor([[200.0, 200], [90, 0]]).expand(3, 2, 2), atol=2, rtol=0, msg=name
         )
@@ -37,7 +37,7 @@ def test_every_kind_of_image_gives_the_same_picture(tmp_path):
 
 def test_transparent_pixels_are_white_whatever_they_hide(tmp_path):
     Image.new("RGBA", (8, 8), (9, 99, 0, 0)).save(tmp_path / "clear.png")
-    assert read_image(tmp_path / "clear.png", 8).min() == 1
+    assert read_image(tmp_path / "clear.png", Sizing(8)).min() == 1
 
 
 def test_stray_files_are_skipped(tmp_path):

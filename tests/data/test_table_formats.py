@@ -121,7 +121,7 @@ def test_the_fast_reader_agrees_with_the_careful_one_or_declines(before, rows, e
 def dates(*cells, day_first=None):
     table = read_table(pd.DataFrame({"when": cells}))
     assert holds_dates(table, 0)
-    return read_dates(table, 0, day_first)[0]
+    return read_dates(table, 0, day_first).moments
 
 
 @pytest.mark.parametrize(

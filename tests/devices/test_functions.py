@@ -126,7 +126,7 @@ def test_thresholds_and_statistics(hardware):
 @pytest.mark.parametrize("name", ["tpauc", "bce", "scaled-sigmoid+bce", "band", "pauci"])
 def test_a_loss_waits_for_the_device_once_in_fifty_steps(hardware, name):
     with hardware.active() as device:
-        objective, (preds, target) = build(name), batch(device)
+        objective, (preds, target) = build(name).to(device), batch(device)
         with hardware.counting_waits() as waits:
             for _ in range(100):
                 value_and_gradient(lambda z: objective(z, target), preds)

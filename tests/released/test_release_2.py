@@ -103,10 +103,17 @@ def test_a_comparison_opens_without_training():
     pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv"), before)
 
 
-@pytest.mark.parametrize("name", ["linear", "ensemble"])
+@pytest.mark.parametrize("name", ["plain-linear", "plain-ensemble"])
 def test_a_seeded_fit_gives_the_weights_that_it_gave(name):
     again = train(f"{name}/config.yaml", {"run_name": "again"})
     skip_if_torch_draws_otherwise()
     expected = checkpoint(name, "best")["state_dict"]
     torch.testing.assert_close(dict(checkpoint(again.folder, "best")["state_dict"]), dict(expected), atol=1e-4, rtol=0)
-    assert again.threshold == pytest.approx(threshold_of(name), abs=1e-4)
+    assert again.threshold == pytest.approx(Run.load(name).threshold, abs=1e-4)
+
+
+def test_an_old_run_warns_where_it_reads_otherwise_than_a_new_one():
+    with pytest.warns(UserWarning, match="has '0613' and '613', which this run takes for one value"):
+        Run.load("linear").predict("visits.csv")
+    with pytest.warns(UserWarning, match="decodes a large JPEG file at a fraction"):
+        Run.load("finetune").predict("new-images/large.jpg")

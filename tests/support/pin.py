@@ -96,6 +96,15 @@ def write_runs():
     keep_scores("listed", "new-images/list.csv")
 
 
+def write_refits():
+    """Runs without the two columns that later releases read otherwise, so that a new fit must give their weights."""
+    plain = {"data.source.exclude": ["wait", "code"], "data.source.categorical": []}
+    for name, config, options in (("plain-ensemble", "tabular", TABULAR), ("plain-linear", "table", TABLE)):
+        train(config, options | plain | {"run_name": name, "trainer.max_epochs": 4})
+    for path in (*Path().glob("plain-*/fold-*"), *Path().glob("plain-*/checkpoints/last.ckpt")):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 def relative(value):
     if isinstance(value, dict):
         return {relative(key): relative(item) for key, item in value.items()}
@@ -127,4 +136,5 @@ if __name__ == "__main__":
     os.chdir(sys.argv[1])
     write_inputs()
     write_runs()
+    write_refits()
     tidy()

@@ -4,6 +4,7 @@ from typing import Any
 
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, forms_of
 from lightning_tpauc.data.inputs._image_files import (
+    Sizing,
     check_image_size,
     existing_folder,
     image_files,

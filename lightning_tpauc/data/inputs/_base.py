@@ -47,12 +47,14 @@ class Reading(NamedTuple):
         ids: A name for each sample, or None if they are only numbered.
         groups: Gives each sample's group, or None if the inputs do not name it.
         subgroups: Gives, for a value of ``by``, each sample's subgroup or None.
+        originals: Gives the sample that each one is a copy of, or None if that is not known.
     """
 
     batches: Iterable[Any]
     ids: Any = None
     groups: Callable[[], np.ndarray | None] = lambda: None
     subgroups: Callable[[str | int], np.ndarray | None] = lambda by: None
+    originals: Callable[[], np.ndarray | None] = lambda: None
 
 
 def is_numeric_array(raw: Any) -> bool:

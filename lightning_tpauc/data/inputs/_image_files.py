@@ -1,8 +1,10 @@
 """Finding and decoding image files."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +14,8 @@ from torch import Tensor
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")  # none of which starts another program
 _UNREADABLE = (".heic", ".heif", ".dcm", ".nii", ".nii.gz", ".svs", ".jp2")
+_CHANNELS = (1, 3, 4)
+_PHOTOMETRIC_TAG = 262
 
 
 def check_image_size(size: int) -> None:
@@ -54,26 +58,80 @@ def image_files(root: Path, folder: str = "") -> Iterator[str]:
                 raise ValueError(f"{root / relative} is in an image format that cannot be read. Convert it to PNG.")
 
 
-def _unit_range(image: Image.Image, side: int) -> np.ndarray:
-    """Return (side, side, 3) floats from 0 to 1."""
-    size = (side, side)
-    if image.mode.startswith(("I", "F")):  # converting these to RGB would clip everything above 255
-        pixels = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65535)
-        if not 0 <= pixels.min() <= pixels.max() <= 1:
-            raise ValueError("its values fit neither 16 unsigned bits nor floats from 0 to 1")
-        grey = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
-        return grey[..., None].repeat(3, 2)
+class Sizing(NamedTuple):
+    """How an image becomes a square.
+
+    Attributes:
+        side: That of the square.
+        interpolation: The name of one of Pillow's filters.
+        crop: The share of the shorter side that is kept around the centre. None squeezes the whole image in.
+        as_release_2: Whether a large JPEG is decoded at a fraction of its size, and a first page stands for all.
+    """
+
+    side: int
+    interpolation: str = "bilinear"
+    crop: float | None = None
+    as_release_2: bool = False
+
+
+def _squared(image: Image.Image, sizing: Sizing) -> Image.Image:
+    resampling = Image.Resampling[sizing.interpolation.upper()]
+    if sizing.crop is None:
+        return image.resize((sizing.side, sizing.side), resampling)
+    shorter = int(sizing.side / sizing.crop)
+    width, height = (int(shorter * length / min(image.size)) for length in image.size)
+    left, top = round((width - sizing.side) / 2), round((height - sizing.side) / 2)
+    return image.resize((width, height), resampling).crop((left, top, left + sizing.side, top + sizing.side))
+
+
+def _deep_grey(image: Image.Image, white_is_zero: bool) -> np.ndarray:
+    """Converting these to RGB would clip everything above 255."""
+    pixels = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65535)
+    if not 0 <= pixels.min() <= pixels.max() <= 1:
+        raise ValueError("its values fit neither 16 unsigned bits nor floats from 0 to 1")
+    if image.mode != "F" and 0 < pixels.max() < 1 / 4:
+        warnings.warn(
+            "A 16-bit image uses at most 14 of its bits, so it is read as nearly black, unlike the same picture in 8 "
+            "bits. Scale all images to the full range, or keep all of them, in training and later, in one format.",
+            stacklevel=1,
+        )
+    return 1 - pixels if white_is_zero else pixels
+
+
+def _as_tensor(image: Image.Image, sizing: Sizing) -> Tensor:
+    """Return an image upright, in RGB and as a square, as (3, side, side) floats from 0 to 1."""
+    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # which is a photo with its preview
+        if not sizing.as_release_2:
+            raise ValueError("it has several pages or frames, and one score cannot stand for them. Save each by itself")
+        warnings.warn("An image has several pages or frames, and only the first is scored.", stacklevel=1)
+    white_is_zero = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0  # which Pillow heeds only up to 8 bits
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        grey = np.asarray(_squared(Image.fromarray(_deep_grey(image, white_is_zero)), sizing)).clip(0, 1)
+        return torch.from_numpy(grey[..., None].repeat(3, 2)).permute(2, 0, 1)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB").resize(size, Image.Resampling.BILINEAR), dtype=np.float32) / 255
+    return torch.from_numpy(np.asarray(_squared(image.convert("RGB"), sizing), dtype=np.float32) / 255).permute(2, 0, 1)
 
 
-def read_image(path: Path, side: int) -> Tensor:
-    """Return an image upright, in RGB and resized to a square, as (3, side, side) floats from 0 to 1."""
+def _draft(image: Image.Image, side: int) -> None:
+    size = image.size
+    image.draft(None, (side, side))
+    if image.size != size:
+        warnings.warn(
+            "This run decodes a large JPEG file at a fraction of its size, so the same picture gets a slightly "
+            "different score in another form. Keep to files, or train it anew.",
+            stacklevel=1,
+        )
+
+
+def read_image(path: Path, sizing: Sizing) -> Tensor:
+    """Return an image file as a network takes it."""
     try:
         with Image.open(path, formats=[name for name in _FORMATS if name in _known_formats()]) as image:
-            image.draft(None, (side, side))  # lets a large JPEG decode at a fraction of its size
-            return torch.from_numpy(_unit_range(ImageOps.exif_transpose(image), side)).permute(2, 0, 1)
+            if sizing.as_release_2:
+                _draft(image, sizing.side)
+            return _as_tensor(image, sizing)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"The image {path} cannot be read: {error}. Replace or remove it.") from None
 
@@ -83,17 +141,28 @@ def is_image_file(path: str | os.PathLike[str]) -> bool:
     return os.fspath(path).lower().endswith(_SUFFIXES + _UNREADABLE)
 
 
-def as_image(image: Image.Image | str | os.PathLike[str], side: int) -> Tensor:
-    """Return what ``read_image`` gives for a file, or for an image that is open already."""
-    if not isinstance(image, Image.Image | str | os.PathLike):
+def as_image(image: Any, sizing: Sizing) -> Tensor:
+    """Return what ``read_image`` gives, also for an open image, or for its bytes with the channels first or last."""
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image).expanduser(), sizing)
+    if is_bytes_of_image(image):
+        pixels = np.asarray(image.cpu() if isinstance(image, Tensor) else image)
+        pixels = np.moveaxis(pixels, 0, -1) if pixels.ndim == 3 and len(pixels) in _CHANNELS else pixels
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    if not isinstance(image, Image.Image):
         raise TypeError(
             f"An image must be a path or a PIL image, not a {type(image).__name__}. Stack tensors into one."
         )
-    if not isinstance(image, Image.Image):
-        return read_image(Path(image).expanduser(), side)
     if getattr(image, "tile", None) and (name := getattr(image, "filename", "")):  # not decoded yet, so still the file
-        return read_image(Path(name), side)
-    return torch.from_numpy(_unit_range(ImageOps.exif_transpose(image), side)).permute(2, 0, 1)
+        return read_image(Path(name), sizing)
+    return _as_tensor(image, sizing)
+
+
+def is_bytes_of_image(value: Any) -> bool:
+    """Say whether something is one image's pixels from 0 to 255."""
+    if not isinstance(value, Tensor | np.ndarray) or value.dtype not in (torch.uint8, np.uint8):
+        return False
+    return value.ndim == 2 or (value.ndim == 3 and (value.shape[0] in _CHANNELS or value.shape[-1] in _CHANNELS))
 
 
 def _known_formats() -> list[str]:

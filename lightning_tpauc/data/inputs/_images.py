@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,16 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
 from lightning_tpauc.data.inputs._image_files import (
+    Sizing,
     as_image,
     check_image_size,
     existing_folder,
     image_files,
+    is_bytes_of_image,
     is_image_file,
 )
 from lightning_tpauc.data.inputs._table import named_by
@@ -57,6 +60,20 @@ def listed_images(table: RawTable, column: int, root: str | None) -> tuple[Path,
     return folder, np.array(paths, dtype=object)
 
 
+class _Firsts:
+    """The inputs of a Dataset, without any labels, a slice at a time."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, rows: slice) -> list[Any]:
+        samples = (self._dataset[row] for row in range(len(self))[rows])
+        return [sample[0] if isinstance(sample, tuple | list) else sample for sample in samples]
+
+
 class ImageInputs(Inputs):
     """Decodes images to squares of one size.
 
@@ -78,24 +95,41 @@ class ImageInputs(Inputs):
         super().__init__()
         self.image_size, self.side = image_size, image_size or _USUAL_SIDE
         self._group_pattern, self._listing = group_pattern, listing
+        self.method: dict[str, Any] = {}  # what `Sizing` takes beside the side
+        self._is_settled = False
 
     @property
     def forms(self) -> dict[str, Form]:
         return self._forms or {"": Form([3, self.side, self.side])}
 
     def state(self) -> dict[str, Any]:
-        return {"kind": self.kind, "side": self.side, "group_pattern": self._group_pattern, "listing": self._listing}
+        names = {"group_pattern": self._group_pattern, "listing": self._listing}
+        return {"kind": self.kind, "side": self.side, "method": self.method} | names
+
+    def adopt_method(self, state: dict[str, Any]) -> None:
+        """Resize as the run did that stored a state. Release 2 stored no method."""
+        self.method, self._is_settled = state.get("method", {"as_release_2": True}), True
+
+    def suit_resizing(self, interpolation: str, crop: float | None) -> None:
+        """Hear how a new model's pretraining resized. A size that the user asked for keeps the whole image."""
+        if not self._is_settled:
+            self.method = {"interpolation": interpolation, "crop": None if self.image_size else crop}
+
+    @property
+    def sizing(self) -> Sizing:
+        return Sizing(self.side, **self.method)
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "ImageInputs":
         inputs = cls(None, group_pattern=state.get("group_pattern"), listing=state.get("listing"))
         inputs.image_size = inputs.side = state["side"]
+        inputs.adopt_method(state)
         return inputs
 
     @classmethod
-    def of_shape(cls, shape: list[int]) -> "ImageInputs":
+    def of_shape(cls, shape: list[int], *, as_release_2: bool) -> "ImageInputs":
         """Return the inputs of a network that was trained on colour images which were tensors already."""
-        inputs = cls.restored({"side": shape[-1]})
+        inputs = cls.restored({"side": shape[-1], "method": {"as_release_2": as_release_2}})
         inputs._forms = {"": Form(shape)}
         return inputs
 
@@ -104,11 +138,26 @@ class ImageInputs(Inputs):
 
     def decode(self, images: Sequence[Any]) -> Tensor:
         """Return files or PIL images as one batch."""
-        return torch.stack([as_image(image, self.side) for image in images])
+        return torch.stack([as_image(image, self.sizing) for image in images])
 
     def groups_in(self, paths: Iterable[str]) -> np.ndarray | None:
         """Return each image's group, if paths name them."""
         return None if self._group_pattern is None else names_in_paths(paths, self._group_pattern, "group_pattern")
+
+    def read(self, raw: Any, batch_size: int) -> Reading:
+        if self._holds_raw_images(raw):
+            images = [raw] if is_bytes_of_image(raw) else _Firsts(raw) if isinstance(raw, Dataset) else raw
+            return Reading(self._batches(images, batch_size))
+        return super().read(raw, batch_size)
+
+    def _holds_raw_images(self, raw: Any) -> bool:
+        """Bytes and PIL images are resized as files are. Floats are what the network takes."""
+        if self.sizing.as_release_2 or self.forms[""].shape[1] != self.side:
+            return False
+        if isinstance(raw, Dataset) and isinstance(raw, Sized) and len(raw):
+            return isinstance(first := _Firsts(raw)[:1][0], Image.Image) or is_bytes_of_image(first)
+        is_batch = isinstance(raw, Tensor | np.ndarray) and raw.ndim == 4 and len(raw) > 0
+        return is_bytes_of_image(raw[0] if is_batch else raw)
 
     def read_raw(self, raw: Any, batch_size: int) -> Reading:
         is_path = isinstance(raw, str | os.PathLike)
@@ -144,6 +193,6 @@ class ImageInputs(Inputs):
         batches = self._batches([folder / path for path in paths], batch_size)
         return named_by(table, options["group"], batches, table.as_typed(column))
 
-    def _batches(self, images: list[Any], batch_size: int) -> Iterator[Tensor]:
+    def _batches(self, images: Any, batch_size: int) -> Iterator[Tensor]:
         for start in range(0, len(images), batch_size):
             yield self.decode(images[start : start + batch_size])

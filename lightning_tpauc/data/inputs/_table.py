@@ -11,6 +11,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, is_numeric_array
+from lightning_tpauc.data.tables._digests import row_originals
 from lightning_tpauc.data.tables._doubts import unlike_training
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, feature_kinds, fit_column, read_columns
 from lightning_tpauc.data.tables._encoder_module import EncoderModule
@@ -159,7 +160,8 @@ class TableInputs(Inputs):
         column = None if self.option("id") is None else table.lookup(self.option("id"))
         if column is not None:
             ids = table.as_typed(column) if is_file else raw.iloc[:, column].array
-        return named_by(table, self.option("group"), self._features(table).split(batch_size), ids)
+        reading = named_by(table, self.option("group"), self._features(table).split(batch_size), ids)
+        return reading._replace(originals=lambda: row_originals(self.columns(table), self.rules))
 
     def _holds_raw_columns(self, array: np.ndarray) -> bool:
         """Tell the columns of a table from what the network takes."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.data.inputs import ImageInputs, existing_folder, image_files, read_image, subfolders
+from lightning_tpauc.data.inputs import ImageInputs, Sizing, existing_folder, image_files, read_image, subfolders
 from lightning_tpauc.data.sources._base import InMemorySource
 from lightning_tpauc.data.sources._download import download_folder
 from lightning_tpauc.data.sources._folder import list_class_folders
@@ -107,7 +107,9 @@ class CIFAR10(InMemorySource):
 
     def _read(self) -> Tensor:
         assert self._folder is not None  # torchvision's files were read by `catalog`
-        return torch.stack([read_image(self._folder / path, 32).mul(255).round().byte() for path in self._paths])
+        return torch.stack(
+            [read_image(self._folder / path, Sizing(32)).mul(255).round().byte() for path in self._paths]
+        )
 
 
 class CIFAR100(CIFAR10):

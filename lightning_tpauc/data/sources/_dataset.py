@@ -8,9 +8,11 @@ import numpy as np
 from torch.utils.data import Dataset, Subset, TensorDataset
 
 from lightning_tpauc.data._batches import Tensors, split_batch, stacked
+from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.sources._base import DigestedSource
 from lightning_tpauc.data.sources._listing import Catalog, number_classes
 from lightning_tpauc.data.tables._cells import label_key
+from lightning_tpauc.functional import check_aligned
 
 
 def _labels_of(dataset: Any) -> np.ndarray:
@@ -45,6 +47,7 @@ class TorchDataset(DigestedSource):
     def __init__(self, dataset: Dataset, *, labels: Any = None, groups: Any = None) -> None:
         if not isinstance(dataset, Sized):
             raise ValueError("The dataset needs a length and `dataset[i]`; an iterable dataset cannot be split.")
+        check_aligned(labels=labels, groups=groups)
         self.dataset, self.labels, self.groups = dataset, labels, groups
         self._size = len(dataset)
 
@@ -76,6 +79,13 @@ class TorchDataset(DigestedSource):
             return None
         inputs = self.dataset.tensors[0].detach()[:: max(1, self._size // 1000)]
         return hashlib.sha256(inputs.cpu().float().numpy().tobytes()).hexdigest()
+
+    def originals(self) -> np.ndarray | None:
+        if not isinstance(self.dataset, TensorDataset):
+            return None
+        inputs = self.dataset.tensors[0].detach().cpu().reshape(self._size, -1)
+        digests = np.array([hashlib.sha1(row.double().numpy().tobytes()).digest() for row in inputs])
+        return originals_of(digests, (column.double().numpy() for column in inputs.T))
 
     def load(self, rows: np.ndarray) -> Tensors:
         return stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])

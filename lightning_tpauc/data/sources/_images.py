@@ -1,16 +1,25 @@
 """The base of the sources that read image files a batch at a time."""
 
 import hashlib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.inputs import ImageInputs
 from lightning_tpauc.data.sources._base import DigestedSource
+from lightning_tpauc.functional import coded_names
 
 _DIGESTED_FILES = 256
+
+
+def _digest_of_middle(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(path.stat().st_size // 2)
+        return hashlib.sha256(file.read(4096)).hexdigest()
 
 
 class ImageFileSource(DigestedSource):
@@ -24,8 +33,21 @@ class ImageFileSource(DigestedSource):
     def __init__(self, input_reader: ImageInputs) -> None:
         self.input_reader, self.image_size = input_reader, input_reader.image_size
 
+    def originals(self) -> np.ndarray:
+        """Only files that share their size and their middle with another are read in full."""
+        files = [self._folder / path for path in self._paths]
+        keys = [str(file.stat().st_size) for file in files]
+        for digest in (_digest_of_middle, lambda file: hashlib.sha256(file.read_bytes()).hexdigest()):
+            counts = Counter(keys)
+            keys = [key + digest(file) if counts[key] > 1 else key for key, file in zip(keys, files, strict=True)]
+        return originals_of(coded_names(np.array(keys, dtype=object))[1])
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"method": self.input_reader.method}
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        self.input_reader.adopt_method(state)
         self._trained = True
 
     def _digest(self) -> str:

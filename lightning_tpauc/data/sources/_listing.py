@@ -83,6 +83,10 @@ class Listing(ABC):
     def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:  # noqa: B027
         """Warn of what would mislead a model, once ``fit`` has seen these rows."""
 
+    def originals(self) -> np.ndarray | None:
+        """Return the place of the sample that each one is a copy of, or its own. None if that is not known."""
+        return None
+
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
         """Say whether the inputs are a checkpoint's, which was fitted to one of these sets of rows."""
         return True

@@ -58,7 +58,7 @@ def _splits(table: RawTable, column: int) -> np.ndarray:
 
 def _times(table: RawTable, column: int, day_first: bool | None) -> np.ndarray:
     numeric = table.is_numeric(column)
-    times = table.numbers(column) if numeric else read_dates(table, column, day_first)[0]
+    times = table.numbers(column) if numeric else read_dates(table, column, day_first).moments
     table.refuse_missing(column, np.isnan(times))
     return times
 

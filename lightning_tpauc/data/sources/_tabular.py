@@ -12,7 +12,7 @@ from lightning_tpauc.data.sources._base import InMemorySource
 from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._roles import REPEATED, Roles, catalog_of, feature_columns
 from lightning_tpauc.data.tables._cells import DecimalMark
-from lightning_tpauc.data.tables._digests import has_training_means, row_digests, table_digest
+from lightning_tpauc.data.tables._digests import has_training_means, row_digests, row_originals, table_digest
 from lightning_tpauc.data.tables._doubts import leaking_columns
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns
 from lightning_tpauc.data.tables._table import Column
@@ -137,6 +137,13 @@ class Table(InMemorySource):
         features = feature_columns(table, [self.label, self.id, *self._roles, *self.exclude])
         categorical = {table.find(column) for column in self.categorical}
         self.input_reader.fit(table, features, categorical, table.find(self.label), train_rows)
+        if not any(
+            rule.get("spread") or rule.get("flag_missing") or rule.get("categories", ())[1:] for rule in self.rules
+        ):
+            raise ValueError(
+                f"{table.path}: every feature is constant in the training rows, so there is nothing to learn from. Add "
+                "columns that vary, and check `exclude`."
+            )
         self._needs_inspection = True
 
     def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:
@@ -170,6 +177,9 @@ class Table(InMemorySource):
         if self._trained_content not in ("", self._content):
             self.input_reader.warn_if_unlike_training(self._table, columns)
         return features
+
+    def originals(self) -> np.ndarray:
+        return row_originals(self.input_reader.columns(self._table), self.rules)
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
         if self._trained_content is None:

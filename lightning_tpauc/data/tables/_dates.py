@@ -1,7 +1,9 @@
 """Dates in their usual spellings, as days since 1970."""
 
 import re
+import warnings
 from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +29,14 @@ _MONTHS = [
 _MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
 _WITH_TIME = (
     r"(?i)^(?P<day>.*?)(?:(?:T|,? +)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+    r" ?(?P<half>[ap]m)? ?(?P<name>[a-z]{1,5})?(?:(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
+# Hours from UTC. Names that several zones share, such as CST, IST and BST, are left out.
+_ZONES = {
+    "": 0, "Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3,
+    "HKT": 8, "SGT": 8, "AWST": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
+    "EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8, "AKDT": -8, "AKST": -9, "HST": -10,
+}  # fmt: skip
 _YEAR = r"(?P<y>\d{4}|\d\d)"
 _SPELLINGS = [
     re.compile(pattern)
@@ -39,6 +47,7 @@ _SPELLINGS = [
         r"(?P<a>\d\d?)(?P<mark>[-/]|\. ?)(?P<b>\d\d?)(?P=mark)(?P<y>\d{4})",
         r"(?P<a>\d\d?)/(?P<b>\d\d?)/(?P<y>\d\d)",
         r"(?P<a>\d\d)(?P<mark>[-.])(?P<b>\d\d)(?P=mark)(?P<y>\d\d)",  # padded, unlike a version's number
+        r"(?P<y>[12]\d{3})(?P<m>\d\d)(?P<d>\d\d)(?:\.0)?",
     )
 ]
 _ADVICE = "Correct the cell, or, to train, list the column under `categorical` or `exclude`"
@@ -65,8 +74,38 @@ def _readings(cell: str) -> tuple[float, float]:
     return (day := _day(parts["y"], parts["m"], parts["d"])), day
 
 
-def _split(cells: pa.Array) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Return the distinct days as text, each row's place among them, and its time in UTC as a share of a day."""
+class _Parts(NamedTuple):
+    """The distinct days as text and, for each row, its place among them and its time in UTC as a share of a day."""
+
+    days: list[str]
+    rows: np.ndarray
+    times: np.ndarray  # NaN in a zone that is not known
+    zoned: np.ndarray
+
+
+class Dates(NamedTuple):
+    """Each row's day as it is written and the time to add for UTC, both in days, and whether it names a zone."""
+
+    days: np.ndarray  # NaN for a gap
+    times: np.ndarray
+    zoned: np.ndarray
+    day_first: bool | None
+
+    @property
+    def moments(self) -> np.ndarray:
+        return self.days + self.times
+
+    @property
+    def type(self) -> str:
+        """What a column of these is."""
+        return "time with a zone" if self.zoned.any() else "time without a zone" if self.times.any() else "date"
+
+
+def _is_gap(day: str) -> bool:
+    return is_missing(clean(day)) or day == "NaT"
+
+
+def _split(cells: pa.Array) -> _Parts:
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     parts = pc.extract_regex(pc.utf8_trim(pc.replace_substring(cells, "\n", " "), " \t\r'"), _WITH_TIME)
 
@@ -76,8 +115,13 @@ def _split(cells: pa.Array) -> tuple[list[str], np.ndarray, np.ndarray]:
     morning, evening = (np.asarray(pc.equal(pc.utf8_lower(parts.field("half")), half)) for half in ("am", "pm"))
     hours = np.where(morning | evening, number("hour") % 12 + 12 * evening, number("hour")) - number("zone")
     minutes = number("minute") - np.copysign(number("zone_minute"), number("zone"))
-    days = parts.field("day").dictionary_encode()
-    return days.dictionary.to_pylist(), np.asarray(days.indices), (hours + minutes / 60 + number("second") / 3600) / 24
+    days, names = parts.field("day").dictionary_encode(), pc.utf8_upper(parts.field("name")).dictionary_encode()
+    written = names.dictionary.to_pylist()
+    zones = _ZONES | ({"CST": -6} if "CDT" in written else {})
+    hours = hours - np.array([zones.get(name, np.nan) for name in written])[np.asarray(names.indices)]
+    zoned = np.asarray(pc.or_(pc.not_equal(parts.field("name"), ""), pc.not_equal(parts.field("zone"), "")))
+    times = (hours + minutes / 60 + number("second") / 3600) / 24
+    return _Parts(days.dictionary.to_pylist(), np.asarray(days.indices), times, zoned)
 
 
 def holds_dates(table: RawTable, column: int) -> bool:
@@ -85,26 +129,25 @@ def holds_dates(table: RawTable, column: int) -> bool:
     if isinstance(cells := table.columns[column], np.ndarray):
         return False
     filled = cells.filter(pc.not_equal(cells, ""))
-    days, rows, _ = _split(filled.take(np.arange(0, len(filled), max(1, len(filled) // 200))))
-    votes = np.array([0 if is_missing(clean(day)) else -1 if np.isnan(_readings(day)).all() else 1 for day in days])
+    days, rows, *_ = _split(filled.take(np.arange(0, len(filled), max(1, len(filled) // 200))))
+    votes = np.array([0 if _is_gap(day) else -1 if np.isnan(_readings(day)).all() else 1 for day in days])
     return bool(votes[rows].sum() > 0)
 
 
-def read_dates(
-    table: RawTable, column: int, day_first: bool | None, trained: bool | None = None
-) -> tuple[np.ndarray, bool | None]:
-    """Return a column as days, with NaN for a gap, and whether its day comes first, if that mattered.
+def read_dates(table: RawTable, column: int, day_first: bool | None, trained: bool | None = None) -> Dates:
+    """Read a column, and find out whether its day comes first, if that matters.
 
     The option ``day_first`` wins, then what the column proves, and then what the training file had.
     """
     cells = table.columns[column]
-    days, rows, times = _split(pa.array(cells.astype(str)) if isinstance(cells, np.ndarray) else cells)
+    table.refuse_unsaved_formulas(column)
+    days, rows, times, zoned = _split(pa.array(cells.astype(str)) if isinstance(cells, np.ndarray) else cells)
     readings = np.array(list(map(_readings, days))).reshape(-1, 2)
-    fits, gaps = ~np.isnan(readings), np.array([is_missing(clean(day)) for day in days], dtype=bool)
+    fits, gaps = ~np.isnan(readings), np.array([_is_gap(day) for day in days], dtype=bool)
 
     def fault(marked: np.ndarray, reason: str) -> ValueError:
         row = int(marked[rows].argmax())
-        return ValueError(f"{table.where(column, row)}: {days[rows[row]]!r} {reason}.")
+        return ValueError(f"{table.where(column, row)}: {days[rows[row]]!r:.60} {reason}.")
 
     if (bad := ~fits.any(1) & ~gaps).any():
         raise fault(bad, f"is not a date. {_ADVICE}")
@@ -115,4 +158,30 @@ def read_dates(
         raise fault(doubtful, "may have its day or its month first. Set the `day_first` option to true or false")
     if (bad := ~fits[:, side := int(day_first is False)] & ~gaps).any():
         raise fault(bad, f"does not have its {('day', 'month')[side]} first, as the column does. {_ADVICE}")
-    return readings[rows, side] + times, day_first
+    if np.isnan(times).any():
+        row = int(np.isnan(times).argmax())
+        raise ValueError(
+            f"{table.where(column, row)}: the zone of {table.cell(column, row)!r:.60} is unknown, or has a name that "
+            "several zones share. Write its offset instead, such as +05:30."
+        )
+    return Dates(readings[rows, side], times, zoned, day_first)
+
+
+def moments_as(kind: str | None, dates: Dates, table: RawTable, column: int) -> np.ndarray:
+    """Return dates as days since 1970, for a column of one type. A rule of release 2 has no type."""
+    if kind == "date":
+        if dates.times.any():
+            warnings.warn(
+                f"{table.path}: column {table.name(column)!r} has times, where training had dates. They are left out.",
+                stacklevel=1,
+            )
+        return dates.days
+    odd = (dates.zoned != (kind == "time with a zone")) & ~np.isnan(dates.days)
+    if kind is not None and odd.any():
+        row = int(odd.argmax())
+        fix = "Give the local time without its zone" if dates.zoned[row] else "Add its zone, such as +09:00"
+        raise ValueError(
+            f"{table.where(column, row)}: {table.cell(column, row)!r:.60} is not a {kind}, as the column's are in "
+            f"training, so it could be hours off. {fix}."
+        )
+    return dates.moments

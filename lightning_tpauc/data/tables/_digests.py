@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, by_kind
 
 
@@ -19,6 +20,12 @@ def row_digests(read: Columns) -> np.ndarray:
         for column in chain(read.categories.T, numbers):
             digests = (digests ^ (digests >> np.uint64(29)) ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     return digests
+
+
+def row_originals(read: Columns, rules: list[ColumnRule]) -> np.ndarray:
+    """Return, for each row, the first one of which it is a copy, or else itself."""
+    own = [column for column, rule in zip(read.numbers.T, by_kind(rules, rules)[0], strict=True) if "cycle" not in rule]
+    return originals_of(row_digests(read), chain(own, read.categories.T))
 
 
 def table_digest(digests: np.ndarray, ids: np.ndarray) -> str:

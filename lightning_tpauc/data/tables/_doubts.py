@@ -5,12 +5,14 @@ from itertools import islice
 
 import numpy as np
 
+from lightning_tpauc.data.tables._cells import clean
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, by_kind
 from lightning_tpauc.data.tables._table import RawTable
 
 _FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS = 15, 2000
 _LEAK_ERRORS = 0.01
 _MOST_NAMED = 10
+_MOST_ODD_TIMES = 0.6  # where training had a tenth
 
 
 def leaking_columns(read: Columns, rules: list[ColumnRule], rows: np.ndarray, target: np.ndarray) -> list[str]:
@@ -27,11 +29,36 @@ def leaking_columns(read: Columns, rules: list[ColumnRule], rows: np.ndarray, ta
     return list(dict.fromkeys(names))
 
 
+def _clock_doubt(rule: ColumnRule, times: np.ndarray) -> str | None:
+    _, low, high, _ = rule["range"]
+    if not times.any() and low > 0:
+        return "has dates alone, where training had times. They are taken as midnight"
+    if len(times) >= 10 and ((times < low) | (times > high)).mean() > _MOST_ODD_TIMES:
+        return "may be in another zone, since its times of day are unlike those of training"
+    return None
+
+
+def _merged_codes(table: RawTable, column: int) -> str | None:
+    """Release 2 did not take a column as typed, even if it was called categorical."""
+    cells = set(map(clean, table.distinct(column)[0]))
+    pairs = [
+        (cell, cell.lstrip("0")) for cell in sorted(cells) if cell.isdecimal() and cell.strip("0") and cell[0] == "0"
+    ]
+    merged = next((pair for pair in [*pairs, ("NA", "")] if cells.issuperset(pair)), None)
+    return merged and "has {!r} and {!r}, which this run takes for one value. Train it anew to keep them apart".format(
+        *merged
+    )
+
+
 def _number_doubt(rule: ColumnRule, values: np.ndarray) -> str | None:
     present = values[~np.isnan(values)]
     if not len(present):
+        if "cycle" in rule:  # whose date speaks for it
+            return None
         by_chance = rule.get("gaps", 0.5 * rule["flag_missing"]) ** len(values)
         return "is empty, so it adds nothing to the scores" if by_chance < 1e-4 else None
+    if rule.get("cycle") == 1 and "range" in rule:
+        return _clock_doubt(rule, present % 1)
     if "day_first" in rule or not rule["spread"]:  # new dates are expected to be later
         return None
     lowest, low, high, highest = rule.get("range") or rule["centre"] + rule["spread"] * np.array([-6, -3, 3, 6])
@@ -48,11 +75,13 @@ def _number_doubt(rule: ColumnRule, values: np.ndarray) -> str | None:
 def _category_doubt(rule: ColumnRule, codes: np.ndarray, table: RawTable, column: int) -> str | None:
     rare, unknown = rule.get("rare", 0), codes < 0
     if unknown.mean() <= min(2 * rare, (1 + rare) / 2) + 3 * np.sqrt(rare / len(codes)):
-        return None
-    cells = table.text(column, allow_missing=True)[unknown]
+        return None if "type" in rule else _merged_codes(table, column)
+    cells = (table.as_typed(column) if rule.get("as_typed") else table.text(column, allow_missing=True))[unknown]
     if unknown.all() and not any(cells):
         return "is empty, so it adds nothing to the scores"
-    new, known = (", ".join(map(repr, islice(dict.fromkeys(side), 5))) for side in (cells, rule["categories"]))
+    new, known = (
+        ", ".join(f"{cell!r:.40}" for cell in islice(dict.fromkeys(side), 5)) for side in (cells, rule["categories"])
+    )
     return (
         f"has values that training never saw in {unknown.sum():,} of {len(codes):,} rows, such as {new}. They add "
         f"nothing to the scores. Spell them as in training, such as {known}"
@@ -64,9 +93,9 @@ def unlike_training(read: Columns, table: RawTable, columns: list[int], rules: l
     if not len(table.lines):
         return
     numeric, categorical = by_kind(list(zip(columns, rules, strict=True)), rules)
-    doubts = {
-        rule["name"]: _number_doubt(rule, read.numbers[:, at]) for at, (_, rule) in reversed(list(enumerate(numeric)))
-    }
+    doubts: dict[str, str | None] = {}
+    for place, (_, rule) in enumerate(numeric):
+        doubts[rule["name"]] = doubts.get(rule["name"]) or _number_doubt(rule, read.numbers[:, place])
     doubts |= {
         rule["name"]: _category_doubt(rule, read.categories[:, at], table, column)
         for at, (column, rule) in enumerate(categorical)

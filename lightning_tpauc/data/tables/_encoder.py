@@ -1,24 +1,27 @@
 """Learning from the training rows how each column becomes features, and reading columns by those rules."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.data.tables._dates import holds_dates, read_dates
+from lightning_tpauc.data.tables._categories import category_rule, read_codes
+from lightning_tpauc.data.tables._dates import holds_dates, moments_as, read_dates
+from lightning_tpauc.data.tables._durations import duration_type, read_seconds
+from lightning_tpauc.data.tables._spellings import FLAG_WORDS
 from lightning_tpauc.data.tables._table import RawTable
 
-# Plain types only, so that a checkpoint loads with weights_only=True. A rule has a "name", and either "categories" or
-# a "centre". With "coded", a category becomes its number and not one-hot; with "knots", a number becomes its normal
-# score; and a date has "day_first", and one more rule for each "cycle" of days that it is also read in.
+# Plain types only, so that a checkpoint loads with weights_only=True. A rule has a "name", a "type" unless it is of
+# release 2, and either "categories" or a "centre". With "coded", a category becomes its number and not one-hot, and
+# with "as_typed" its spelling counts. With "knots", a number becomes its normal score. A date has "day_first", and
+# one more rule for each "cycle" of days that it is also read in.
 ColumnRule = dict[str, Any]
 
-_MOST_ONE_HOT, _MOST_WHEN_POOLED, _MOST_CODED = 1000, 256, 100_000
-_FEW_CATEGORIES, _FEWEST_ROWS = 50, 5  # above the first, a category with fewer rows than the second is rare
 _CYCLES = {7.0: "day of the week", 365.2425: "day of the year", 1.0: "time of day"}
 _ADVICE = ", or, to train, list the column under `categorical` or `exclude`"
 _OUTLIER_REACH = 0.01
+_LARGEST = 1e150  # whose square is still a float
+IN_SECONDS = ("duration", "time of day")
 KNOTS, EXTREME_SHARE = 64, 0.002
 
 
@@ -29,37 +32,21 @@ class Columns(NamedTuple):
     categories: np.ndarray
 
 
-def _finite_numbers(table: RawTable, column: int) -> np.ndarray:
-    values = table.numbers(column, allow_missing=True, advice=_ADVICE)
-    if np.isinf(values).any():
-        raise ValueError(f"{table.where(column, int(np.isinf(values).argmax()))}: a feature cannot be infinite.")
-    return values
+def takes_flags(rule: ColumnRule) -> bool:
+    """Say whether a column of numbers ran from 0 to 1, so that false and true can stand for those."""
+    return "range" in rule and {rule["range"][0], rule["range"][-1]} <= {0, 1}
 
 
-def _category_rule(table: RawTable, column: int, rows: np.ndarray, coded: bool) -> ColumnRule:
-    cells, places = table.values(column, as_labels=True)
-    counts: dict[str, int] = {}
-    for cell, count in zip(cells, np.bincount(places[rows], minlength=len(cells)).tolist(), strict=True):
-        counts |= {cell: counts.get(cell, 0) + count} if count else {}
-    name, many = table.name(column), len(counts) > _FEW_CATEGORIES
-    if many and len(counts) > 0.9 * len(rows):
+def _finite_numbers(table: RawTable, column: int, with_flags: bool = False) -> np.ndarray:
+    words = {word: float(value) for value, side in enumerate(FLAG_WORDS) for word in side} if with_flags else {}
+    values = table.numbers(column, allow_missing=True, advice=_ADVICE, words=words)
+    if (np.abs(values) > _LARGEST).any():
+        row = int((np.abs(values) > _LARGEST).argmax())
         raise ValueError(
-            f"{table.path}: column {name!r} has {len(counts)} different values in {len(rows)} training rows, like an "
-            "identifier or free text. List it under `exclude`, or name it as `id`."
+            f"{table.where(column, row)}: a feature cannot be infinite or beyond {_LARGEST:g}, and this is "
+            f"{values[row]:g}. Empty the cell, which makes it a gap, or put the largest real value there."
         )
-    kept = list(counts)
-    if many and (coded or len(counts) > _MOST_ONE_HOT):
-        ranked = sorted(counts, key=lambda cell: (-counts[cell], cell))[: _MOST_CODED if coded else _MOST_WHEN_POOLED]
-        kept = [cell for cell in ranked if counts[cell] >= _FEWEST_ROWS] or ranked[:1]
-    elif many and len(counts) > len(rows) / _FEWEST_ROWS:
-        warnings.warn(
-            f"Column {name!r} has {len(counts)} categories in {len(rows)} training rows, so a model can memorise the "
-            "rows by it. List it under `exclude`, or use the preset `tabular`, which pools rare ones.",
-            stacklevel=1,
-        )
-    # Values that were seen once show how often a new one is to be expected (Good and Turing).
-    rare = 1 - sum(counts[cell] for cell in kept if counts[cell] > 1 or not many) / max(len(rows), 1)
-    return {"name": name, "categories": sorted(kept), "rare": rare} | ({"coded": True} if coded else {})
+    return values
 
 
 def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
@@ -97,25 +84,40 @@ def fit_column(
 ) -> list[ColumnRule]:
     """Return the rules of one column, for a network that has ``embedded`` inputs or for any other."""
     name = table.name(column)
-    if not categorical and table.is_numeric(column):
-        return [_number_rule(name, _finite_numbers(table, column)[rows], embedded)]
-    if categorical or not holds_dates(table, column):
-        return [_category_rule(table, column, rows, embedded)]
-    days, day_first = read_dates(table, column, day_first)
-    days, dated = days[rows], {"day_first": day_first}
+    if categorical:
+        return [category_rule(table, column, rows, coded=embedded, as_typed=True)]
+    if table.is_numeric(column):
+        return [_number_rule(name, _finite_numbers(table, column)[rows], embedded) | {"type": "number"}]
+    if holds_dates(table, column):
+        return _date_rules(table, column, rows, embedded, day_first)
+    if kind := duration_type(table, column):
+        return [_number_rule(name, read_seconds(table, column)[rows], embedded) | {"type": kind}]
+    return [category_rule(table, column, rows, coded=embedded, as_typed=False)]
+
+
+def _date_rules(
+    table: RawTable, column: int, rows: np.ndarray, ranked: bool, day_first: bool | None
+) -> list[ColumnRule]:
+    name, dates = table.name(column), read_dates(table, column, day_first)
+    days, dated = moments_as(dates.type, dates, table, column)[rows], {"type": dates.type, "day_first": dates.day_first}
     cycles = [cycle for cycle in _CYCLES if cycle > 1 or np.nansum(days % 1)]
     turns = [
-        _number_rule(name, days % cycle, embedded) | dated | {"cycle": cycle, "flag_missing": False} for cycle in cycles
+        _number_rule(name, days % cycle, ranked) | dated | {"cycle": cycle, "flag_missing": False} for cycle in cycles
     ]
-    return [_number_rule(name, days, embedded) | dated, *turns]
+    return [_number_rule(name, days, ranked) | dated, *turns]
 
 
 def describe_rule(rule: ColumnRule) -> str:
     """Say how a column is read."""
-    if "categories" in rule:
+    if "categories" in rule and rule.get("type") != "flag":
         pooled = f", and {rule['rare']:.0%} of rows with rare ones" * (rule.get("rare", 0) >= 0.005)
         return f"{rule['name']} ({len(rule['categories'])} categories{pooled})"
-    return f"{rule['name']} ({_CYCLES.get(rule.get('cycle', 0)) or ('date' if 'day_first' in rule else 'number')})"
+    return f"{rule['name']} ({_CYCLES.get(rule.get('cycle', 0)) or type_of(rule)})"
+
+
+def type_of(rule: ColumnRule) -> str:
+    """Return the type of a rule's column."""
+    return rule.get("type") or ("category" if "categories" in rule else "date" if "day_first" in rule else "number")
 
 
 def feature_kinds(rule: ColumnRule) -> list[int]:
@@ -144,11 +146,12 @@ def read_columns(table: RawTable, columns: list[int], rules: list[ColumnRule], d
         if "cycle" in rule:  # which follows its date
             numbers[place] = numbers[place - 1]
         elif "day_first" in rule:
-            numbers[place] = read_dates(table, column, day_first, rule["day_first"])[0]
+            dates = read_dates(table, column, day_first, rule["day_first"])
+            numbers[place] = moments_as(rule.get("type"), dates, table, column)
+        elif rule.get("type") in IN_SECONDS:
+            numbers[place] = read_seconds(table, column)
         else:
-            numbers[place] = _finite_numbers(table, column)
+            numbers[place] = _finite_numbers(table, column, takes_flags(rule))
     for place, (column, rule) in enumerate(categorical):
-        known = {name: code for code, name in enumerate(rule["categories"])}
-        cells, rows = table.values(column, as_labels=True, keeps_dash="-" in known)
-        categories[place] = np.array([known.get(cell, -1) for cell in cells], dtype=np.int64)[rows]
+        categories[place] = read_codes(table, column, rule)
     return Columns(numbers.T, categories.T)

@@ -12,7 +12,8 @@ from lightning_tpauc.data.tables._clean_text import read_if_clean
 from lightning_tpauc.data.tables._delimited import column_key, read_rows
 from lightning_tpauc.data.tables._header import table_of_rows
 from lightning_tpauc.data.tables._table import Column, RawTable, as_column_number
-from lightning_tpauc.data.tables._typed import of_frame, read_parquet, read_workbook
+from lightning_tpauc.data.tables._typed import of_frame, read_parquet
+from lightning_tpauc.data.tables._workbook import read_workbook
 
 _MOST_TEXT_BYTES = 1 << 30
 

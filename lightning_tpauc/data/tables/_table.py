@@ -1,7 +1,7 @@
 """A user's table, whose columns are read as numbers or text with errors that name the row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -28,6 +28,7 @@ Column = str | int
 Cells = Any  # a NumPy array of numbers, or an Arrow array of text without nulls
 
 ROW_NAMES = "row.names"  # the column that R writes without a name
+UNSAVED = "\ufffd="  # before the address of a formula that has no value
 _MAYBE_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 _GAPS = pa.array(sorted({spelling for cell in MISSING for spelling in (cell, cell.upper())} | {"NaN"}))
 
@@ -55,6 +56,7 @@ class RawTable:
     decimal: DecimalMark | None = None
     trained_decimal: DecimalMark | None = None  # the training file's, for numbers that this one leaves in doubt
     appended: list[tuple[int, Path]] = field(default_factory=list)  # the first row of each further file
+    is_workbook: bool = False
 
     def name(self, column: int) -> str:
         """Return the column's name, or its number if it has none."""
@@ -106,14 +108,27 @@ class RawTable:
         numbers = f"numbered from 0 to {len(self.columns) - 1}"
         if self.names is None:
             raise ValueError(f"{self.path} has no column {column!r}. It has no header, and its columns are {numbers}.")
+        listed = ", ".join(f"{name!r:.40}" for name in self.names[:30])
         close = get_close_matches(str(column), self.names, n=1)
         raise ValueError(
             f"{self.path} has no column {column!r}.{f' Did you mean {close[0]!r}?' if close else ''} Its columns, "
-            f"{numbers}, are {', '.join(map(repr, self.names[:30]))}{' and more' if len(self.names) > 30 else ''}."
+            f"{numbers}, are {listed}{' and more' if len(self.names) > 30 else ''}."
         )
 
-    def _typed(self, column: int) -> tuple[list[str], np.ndarray]:
+    def refuse_unsaved_formulas(self, column: int) -> None:
+        """Refuse a column of a workbook in which a formula has never been worked out."""
+        cells = self.columns[column]
+        if not self.is_workbook or isinstance(cells, np.ndarray):
+            return
+        if (row := pc.index(pc.starts_with(cells, UNSAVED), True).as_py()) >= 0:
+            raise ValueError(
+                f"{self.where(column, row)}: the formula in {cells[row].as_py().removeprefix(UNSAVED)} has no saved "
+                "value. Open the workbook in a spreadsheet program and save it, which works the formulas out."
+            )
+
+    def distinct(self, column: int) -> tuple[list[str], np.ndarray]:
         """Return the distinct cells in order of appearance, and the place of each row among them."""
+        self.refuse_unsaved_formulas(column)
         cells = self.columns[column]
         if isinstance(cells, np.ndarray):
             coded = pa.array(cells.astype(np.float32) if cells.dtype == np.float16 else cells).dictionary_encode()
@@ -121,19 +136,19 @@ class RawTable:
         coded = (cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells).dictionary_encode()
         return coded.dictionary.to_pylist(), np.asarray(coded.indices)
 
-    def _distinct(self, column: int) -> tuple[list[str], np.ndarray]:
-        cells, rows = self._typed(column)
+    def _cleaned(self, column: int) -> tuple[list[str], np.ndarray]:
+        cells, rows = self.distinct(column)
         return list(map(clean, cells)), rows
 
     def as_typed(self, column: int) -> np.ndarray:
         """Return a column exactly as it is in the file, so that an output joins to it."""
-        cells, rows = self._typed(column)
+        cells, rows = self.distinct(column)
         return np.array(cells, dtype=object)[rows]
 
-    def values(self, column: int, *, as_labels: bool = False, keeps_dash: bool = False) -> tuple[list[str], np.ndarray]:
+    def values(self, column: int, *, as_labels: bool = False) -> tuple[list[str], np.ndarray]:
         """Return what ``text`` does as a short list, which may repeat itself, and each row's place in it."""
-        cells, rows = self._distinct(column)
-        signs = ("-",) if keeps_dash or "+" in cells else ()  # elsewhere a dash stands for no value
+        cells, rows = self._cleaned(column)
+        signs = ("-",) if "+" in cells else ()  # elsewhere a dash stands for no value
         spelt = map(label_key, cells) if as_labels else cells
         return ["" if is_missing(cell) and cell not in signs else s for cell, s in zip(cells, spelt, strict=True)], rows
 
@@ -179,7 +194,7 @@ class RawTable:
         for row, name in enumerate(ids):
             if (first := first_rows.setdefault(name, row)) != row:
                 also = f"{self.row_word} {self.lines[first]}"
-                raise ValueError(f"{self.where(column, row)}: {name!r} is also on {also}, so {consequence}")
+                raise ValueError(f"{self.where(column, row)}: {name!r:.60} is also on {also}, so {consequence}")
 
     def refuse_missing(self, column: int, missing: np.ndarray) -> None:
         """Refuse the gaps that a mask marks."""
@@ -192,7 +207,7 @@ class RawTable:
         """Say whether most of the values that a column has are numbers."""
         if self._plain_numbers(column) is not None:
             return True
-        cells, rows = self._typed(column)
+        cells, rows = self.distinct(column)
         voters = np.bincount(rows[:: max(1, len(rows) // 20_000)], minlength=len(cells))
         voting = ((clean(cells[place]), voters[place]) for place in np.flatnonzero(voters))
         return sum(0 if is_missing(cell) else count if is_number(cell) else -count for cell, count in voting) >= 0
@@ -223,18 +238,21 @@ class RawTable:
         marks = {mark for cells in marked for mark in _proven_marks(cells.to_pylist())}
         return marks.pop() if len(marks) == 1 else None
 
-    def numbers(self, column: int, *, allow_missing: bool = False, advice: str = "") -> np.ndarray:
-        """Return a column as float64, with NaN where a value is missing."""
+    def numbers(
+        self, column: int, *, allow_missing: bool = False, advice: str = "", words: Mapping[str, float] | None = None
+    ) -> np.ndarray:
+        """Return a column as float64, with NaN where a value is missing. Some ``words`` may stand for numbers."""
         values = self._plain_numbers(column)
         if values is None:
-            cells, rows = self._distinct(column)
+            cells, rows = self._cleaned(column)
+            cells = [f"{words[key]:g}" if words and (key := cell.casefold()) in words else cell for cell in cells]
             decimal = self.decimal or self._decimal_mark(column, cells, rows)
             parsed = [np.nan if is_missing(cell) else parse_number(cell, decimal) for cell in cells]
             if None in parsed:
                 bad = parsed.index(None)
                 reason = f"does not use the decimal mark {decimal!r}" if is_number(cells[bad]) else "is not a number"
                 where = self.where(column, int((rows == bad).argmax()))
-                raise ValueError(f"{where}: {cells[bad]!r} {reason}. Correct the cell{advice}.")
+                raise ValueError(f"{where}: {cells[bad]!r:.60} {reason}. Correct the cell{advice}.")
             values = np.array(parsed, dtype=np.float64)[rows]
         if not allow_missing:
             self.refuse_missing(column, np.isnan(values))

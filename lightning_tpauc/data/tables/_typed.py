@@ -1,9 +1,6 @@
-"""Tables whose cells have types: Parquet, workbooks and DataFrames."""
+"""Tables whose cells have types: Parquet and DataFrames."""
 
 import io
-import warnings
-import zipfile
-from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -11,15 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lightning_tpauc.data.tables._delimited import Rows, column_key, leading
-from lightning_tpauc.data.tables._header import table_of_rows
 from lightning_tpauc.data.tables._table import Cells, RawTable
-
-_MOST_UNPACKED_BYTES = 4 << 30
 
 
 def _as_text(values: Any) -> Cells:
-    return pa.array(list(map(_cell_text, values)), pa.large_string())
+    return pa.array(list(map(cell_text, values)), pa.large_string())
 
 
 def of_frame(frame: Any) -> RawTable:
@@ -88,43 +81,8 @@ def read_parquet(path: Path) -> RawTable:
     )
 
 
-def _cell_text(value: Any) -> str:
+def cell_text(value: Any) -> str:
+    """Return a typed cell as the text that is read as the same value."""
     if isinstance(value, float | Decimal) and f"{value:.3f}" == str(value):
         return f"{value:.4f}"  # which cannot be taken for thousands
     return "" if value is None else str(value)
-
-
-def _sheets(path: Path, sheet: str | None) -> dict[str, Rows]:
-    import openpyxl
-
-    found = {}
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
-            raise ValueError("it unpacks to over the limit of 4 GiB")
-    with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of styles and other parts that are not read
-        for page in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            page.reset_dimensions()  # which some programs write wrongly
-            numbered = enumerate(page.values if sheet in (None, page.title) else (), 1)
-            rows = {line: list(map(_cell_text, row)) for line, row in numbered if any(cell is not None for cell in row)}
-            width = max(map(len, rows.values()), default=0)
-            found[page.title] = Rows([row + [""] * (width - len(row)) for row in rows.values()], list(rows), "")
-    return found
-
-
-def read_workbook(path: Path, names: set[str], header: bool | None, sheet: str | None) -> RawTable:
-    """Read the one sheet of an .xlsx file that has the named columns. A formula gives its last saved value."""
-    try:
-        sheets = _sheets(path, sheet)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise ValueError(f"{path} is not a readable .xlsx workbook: {error}. Save it as .xlsx or CSV.") from error
-    matches = {
-        title: max(len(names.intersection(map(column_key, row))) for row in leading(rows.cells))
-        for title, rows in sheets.items()
-        if rows.cells
-    }
-    best = [title for title, count in matches.items() if count == max(matches.values())]
-    if len(best) != 1:
-        cause = "several sheets that could be the table" if best else "no such sheet with data"
-        raise ValueError(f"{path} has {cause}. Set the `sheet` option to one of {best or list(sheets)}.")
-    return replace(table_of_rows(path, sheets[best[0]], names, header), delimiter=None)

@@ -1,0 +1,51 @@
+"""Finding samples that are copies of each other, and telling them from rows that agree by chance."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+from lightning_tpauc.functional import coded_names
+
+_TOLERATED_SHARE = 0.01
+_MOST_BY_CHANCE = 0.05  # rows that are expected to agree with a given one, if the columns were independent
+
+
+def originals_of(digests: np.ndarray, columns: Iterable[np.ndarray] | None = None) -> np.ndarray:
+    """Return, for each sample, the first one with its digest. With ``columns``, common values make no copy."""
+    _, first, places = np.unique(digests, return_index=True, return_inverse=True)
+    own = np.arange(len(digests))
+    if columns is None or len(first) >= (1 - _TOLERATED_SHARE) * len(own):
+        return first[places]
+    by_chance = np.full(len(own), float(len(own)))
+    for column in columns:
+        _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
+        by_chance *= (counts[values] - 1) / len(own)
+    return np.where(by_chance < _MOST_BY_CHANCE, first[places], own)
+
+
+def _copied_rows(originals: np.ndarray, target: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Return the copies that no group holds together with their original."""
+    sizes, positives = np.bincount(originals)[originals], np.bincount(originals, target == 1)[originals]
+    are_mixed = (positives > 0) & (positives < sizes)
+    # Columns that follow from each other make chance look unlikely, but rows that agree by chance differ in label.
+    if 2 * (are_mixed & (target == 1)).sum() > ((sizes > 1) & (target == 1)).sum():
+        return np.zeros(0, np.int64)
+    units = np.arange(len(originals)) if groups is None else coded_names(groups)[1]
+    return np.flatnonzero((units != units[originals]) & ~are_mixed)
+
+
+def warn_of_copies(originals: np.ndarray, target: np.ndarray, groups: np.ndarray | None, ids: np.ndarray) -> bool:
+    """Name the copies if they are too many for a guarantee, among all samples or among the positives."""
+    copies = _copied_rows(originals, target, groups)
+    are_positive = target[copies] == 1
+    shares = len(copies) / max(len(target), 1), (are_positive.sum() - 1) / max((target == 1).sum(), 1)
+    if max(shares) <= _TOLERATED_SHARE:
+        return False
+    examples = ", ".join(f"{ids[row]!s:.40} of {ids[originals[row]]!s:.40}" for row in copies[:3])
+    warnings.warn(
+        f"{len(copies):,} of the {len(target):,} samples are copies of others, such as {examples}. A model can "
+        "memorise them, so results may be too good and nothing is certified. Remove them, or give them one `group`.",
+        stacklevel=2,
+    )
+    return True

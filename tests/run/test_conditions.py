@@ -1,0 +1,149 @@
+"""A guarantee is given only where its conditions can hold, and folds keep to one config."""
+
+import shutil
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.utils.data import TensorDataset
+
+from lightning_tpauc import Run, evaluate, functional, train
+from lightning_tpauc.data import ImageFolder, LongTailDataModule, Table, TorchDataset
+from lightning_tpauc.evaluation._words import threshold_facts, verdict
+from tests.support.files import write_class_folders
+from tests.support.program import QUIET, exits, run
+
+REGION = {"min_tpr": 0.6, "max_fpr": 0.4}
+RANDOM = np.random.default_rng(0)
+Y = np.arange(600) % 3 == 0
+FRAME = pd.DataFrame(RANDOM.normal(size=(600, 3)) + 3 * Y[:, None], columns=list("abc")).assign(y=Y)
+
+
+def options(frame=FRAME, **more):
+    data = {"data.source.path": frame, "data.source.label": "y", "data.positive_classes": [True]}
+    return QUIET | data | {"model.learning_rate": 0.1, "model.objective": "bce"} | more
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        *((evaluate, name) for name in ("target", "groups", "by", "sample_weight")),
+        *((functional.two_way_partial_auc, name) for name in ("target", "sample_weight")),
+        (functional.operating_points, "target"),
+        (functional.certified_threshold, "groups"),
+        (functional.two_way_partial_auc_interval, "groups"),
+    ],
+)
+def test_series_in_another_order_are_refused(function, name):
+    given = {"target": FRAME.y} | {name: FRAME.y.sample(frac=1, random_state=0)}
+    with pytest.raises(ValueError, match=f"`preds` and `{name}` have different indexes"):
+        function(FRAME.a, **given, **REGION | ({"edges": "exact"} if name == "sample_weight" else {}))
+
+
+def test_the_other_places_that_take_several_series():
+    within_class = FRAME.iloc[np.arange(600).reshape(-1, 3)[::-1].ravel()]  # whose labels are in the same order
+    with pytest.raises(ValueError, match="different indexes"):
+        functional.compare_two_way_partial_auc(FRAME.a, within_class.b, Y, **REGION)
+    with pytest.raises(ValueError, match="in one order"):
+        evaluate(FRAME.a, FRAME.y, **REGION).versus(evaluate(within_class.b, within_class.y, **REGION))
+    with pytest.raises(ValueError, match="different indexes"):
+        TorchDataset(TensorDataset(torch.zeros(600)), labels=FRAME.y, groups=within_class.a)
+    with pytest.raises(ValueError, match="columns in different orders"):
+        functional.two_way_partial_auc(FRAME[["a", "b"]], FRAME[["b", "a"]] > 0, **REGION)
+    made = train("table", options())
+    with pytest.raises(ValueError, match="different indexes"):
+        made.evaluate(FRAME, within_class.y)
+    within_class.to_csv("new.csv", index=False)
+    assert made.evaluate("new.csv", within_class.y).tpauc == made.evaluate(FRAME, FRAME.y).tpauc
+    with pytest.warns(UserWarning, match="600 of the 1,200 samples are copies"):
+        assert made.evaluate(pd.concat([FRAME] * 2), np.tile(Y, 2)).guarantee.shortfall == "copies"
+
+
+def test_a_matrix_is_pooled_without_a_guarantee():
+    scores, target = FRAME[["a", "b"]].to_numpy(), np.stack([Y, Y], 1)
+    flat = evaluate(scores.ravel(), target.ravel(), **REGION)
+    with pytest.warns(UserWarning, match="are pooled"):
+        pooled = evaluate(scores, target, **REGION)
+        assert functional.certified_threshold(scores, target, **REGION) is None
+    assert flat.guarantee.certified and pooled.tpauc == flat.tpauc
+    assert pooled.certified is None and pooled.guarantee.shortfall == "pooled"
+    assert evaluate(scores[:, :1], target[:, :1], **REGION).guarantee.certified
+
+
+@pytest.mark.parametrize("region", [{"min_tpr": 0, "max_fpr": 0.05}, {"min_tpr": 0.9, "max_fpr": 1}])
+def test_a_threshold_that_is_of_no_use_is_not_certified(region):
+    found = evaluate(-Y.astype(float), Y, **region)
+    assert found.guarantee.shortfall == "idle" and "of no use" in verdict(found)
+    assert "Certified threshold" not in threshold_facts(found)
+
+
+@pytest.mark.parametrize("folds", [1, 2])
+def test_copies_are_named_and_certify_nothing_unless_a_group_holds_them(folds):
+    copies = pd.concat([FRAME.assign(patient=range(600))] * 2, ignore_index=True)
+    with pytest.warns(UserWarning, match="600 of the 1,200 samples are copies of others, such as 600 of 0"):
+        made = train("table", options(copies, folds=folds, then_test=True))
+    assert {made.guarantee.shortfall, made.evaluations["test"].guarantee.shortfall} == {"copies"}
+    assert train("table", options(copies, folds=folds, **{"data.source.group": "patient"})).guarantee.certified
+
+
+def test_copies_of_any_source_and_rows_that_agree_by_chance():
+    def flaw(source, positive):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return LongTailDataModule(source, [positive]).flaw()
+
+    inputs, target = torch.tensor(FRAME[list("abc")].to_numpy()), torch.tensor(Y).long()
+    assert flaw(TensorDataset(inputs, target), 1) is None
+    assert flaw(TensorDataset(inputs.repeat(2, 1), target.repeat(2)), 1) == "copies"
+    assert flaw(Table(pd.concat([FRAME, FRAME[Y][:5]]), "y"), True) == "copies"
+    assert flaw(Table(FRAME.round(), "y"), True) is None
+    town = RANDOM.integers(60, size=600)
+    assert flaw(Table(pd.DataFrame({"town": town, "east": town**2, "north": town**3, "y": Y}), "y"), True) is None
+    write_class_folders(Path("scans"), {"a": 20, "b": 20})
+    assert flaw(ImageFolder("scans"), "b") is None
+    shutil.copytree("scans/b", "scans/c"), shutil.move("scans/c", "scans/b/again")
+    assert flaw(ImageFolder("scans"), "b") == "copies"
+
+
+def test_folds_that_mix_time_say_so_and_leave_the_guarantee_to_the_test():
+    timed = options(FRAME.assign(day=range(600)), folds=2, then_test=True, **{"data.source.time": "day"})
+    with pytest.warns(UserWarning, match="Folds mix earlier and later rows"):
+        made = train("table", timed)
+    assert made.guarantee.shortfall == "time" and made.evaluations["test"].guarantee.certified
+
+
+@pytest.mark.parametrize(
+    ("frame", "more", "message"),
+    [
+        (FRAME.assign(a=1, b="x", c=0.5), {}, "every feature is constant"),
+        (
+            FRAME.assign(g=np.where(Y, -1, range(600))),
+            {"data.source.group": "g"},
+            "All positives are in the group '-1'",
+        ),
+        (FRAME.assign(g=np.where(Y, -1, range(600))), {"data.source.group": "g", "folds": 3}, "All positives are in"),
+    ],
+)
+def test_data_that_cannot_train_gets_advice_that_helps(frame, more, message):
+    with pytest.raises(ValueError, match=message):
+        train("table", options(frame, **more))
+
+
+def test_folds_keep_to_the_config_that_trained_them_and_resume_by_their_folder(capsys):
+    made = train("table", options(folds=2, run_name="h"))
+    config, scores = Path("runs/h/config.yaml").read_text(), made.predict(FRAME)
+    for removed in (None, "runs/h/checkpoints", "runs/h/fold-1"):
+        removed and shutil.rmtree(removed)
+        with exits(2):
+            run("fit", "--run_name=runs/h", "--model.objective=band")
+        assert "fold-0 was trained with model.objective 'bce', and not 'band'" in capsys.readouterr().err
+        assert Path("runs/h/config.yaml").read_text() == config
+    run("fit", "--ckpt_path=runs/h/fold-0/checkpoints/last.ckpt")
+    assert "is not finished. Finish it with `lightning-tpauc fit --run_name runs/h`" in capsys.readouterr().err
+    for given in (["--run_name=runs/h"], ["--run_name=h"], ["--config=runs/h/config.yaml", "--run_name=runs/h"]):
+        run("fit", *given)
+        assert Run.load("runs/h").predict(FRAME).equals(scores)
+    assert sorted(path.name for path in Path("runs").iterdir()) == ["data", "h"]
