@@ -25,7 +25,7 @@ BEST = ["--ckpt_path", "runs/run/checkpoints/best.ckpt"]
 def test_fit_then_the_printed_command_then_predict(capsys):
     run("fit", "--config", "digits", "--trainer.accelerator=cpu", "--trainer.max_epochs=10", "--model.warmup_epochs=7")
     folder, (printed, errors) = only("runs/digits-*"), capsys.readouterr()
-    assert "Epoch 9" in printed
+    assert "\nEpoch 9: " in printed and "\r" not in printed + errors and "it/s" not in printed
     assert "warning" not in errors
     history = logged(folder).dropna(subset="val_tpauc").set_index("epoch")
     best = int(history.val_tpauc_signed.loc[7:].idxmax())

@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from lightning_tpauc import evaluate
 from lightning_tpauc.functional import compare_two_way_partial_auc, operating_points, two_way_partial_auc_interval
+from lightning_tpauc.reporting import write_csv
 from tests.support.program import exits, run
 from tests.support.reference import polygon_value, scored
 
@@ -141,3 +143,20 @@ def test_large_whole_scores_are_not_rounded(frame, capsys, name):
 def test_plan(capsys):
     run("plan", "--min_tpr=0.9", "--max_fpr=1", "--expected_tpr=0.95")
     assert "203 positives and any number of negatives" in capsys.readouterr().out
+
+
+def test_ids_that_we_guarded_are_joined(frame, capsys):
+    ids = [f"{'=+-@'[row % 4]}a{row}" for row in range(900)]
+    write_csv("ours.csv", ["id", "new"], zip(ids, frame.new, strict=True))
+    frame[["truth"]].assign(id=ids)[::-1].to_csv("labels.csv", index=False)
+    found = score(capsys, "--score=new", "--labels=labels.csv", "--id=id", file="ours.csv")["new"]
+    assert "'=a0" in Path("ours.csv").read_text()
+    assert found["tpauc"] == pytest.approx(polygon_value(frame.new, frame.truth, 0.7, 0.3))
+
+
+def test_the_version_and_an_error_that_fits_a_screen(frame, capsys):
+    run("--version")
+    assert capsys.readouterr().out == f"lightning-tpauc {version('lightning-tpauc')}\n"
+    with exits(2):
+        run("score", "scores.csv", *FLAGS, f"--score={'x' * 10_000}")
+    assert "has no column" in (error := capsys.readouterr().err) and "'weight'" in error and len(error) < 1600

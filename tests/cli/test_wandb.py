@@ -180,3 +180,12 @@ def test_a_resumed_run_continues_its_wandb_run(capsys):
     )
     run(*FIT, "--trainer.max_epochs=1", "--run_name=other")
     assert read_run("runs/other").id != first.id
+
+
+def test_a_run_that_the_user_has_open_is_left_alone():
+    theirs = wandb.init(mode="offline", dir="mine")
+    train(["table", "wandb"], QUIET | VISITS | {"data.source.path": patients()})
+    assert wandb.run is theirs
+    theirs.log({"after": 1})
+    theirs.finish(), wandb.teardown()
+    assert "val_tpauc" in read_run("runs").summary and "val_tpauc" not in read_run("mine").summary
