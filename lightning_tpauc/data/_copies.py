@@ -9,19 +9,35 @@ from lightning_tpauc.functional import coded_names
 
 _TOLERATED_SHARE = 0.01
 _MOST_BY_CHANCE = 0.05  # rows that are expected to agree with a given one, if the columns were independent
+_FEWEST_SINGLES, _BEYOND_CHANCE = 0.1, 1e-3
 
 
 def originals_of(digests: np.ndarray, columns: Iterable[np.ndarray] | None = None) -> np.ndarray:
     """Return, for each sample, the first one with its digest. With ``columns``, common values make no copy."""
-    _, first, places = np.unique(digests, return_index=True, return_inverse=True)
-    own = np.arange(len(digests))
-    if columns is None or len(first) >= (1 - _TOLERATED_SHARE) * len(own):
+    from scipy.special import pdtrc
+
+    _, first, places, sizes = np.unique(digests, return_index=True, return_inverse=True, return_counts=True)
+    if columns is None or len(first) == len(digests):
         return first[places]
-    by_chance = np.full(len(own), float(len(own)))
+    by_chance = _expected_agreements(columns, first, sizes)
+    are_copies = by_chance < _MOST_BY_CHANCE
+    if (sizes == 1).mean() < _FEWEST_SINGLES:  # the whole table seems repeated, so each set's size is evidence too
+        are_copies |= (sizes > 1) & (pdtrc(sizes - 2, by_chance) < _BEYOND_CHANCE)
+    return np.where(are_copies[places], first[places], np.arange(len(digests)))
+
+
+def _expected_agreements(columns: Iterable[np.ndarray], first: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return, for each distinct row, how many others would agree with it if the columns were independent."""
+    rows, seen = sizes.sum(), set()
+    expected = np.full(len(first), float(rows))
     for column in columns:
-        _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
-        by_chance *= (counts[values] - 1) / len(own)
-    return np.where(by_chance < _MOST_BY_CHANCE, first[places], own)
+        cells = column[first]
+        ranks = np.unique(cells, return_inverse=True)[1]
+        order = hash(ranks.tobytes())
+        if order not in seen:  # else it is an earlier column in another unit
+            expected *= np.where(np.isnan(cells), 1, (np.bincount(ranks, sizes)[ranks] - 1) / rows)
+        seen.add(order)
+    return expected
 
 
 def _copied_rows(originals: np.ndarray, target: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

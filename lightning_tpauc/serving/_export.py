@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lightning_tpauc._files import atomic_write, check_writable, write_text
 from lightning_tpauc.data import IN_SECONDS, MISSING, EncoderModule, ImageInputs, TableInputs, forms_of, reading_of
@@ -30,6 +31,15 @@ _TOLERANCE = 1e-3  # of the largest score. Other kernels add in another order.
 Feed = dict[str, Tensor]
 
 
+class _WithoutAddcmul(TorchFunctionMode):
+    """The ONNX exporter of torch 2.6 fails on ``addcmul``, which the embeddings of numbers use."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.addcmul and not kwargs:
+            return args[0] + args[1] * args[2]
+        return func(*args, **kwargs or {})
+
+
 class _Served(nn.Module):
     """A predictor's arithmetic, on the CPU. It takes the tensors of a ``Feed`` in their order."""
 
@@ -42,7 +52,8 @@ class _Served(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         if self.encoder is not None:
-            return self.network(self.encoder(*inputs)).reshape(-1)
+            with _WithoutAddcmul():
+                return self.network(self.encoder(*inputs)).reshape(-1)
         return self.network(inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))).reshape(-1)
 
 
@@ -78,7 +89,8 @@ def _description(predictor: Predictor, encoder: EncoderModule | None, inputs: Fe
     if encoder:
         dates = dict.fromkeys(rule["name"] for rule in encoder.rules if "day_first" in rule)
         facts |= {"missing": sorted(MISSING), "dates": list(dates)}
-        facts["columns"] = {rule["name"]: reading_of(rule) for rule in encoder.rules if "cycle" not in rule}
+        decimal = predictor.inputs.layout.get("decimal") if isinstance(predictor.inputs, TableInputs) else None
+        facts["columns"] = {rule["name"]: reading_of(rule, decimal) for rule in encoder.rules if "cycle" not in rule}
         if any(rule.get("as_typed") or rule.get("type") in IN_SECONDS for rule in encoder.rules):
             facts["format"] = _FORMAT_THAT_NEEDS_COLUMNS
     if isinstance(predictor.inputs, ImageInputs):

@@ -30,12 +30,22 @@ def _inputs_of(record: PredictorRecord, model: Any) -> Inputs:
         return inputs
     if isinstance(inputs, TableInputs) and inputs.forms[""].shape != list(shape):  # a subclass added features
         return Inputs({"": Form(shape)})
-    if type(inputs) is not Inputs:
+    if type(inputs) is not Inputs or not inputs.forms.get("", Form(shape)).is_float:  # whole numbers stay as they are
         return inputs
     # The classifier takes colour images from 0 to 1, so it can be given files whatever its source was.
     if len(shape) == 3 and shape[0] == 3:
         return ImageInputs.of_shape(shape, as_release_2=not inputs.forms)  # which recorded no forms
     return Inputs({"": Form(shape)})
+
+
+def _warn_if_shuffled(target: Any) -> None:
+    index = index_of(target)
+    if index is not None and not index.is_monotonic_increasing and set(index) == set(range(len(index))):
+        warnings.warn(
+            "The index of `target` numbers the samples in another order, but the inputs have no index, so they are "
+            "matched by position. Give `target.to_numpy()` if that is right, and else `target.sort_index()`.",
+            stacklevel=4,
+        )
 
 
 @dataclass(frozen=True)
@@ -124,7 +134,9 @@ class Predictor:
         """Do what ``Run.evaluate`` describes."""
         reading = self.read(raw)
         scores: Any = self._predictions(raw, reading).score
-        scores = scores.to_numpy() if index_of(raw) is None else scores
+        if index_of(raw) is None:
+            scores = scores.to_numpy()
+            _warn_if_shuffled(target)
         options = self._names_in(reading, options) | options
         found = self.record.evaluation.evaluate(scores, target, self.region, **options)
         originals, labels = reading.originals(), found.rows.samples.labels.numpy()

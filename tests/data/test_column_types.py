@@ -51,8 +51,14 @@ DAY = 19_874  # of 2024-05-31
     [
         (["01:00", "13:20"], "time of day", ["14:30", "2:30 PM", "14:30:00", "0 days 14:30:00", "2:30pm"], 52_200),
         (["01:00", "33:20"], "duration", ["25:30", "1 day, 1:30:00", "P1DT1H30M", "1d 1h 30m", "1530 min"], 91_800),
-        (pd.to_timedelta([1, 2], "h"), "duration", ["-1 days +23:00:00", "-1:00", "-PT1H"], -3600),
+        (pd.to_timedelta([1, 2], "h"), "duration", ["-1 days +23:00:00", "-1:00", "-PT1H", "P-1DT23H0M0S"], -3600),
         (["2024-01-01", "2024-01-13"], "date", ["31 May 2024", "20240531", "2024-05-31 00:00:00"], DAY),
+        (
+            ["2024-01-01 08:00Z"],
+            "time with a zone",
+            ["2024-05-31 13:00 CDT-0500", "2024-05-31 20:00 GMT+02"],
+            DAY + 0.75,
+        ),
         (["2024-01-01 08:00"], "time without a zone", ["2024-05-31T18:00", "5/31/2024 6:00 PM"], DAY + 0.75),
         (["2024-01-01 08:00 EST"], "time with a zone", ["2024-05-31 14:00 EDT", "2024-06-01T03:00+09:00"], DAY + 0.75),
     ],
@@ -159,6 +165,7 @@ def test_the_run_and_its_served_export_agree_on_awkward_values_in_every_format()
         "flag": ["1", "NO", "y", "?"],
         "known": ["True", "no", "1.0", "-"],
         "number": ["12%", "−3", "'5", "NaN"],
+        "duration": ["1 days", "-01:30", "NaT", "-1 days +23:00:00"],
         "clock": ["7:05", "23:59:59.5", "00:00", ""],
     }
     texts = pd.concat([texts, texts[:4].assign(**awkward)], ignore_index=True)

@@ -57,7 +57,8 @@ def test_the_other_places_that_take_several_series():
     with pytest.raises(ValueError, match="different indexes"):
         made.evaluate(FRAME, within_class.y)
     within_class.to_csv("new.csv", index=False)
-    assert made.evaluate("new.csv", within_class.y).tpauc == made.evaluate(FRAME, FRAME.y).tpauc
+    with pytest.warns(UserWarning, match="matched by position"):
+        assert made.evaluate("new.csv", within_class.y).tpauc == made.evaluate(FRAME, FRAME.y).tpauc
     with pytest.warns(UserWarning, match="600 of the 1,200 samples are copies"):
         assert made.evaluate(pd.concat([FRAME] * 2), np.tile(Y, 2)).guarantee.shortfall == "copies"
 
@@ -100,8 +101,18 @@ def test_copies_of_any_source_and_rows_that_agree_by_chance():
     assert flaw(TensorDataset(inputs.repeat(2, 1), target.repeat(2)), 1) == "copies"
     assert flaw(Table(pd.concat([FRAME, FRAME[Y][:5]]), "y"), True) == "copies"
     assert flaw(Table(FRAME.round(), "y"), True) is None
+    bits = pd.DataFrame(RANDOM.integers(2, size=(120, 14))).add_prefix("x").assign(y=Y[:120])
+    assert flaw(Table(pd.concat([bits] * 20), "y"), True) == "copies"
+    assert (
+        flaw(Table(FRAME[list("abc")].mask(pd.Series(~Y & (FRAME.index < 40)), axis=0).assign(y=Y), "y"), True) is None
+    )
+    heat = (FRAME.a + 9 * Y).round(1)
+    assert flaw(Table(pd.DataFrame({"c": heat, "f": 1.8 * heat + 32, "k": heat + 273, "y": Y}), "y"), True) is None
     town = RANDOM.integers(60, size=600)
-    assert flaw(Table(pd.DataFrame({"town": town, "east": town**2, "north": town**3, "y": Y}), "y"), True) is None
+    assert (
+        flaw(Table(pd.DataFrame({"town": town, "east": town * 7 % 61, "north": town * 11 % 61, "y": Y}), "y"), True)
+        is None
+    )
     write_class_folders(Path("scans"), {"a": 20, "b": 20})
     assert flaw(ImageFolder("scans"), "b") is None
     shutil.copytree("scans/b", "scans/c"), shutil.move("scans/c", "scans/b/again")

@@ -8,15 +8,20 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from torch.utils.data import Subset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
-from lightning_tpauc import Run, train
+from lightning_tpauc import Run, TPAUCClassifier, train
 from lightning_tpauc.data.inputs import Sizing, read_image
 from lightning_tpauc.models import build_model
 from tests.support.files import write_class_folders
 from tests.support.program import QUIET
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
+
+
+class Floats(torch.nn.Module):
+    def forward(self, inputs):
+        return inputs.float()
 
 
 def trained(**more):
@@ -32,7 +37,20 @@ def test_a_file_a_pil_image_its_bytes_and_a_dataset():
     pixels = np.array(image)
     tensor = torch.from_numpy(pixels).permute(2, 0, 1)
     forms = ["large.jpg", image, pixels, pixels[None], [pixels], tensor, tensor[None], Subset([(image, 0)], [0])]
-    assert len({made.predict(form).score.item() for form in forms}) == 1
+    assert len({made.predict(form).score.item() for form in (*forms, DataLoader([(tensor, 0)]))}) == 1
+    with pytest.warns(UserWarning, match="Divide them by 255"):
+        made.predict(tensor[:, :32, :32].float())
+
+
+def test_a_model_that_was_trained_on_bytes_gets_them_unscaled():
+    images, target = torch.from_numpy(PIXELS).view(-1, 3, 10, 10), torch.arange(600) % 2
+    network = torch.nn.Sequential(torch.nn.Flatten(), Floats(), torch.nn.Linear(300, 1))
+
+    def make():
+        return TPAUCClassifier(network, min_tpr=0.5, max_fpr=0.5, input_shape=[3, 10, 10])
+
+    made = train((), QUIET, model=make, data=TensorDataset(images, target))
+    np.testing.assert_allclose(made.predict(images).score, made.model(images).detach(), atol=1e-3)
 
 
 def test_pages_are_refused_and_deep_grey_is_read_as_it_is_meant():

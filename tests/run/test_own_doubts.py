@@ -84,7 +84,7 @@ def test_a_modules_own_hook_runs_once():
 
 def test_weights_that_were_replaced_without_a_step_have_no_threshold():
     saved(Screen(), max_epochs=4, callbacks=[StochasticWeightAveraging(0.1, 1)])
-    assert Run.load("own.ckpt", model=Screen).threshold is None
+    assert torch.load("own.ckpt", weights_only=False)["tpauc_guarantees"] is None  # torch 2.6 pickles its schedule
     fitting = saved(module := Screen())
     assert Run.load("own.ckpt", model=Screen).threshold is not None
     module.load_state_dict(Screen().state_dict())

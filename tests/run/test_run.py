@@ -98,7 +98,7 @@ def test_images_in_every_form_get_the_commands_scores(runs):
         assert loaded.predict(given).score.tolist() == expected.score.tolist()
     assert loaded.predict(pd.Series(paths)[::-1]).index.tolist() == [4, 3, 2, 1, 0]
     with pytest.raises(ValueError, match="channels first"):
-        loaded.predict(pixels.permute(0, 2, 3, 1))
+        loaded.predict(pixels.permute(0, 2, 3, 1) / 255)
     assert loaded.predict(paths[::-1]).score.tolist() == pytest.approx(expected.score[::-1].tolist(), abs=1e-5)
     for one in (paths[1], Image.open(paths[1]), pixels[1]):
         assert loaded.predict(one).score.item() == pytest.approx(expected.score[1], abs=1e-5)

@@ -100,7 +100,8 @@ def _deep_grey(image: Image.Image, white_is_zero: bool) -> np.ndarray:
 
 def _as_tensor(image: Image.Image, sizing: Sizing) -> Tensor:
     """Return an image upright, in RGB and as a square, as (3, side, side) floats from 0 to 1."""
-    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # which is a photo with its preview
+    # An MPO file is a photo with its preview, and a later page has been chosen by the caller.
+    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO" and image.tell() == 0:
         if not sizing.as_release_2:
             raise ValueError("it has several pages or frames, and one score cannot stand for them. Save each by itself")
         warnings.warn("An image has several pages or frames, and only the first is scored.", stacklevel=1)
@@ -153,7 +154,8 @@ def as_image(image: Any, sizing: Sizing) -> Tensor:
         raise TypeError(
             f"An image must be a path or a PIL image, not a {type(image).__name__}. Stack tensors into one."
         )
-    if getattr(image, "tile", None) and (name := getattr(image, "filename", "")):  # not decoded yet, so still the file
+    # One that is not decoded yet is still its file.
+    if getattr(image, "tile", None) and image.tell() == 0 and (name := getattr(image, "filename", "")):
         return read_image(Path(name), sizing)
     return _as_tensor(image, sizing)
 

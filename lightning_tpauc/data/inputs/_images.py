@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import RawTable
 
 _USUAL_SIDE = 224
+_BRIGHTEST = 1.5  # which leaves room for the overshoot of a resizing
 
 
 def _compiled(pattern: str, option: str) -> re.Pattern[str]:
@@ -148,11 +150,32 @@ class ImageInputs(Inputs):
         if self._holds_raw_images(raw):
             images = [raw] if is_bytes_of_image(raw) else _Firsts(raw) if isinstance(raw, Dataset) else raw
             return Reading(self._batches(images, batch_size))
-        return super().read(raw, batch_size)
+        reading = super().read(raw, batch_size)
+        return reading._replace(batches=map(self._as_from_files, reading.batches)) if self._resizes_bytes else reading
+
+    @property
+    def _resizes_bytes(self) -> bool:
+        return not self.sizing.as_release_2 and self.forms[""].shape[1] == self.side
+
+    def _as_from_files(self, batch: Any) -> Any:
+        """Decode the bytes that a DataLoader gives, and name floats that no file could have given."""
+        if isinstance(batch, list | tuple):
+            return [self._as_from_files(batch[0]), *batch[1:]]
+        if not isinstance(batch, Tensor) or batch.ndim != 4 or not len(batch):
+            return batch
+        if is_bytes_of_image(batch[0]):
+            return self.decode(list(batch))
+        if not self._forms and batch.max() > _BRIGHTEST:
+            warnings.warn(
+                "The model was trained on images from 0 to 1, and these hold larger values. Divide them by 255, or "
+                "give them as uint8, and leave normalising to the model.",
+                stacklevel=1,
+            )
+        return batch
 
     def _holds_raw_images(self, raw: Any) -> bool:
         """Bytes and PIL images are resized as files are. Floats are what the network takes."""
-        if self.sizing.as_release_2 or self.forms[""].shape[1] != self.side:
+        if not self._resizes_bytes:
             return False
         if isinstance(raw, Dataset) and isinstance(raw, Sized) and len(raw):
             return isinstance(first := _Firsts(raw)[:1][0], Image.Image) or is_bytes_of_image(first)

@@ -118,8 +118,9 @@ def _split(cells: pa.Array) -> _Parts:
     days, names = parts.field("day").dictionary_encode(), pc.utf8_upper(parts.field("name")).dictionary_encode()
     written = names.dictionary.to_pylist()
     zones = _ZONES | ({"CST": -6} if "CDT" in written else {})
-    hours = hours - np.array([zones.get(name, np.nan) for name in written])[np.asarray(names.indices)]
-    zoned = np.asarray(pc.or_(pc.not_equal(parts.field("name"), ""), pc.not_equal(parts.field("zone"), "")))
+    has_name, has_offset = (np.asarray(pc.not_equal(parts.field(part), "")) for part in ("name", "zone"))
+    by_name = np.array([zones.get(name, np.nan) for name in written])[np.asarray(names.indices)]
+    hours, zoned = hours - np.where(has_offset, 0, by_name), has_name | has_offset
     times = (hours + minutes / 60 + number("second") / 3600) / 24
     return _Parts(days.dictionary.to_pylist(), np.asarray(days.indices), times, zoned)
 

@@ -6,6 +6,7 @@ from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule, takes_f
 from lightning_tpauc.data.tables._spellings import CLEAN, FLAG_WORDS, Step, gap_step, lookups_of
 
 _DAY, _TIME, _ZONE = r"\d{4}-\d\d-\d\d", r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?", r"(Z|[-+]\d\d:?\d\d)"
+_NO_TIME = ["replace", "^NaT$", ""]
 _DATE_PATTERNS = {
     "date": _DAY,
     "time without a zone": f"{_DAY}({_TIME})?",
@@ -14,24 +15,25 @@ _DATE_PATTERNS = {
 }
 
 
-def _number_reading(rule: ColumnRule) -> tuple[str, list[Step], str]:
+def _number_reading(rule: ColumnRule, decimal: str | None) -> tuple[str, list[Step], str]:
     """Return the unit, the steps, and the pattern of the spellings that have one meaning in any file."""
     if "day_first" in rule:
         steps = [["replace", f"{_TIME}{_ZONE}?$", ""]] if rule.get("type") == "date" else []
-        return "days since 1970", steps, _DATE_PATTERNS[rule.get("type")]
+        return "days since 1970", [_NO_TIME, *steps], _DATE_PATTERNS[rule.get("type")]
     if rule.get("type") in IN_SECONDS:
-        steps = [["replace", r"^(\d+:\d\d)$", r"\1:00"]]
-        return "seconds", steps, r"(-?\d+ days?,? \+?)?\d+:[0-5]\d:[0-5]\d(\.\d+)?"
+        steps = [_NO_TIME, ["replace", r"^(-?\d+:\d\d)$", r"\1:00"]]
+        return "seconds", steps, r"-?\d+ days?|(-?\d+ days?,? \+?|-)?\d+:[0-5]\d:[0-5]\d(\.\d+)?"
     steps = [["casefold"], ["replace", "−", "-"], ["replace", r"\s*%$", "e-2"]]
     if takes_flags(rule):
         steps += [["replace", f"^({'|'.join(words)})$", words[0]] for words in FLAG_WORDS]
-    return "number", steps, r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?"
+    not_thousands = r"(?![-+]?[1-9][0-9]{0,2}\.[0-9]{3}(e|$))" * (decimal == ",")
+    return "number", steps, not_thousands + r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?"
 
 
-def reading_of(rule: ColumnRule) -> dict[str, Any]:
-    """Describe one column. docs/python.md says how to follow the description."""
+def reading_of(rule: ColumnRule, decimal: str | None) -> dict[str, Any]:
+    """Describe one column of a table that had a decimal mark. docs/python.md says how to follow the description."""
     if "categories" in rule:
         unknown = None if rule.get("type") == "flag" else -1
         return {"type": type_of(rule), "lookups": lookups_of(rule), "unknown": unknown}
-    unit, steps, pattern = _number_reading(rule)
+    unit, steps, pattern = _number_reading(rule, decimal)
     return {"type": type_of(rule), "steps": [*CLEAN, gap_step(), *steps], "pattern": pattern, "unit": unit}
