@@ -34,13 +34,15 @@ def _refuse_too_few_groups(plan: Plan) -> None:
     """No share or number of folds can help if a class lies in fewer groups than there are splits."""
     rows = np.concatenate(list(plan.splits.values()))
     groups, target = plan.groups(rows), plan.target(rows)
-    for label, name in ((1, "positives"), (0, "negatives")) if groups is not None else ():
-        if len(found := sorted(set(groups[target == label].tolist()), key=str)) < len(plan.splits):  # type: ignore[index]
+    if groups is None:
+        return
+    for label, name in ((1, "positives"), (0, "negatives")):
+        found = sorted(set(groups[target == label].tolist()), key=str)
+        if 0 < len(found) < len(plan.splits):
             where = f"{'group' if len(found) == 1 else 'groups'} {str(found)[1:-1]:.100}"
             raise ValueError(
-                f"All {name} are in the {where}, and a group "
-                f"stays in one split, so some splits get none. Add {name} from other groups, or name a finer `group`, "
-                "or none if the rows are independent."
+                f"All {name} are in the {where}, and a group stays in one split, so some splits get none. Add {name} "
+                "from other groups, or name a finer `group`, or none if the rows are independent."
             )
 
 

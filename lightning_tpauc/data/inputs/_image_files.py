@@ -103,7 +103,7 @@ def _as_tensor(image: Image.Image, sizing: Sizing) -> Tensor:
     # An MPO file is a photo with its preview, and a later page has been chosen by the caller.
     if getattr(image, "n_frames", 1) > 1 and image.format != "MPO" and image.tell() == 0:
         if not sizing.as_release_2:
-            raise ValueError("it has several pages or frames, and one score cannot stand for them. Save each by itself")
+            raise ValueError("it has several pages or frames, and each needs a file of its own")
         warnings.warn("An image has several pages or frames, and only the first is scored.", stacklevel=1)
     white_is_zero = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0  # which Pillow heeds only up to 8 bits
     image = ImageOps.exif_transpose(image)

@@ -1,5 +1,6 @@
 """What would make a table's results wrong without any error: leaks, and new data that is unlike the training data."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -41,13 +42,11 @@ def _clock_doubt(rule: ColumnRule, times: np.ndarray) -> str | None:
 def _merged_codes(table: RawTable, column: int) -> str | None:
     """Release 2 did not take a column as typed, even if it was called categorical."""
     cells = set(map(clean, table.distinct(column)[0]))
-    pairs = [
-        (cell, cell.lstrip("0")) for cell in sorted(cells) if cell.isdecimal() and cell.strip("0") and cell[0] == "0"
-    ]
-    merged = next((pair for pair in [*pairs, ("NA", "")] if cells.issuperset(pair)), None)
-    return merged and "has {!r} and {!r}, which this run takes for one value. Train it anew to keep them apart".format(
-        *merged
-    )
+    padded = sorted(cell for cell in cells if re.fullmatch("0+[1-9][0-9]*", cell))
+    for first, second in [*((cell, cell.lstrip("0")) for cell in padded), ("NA", "")]:
+        if first in cells and second in cells:
+            return f"has {first!r} and {second!r}, which this run takes for one value. Train it anew to keep them apart"
+    return None
 
 
 def _number_doubt(rule: ColumnRule, values: np.ndarray) -> str | None:
