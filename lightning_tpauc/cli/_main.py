@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
 
+from lightning_tpauc._messages import fitting_a_screen
 from lightning_tpauc._shell import PROGRAM, HelpWanted
 from lightning_tpauc.run import preset_names
-
-_MOST_LINES, _MOST_CHARACTERS = 20, 1500
 
 COMMANDS = {
     "fit": ("_lightning", "Train a model, in a folder of its own."),
@@ -43,14 +42,6 @@ def _is_a_mistake(error: Exception) -> bool:
         "ArgumentError",
         "MisconfigurationException",
     )
-
-
-def _fitting_a_screen(message: str) -> str:
-    """Keep the start and the end, which hold the cause and the fix."""
-    lines = message.splitlines()
-    if len(lines) > _MOST_LINES:
-        message = "\n".join([*lines[: _MOST_LINES - 5], "...", *lines[-4:]])
-    return message if len(message) <= _MOST_CHARACTERS else f"{message[: _MOST_CHARACTERS - 405]} ... {message[-400:]}"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -92,5 +83,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         message = str(error).strip()
         if "in DataLoader worker process" in message:  # torch puts the worker's whole traceback into the message
             message = message.splitlines()[-1].partition(": ")[2]
-        print(f"{PROGRAM} {command}: error: {_fitting_a_screen(message)}", file=sys.stderr)
+        print(f"{PROGRAM} {command}: error: {fitting_a_screen(message)}", file=sys.stderr)
         raise SystemExit(2) from None

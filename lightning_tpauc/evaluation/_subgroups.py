@@ -72,19 +72,17 @@ class _Side(NamedTuple):
 
 def _side(scores: Scores, threshold: float | None) -> _Side:
     shares = () if threshold is None else shares_at(scores.counted, scores.units, threshold)[:2]
-    return (
-        _Side(math.nan, None, shares) if _is_too_small(scores) else _Side(scores.value, scores.estimate.draws, shares)
-    )
+    if _is_too_small(scores):
+        return _Side(math.nan, None, shares)
+    return _Side(scores.value, scores.estimate.draws, shares)
 
 
 def _rest_of_small(whole: _Side, own: _Side, taken: np.ndarray, value: float) -> _Side:
     """All but a small subgroup vary as the whole does, so they need no resamples of their own."""
-    shares = [
-        Share(float(np.clip((every.value - share * its.value) / (1 - share), 0, 1)), every.size * (1 - share))
-        if share
-        else every
-        for every, its, share in zip(whole.shares, own.shares, taken, strict=False)
-    ]
+    shares = []
+    for every, its, share in zip(whole.shares, own.shares, taken, strict=False):
+        rate = (every.value - share * its.value) / (1 - share) if share else every.value
+        shares.append(Share(float(np.clip(rate, 0, 1)), every.size * (1 - share)))
     spread = 1 / math.sqrt(1 - taken.max())
     return _Side(value, None if whole.draws is None else value + spread * (whole.draws - whole.value), shares)
 

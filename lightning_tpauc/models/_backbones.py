@@ -1,6 +1,7 @@
 """torchvision's and timm's networks, each with the input size and normalisation that it needs."""
 
 import re
+import sys
 import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from lightning_tpauc._shell import can_redraw
 
 
 class InputFormat(NamedTuple):
@@ -129,7 +132,8 @@ def _torchvision_network(name: str, pretrained: bool) -> nn.Module:
     options: dict[str, Any] = {"transform_input": True, "init_weights": not pretrained} if special else {}
     if name.startswith("vit_"):  # whose size otherwise depends on whether it is given weights
         options = {"image_size": input_format("torchvision", name).size}
-    network = models.get_model(name, weights=_torchvision_weights(name) if pretrained else None, **options)
+    weights = _torchvision_weights(name) if pretrained else None
+    network = models.get_model(name, weights=weights, progress=can_redraw(sys.stderr), **options)
     if special:
         network.aux_logits, network.aux1, network.aux2, network.AuxLogits = False, None, None, None
     path, head = _last_layer(network)

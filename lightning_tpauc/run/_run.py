@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from lightning_tpauc._messages import brief_errors
 from lightning_tpauc.evaluation import Deploy, Evaluation, Guarantee
 from lightning_tpauc.module import TPAUCClassifier, is_of_classifier
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
@@ -124,7 +125,8 @@ class Run:
                 or PIL images. For any model, what its network takes: a tensor, a dict of tensors, a Dataset or a
                 DataLoader.
         """
-        return self.predictor.predict(inputs)
+        with brief_errors():
+            return self.predictor.predict(inputs)
 
     def evaluate(self, inputs: Any, target: Any, **options: Any) -> Evaluation:
         """Score labelled samples, and evaluate them at the run's threshold, as its ``test`` would.
@@ -136,7 +138,8 @@ class Run:
             target: 1 or True for each positive, and 0 or False for each negative.
             options: Those of ``evaluate``, which win over the run's.
         """
-        return self.predictor.evaluate(inputs, target, **options)
+        with brief_errors():
+            return self.predictor.evaluate(inputs, target, **options)
 
     def export(self, path: str | os.PathLike[str], *, example: Any = None) -> Path:
         """Write the model as .onnx or as a ``torch.export`` program (.pt2), and return the JSON file beside it.

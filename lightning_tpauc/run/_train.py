@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from lightning_tpauc._messages import brief_errors
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.run._building import build_data, build_model, check_hyperparameters, seed, suit, with_input_shape
 from lightning_tpauc.run._commands import parse_command
@@ -37,7 +38,7 @@ def train(
         >>> run.checkpoint.name
         'best.ckpt'
     """
-    with warnings.catch_warnings(), ExitStack() as cleanup:
+    with brief_errors(), warnings.catch_warnings(), ExitStack() as cleanup:
         hide_noise()
         if not isinstance(config, RunSpec):
             config = parse_command("fit", Stack.of(config, overrides), model=model, data=data).spec

@@ -129,6 +129,8 @@ def test_folds_that_mix_time_say_so_and_leave_the_guarantee_to_the_test():
 @pytest.mark.parametrize(
     ("frame", "more", "message"),
     [
+        (FRAME.assign(y=["w" * 3000 + str(row) for row in range(600)]), {}, r"(?s)^There is no class.{1,1480}$"),
+        (FRAME.assign(s="z" * 4000), {"data.source.split": "s"}, r"column 's': 'z{57}\.\.\.' .{1,200}$"),
         (FRAME.assign(a=1, b="x", c=0.5), {}, "every feature is constant"),
         (
             FRAME.assign(g=np.where(Y, -1, range(600))),
