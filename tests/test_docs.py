@@ -71,8 +71,8 @@ def run_briefly(command, *options):
     for flag in {"--out", "--plot", "--report"} & set(options):
         assert Path(options[options.index(flag) + 1]).exists()
     assert "report.html" in made or command not in ("test", "validate")
-    assert {"best.ckpt", "report.html"} <= made or command != "fit" or "--ckpt_path" in options
-    if command == "fit" and "--ckpt_path" not in options:
+    if command == "fit" and "--ckpt_path" not in options and "runs/first" not in options:  # which resume a run
+        assert {"best.ckpt", "report.html"} <= made
         shutil.rmtree("RUN")
         shutil.copytree(max(Path("runs").glob("*/config.yaml"), key=os.path.getmtime).parent, "RUN")
     return None

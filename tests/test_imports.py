@@ -21,7 +21,7 @@ LAYERS = [
     {"evaluation"},
     {"losses", "metrics", "data", "models"},
     {"functional"},
-    {"_files", "_lazy", "_noise", "_ranks", "_shell", "_slurm"},
+    {"_files", "_lazy", "_messages", "_noise", "_ranks", "_shell", "_slurm"},
     {"_host", "_internals"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
