@@ -138,7 +138,6 @@ class LongTailDataModule(LightningDataModule):
 
     @cached_property
     def _has_copies(self) -> bool:
-        self._fit_source()
         plan, originals = self.plan(), self.source.originals()
         if originals is None:
             return False
@@ -147,7 +146,7 @@ class LongTailDataModule(LightningDataModule):
         return warn_of_copies(among_rows, plan.target(rows), plan.groups(rows), plan.catalog.ids[rows])
 
     def flaw(self, *, of_folds: bool = False) -> Literal["copies", "time"] | None:
-        """Return why held-out samples, or those of folds, can certify nothing. Copies are named in a warning."""
+        """Return why held-out samples, or those of folds, can certify nothing. The source must be fitted."""
         if self._has_copies:
             return "copies"
         return "time" if of_folds and self.plan().catalog.times is not None else None

@@ -119,7 +119,7 @@ def fit_folds(
         hold_to_one_config(folder, spec)
         hold_to_one_data(folder, data_digest(data))
         saved.replace_pending()
-    if data.flaw(of_folds=True) == "time":
+    if data.plan().catalog.times is not None:
         rank_zero_warn(
             "Folds mix earlier and later rows of the `time` column, so the out-of-fold value may be too good and "
             "certifies nothing. Rely on the test split, which holds the latest rows, or set `folds` to 1."

@@ -219,7 +219,9 @@ def test_two_machines_and_their_workers_split_the_work_and_survive_a_crash():
     shared = compare(*options)
     written = {path: path.stat().st_mtime_ns for path in Path("out/runs").glob("*.json")}
     assert "its process died" in finish(other)
-    assert shared.equals(alone) and {path: path.stat().st_mtime_ns for path in written} == written
+    # A failed run's words are those of the machine that tried it last.
+    assert shared.assign(error=shared.error.notna()).equals(alone.assign(error=alone.error.notna()))
+    assert {path: path.stat().st_mtime_ns for path in written} == written
 
 
 def test_a_users_early_stopping_applies_to_every_run(trained):

@@ -94,7 +94,8 @@ def test_copies_of_any_source_and_rows_that_agree_by_chance():
     def flaw(source, positive):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return LongTailDataModule(source, [positive]).flaw()
+            (data := LongTailDataModule(source, [positive])).val_dataloader()  # which fits the source
+            return data.flaw()
 
     inputs, target = torch.tensor(FRAME[list("abc")].to_numpy()), torch.tensor(Y).long()
     assert flaw(TensorDataset(inputs, target), 1) is None

@@ -178,8 +178,8 @@ class Table(InMemorySource):
             self.input_reader.warn_if_unlike_training(self._table, columns)
         return features
 
-    def originals(self) -> np.ndarray:
-        return row_originals(self.input_reader.columns(self._table), self.rules)
+    def originals(self) -> np.ndarray | None:
+        return row_originals(self.input_reader.columns(self._table), self.rules) if self.rules else None
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
         if self._trained_content is None:
