@@ -221,6 +221,8 @@ def test_two_machines_and_their_workers_split_the_work_and_survive_a_crash():
     assert "its process died" in finish(other)
     # A failed run's words are those of the machine that tried it last.
     assert shared.assign(error=shared.error.notna()).equals(alone.assign(error=alone.error.notna()))
+    pairs = zip(shared.error.dropna(), alone.error.dropna(), strict=True)
+    assert all(ours == theirs or "its process died" in ours for ours, theirs in pairs)
     assert {path: path.stat().st_mtime_ns for path in written} == written
 
 
