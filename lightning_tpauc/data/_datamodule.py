@@ -141,7 +141,7 @@ class LongTailDataModule(LightningDataModule):
         plan, originals = self.plan(), self.source.originals()
         if originals is None:
             return False
-        rows = np.sort(np.concatenate(list(plan.splits.values())))
+        rows = np.sort(plan.all_rows())
         among_rows = originals_of(originals[rows])
         return warn_of_copies(among_rows, plan.target(rows), plan.groups(rows), plan.catalog.ids[rows])
 

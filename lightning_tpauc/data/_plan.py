@@ -48,6 +48,10 @@ class Plan:
         positives = int(self.target(self.splits[split]).sum())
         return ClassCounts(positives, len(self.splits[split]) - positives)
 
+    def all_rows(self) -> np.ndarray:
+        """Return the rows of every split, one split after another."""
+        return np.concatenate(list(self.splits.values()))
+
     def pooled_rows(self) -> np.ndarray:
         """Return the rows that folds are made of."""
         return np.concatenate([self.splits["train"], self.splits["val"]])
@@ -81,4 +85,4 @@ class Plan:
     @cached_property
     def split_fingerprint(self) -> str:
         """Tells whether the samples that were held out still are."""
-        return fingerprint(self.catalog, np.concatenate(list(self.splits.values())))
+        return fingerprint(self.catalog, self.all_rows())

@@ -32,7 +32,7 @@ def _mention_labels(catalog: Catalog, positive: np.ndarray) -> None:
 
 def _refuse_too_few_groups(plan: Plan) -> None:
     """No share or number of folds can help if a class lies in fewer groups than there are splits."""
-    rows = np.concatenate(list(plan.splits.values()))
+    rows = plan.all_rows()
     groups, target = plan.groups(rows), plan.target(rows)
     if groups is None:
         return

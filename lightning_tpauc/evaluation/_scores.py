@@ -21,10 +21,11 @@ from lightning_tpauc.functional import (
     effective_sizes,
     estimate_of,
     flagged,
+    positive_units,
     read_units,
-    sample_influence,
     shares_at,
     tally,
+    unit_influence,
 )
 
 
@@ -99,12 +100,12 @@ class Scores:
     @cached_property
     def unit_influence(self) -> Tensor:
         """Each unit's first-order share of the value's error."""
-        return torch.bincount(self.units, sample_influence(self.counted, self.region))
+        return unit_influence(self.counted, self.units, self.region)
 
     @cached_property
     def positive_units(self) -> Tensor:
         """A mask of the units that hold a positive."""
-        return torch.bincount(self.units, (self.counted.labels == 1).double()) > 0
+        return positive_units(self.counted, self.units)
 
     @cached_property
     def sizes(self) -> tuple[float, float]:

@@ -25,7 +25,7 @@ from lightning_tpauc.functional._distributed import (
     global_sum,
 )
 from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
-from lightning_tpauc.functional._influence import sample_influence
+from lightning_tpauc.functional._influence import unit_influence
 from lightning_tpauc.functional._inputs import (
     IGNORED,
     Average,
@@ -88,6 +88,7 @@ from lightning_tpauc.functional._units import (
     aggregated,
     coded_names,
     missing_names,
+    positive_units,
     read_units,
     spread_groups,
     warn_if_pooled,

@@ -10,6 +10,7 @@ from lightning_tpauc.functional._inputs import Samples
 from lightning_tpauc.functional._polygon import Segments, region_value, tally_value
 from lightning_tpauc.functional._ranking import rank, tally
 from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional._units import positive_units
 
 _BLOCK = 1 << 17  # numbers in one block of resamples
 _SIGMAS = 8  # a resampled edge of the region moves further than this with a chance below 1e-14
@@ -22,6 +23,12 @@ def _cells(positives: Tensor, negatives: Tensor, active: Tensor | None = None) -
     if active is not None:
         starts = (starts & active[1:] & active[:-1]) | (active[1:] != active[:-1])
     return torch.cat([starts.new_zeros(1), starts]).cumsum(0)
+
+
+def _slots(problem: Samples) -> tuple[Tensor, int]:
+    """Return each sample's slot, and how many there are. A cell has one for its negatives, then one for positives."""
+    cells = _cells(*tally(problem)[1:])
+    return 2 * cells[rank(problem.scores)[1]] + (problem.labels == 1), 2 * int(cells[-1] + 1)
 
 
 def _block_sizes(resamples: int, width: int) -> Iterator[int]:
@@ -74,13 +81,9 @@ def resample_units(
 
     Units that hold a positive are drawn apart from the rest, so every resample has as many of each.
     """
-    positive, weights = problems[0].labels == 1, problems[0].weights
-    has_positive = torch.bincount(units, positive.double()) > 0
+    weights, has_positive = problems[0].weights, positive_units(problems[0], units)
     strata = [stratum for stratum in (np.flatnonzero(has_positive), np.flatnonzero(~has_positive)) if len(stratum)]
-    slots = []
-    for problem in problems:
-        cells = _cells(*tally(problem)[1:])
-        slots.append(((2 * cells[rank(problem.scores)[1]] + positive).numpy(), 2 * int(cells[-1] + 1)))
+    slots = [(slot.numpy(), width) for slot, width in map(_slots, problems)]
     values = []
     for size in _block_sizes(resamples, max(width for _, width in slots)):
         sums = [np.empty((size, width)) for _, width in slots]
@@ -97,8 +100,7 @@ def resample_units(
 
 def values_without(problem: Samples, parts: list[np.ndarray], region: Region) -> list[float]:
     """Return the value of the samples that are left when each part, given by its places, is taken out."""
-    cells = _cells(*tally(problem)[1:])
-    slots, width = 2 * cells[rank(problem.scores)[1]] + (problem.labels == 1), 2 * int(cells[-1] + 1)
+    slots, width = _slots(problem)
     weights = torch.ones(len(slots), dtype=torch.float64) if problem.weights is None else problem.weights.double()
     whole = torch.bincount(slots, weights, width)
     rests = ((whole - torch.bincount(slots[part], weights[part], width)).clamp_min(0) for part in parts)

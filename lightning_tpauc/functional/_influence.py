@@ -42,3 +42,8 @@ def sample_influence(problem: Samples, region: Region) -> Tensor:
     influence *= (best - worst) / (alpha * (high - low)) / torch.stack(totals[::-1])[:, None]
     shares = influence[(problem.labels == 1).long(), rank(problem.scores)[1]]
     return shares if problem.weights is None else shares * problem.weights
+
+
+def unit_influence(problem: Samples, units: Tensor, region: Region) -> Tensor:
+    """Return the same for each independent unit, such as a patient."""
+    return torch.bincount(units, sample_influence(problem, region))

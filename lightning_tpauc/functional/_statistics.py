@@ -17,7 +17,7 @@ from lightning_tpauc.functional._bootstrap import (
     resample_units,
 )
 from lightning_tpauc.functional._checks import check_choice, check_open_share
-from lightning_tpauc.functional._influence import sample_influence
+from lightning_tpauc.functional._influence import unit_influence
 from lightning_tpauc.functional._inputs import Samples, read_binary
 from lightning_tpauc.functional._polygon import chance_value, value_range
 from lightning_tpauc.functional._ranking import Tally, tally
@@ -128,7 +128,7 @@ def estimate_of(
     if estimate.isnan():
         return Estimate(Interval(estimate, estimate, estimate), estimate.new_empty(0), [])
     cautions, (worst, best) = _doubts(problem, units, region, estimate, method), _value_range(problem, region)
-    influence = torch.bincount(units, sample_influence(problem, region))
+    influence = unit_influence(problem, units, region)
     normal, random = NormalDist().inv_cdf((1 + confidence) / 2), np.random.default_rng(seed)
     if method == "analytic":
         steps = torch.from_numpy(np.concatenate([[-normal, normal], random.standard_normal(resamples)]))

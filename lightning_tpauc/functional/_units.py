@@ -70,6 +70,11 @@ def are_grouped(units: Tensor) -> bool:
     return len(units) > 0 and len(units) > int(units.max()) + 1
 
 
+def positive_units(problem: Samples, units: Tensor) -> Tensor:
+    """Return a mask of the units that hold a positive."""
+    return torch.bincount(units, (problem.labels == 1).double()) > 0
+
+
 def kish_size(weights: Tensor) -> float:
     """Return the number of equal weights that would give a mean as steady as these do."""
     weights = weights.double() / weights.max()  # whose squares then cannot overflow or vanish

@@ -28,6 +28,12 @@ class _Reached(BaseException):
     """Carries the logits out of a step, past any ``except Exception`` in it."""
 
 
+def check_mixin(module: Any) -> None:
+    """Refuse a module that has not set the mixin up."""
+    if not isinstance(module, TPAUCMixin) or not hasattr(module, "tpauc_objective"):
+        raise ValueError(f"{type(module).__name__} must use `TPAUCMixin`, and call `setup_tpauc` in its `__init__`.")
+
+
 def _stop(preds: Tensor, *_: Any, **__: Any) -> None:
     raise _Reached(preds)
 

@@ -12,7 +12,7 @@ from torch import Tensor, device, dtype
 
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.functional import Region
-from lightning_tpauc.module import TPAUCClassifier, TPAUCMixin
+from lightning_tpauc.module import TPAUCClassifier, check_mixin
 from lightning_tpauc.run._parts import Options, Part, defaults_of
 from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
 
@@ -26,13 +26,11 @@ def seed(spec: RunSpec) -> None:
 def build_model(part: Part) -> Any:
     """Return a new module."""
     model = part.build()
-    name = type(model).__name__
-    if not isinstance(model, TPAUCMixin) or not hasattr(model, "tpauc_objective"):
-        raise ValueError(f"{name} must use `TPAUCMixin`, and call `setup_tpauc` in its `__init__`.")
+    check_mixin(model)
     if not isinstance(model, LightningModule):
         raise ValueError(
-            f"{name} is built on `pytorch_lightning`, and runs train with `lightning`. Import LightningModule from "
-            "that, or train with a Trainer of your own and open its checkpoint with `Run.load`."
+            f"{type(model).__name__} is built on `pytorch_lightning`, and runs train with `lightning`. Import "
+            "LightningModule from that, or train with a Trainer of your own and open its checkpoint with `Run.load`."
         )
     return model
 
@@ -120,7 +118,7 @@ def check_evaluation(spec: RunSpec, data: Any, region: Region) -> None:
             "`groups=` and `by=` to `Run.evaluate`."
         )
     plan = data.plan()
-    rows = np.concatenate(list(plan.splits.values()))
+    rows = plan.all_rows()
     groups = plan.groups(rows)
     if options.aggregate and groups is None:
         raise ValueError("--aggregate joins each group's rows. Name them with --data.source.group or group_pattern.")

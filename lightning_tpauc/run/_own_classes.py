@@ -41,7 +41,7 @@ def _as_document(layer: Document | Flag, key: str) -> Document | Flag:
         settings = {name.replace(f"{key}.init_args.", f"{key}.", 1): value for name, value in layer.settings.items()}
         if f"{key}.class_path" in settings:
             settings[key] = {"class_path": settings.pop(f"{key}.class_path")}
-        if isinstance(settings.get(key), str) and not Path(settings[key]).is_file():
+        if isinstance(settings.get(key), str):
             settings[key] = _section(settings[key])
         return layer if settings == layer.settings else Document.of(settings, layer.origin)
     if layer.name in (f"--{key}", f"--{key}.class_path") and len(layer.values) == 1:

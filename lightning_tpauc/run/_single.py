@@ -19,7 +19,7 @@ from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._saved_config import SavedConfig
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._threads import OneThreadIfSmall
-from lightning_tpauc.run._training import Training, loggers_of
+from lightning_tpauc.run._training import Training, as_list, loggers_of
 
 
 def open_run(spec: RunSpec, cleanup: ExitStack) -> tuple[Place, SavedConfig]:
@@ -41,7 +41,7 @@ def report_of(spec: RunSpec, folder: Path) -> TPAUCReport:
 def _guards(spec: RunSpec) -> list[Callback]:
     """Return the callbacks that watch the training scores. The user may have given one with options."""
     given = spec.trainer.arguments()["callbacks"]
-    has_risks = any(isinstance(each, RiskCurves) for each in (given if isinstance(given, list) else [given]))
+    has_risks = any(isinstance(each, RiskCurves) for each in as_list(given))
     guards: list[Callback] = [] if has_risks else [RiskCurves()]
     if spec.on_collapse != "ignore":
         guards.append(CollapseGuard(stop=spec.on_collapse == "stop"))

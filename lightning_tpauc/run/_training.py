@@ -25,7 +25,7 @@ from lightning_tpauc.run._wandb import start_wandb
 _SECONDS_BETWEEN_FOLD_SAVES = 5.0  # a small table's epoch takes little longer than saving it
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """Return one of the Trainer's arguments that take one object or several as a new list."""
     return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
 
@@ -89,16 +89,16 @@ class Training:
         *,
         saves: bool = False,
     ) -> None:
-        self.model, self.data, self.watchers = model, data, watchers
+        self.model, self.data = model, data
         self.folder, self.start = place
         self.best: BestCheckpoint | None = None
         options = spec.trainer.arguments()
         plugins = self._plugins(spec, options)
         saves = saves and options.get("enable_checkpointing") is not False
-        callbacks = [*watchers, *(self._savers(spec, plugins) if saves else []), *_as_list(options["callbacks"])]
+        callbacks = [*watchers, *(self._savers(spec, plugins) if saves else []), *as_list(options["callbacks"])]
         if options["enable_progress_bar"] is not False:
             callbacks = _unless_present(callbacks, ProgressBar, progress_display())
-        loggers = [] if loggers is None else loggers + _as_list(options.get("logger"))
+        loggers = [] if loggers is None else loggers + as_list(options.get("logger"))
         options.update(callbacks=callbacks, plugins=plugins, logger=loggers or False, precision=spec.precision)
         # Under SLURM, Lightning resumes from any checkpoint of its own in this folder, so it must be the run's own.
         options.update(default_root_dir=self.folder, enable_checkpointing=saves)
@@ -106,7 +106,7 @@ class Training:
 
     @staticmethod
     def _plugins(spec: RunSpec, options: dict[str, Any]) -> list[Any]:
-        plugins = _unless_present(_as_list(options["plugins"]), CheckpointIO, AtomicCheckpointIO())
+        plugins = _unless_present(as_list(options["plugins"]), CheckpointIO, AtomicCheckpointIO())
         if options.get("sync_batchnorm"):
             plugins = _unless_present(plugins, LayerSync, SafeSyncBatchNorm())
         if spec.output == "trial":  # which is one process, also inside a job of SLURM or torchrun
@@ -126,7 +126,7 @@ class Training:
         )
         if spec.output == "fold":
             last.least_seconds = _SECONDS_BETWEEN_FOLD_SAVES
-        return [*_as_list(self.best), last]
+        return [*as_list(self.best), last]
 
     @property
     def best_path(self) -> str | None:

@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.utilities import AttributeDict
 from torch import nn
 
-from lightning_tpauc.module import MEMBERS_KEY, OwnModules, TPAUCMixin, classifier_for, is_of_classifier
+from lightning_tpauc.module import MEMBERS_KEY, OwnModules, check_mixin, classifier_for, is_of_classifier
 from lightning_tpauc.serving._format_1 import record_of
 
 ModelMaker = Callable[..., Any]  # a module's class, a function that builds one, or a module to copy
@@ -60,8 +60,7 @@ def _untrained(checkpoint: dict[str, Any], make: ModelMaker | None) -> Any:
     if not callable(make):
         raise TypeError(f"`model` must be a module's class or a function that builds one, not a {type(make).__name__}.")
     module = copy.deepcopy(make) if isinstance(make, nn.Module) else make(**_all_arguments(make, checkpoint))
-    if not isinstance(module, TPAUCMixin) or not hasattr(module, "tpauc_objective"):
-        raise ValueError(f"{type(module).__name__} must use `TPAUCMixin`, and call `setup_tpauc` in its `__init__`.")
+    check_mixin(module)
     for name, trained in record_of(checkpoint).model_attributes.items():
         if (built := vars(module).get(name, trained)) != trained:
             warnings.warn(

@@ -3,6 +3,7 @@
 import shutil
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from torch.utils.data import TensorDataset
 
 from lightning_tpauc import Run, evaluate, functional, train
 from lightning_tpauc.data import ImageFolder, LongTailDataModule, Table, TorchDataset
+from lightning_tpauc.data.sources import _tabular
 from lightning_tpauc.evaluation._words import threshold_facts, verdict
 from tests.support.files import write_class_folders
 from tests.support.program import QUIET, exits, run
@@ -88,6 +90,12 @@ def test_copies_are_named_and_certify_nothing_unless_a_group_holds_them(folds):
         made = train("table", options(copies, folds=folds, then_test=True))
     assert {made.guarantee.shortfall, made.evaluations["test"].guarantee.shortfall} == {"copies"}
     assert train("table", options(copies, folds=folds, **{"data.source.group": "patient"})).guarantee.certified
+
+
+def test_the_folds_of_a_table_share_one_search_for_copies():
+    with mock.patch.object(_tabular, "row_originals", wraps=_tabular.row_originals) as search:
+        train("table", options(folds=2, then_test=True))
+    assert search.call_count == 1
 
 
 def test_copies_of_any_source_and_rows_that_agree_by_chance():

@@ -141,15 +141,14 @@ class TableInputs(Inputs):
         for doubt in unlike_training(columns, table, self.feature_columns(table), self.rules):
             warnings.warn(doubt, stacklevel=1)
 
-    def _features(self, table: RawTable) -> Tensor:
-        columns = self.columns(table)
+    def _features(self, table: RawTable, columns: Columns) -> Tensor:
         self.warn_if_unlike_training(table, columns)
         return self.encoder.encode(columns, table.path)
 
     def read(self, raw: Any, batch_size: int) -> Reading:
         if isinstance(raw, np.ndarray) and raw.ndim in (1, 2) and self._holds_raw_columns(raw):
             table = self.open([self._as_frame(np.atleast_2d(raw))])
-            return Reading(self._features(table).split(batch_size))
+            return Reading(self._features(table, self.columns(table)).split(batch_size))
         return super().read(raw, batch_size)
 
     def read_raw(self, raw: Any, batch_size: int) -> Reading:
@@ -160,8 +159,9 @@ class TableInputs(Inputs):
         column = None if self.option("id") is None else table.lookup(self.option("id"))
         if column is not None:
             ids = table.as_typed(column) if is_file else raw.iloc[:, column].array
-        reading = named_by(table, self.option("group"), self._features(table).split(batch_size), ids)
-        return reading._replace(originals=lambda: row_originals(self.columns(table), self.rules))
+        columns = self.columns(table)
+        reading = named_by(table, self.option("group"), self._features(table, columns).split(batch_size), ids)
+        return reading._replace(originals=lambda: row_originals(columns, self.rules))
 
     def _holds_raw_columns(self, array: np.ndarray) -> bool:
         """Tell the columns of a table from what the network takes."""

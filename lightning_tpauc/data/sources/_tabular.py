@@ -79,6 +79,7 @@ class Table(InMemorySource):
             raise ValueError("Give the splits either by the column `split`, or as `val_path` and `test_path`.")
         self.input_reader = TableInputs(**self._reading_options())
         self._needs_inspection = False
+        self._originals: np.ndarray | None = None  # which every fold asks for
         self._content = ""  # a digest of the features
         self._trained_content: str | None = ""  # a checkpoint's, which is None if it has none
 
@@ -113,7 +114,7 @@ class Table(InMemorySource):
         catalog = catalog_of(table, ids, id_column, label, roles, self.day_first)
         if len(files) > 1:
             catalog.splits = splits
-        self._ids, self._inputs = ids, None
+        self._ids, self._inputs, self._originals = ids, None, None
         return catalog
 
     def _has_labels(self) -> bool:
@@ -179,7 +180,9 @@ class Table(InMemorySource):
         return features
 
     def originals(self) -> np.ndarray | None:
-        return row_originals(self.input_reader.columns(self._table), self.rules) if self.rules else None
+        if self._originals is None and self.rules:
+            self._originals = row_originals(self.input_reader.columns(self._table), self.rules)
+        return self._originals
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
         if self._trained_content is None:
@@ -198,4 +201,4 @@ class Table(InMemorySource):
         self._trained_content, self._needs_inspection = state.get("content"), False
         if (state["rules"], state["layout"]) != (self.rules, self.input_reader.layout):
             self.input_reader.adopt(state["rules"], state["layout"])
-            self._inputs = None
+            self._inputs, self._originals = None, None

@@ -7,6 +7,7 @@ from typing import Literal
 DecimalMark = Literal[".", ","]
 
 MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
+NUMERIC_LABEL = r"[-+−]?[0-9]{1,15}([.,]([0-9]{0,2}|[0-9]{4,}|0+))?([eE][-+]?[0-9]{1,2})?"
 _SPACES = " \u00a0\u202f\u2009'’"
 
 
@@ -51,6 +52,6 @@ def is_number(cell: str) -> bool:
 def label_key(value: object) -> str:
     """Return one spelling for the ways that a label is typed: ``Yes`` and `` yes``, or ``1``, ``'1'`` and ``1,0``."""
     cell = clean(unicodedata.normalize("NFKC", str(value)))
-    if re.fullmatch(r"[-+−]?[0-9]{1,15}([.,]([0-9]{0,2}|[0-9]{4,}|0+))?([eE][-+]?[0-9]{1,2})?", cell):
+    if re.fullmatch(NUMERIC_LABEL, cell):
         return f"{float(cell.replace(',', '.').replace('−', '-')) + 0:.15g}"
     return " ".join(cell.casefold().split()).rstrip(".") or cell

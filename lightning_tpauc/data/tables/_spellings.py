@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
-from lightning_tpauc.data.tables._cells import MISSING
+from lightning_tpauc.data.tables._cells import MISSING, NUMERIC_LABEL
 
 # A step is ["replace", pattern, replacement], ["number", pattern], ["nfkc"] or ["casefold"].
 Step = list[str]
@@ -24,7 +24,7 @@ CLEAN = [
 _LABEL = [
     ["nfkc"],
     *CLEAN,
-    ["number", r"[-+−]?[0-9]{1,15}([.,]([0-9]{0,2}|[0-9]{4,}|0+))?([eE][-+]?[0-9]{1,2})?"],
+    ["number", NUMERIC_LABEL],
     ["casefold"],
     ["replace", r"\s+", " "],
     _STRIP,
