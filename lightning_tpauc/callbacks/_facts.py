@@ -6,21 +6,25 @@ from typing import Any
 from lightning.pytorch import Trainer
 
 from lightning_tpauc.data import ClassCounts
-from lightning_tpauc.evaluation import Evaluation, rate_columns
+from lightning_tpauc.evaluation import AnyEvaluation, Evaluation, MultilabelEvaluation, rate_columns
 from lightning_tpauc.losses import describe_objective, objective_in_words
 from lightning_tpauc.models import Ensemble
 from lightning_tpauc.module import TPAUCMixin
 from lightning_tpauc.reporting import Snapshot
 
 _MOST_NAMES = 20
+_OF_EACH_LABEL = ("tpauc_low", "tpauc_high", "certified", "deployed_threshold", "deployed_tpr", "deployed_fpr")
 
 
 def run_settings(trainer: Trainer, snapshots: Sequence[Snapshot]) -> dict[str, Any]:
     """Return the region, the objective and the class counts."""
     settings: dict[str, Any] = {}
     for snapshot in snapshots:
-        settings |= {"min_tpr": snapshot.evaluation.region.min_tpr, "max_fpr": snapshot.evaluation.region.max_fpr}
-        settings[f"{snapshot.stage}_positives"], settings[f"{snapshot.stage}_negatives"] = snapshot.evaluation.counts
+        result = snapshot.evaluation
+        options = result.regions.options()
+        settings |= {name: options[name] for name in ("min_tpr", "max_fpr", "labels") if name in options}
+        if isinstance(result, Evaluation):
+            settings[f"{snapshot.stage}_positives"], settings[f"{snapshot.stage}_negatives"] = result.counts
     if isinstance(counts := getattr(getattr(trainer, "datamodule", None), "class_counts", None), ClassCounts):
         settings |= {"train_positives": counts.positives, "train_negatives": counts.negatives}
     if isinstance(module := trainer.lightning_module, TPAUCMixin):
@@ -48,7 +52,18 @@ def page_facts(trainer: Trainer, snapshots: Sequence[Snapshot], best: Mapping[st
     return facts
 
 
-def _final_scalars(result: Evaluation) -> dict[str, float]:
+def _scalars_of_labels(result: MultilabelEvaluation) -> dict[str, float]:
+    certified = sum(each.guarantee.certified for each in result.labels.values())
+    values = {"tpauc_low": result.low, "tpauc_high": result.high, "certified_labels": float(certified)}
+    for label, each in result.labels.items():
+        own = {} if each.shortage else _final_scalars(each)
+        values |= {f"{name}/{label}": own[name] for name in _OF_EACH_LABEL if name in own}
+    return values
+
+
+def _final_scalars(result: AnyEvaluation) -> dict[str, float]:
+    if isinstance(result, MultilabelEvaluation):
+        return _scalars_of_labels(result)
     values = {"tpauc_low": result.low, "tpauc_high": result.high, "certified": float(result.guarantee.certified)}
     for kind, point in (("operating", result.operating_point), ("deployed", result.at_threshold)):
         columns = rate_columns(result.rates_at(point.threshold)) if point else {}

@@ -35,7 +35,8 @@ def send_charts(trainer: Trainer, snapshot: Snapshot) -> None:
     """Give wandb the data of its own charts."""
     with never_fatal("send the charts to wandb"):
         for run in wandb_runs(trainer):
-            run.log(wandb_charts(snapshot) | {"trainer/global_step": max(trainer.global_step - 1, 0)})
+            if charts := wandb_charts(snapshot):
+                run.log(charts | {"trainer/global_step": max(trainer.global_step - 1, 0)})
 
 
 def send_pictures(trainer: Trainer, snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> None:

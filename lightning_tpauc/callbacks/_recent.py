@@ -42,7 +42,7 @@ class TrainingScores(Callback, OtherCallback):
         group = data_group(pl_module.trainer)
         if world_size(group) > 1:
             preds, target = global_batch(preds, group), global_batch(target, group)
-        usable = preds.isfinite()  # a step that overflowed was skipped
+        usable = preds.isfinite() & ~target.isnan()  # a step that overflowed was skipped, and NaN is no label
         return read_binary(preds[usable], target[usable], ignore_index=pl_module.tpauc_state.ignore_index).counted()
 
 

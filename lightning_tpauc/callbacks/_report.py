@@ -30,7 +30,7 @@ class TPAUCReport(Callback, OtherCallback):
         html_path: Where to write a self-contained page of the run.
         from_logits: For a module without the mixin, whether its scores are logits or probabilities. The risks are
             left out until this is said.
-        column: The class or label to show, if the metric has several.
+        column: The class or label to show, if the metric has several without names. Named labels are all shown.
         hardest: How many of the hardest samples of each class to show.
         time_share: The share of the run that drawing may take. Validations that would exceed it are not drawn,
             except the last.
@@ -68,7 +68,8 @@ class TPAUCReport(Callback, OtherCallback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        evaluators = [each for each in callbacks if isinstance(each, Evaluator) and each.column == self.column]
+        columns = (self.column, None) if self.column == 0 else (self.column,)
+        evaluators = [each for each in callbacks if isinstance(each, Evaluator) and each.column in columns]
         self._evaluator = evaluators[0] if evaluators else self._own_evaluator
         if not evaluators:  # it goes first, since this callback only draws what that one has found
             trainer.callbacks = [self._evaluator, *callbacks]  # type: ignore[attr-defined]
@@ -94,7 +95,8 @@ class TPAUCReport(Callback, OtherCallback):
             return
         with never_fatal("collect the hardest samples"):
             watch = self._evaluator.watch
-            if dataloader_idx == 0 and watch and (metric := watch.local()) is not None:
+            metric = watch.local() if dataloader_idx == 0 and watch else None
+            if metric is not None and not self._evaluator.takes_all_labels(metric):
                 scores, labels, _ = metric.latest_batch().column(self.column)
                 place = f"rank {trainer.global_rank}, " * (trainer.world_size > 1) + f"batch {batch_idx}"
                 self._hardest.add(scores, labels, batch, batch_ids(evaluation_loader(trainer), batch_idx), place)
@@ -128,7 +130,7 @@ class TPAUCReport(Callback, OtherCallback):
             )
             details = sample_details(evaluation_loader(trainer), [each.name for each in hardest]) if hardest else []
             snapshot.hardest = [each._replace(details=more) for each, more in zip(hardest, details, strict=True)]
-            snapshot.column = self.column if metric.layout.columns > 1 else None
+            snapshot.column = self.column if metric.layout.columns > 1 and evaluation.regions.names is None else None
             if fitting:
                 self._chosen.follow(trainer, self._snapshots.get("val"))
                 self._remember(snapshot, pl_module)
@@ -138,7 +140,9 @@ class TPAUCReport(Callback, OtherCallback):
 
     def _remember(self, snapshot: Snapshot, pl_module: LightningModule) -> None:
         result = snapshot.evaluation
-        if self._limits != (limits := [float(result.region.min_tpr), float(result.region.max_fpr)]):
+        regions = result.regions.by_name.values()
+        limits = [float(limit) for region in regions for limit in (region.min_tpr, region.max_fpr)]
+        if self._limits != limits:
             self._limits, self._history = limits, []  # the restored values are of another region
         warming_up = isinstance(pl_module, TPAUCMixin) and pl_module.tpauc_state.objective_is_to_come
         row = {

@@ -2,10 +2,12 @@
 
 import argparse
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lightning_tpauc._shell import PROGRAM
 from lightning_tpauc.cli._main import COMMANDS
+
+_CHOICES = ("safest", "certified")
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,11 +25,12 @@ class Parser(argparse.ArgumentParser):
         paper = " They are 1 - alpha and beta." * message.endswith("--min_tpr, --max_fpr")
         raise ValueError(f"{message}.{paper} See --help.")
 
-    def add_region(self) -> None:
+    def add_region(self, *, for_labels: bool = False) -> None:
         """Add the two limits."""
+        kind = number_or_each if for_labels else number
         for name, words in (("min_tpr", "lowest true"), ("max_fpr", "highest false")):
             self.add_argument(
-                f"--{name}", required=True, type=number, help=f"the {words} positive rate allowed, from 0 to 1"
+                f"--{name}", required=True, type=kind, help=f"the {words} positive rate allowed, from 0 to 1"
             )
 
     def add_model_options(self) -> None:
@@ -36,8 +39,23 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--model", metavar="CLASS", help="your own module's class path, unless its run names it")
 
 
-def _deploy(text: str) -> str | float:
-    return text if text.isalpha() else number(text)
+def _deploy(text: str) -> Any:
+    return text if text.isalpha() else number_or_each(text)
+
+
+def number_or_each(text: str) -> Any:
+    """Read a number, or one for each label as in [0.7, 0.8] or {a: 0.7, others: 0.8}."""
+    if not text.startswith(("[", "{")):
+        return number(text)
+    import yaml
+
+    try:
+        given = yaml.load(text, yaml.BaseLoader)  # which leaves a label such as `no` as it is
+    except yaml.YAMLError:
+        raise argparse.ArgumentTypeError(f"write {text!r} as a list or a dict, such as {{a: 0.7, b: 0.8}}") from None
+    if isinstance(given, dict):
+        return {label: value if value in _CHOICES else number(str(value)) for label, value in given.items()}
+    return [number(str(value)) for value in given]
 
 
 def number(text: str) -> float:

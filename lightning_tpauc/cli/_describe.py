@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_tpauc.data import SPLITS, LongTailDataModule, Table, describe_rule
 from lightning_tpauc.evaluation import printable
-from lightning_tpauc.reporting import long_tail_figure, save_figure
+from lightning_tpauc.functional import UNNAMED, Regions
+from lightning_tpauc.reporting import label_counts_figure, long_tail_figure, save_figure
 from lightning_tpauc.run import Stack, build_data, build_model, parse_spec
 
 _MOST_LISTED = 200
@@ -19,8 +21,46 @@ def _add_options(parser: LightningArgumentParser) -> None:
     parser.add_argument("--plot", type=str | None, help="Draw the long tail into this PNG, SVG or PDF file.")
 
 
+def _print_classes(classes: list[dict[str, Any]]) -> None:
+    table = pd.DataFrame(classes)
+    table["name"] = table["name"].map(printable)
+    table["positive"] = table["positive"].map({True: "yes", False: ""})
+    print(table.rename(columns={"name": "class"}).to_string(index=False, max_rows=_MOST_LISTED), end="\n\n")
+
+
+def _print_labels(counts: dict[str, Any]) -> None:
+    samples, rows = sum(counts[split]["samples"] for split in SPLITS), []
+    for label in counts["labels"]:
+        positives, negatives = (sum(label[split][side] for split in SPLITS) for side in ("positives", "negatives"))
+        row = {"label": printable(label["name"]), "positives": positives, "negatives": negatives}
+        row["not measured"] = samples - positives - negatives
+        rows.append(row | {f"{split} positives": label[split]["positives"] for split in SPLITS})
+    print(pd.DataFrame(rows).to_string(index=False, max_rows=_MOST_LISTED), end="\n\n")
+
+
+def _print_splits(data: LongTailDataModule, counts: dict[str, Any], regions: Regions) -> None:
+    plan = data.plan()
+    for split in SPLITS:
+        if regions.names is None:
+            counts[split]["positives in the region"] = int(regions.first.counts(*plan.counts(split)[UNNAMED])[0])
+        if plan.catalog.groups is not None:
+            counts[split]["groups"] = len(set(plan.catalog.groups[plan.splits[split]]))
+    print(pd.DataFrame({split: counts[split] for split in SPLITS}).to_string())
+
+
+def _print_shortages(data: LongTailDataModule, regions: Regions) -> None:
+    for split in SPLITS[1:]:
+        counts = data.plan().counts(split)
+        shortages = {label: region.shortage(*counts[label]) for label, region in regions.by_name.items()}
+        rare = [label for label, shortage in shortages.items() if shortage]
+        if rare and regions.names is None:
+            print(f"\nThe {split} split is too small to train with: {shortages[UNNAMED]}.")
+        elif rare:
+            print(f"\nToo rare for their region in the {split} split: {printable(', '.join(rare))}.")
+
+
 def run(command: str, arguments: Sequence[str]) -> None:
-    """Print the counts of each class and split."""
+    """Print the counts of each class or label, and of each split."""
     spec, options = parse_spec(command, Stack.of((), arguments), _add_options)
     model, data = build_model(spec.model), build_data(spec.data)
     if not isinstance(data, LongTailDataModule):
@@ -30,24 +70,20 @@ def run(command: str, arguments: Sequence[str]) -> None:
     counts = data.describe()
     kinds = data.input_kinds  # which finds the mistakes in a table's columns that `fit` would
     if options["plot"]:
-        save_figure(long_tail_figure(counts["classes"]), options["plot"])
+        figure = label_counts_figure(counts["labels"]) if data.labels else long_tail_figure(counts["classes"])
+        save_figure(figure, options["plot"])
     if options["json"]:
         print(json.dumps(counts))
         return
-    classes = pd.DataFrame(counts["classes"])
-    classes["name"] = classes["name"].map(printable)
-    classes["positive"] = classes["positive"].map({True: "yes", False: ""})
-    print(classes.rename(columns={"name": "class"}).to_string(index=False, max_rows=_MOST_LISTED), end="\n\n")
-    region, plan = model.tpauc_state.region, data.plan()
-    for split in SPLITS:
-        counts[split]["positives in the region"] = int(region.counts(*plan.counts(split))[0])
-        if plan.catalog.groups is not None:
-            counts[split]["groups"] = len(set(plan.catalog.groups[plan.splits[split]]))
-    print(pd.DataFrame({split: counts[split] for split in SPLITS}).to_string())
+    if data.labels:
+        _print_labels(counts)
+    else:
+        _print_classes(counts["classes"])
+    regions = model.tpauc_state.regions_for(data.labels)
+    _print_splits(data, counts, regions)
     if kinds and isinstance(data.source, Table):
         rules = data.source.rules
         more = f", and {len(rules) - _MOST_LISTED:,} more" * (len(rules) > _MOST_LISTED)
         print(f"\nFeatures: {printable(', '.join(map(describe_rule, rules[:_MOST_LISTED])))}{more}")
-    for split in SPLITS[1:]:
-        if shortage := region.shortage(counts[split]["positives"], counts[split]["negatives"]):
-            print(f"\nThe {split} split is too small to train with: {shortage}.")
+    if list(regions.by_name) == (data.labels or [UNNAMED]):
+        _print_shortages(data, regions)

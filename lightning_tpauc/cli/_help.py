@@ -29,7 +29,7 @@ _WORDS = {
     "model": "Your own module with the mixin, by its class path. --model.help CLASS lists its options.",
     "data": "Your own LightningDataModule, by its class path.",
     "data.source.path": "A table: a CSV, TSV, .xlsx or Parquet file.",
-    "data.source.label": "A table's column of labels, by name or by number from 0.",
+    "data.source.label": "A table's column of labels, by name or by number from 0; or several, as in '[a, b]'.",
     "data.source.exclude": "A table's columns that are not features, such as '[name, date]'.",
     "data.source.group": "A table's column, such as the patient, whose rows stay in one split.",
     "data.source.id": "A table's column of unique names for the rows. It is no feature, and `predict` writes it.",

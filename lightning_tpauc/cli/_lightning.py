@@ -7,7 +7,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
 from lightning_tpauc.cli._results import print_results
-from lightning_tpauc.evaluation import Evaluation, counts_text, region_text, value_text
+from lightning_tpauc.evaluation import AnyEvaluation, Evaluation, counts_text, region_text, value_text
 from lightning_tpauc.run import OPTIMISM, Interrupted, Run, evaluate_command, train
 
 
@@ -17,12 +17,13 @@ def _command_line(command: str, run: Path, checkpoint: str) -> str:
 
 
 @rank_zero_only
-def _print_evaluation(evaluation: Evaluation | None, stage: str, folder: Path) -> None:
+def _print_evaluation(evaluation: AnyEvaluation | None, stage: str, folder: Path) -> None:
     if evaluation is None:
         print(f"\n{stage}_tpauc: not measured, since too few samples were scored.")
         return
     print(f"\n{stage}{'_groups' * bool(evaluation.aggregate)}_tpauc: {value_text(evaluation)}")
-    print(f"  Region: {region_text(evaluation.region)}, on {counts_text(evaluation)}")
+    if isinstance(evaluation, Evaluation):
+        print(f"  Region: {region_text(evaluation.region)}, on {counts_text(evaluation)}")
     print_results(evaluation)
     for caution in evaluation.cautions:
         print(f"  {caution}")
@@ -38,11 +39,15 @@ def _print_fit(run: Run) -> None:
         _print_evaluation(run.evaluations["oof"], "oof", run.folder)
         print(f"  Scores: {shown(run.folder / 'oof.csv')}. {OPTIMISM}")
         print(f"Test the ensemble, and its threshold, with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
+    elif best and best.best_model_path and not isinstance(run.evaluations.get("val"), Evaluation | None):
+        print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0)")
+        _print_evaluation(run.evaluations["val"], "val", run.folder)
+        print(f"Test it, and its thresholds, with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
     elif best and best.best_model_path and best.best_model_score is not None:
         name, value = best.monitor, float(best.best_model_score)
         name, value = ("val_tpauc", max(value, 0.0)) if name == "val_tpauc_signed" else (name, value)
         print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0), {name} {value:.4f}")
-        if Path(best.best_model_path).is_file():
+        if Path(best.best_model_path).is_file() and run.labels is None:
             print(
                 f"Its threshold: {run.guarantee}"
                 if run.threshold is not None

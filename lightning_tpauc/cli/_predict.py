@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import shown
 from lightning_tpauc.cli._arguments import Parser
-from lightning_tpauc.evaluation import threshold_text
+from lightning_tpauc.cli._results import print_table
+from lightning_tpauc.evaluation import Guarantee, printable, threshold_text
+from lightning_tpauc.functional import UNNAMED, column_name
 from lightning_tpauc.run import Predicted, has_no_data_config, predict_alone, predict_command
 
 
@@ -22,15 +25,30 @@ def _parser() -> Parser:
     return parser
 
 
+def _flagged(table: pd.DataFrame, label: str, guarantee: Guarantee) -> list[str]:
+    """Return how many samples a label's threshold flags, and that threshold."""
+    if guarantee.threshold is None:
+        return ["0", "none"]
+    scores = torch.tensor(table[column_name("score", label)].to_numpy())
+    return [f"{table[column_name('flagged', label)].sum():,}", threshold_text(guarantee.threshold, scores)]
+
+
 @rank_zero_only
 def _print(predicted: Predicted) -> None:
-    path, table, guarantee = predicted
+    path, table, guarantees = predicted
     print(f"\nWrote the scores of {len(table):,} samples to {shown(path)}")
+    if UNNAMED not in guarantees:
+        rows = [
+            [printable(label), *_flagged(table, label, each), "yes" if each.certified else "no"]
+            for label, each in guarantees.items()
+        ]
+        print_table("Labels", (["label", "flagged", "threshold", "certified when chosen"], rows))
+        return
+    guarantee = guarantees[UNNAMED]
     if guarantee.threshold is None:
         print("None are flagged, since the checkpoint has no threshold to deploy.")
     else:
-        threshold = threshold_text(guarantee.threshold, torch.tensor(table.score.to_numpy()))
-        print(f"{table.flagged.sum():,} are flagged, at score >= {threshold}")
+        print("{} are flagged, at score >= {}".format(*_flagged(table, UNNAMED, guarantee)))
     if guarantee.shortfall != "unknown":
         print(guarantee)
 

@@ -1,9 +1,16 @@
 """Printing an evaluation, for every command alike."""
 
 from lightning_tpauc.evaluation import (
+    AnyEvaluation,
     Evaluation,
+    MultilabelEvaluation,
     TextTable,
     curve_facts,
+    labels_facts,
+    labels_table,
+    labels_verdict,
+    prevalence_fact,
+    printable,
     subgroup_cautions,
     subgroup_tables,
     threshold_facts,
@@ -18,12 +25,32 @@ def print_table(caption: str, table: TextTable) -> None:
     print(f"  {caption}:", *("    " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines), sep="\n")
 
 
-def print_results(result: Evaluation) -> None:
+def _print_subgroups(result: Evaluation, prefix: str = "") -> None:
+    for caption, table in subgroup_tables(result).items():
+        print_table(prefix + caption, table)
+    for caution in subgroup_cautions(result):
+        print(f"    {caution}")
+
+
+def _print_labels(result: MultilabelEvaluation) -> None:
+    for name, fact in labels_facts(result).items():
+        print(f"  {name}: {fact}")
+    print(f"  {labels_verdict(result)}")
+    print_table("Labels, worst first", labels_table(result))
+    for label, each in result.labels.items():
+        if each.at_prevalence is not None:
+            name, fact = prevalence_fact(each.at_prevalence)
+            print(f"  {printable(label)}: {name}: {fact}")
+    for label, each in result.labels.items():
+        _print_subgroups(each, f"{printable(label)}: ")
+
+
+def print_results(result: AnyEvaluation) -> None:
     """Print all that stands under the TPAUC."""
+    if isinstance(result, MultilabelEvaluation):
+        _print_labels(result)
+        return
     print(f"  {verdict(result)}")
     for name, fact in (threshold_facts(result) | curve_facts(result)).items():
         print(f"  {name}: {fact}")
-    for caption, table in subgroup_tables(result).items():
-        print_table(caption, table)
-    for caution in subgroup_cautions(result):
-        print(f"    {caution}")
+    _print_subgroups(result)

@@ -1,21 +1,21 @@
 """``lightning-tpauc score``. It loads neither Lightning nor torchmetrics."""
 
 import argparse
-import json
-import math
-import re
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
+
 from lightning_tpauc._files import check_writable
-from lightning_tpauc.cli._arguments import Parser, number
+from lightning_tpauc.cli._arguments import Parser, number, number_or_each
 from lightning_tpauc.cli._results import print_results
+from lightning_tpauc.cli._score_json import Pairs, labels_json, models_json, region_counts
 from lightning_tpauc.evaluation import (
     Aggregate,
     Evaluation,
+    MultilabelEvaluation,
     compare_models,
     comparison_table,
     evaluate,
@@ -23,28 +23,41 @@ from lightning_tpauc.evaluation import (
     region_text,
     value_text,
 )
-from lightning_tpauc.functional import Difference, Edges, Region, Scale, Ties
+from lightning_tpauc.functional import Edges, Regions, Scale, Ties
 
 _PASSED_ON = ("min_tpr", "max_fpr", "min_fpr", "edges", "scale", "ties", "threshold", "aggregate", "prevalence")
-
-Pairs = dict[tuple[str, str], Difference]
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = Parser("score")
-    add, many = parser.add_argument, {"action": "extend", "nargs": "+"}
-    add("file", help="a table, such as a CSV file; give its columns by name, or by number from 0")
-    add("--label", required=True, metavar="COL", help="the column of labels")
-    add("--score", required=True, metavar="COL", help="a column of scores; several are compared in pairs", **many)
-    parser.add_region()
+    add = parser.add_argument
+    many: dict[str, Any] = {"action": "extend", "nargs": "+"}
+    add("file", nargs="?", help="a table, such as a CSV file; give its columns by name, or by number from 0")
+    add("--label", required=True, metavar="COL", help="the column of labels, or one for each of many labels", **many)
+    add(
+        "--score",
+        required=True,
+        metavar="COL",
+        help="columns of scores: models to compare, or one for each label",
+        **many,
+    )
+    parser.add_region(for_labels=True)
     add("--min_fpr", type=number, default=0.0, help="the lowest false positive rate that the area counts (default: 0)")
     add(
         "--positive", default=[], action="append", metavar="LABEL", help="a positive label, unless it is 1, yes or true"
     )
+    for name, words in (("negative", "is negative"), ("unmeasured", "counts neither for nor against")):
+        add(f"--{name}", default=[], action="append", metavar="LABEL", help=f"with many labels, a code that {words}")
+    add("--left_out", metavar="COL", help="with many labels, those that do not count in the mean", **many)
+    add("--joint_guarantee", action="store_true", help="with many labels, make their guarantees hold together")
     add("--labels", metavar="FILE", help="a second table that holds the labels, joined on --id")
     add("--id", nargs="+", metavar="COL", help="the column that joins the two, or its name in each")
-    add("--threshold", type=number, help="a threshold to judge; by default one is chosen on these samples")
-    add("--prevalence", type=number, help="the share of positives in use, for the precision and the alarms there")
+    add("--threshold", type=number_or_each, help="a threshold to judge; by default one is chosen on these samples")
+    add(
+        "--prevalence",
+        type=number_or_each,
+        help="the share of positives in use, for the precision and the alarms there",
+    )
     add("--by", metavar="COL", help="a column of subgroups, such as the site, to evaluate at one threshold")
     add("--group", metavar="COL", help="a column, such as the patient, whose rows are not independent")
     add("--aggregate", choices=get_args(Aggregate), help="score each --group once, by the max or mean of its rows")
@@ -65,44 +78,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _counts(result: Evaluation) -> dict[str, float]:
-    hard_positives, first, last = result.region.counts(*result.counts)
-    counts = dict(zip(("positives", "negatives"), result.counts, strict=True))
-    return counts | {"positives_in_region": hard_positives, "negatives_in_region": last - first}
-
-
-def _plain(value: Any) -> Any:
-    """Name the fields of named tuples, and write NaN as JSON's null."""
-    if isinstance(value := value._asdict() if hasattr(value, "_asdict") else value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and math.isnan(value) else value
-
-
-def _as_json(found: dict[str, Evaluation], pairs: Pairs) -> str:
-    results: dict[str, dict[str, Any]] = {}
-    for name, each in found.items():
-        guarantee = asdict(each.guarantee) | {"certified": each.guarantee.certified, "text": str(each.guarantee)}
-        results[name] = {"tpauc": each.tpauc, "low": each.low, "high": each.high, **_counts(each)}
-        results[name] |= {"tpauc_signed": each.signed, "guarantee": guarantee, "versus": {}, "warnings": each.cautions}
-        results[name] |= {"tpr_at_fpr": each.tpr_at_fpr(), "fpr_at_tpr": each.fpr_at_tpr()}
-        for key in ("operating_point", "certified", "rates", "at_prevalence", "auc", "p_chance", "subgroups"):
-            results[name][key] = getattr(each, key)
-    for (a, b), pair in pairs.items():
-        tests = {"p_value": pair.p_value} | ({"p_holm": pair.p_holm} if len(pairs) > 1 else {})
-        results[a]["versus"][b] = {"difference": pair.difference, "low": pair.low, "high": pair.high} | tests
-        results[b]["versus"][a] = {"difference": -pair.difference, "low": -pair.high, "high": -pair.low} | tests
-    # JSON has no infinity, which a threshold can be, but a number this large is read as one.
-    return re.sub(r'("threshold": -?)Infinity', r"\g<1>1e999", json.dumps(_plain(results)))
-
-
 def _print_text(found: dict[str, Evaluation], pairs: Pairs) -> None:
     first = next(iter(found.values()))
     sizes = (
         "{positives_in_region:,.12g} of {positives:,.12g} positives and {negatives_in_region:,.12g} of "
         "{negatives:,.12g} negatives"
-    ).format_map(_counts(first))
+    ).format_map(region_counts(first))
     joined = f", each a group with the {first.aggregate} of its scores" if first.aggregate else ""
     print(f"The region {region_text(first.region)} holds {sizes}{joined}.")
     for name, result in found.items():
@@ -115,22 +96,31 @@ def _print_text(found: dict[str, Evaluation], pairs: Pairs) -> None:
         print(f"\n{names}: {pair.difference:+.4f} ({interval}), p = {pair.p_value:.3g}{corrected}")
 
 
-def _write_pictures(args: argparse.Namespace, found: dict[str, Evaluation], pairs: Pairs) -> None:
-    from lightning_tpauc.reporting import roc_figure, save_figure, write_report
+def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pairs) -> None:
+    if not args.plot and not args.report:
+        return
+    from lightning_tpauc.reporting import labels_figure, roc_figure, save_figure, write_report
 
     if args.plot:
-        save_figure(roc_figure(found), args.plot)
+        first = next(iter(found.values()))
+        save_figure(labels_figure(first) if isinstance(first, MultilabelEvaluation) else roc_figure(found), args.plot)
     if args.report:
-        given = {"Scores": args.file, "Labels": f"{args.label} in {args.labels or args.file}", "Groups": args.group}
+        labels = f"{', '.join(args.label)} in {args.labels or args.file}"
+        given = {"Scores": args.file, "Labels": labels, "Groups": args.group}
         given |= {"Subgroups": args.by, "Weights": args.weight, "Positive labels": ", ".join(args.positive)}
         facts = {name: fact for name, fact in given.items() if fact}
         tables = {"On the same samples": comparison_table(pairs)} if pairs else None
         write_report(args.report, Path(args.file).name, facts, found, tables=tables)
+    if args.report and not args.json:
+        print(f"\nReport: {args.report}")
 
 
-def run(command: str, arguments: Sequence[str]) -> None:
-    """Evaluate each column, and compare the columns."""
-    args = _parser().parse_args(arguments)
+def _checked(args: argparse.Namespace) -> argparse.Namespace:
+    """Refuse the mistakes that can be found before the file is read."""
+    if args.file is None:
+        if len(args.label) == 1:
+            raise ValueError("the following arguments are required: file. Give it first. See --help.")
+        args.file = args.label.pop()  # it came straight after --label
     if args.seed < 0:
         raise ValueError(f"--seed cannot be negative, got {args.seed}.")
     if args.aggregate and not args.group:
@@ -139,23 +129,54 @@ def run(command: str, arguments: Sequence[str]) -> None:
         raise ValueError(f"The report is a web page, so end --report {args.report} with .html.")
     for path in filter(None, (args.plot, args.report)):
         check_writable(path)
-    Region(args.min_tpr, args.max_fpr, args.min_fpr)  # refuses a mistake in them before the file is read
-    options = {name: getattr(args, name) for name in (*_PASSED_ON, "confidence", "resamples", "seed")}
-    from lightning_tpauc.cli._score_files import read_columns  # which loads pyarrow
+    if len(args.label) == 1:
+        if args.negative or args.unmeasured or args.left_out:
+            raise ValueError("--negative, --unmeasured and --left_out are for several columns of --label.")
+        Regions.of(args.min_tpr, args.max_fpr, min_fpr=args.min_fpr)
+    elif len(args.label) != len(args.score):
+        raise ValueError(
+            f"There are {len(args.label)} columns of --label and {len(args.score)} of --score. Give one column of "
+            "scores for each label, in the same order."
+        )
+    return args
 
-    columns, shared = read_columns(args)
-    found = {name: evaluate(scores, **shared, **options) for name, scores in columns.items()}
+
+def _score_models(args: argparse.Namespace, scores: list[Any], options: dict[str, Any]) -> None:
+    found = {name: evaluate(own, **options) for name, own in zip(args.score, scores, strict=True)}
     for name, each in found.items():
-        if shortage := each.region.shortage(*each.counts):
-            raise ValueError(f"{args.file} has too few samples: {shortage}.")
+        if each.shortage:
+            raise ValueError(f"{args.file} has too few samples: {each.shortage}.")
         for caution in each.cautions:
             print(f"warning: {printable(name)}: {caution}", file=sys.stderr)
     pairs = compare_models(found)
     if args.json:
-        print(_as_json(found, pairs))
+        print(models_json(found, pairs))
     else:
         _print_text(found, pairs)
-    if args.plot or args.report:
-        _write_pictures(args, found, pairs)
-    if args.report and not args.json:
-        print(f"\nReport: {args.report}")
+    _write_pictures(args, found, pairs)
+
+
+def _score_labels(args: argparse.Namespace, scores: list[Any], options: dict[str, Any]) -> None:
+    options |= {"left_out": args.left_out, "joint_guarantee": args.joint_guarantee}
+    found = evaluate(np.stack(scores, 1), task="multilabel", **options)
+    if found.shortage:
+        raise ValueError(f"{args.file} has too few samples: {found.shortage}.")
+    for caution in found.cautions:
+        print(f"warning: {caution}", file=sys.stderr)
+    if args.json:
+        print(labels_json(found))
+    else:
+        print(f"Mean TPAUC {value_text(found)}")
+        print_results(found)
+    _write_pictures(args, {"Labels": found}, {})
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    """Evaluate each column. Compare them if they are models of one label, and else average them."""
+    args = _checked(_parser().parse_args(arguments))
+    options = {name: getattr(args, name) for name in (*_PASSED_ON, "confidence", "resamples", "seed")}
+    from lightning_tpauc.cli._score_files import read_columns  # which loads pyarrow
+
+    scores, of_rows = read_columns(args)
+    score = _score_models if len(args.label) == 1 else _score_labels
+    score(args, scores, options | of_rows)

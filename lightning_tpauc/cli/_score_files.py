@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lightning_tpauc._files import FORMULA_STARTS
-from lightning_tpauc.data import RawTable, read_positives, read_table
+from lightning_tpauc.data import RawTable, read_label_columns, read_positives, read_table
 
 _GUARDED = tuple(f"'{start}" for start in FORMULA_STARTS)
 
@@ -45,11 +45,23 @@ def _weights(table: RawTable, column: int) -> np.ndarray:
     return weights
 
 
-def read_columns(args: argparse.Namespace) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def _target(table: RawTable, args: argparse.Namespace) -> tuple[np.ndarray, list[str] | None]:
+    """Return the target, and the labels' names if there are several."""
+    columns = list(map(table.find, args.label))
+    if len(columns) > 1:
+        target = read_label_columns(table, columns, args.positive, args.negative, args.unmeasured)
+        return target, [str(table.name(column)) for column in columns]
+    target, negatives = read_positives(table, columns[0], args.positive)
+    if args.positive and len(negatives) > 1:
+        warnings.warn(f"These {len(negatives)} labels all count as negative: {negatives[:20]}.", stacklevel=1)
+    return target, None
+
+
+def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, Any]]:
     """Return each column of scores, and the labels, groups, subgroups and weights as ``evaluate`` takes them."""
     if (args.labels is None) != (args.id is None) or len(args.id or ()) > 2:
         raise ValueError("Give --labels FILE together with --id COL, or with --id COL COL if the files name it apart.")
-    wanted = [name for name in (args.label, *args.score, *(args.id or ()), args.group, args.by, args.weight) if name]
+    wanted = [name for name in (*args.label, *args.score, *(args.id or ()), args.group, args.by, args.weight) if name]
     options: dict[str, Any] = {"header": args.header and args.header == "true", "decimal": args.decimal}
     options |= {"encoding": args.encoding, "sheet": args.sheet}
     scores = labels = read_table(args.file, wanted, **options)
@@ -57,19 +69,18 @@ def read_columns(args: argparse.Namespace) -> tuple[dict[str, np.ndarray], dict[
     if args.labels is not None:
         labels = read_table(args.labels, wanted, **options)
         rows = _label_rows(scores, labels, args.id)
-    elif (label := scores.find(args.label)) in map(scores.find, args.score):
-        raise ValueError(f"Column {scores.name(label)!r} is given as both --label and --score.")
-    target, negatives = read_positives(labels, labels.find(args.label), args.positive)
-    if args.positive and len(negatives) > 1:
-        warnings.warn(f"These {len(negatives)} labels all count as negative: {negatives[:20]}.", stacklevel=1)
+    elif both := set(map(scores.find, args.label)) & set(map(scores.find, args.score)):
+        raise ValueError(f"Column {scores.name(min(both))!r} is given as both --label and --score.")
+    target, names = _target(labels, args)
 
     def optional(name: str | None, read: Callable[[RawTable, int], np.ndarray]) -> np.ndarray | None:
         if name is None:
             return None
         return read(scores, scores.find(name)) if labels.lookup(name) is None else read(labels, labels.find(name))[rows]
 
-    return {name: scores.scores(scores.find(name)) for name in args.score}, {
+    return [scores.scores(scores.find(name)) for name in args.score], {
         "target": target[rows],
+        "labels": names,
         "groups": optional(args.group, lambda table, column: table.text(column, as_labels=True)),
         "by": optional(args.by, lambda table, column: _unguarded(table.names_in(column, allow_missing=True))),
         "sample_weight": optional(args.weight, _weights),

@@ -1,4 +1,4 @@
-"""Long-tailed binary data: one DataModule, its sources, and samplers that also work alone."""
+"""Long-tailed data with one label or many: one DataModule, its sources, and samplers that also work alone."""
 
 from typing import TYPE_CHECKING
 
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule, describe_rule
     from lightning_tpauc.data.tables._encoder_module import EncoderModule
     from lightning_tpauc.data.tables._for_export import reading_of
-    from lightning_tpauc.data.tables._labels import read_positives
+    from lightning_tpauc.data.tables._labels import read_label_columns, read_positives
     from lightning_tpauc.data.tables._read import read_table
     from lightning_tpauc.data.tables._table import RawTable
     from lightning_tpauc.data.tables._typed import as_parquet
@@ -95,7 +95,7 @@ else:
             "tables._encoder": ["IN_SECONDS", "ColumnRule", "describe_rule"],
             "tables._encoder_module": ["EncoderModule"],
             "tables._for_export": ["reading_of"],
-            "tables._labels": ["read_positives"],
+            "tables._labels": ["read_label_columns", "read_positives"],
             "tables._read": ["read_table"],
             "tables._table": ["RawTable"],
             "tables._typed": ["as_parquet"],

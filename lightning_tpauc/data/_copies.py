@@ -53,6 +53,7 @@ def _copied_rows(originals: np.ndarray, target: np.ndarray, groups: np.ndarray |
 
 def warn_of_copies(originals: np.ndarray, target: np.ndarray, groups: np.ndarray | None, ids: np.ndarray) -> bool:
     """Name the copies if they are too many for a guarantee, among all samples or among the positives."""
+    target = (target.reshape(len(target), -1) == 1).any(1) if len(target) else target  # a positive of any label
     copies = _copied_rows(originals, target, groups)
     are_positive = target[copies] == 1
     shares = len(copies) / max(len(target), 1), (are_positive.sum() - 1) / max((target == 1).sum(), 1)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, Literal
@@ -25,25 +26,36 @@ from lightning_tpauc.data._loader import (
     loader_options,
 )
 from lightning_tpauc.data._long_tail import Imbalance
-from lightning_tpauc.data._plan import ClassCounts, Plan, fingerprint
+from lightning_tpauc.data._plan import Plan, fingerprint
 from lightning_tpauc.data._planner import Planner
 from lightning_tpauc.data._provenance import Relation, difference, provenance, relation, target_of_new
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import named_folds
+from lightning_tpauc.data._targets import Labelling
 from lightning_tpauc.data.inputs import ImageInputs
 from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
-from lightning_tpauc.functional import Region, float64_device, works_on
+from lightning_tpauc.functional import UNNAMED, Regions, float64_device, works_on
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
 
 
+def _as_list(classes: Any) -> list[Any]:
+    return [classes] if np.isscalar(classes) else list(classes)
+
+
 class LongTailDataModule(LightningDataModule):
-    """Turns any source into a binary problem, with a seeded split and both classes in every training batch.
+    """Gives any source one label or many, a seeded split, and positives in every training batch.
+
+    With many labels, a batch's target is a float tensor with a column for each, and NaN where one was not measured.
 
     Args:
         source: Where the samples come from. A torch ``Dataset`` is wrapped in ``TorchDataset``.
         positive_classes: The positive classes of an image set, by name or index; or a table's positive labels.
+            With `one_vs_rest` or with tags, those that become labels, which by default all do.
         positive_threshold: Instead, the lowest numeric label that is positive.
+        negative_classes: The labels that are negative, where that is not plain. "" stands for an empty cell.
+        unmeasured_classes: The labels that count neither for nor against, such as a code for "uncertain".
+        one_vs_rest: Make each class a label of its own, against all the other classes.
         imbalance: How to thin the classes. By default the benchmarks and digits are exponential, and your own data
             is not thinned.
         imbalance_ratio: The size of the last class over that of the first. By default 0.01, or 0.1 for digits.
@@ -53,6 +65,7 @@ class LongTailDataModule(LightningDataModule):
         batch_size: The samples in one process's batch. None (null) takes a sixteenth of the training split,
             from 128 to 1,024, but at most a quarter of it.
         positives_per_batch: The positives among them. By default a quarter, or their natural share if that is more.
+            Many labels share these places equally.
         flip: Mirror half of the training images.
         shift: Move training images by up to this many pixels.
         rotation: Turn training images by up to this many degrees.
@@ -72,6 +85,9 @@ class LongTailDataModule(LightningDataModule):
         positive_classes: Sequence[bool | int | float | str] = (),
         *,
         positive_threshold: float | None = None,
+        negative_classes: Sequence[bool | int | float | str] = (),
+        unmeasured_classes: Sequence[bool | int | float | str] = (),
+        one_vs_rest: bool = False,
         imbalance: Imbalance | None = None,
         imbalance_ratio: float | None = None,
         val_share: float = 0.15,
@@ -93,9 +109,11 @@ class LongTailDataModule(LightningDataModule):
                 f"`source` must be a source such as `Digits()`, or a torch Dataset, got a {type(source).__name__}."
             )
         ratio = self.source.imbalance_ratio if imbalance_ratio is None else imbalance_ratio
+        positives, negatives, unmeasured = map(_as_list, (positive_classes, negative_classes, unmeasured_classes))
+        labelling = Labelling(positives, positive_threshold, negatives, unmeasured, one_vs_rest)
+        labelling.check(has_tags=getattr(self.source, "tag_separator", None) is not None)
         self._planner = Planner(
-            [positive_classes] if np.isscalar(positive_classes) else list(positive_classes),
-            positive_threshold,
+            labelling,
             imbalance or ("none" if ratio is None else "exponential"),
             ratio,
             val_share,
@@ -119,9 +137,24 @@ class LongTailDataModule(LightningDataModule):
         return self._made_plan
 
     @property
-    def class_counts(self) -> ClassCounts:
-        """The positives and the negatives of the training split."""
-        return self.plan().counts("train")
+    def labels(self) -> list[str] | None:
+        """The names of the labels, in the order of the target's columns. None for a binary problem."""
+        return self.plan().targets.names
+
+    def expect_labels(self, labels: list[str] | None) -> None:
+        """Give the columns of a model's labels, also where the data has other classes or tags than its training had."""
+        if labels is None or labels == self._planner.labelling.expected:
+            return
+        self._planner = replace(self._planner, labelling=replace(self._planner.labelling, expected=list(labels)))
+        if self._made_plan is not None and self._made_plan.targets.names != labels:
+            catalog, self._made_plan = self._made_plan.catalog, None
+            self.plan(catalog)
+
+    @property
+    def class_counts(self) -> Any:
+        """The positives and the negatives of the training split. With many labels, a dict of those by label."""
+        counts = self.plan().counts("train")
+        return counts.get(UNNAMED, counts)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -165,6 +198,8 @@ class LongTailDataModule(LightningDataModule):
             reader.suit_resizing(*model.resizing)
         if getattr(model, "embeds_inputs", False):
             self.source.suggest_embeddings()
+        if hasattr(model, "tpauc_state"):
+            self.expect_labels(model.tpauc_state.labels)
 
     def for_fold(self, fold: int, folds: int) -> "LongTailDataModule":
         """Return the DataModule of one fold, which shares this one's source and so reads nothing again."""
@@ -175,14 +210,18 @@ class LongTailDataModule(LightningDataModule):
 
     @property
     def positive_names(self) -> list[str]:
-        return list(compress(self.plan().catalog.class_names, self.plan().positive_classes))
+        plan = self.plan()
+        return [] if self.labels else list(compress(plan.catalog.class_names, plan.targets.meanings == 1))
 
     def ids(self, split: str) -> list[Any]:
         """Return the ids of the samples of "train", "val" or "test", in the order that their indices follow."""
         return self.plan().catalog.ids[self.plan().splits[split]].tolist()
 
     def describe(self) -> dict[str, Any]:
-        """Return the positives and negatives of each split, and under "classes" each class's size in each."""
+        """Return the positives and negatives of each split, and under "classes" each class's size in each.
+
+        With many labels, "labels" has the positives and the negatives of each.
+        """
         return self.plan().describe()
 
     def hold_out_fold(self, fold: int, folds: int) -> None:
@@ -193,9 +232,9 @@ class LongTailDataModule(LightningDataModule):
         """Return each fold's value in the source's column of folds, or else its number."""
         return named_folds(self.plan().catalog, self.plan().pooled_rows()) or list(range(folds))
 
-    def checked_folds(self, folds: int | None, region: Region) -> int:
+    def checked_folds(self, folds: int | None, regions: Regions) -> int:
         """Return the number of folds, once each is known to be large enough for the region."""
-        return self._planner.checked_folds(self.plan(), folds, region)
+        return self._planner.checked_folds(self.plan(), folds, regions)
 
     @property
     def _group(self) -> Any:
@@ -212,9 +251,9 @@ class LongTailDataModule(LightningDataModule):
         share = len(self._made_plan.splits["train"]) // world_size(self._group)
         return min(max(share // 16, min(share // 4, _SMALLEST_BATCH), 2), _LARGEST_BATCH)
 
-    def check_splits(self, region: Region, stage: str | None) -> None:
+    def check_splits(self, regions: Regions, stage: str | None) -> None:
         """Refuse splits that are too small for a stage of the Trainer. ``fit`` may do without a test split."""
-        self._planner.check_splits(self.plan(), region, stage)
+        self._planner.check_splits(self.plan(), regions, stage)
 
     def prepare_data(self) -> None:
         self.source.prepare()
@@ -225,8 +264,10 @@ class LongTailDataModule(LightningDataModule):
         if stage == "predict":  # the data may be new, and reading it needs the checkpoint, which is restored later
             return
         self.plan()
-        if region := getattr(getattr(module, "tpauc_state", None), "region", None):
-            self.check_splits(region, stage)
+        state = getattr(module, "tpauc_state", None)
+        # Outside `fit`, a checkpoint that is restored later may yet name the labels.
+        if state is not None and (stage == "fit" or state.labels or not self.labels):
+            self.check_splits(state.regions_for(self.labels), stage)
 
     def _dataset(self, catalog: Catalog, rows: np.ndarray, target: np.ndarray) -> SplitDataset:
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
@@ -240,6 +281,11 @@ class LongTailDataModule(LightningDataModule):
     def _split_dataset(self, split: str) -> SplitDataset:
         plan = self.plan()
         self._fit_source()
+        if self._restored and bool(self._restored.get("labels")) != bool(self.labels):
+            raise ValueError(
+                "Only one of the checkpoint and the data has several labels. Use the config.yaml of the run that "
+                "wrote the checkpoint."
+            )
         if self._restored and (doubt := difference(self._restored, plan, self.source, self._planner)):
             rank_zero_warn(doubt)
         dataset = self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
@@ -313,3 +359,4 @@ class LongTailDataModule(LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restored = state_dict
         self.source.load_state_dict(state_dict["source"])
+        self.expect_labels(state_dict.get("labels"))

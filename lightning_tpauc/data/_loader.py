@@ -29,7 +29,7 @@ class BatchRequest(NamedTuple):
 
 @dataclass
 class SplitDataset(Dataset[tuple[Tensor, ...]]):
-    """One split of a source, indexed by whole batches. A target of -1 marks a sample that has no label."""
+    """One split of a source, indexed by whole batches. A missing label is -1, or NaN among several."""
 
     source: Source
     rows: np.ndarray

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_tpauc.data._targets import Targets
 from lightning_tpauc.data.sources._listing import Catalog
+from lightning_tpauc.functional import UNNAMED
 
 
 class ClassCounts(NamedTuple):
@@ -21,32 +23,35 @@ def fingerprint(catalog: Catalog, rows: np.ndarray | None = None) -> str:
     """Return a digest of the ids and labels of ``rows``, by default of the whole catalog in any order."""
     rows = np.argsort(catalog.ids, kind="stable") if rows is None else rows
     names = np.array(catalog.class_names, dtype=object)
-    labels = [""] * len(rows) if catalog.classes is None else names[catalog.classes[rows]]
+    labels: Any = [""] * len(rows) if catalog.classes is None else names[catalog.classes[rows]]
+    if catalog.label_names is not None:
+        labels = map("\t".join, labels[:, np.argsort(catalog.label_names)].tolist())
     text = "".join(f"{name}\0{label}\0" for name, label in zip(catalog.ids[rows].tolist(), labels, strict=True))
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 @dataclass
 class Plan:
-    """A labelled catalog, whether each of its classes is positive, and the rows of each split."""
+    """A labelled catalog, what each of its classes means, and the rows of each split."""
 
     catalog: Catalog
-    classes: np.ndarray
-    positive_classes: np.ndarray
+    targets: Targets
     splits: dict[str, np.ndarray]
 
     def target(self, rows: np.ndarray) -> np.ndarray:
-        """Return 1 for each positive row and 0 for each negative."""
-        return self.positive_classes[self.classes[rows]].astype(np.int64)
+        """Return 1 for each positive and 0 for each negative. Several labels have a column each, and may have NaN."""
+        return self.targets.of(rows)
 
     def groups(self, rows: np.ndarray) -> np.ndarray | None:
         """Return the group of each row, if there are groups."""
         return None if self.catalog.groups is None else self.catalog.groups[rows]
 
-    def counts(self, split: str) -> ClassCounts:
-        """Return a split's positives and negatives."""
-        positives = int(self.target(self.splits[split]).sum())
-        return ClassCounts(positives, len(self.splits[split]) - positives)
+    def counts(self, split: str) -> dict[str, ClassCounts]:
+        """Return each label's positives and negatives in a split."""
+        names = self.targets.names or [UNNAMED]
+        target = self.target(self.splits[split]).reshape(-1, len(names))
+        sizes = map(ClassCounts, (target == 1).sum(0).tolist(), (target == 0).sum(0).tolist())
+        return dict(zip(names, sizes, strict=True))
 
     def all_rows(self) -> np.ndarray:
         """Return the rows of every split, one split after another."""
@@ -66,16 +71,22 @@ class Plan:
         )
 
     def describe(self) -> dict[str, Any]:
-        """Return the counts of each split, and of each class in each split."""
-        names = self.catalog.class_names
-        sizes = {split: np.bincount(self.classes[rows], minlength=len(names)) for split, rows in self.splits.items()}
-        classes = [
-            {"name": name, "positive": bool(self.positive_classes[index])}
-            | {split: int(counts[index]) for split, counts in sizes.items()}
+        """Return the counts of each split, and of each class in each split. With several labels, those of each."""
+        counts = {split: self.counts(split) for split in self.splits}
+        if self.targets.names is not None:
+            labels = [
+                {"name": name} | {split: counts[split][name]._asdict() for split in counts}
+                for name in self.targets.names
+            ]
+            return {split: {"samples": len(rows)} for split, rows in self.splits.items()} | {"labels": labels}
+        names, (classes, meanings, _) = self.catalog.class_names, self.targets
+        sizes = {split: np.bincount(classes[rows], minlength=len(names)) for split, rows in self.splits.items()}
+        listed = [
+            {"name": name, "positive": bool(meanings[index] == 1)}
+            | {split: int(own[index]) for split, own in sizes.items()}
             for index, name in enumerate(names)
         ]
-        totals = {split: self.counts(split)._asdict() for split in sizes}
-        return {**totals, "classes": classes}
+        return {**{split: counts[split][UNNAMED]._asdict() for split in sizes}, "classes": listed}
 
     @cached_property
     def data_fingerprint(self) -> str:

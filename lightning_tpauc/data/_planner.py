@@ -1,40 +1,27 @@
 """From a catalog to a plan: the positive classes, the long tail, the splits and the folds."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import compress
-from typing import Any
 
 import numpy as np
-from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
+from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc.data._long_tail import Imbalance, positive_class_mask, thin
+from lightning_tpauc.data._classes import mention_labels
+from lightning_tpauc.data._long_tail import Imbalance, thin
 from lightning_tpauc.data._plan import Plan
 from lightning_tpauc.data._split import fold_rows, named_folds, shuffled_rows, split_rows
+from lightning_tpauc.data._targets import Labelling
 from lightning_tpauc.data.sources import Catalog
-from lightning_tpauc.data.tables._labels import stray_spellings
-from lightning_tpauc.functional import Region, check_choice, check_share, typed_decimal
+from lightning_tpauc.functional import Regions, check_choice, check_share, typed_decimal
 
-
-def _mention_labels(catalog: Catalog, positive: np.ndarray) -> None:
-    positives, negatives = (list(compress(catalog.class_names, side)) for side in (positive, ~positive))
-    if len(negatives) > 1 and not catalog.indexed:
-        listed = ", ".join(map(repr, negatives[:20])) + " and more" * (len(negatives) > 20)
-        rank_zero_info(f"These labels count as negative: {listed}.")
-    for label in [] if catalog.indexed else stray_spellings(positives, negatives):
-        rows = np.count_nonzero(catalog.classes == catalog.class_names.index(label))
-        rank_zero_warn(
-            f"The label {label!r} counts as negative in {rows:,} rows, but looks like a spelling of "
-            f"{' or '.join(map(repr, positives[:3]))}. Case does not count. Correct it, or add it to the positives."
-        )
+_MOST_NAMED = 30
 
 
 def _refuse_too_few_groups(plan: Plan) -> None:
     """No share or number of folds can help if a class lies in fewer groups than there are splits."""
     rows = plan.all_rows()
     groups, target = plan.groups(rows), plan.target(rows)
-    if groups is None:
+    if groups is None or plan.targets.names is not None:
         return
     for label, name in ((1, "positives"), (0, "negatives")):
         found = sorted(set(groups[target == label].tolist()), key=str)
@@ -46,12 +33,42 @@ def _refuse_too_few_groups(plan: Plan) -> None:
             )
 
 
+def _shortages(plan: Plan, split: str, regions: Regions) -> dict[str, str]:
+    """Return what each label lacks in a split, if it is too rare for its region there."""
+    counts = plan.counts(split)
+    if list(counts) != list(regions.by_name):
+        has, wants = (f"the labels {names}" if names else "one label" for names in (plan.targets.names, regions.names))
+        advice = "Give both the same. A module of your own takes them as `setup_tpauc(labels=...)`."
+        raise ValueError(f"The data has {has}, and the model has {wants}. {advice}")
+    found = {name: region.shortage(*counts[name]) for name, region in regions.by_name.items()}
+    return {name: shortage for name, shortage in found.items() if shortage}
+
+
+def _check_rare_labels(plan: Plan, regions: Regions, shortages: dict[str, dict[str, str]], advice: str) -> None:
+    """Name the labels that are too rare in any of some parts of the data, and refuse those that count in the mean."""
+    rare = {name: (part, lacks) for part, found in reversed(shortages.items()) for name, lacks in found.items()}
+    names = [name for name in regions.by_name if name in rare and regions.counts_in_mean(name)]
+    if not names:
+        return
+    _refuse_too_few_groups(plan)
+    part, lacks = rare[names[0]]
+    if regions.names is None:
+        raise ValueError(f"{part[0].upper()}{part[1:]} is too small for the region: {lacks}. {advice}")
+    listed = f"{names[:_MOST_NAMED]}" + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
+    finding = f"These labels are too rare for their region: {listed}. For {names[0]!r} in {part}, {lacks}."
+    if regions.left_out != "rare" or any(len(found) == len(regions.by_name) for found in shortages.values()):
+        raise ValueError(
+            f"{finding} {advice} Or train them but leave them out of the mean, with `--model.left_out rare` or a list "
+            "of their names."
+        )
+    rank_zero_warn(f"{finding} They are trained, and left out of the mean wherever they are too rare.")
+
+
 @dataclass(frozen=True)
 class Planner:
     """The DataModule's options that decide which sample goes where."""
 
-    positive_classes: Sequence[Any]
-    positive_threshold: float | None
+    labelling: Labelling
     imbalance: Imbalance
     imbalance_ratio: float | None
     val_share: float
@@ -59,10 +76,6 @@ class Planner:
     seed: int
 
     def __post_init__(self) -> None:
-        if bool(self.positive_classes) == (self.positive_threshold is not None):
-            raise ValueError(
-                "Say which samples are positive with exactly one of `positive_classes` and `positive_threshold`."
-            )
         check_choice("imbalance", self.imbalance, Imbalance)
         for name in ("val_share", "test_share", "imbalance_ratio"):
             check_share(name, getattr(self, name) or 0)
@@ -85,15 +98,19 @@ class Planner:
         """Decide the positive classes and the splits."""
         if catalog.classes is None:
             raise ValueError("The data has no labels, so it can only be given to `predict`. Check its path and layout.")
-        mask = positive_class_mask(catalog, self.positive_classes, self.positive_threshold)
+        targets = self.labelling.targets(catalog)
         rows = thin(catalog, shuffled_rows(catalog, self.seed), self.imbalance, self.imbalance_ratio or 0.01)
-        positive = mask[catalog.classes]
-        # A label that is cut by a threshold may have as many values as samples.
-        strata = catalog.classes if self.positive_threshold is None else positive.astype(np.int64)
-        splits = split_rows(catalog, rows, strata, positive, self.shares, self.seed)
-        if self.positive_threshold is None:
-            _mention_labels(catalog, mask)
-        return Plan(catalog, catalog.classes, mask, splits)
+        target = targets.of(np.arange(len(catalog.ids)))
+        if targets.names is None:
+            rows = rows[target[rows] >= 0]
+        strata: np.ndarray | None = catalog.classes
+        if catalog.label_names is not None or catalog.tag_separator is not None:
+            strata = None
+        elif self.labelling.positive_threshold is not None:  # whose label may have as many values as samples
+            strata = target
+        elif targets.names is None:
+            mention_labels(catalog, targets.meanings)
+        return Plan(catalog, targets, split_rows(catalog, rows, strata, target == 1, self.shares, self.seed))
 
     def fold(self, plan: Plan, fold: int, folds: int) -> Plan:
         """Validate on one fold of the training and validation samples, and train on the others."""
@@ -103,37 +120,34 @@ class Planner:
         train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed)
         return replace(plan, splits=plan.splits | {"train": train, "val": val})
 
-    def checked_folds(self, plan: Plan, folds: int | None, region: Region) -> int:
-        """Return the number of folds, once each is known to be large enough for the region."""
+    def checked_folds(self, plan: Plan, folds: int | None, regions: Regions) -> int:
+        """Return the number of folds, once each is known to be large enough for the regions."""
         if named := named_folds(plan.catalog, plan.pooled_rows()):
             if folds not in (None, len(named)) or len(named) < 2:
                 raise ValueError(
                     f"The column of folds has {len(named)} values. It needs two or more, and --folds must be as many."
                 )
             folds = len(named)
-        if folds is None or not 2 <= folds <= plan.counts("train").positives:
+        if folds is None or not 2 <= folds <= max(counts.positives for counts in plan.counts("train").values()):
             _refuse_too_few_groups(plan)
             raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
         for fold in range(folds):
-            if shortage := region.shortage(*self.fold(plan, fold, folds).counts("val")):
-                _refuse_too_few_groups(plan)
-                raise ValueError(f"One of {folds} folds is too small for the region: {shortage}. Lower --folds.")
+            shortages = _shortages(self.fold(plan, fold, folds), "val", regions)
+            _check_rare_labels(plan, regions, {f"one of {folds} folds": shortages}, "Lower --folds.")
         return folds
 
-    def check_splits(self, plan: Plan, region: Region, stage: str | None) -> None:
+    def check_splits(self, plan: Plan, regions: Regions, stage: str | None) -> None:
         """Refuse splits that are too small for a stage of the Trainer. ``fit`` may do without a test split."""
         untested = stage == "fit" and not self.test_share and not len(plan.splits["test"])
-        needed = ["val"] if stage == "validate" or untested else ["val", "test"]
-        for split in ["test"] if stage == "test" else needed:
-            if shortage := region.shortage(*plan.counts(split)):
-                _refuse_too_few_groups(plan)
-                raise ValueError(
-                    f"The {split} split is too small for the region: {shortage}. Hold out more with `{split}_share`, "
-                    "widen the region, or add data."
-                )
+        needed = ["test"] if stage == "test" else ["val"] if stage == "validate" or untested else ["val", "test"]
+        shortages = {f"the {split} split": _shortages(plan, split, regions) for split in needed}
+        first = next((split for split in needed if shortages[f"the {split} split"]), needed[0])
+        advice = f"Hold out more with `{first}_share`, widen the region, or add data."
+        _check_rare_labels(plan, regions, shortages, advice)
 
     def class_targets(self, plan: Plan) -> dict[str, int]:
-        """Return 1 for each positive class and 0 for each other, unless a threshold cuts as many labels as samples."""
-        if self.positive_threshold is not None:
+        """Return 1, 0, or -1 for not measured, for each class. A threshold may cut as many classes as samples."""
+        if self.labelling.positive_threshold is not None or plan.targets.meanings.ndim > 1:
             return {}
-        return dict(zip(plan.catalog.class_names, map(int, plan.positive_classes), strict=True))
+        meanings = np.nan_to_num(plan.targets.meanings, nan=-1)
+        return dict(zip(plan.catalog.class_names, map(int, meanings), strict=True))

@@ -3,8 +3,9 @@
 from typing import Any, Literal
 
 import numpy as np
+from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc.data._long_tail import reaches
+from lightning_tpauc.data._classes import reaches
 from lightning_tpauc.data._plan import Plan
 from lightning_tpauc.data._planner import Planner
 from lightning_tpauc.data.sources import Catalog, Source
@@ -15,7 +16,7 @@ Relation = Literal["same", "other split", "other data", "unknown"]
 def provenance(plan: Plan, planner: Planner) -> dict[str, Any]:
     """Return what a checkpoint keeps to know its data again. The functions below take it as ``trained``."""
     fingerprints = {"data": plan.data_fingerprint, "split": plan.split_fingerprint}
-    return {"class_targets": planner.class_targets(plan), **fingerprints}
+    return {"class_targets": planner.class_targets(plan), "labels": plan.targets.names, **fingerprints}
 
 
 def relation(trained: dict[str, Any], plan: Plan, source: Source) -> Relation:
@@ -49,9 +50,16 @@ def difference(trained: dict[str, Any], plan: Plan, source: Source, planner: Pla
 
 
 def target_of_new(trained: dict[str, Any], catalog: Catalog, planner: Planner) -> np.ndarray:
-    """Return the labels of other data as training had them, with -1 where that is not known."""
-    if catalog.classes is None:
+    """Return the labels of other data as training had them. What is not known is -1 for one label, and else NaN."""
+    if trained.get("labels"):
+        try:
+            if catalog.classes is not None:
+                return planner.labelling.targets(catalog).of(np.arange(len(catalog.ids)))
+        except ValueError as error:  # the scores do not depend on the labels
+            rank_zero_warn(f"The labels are left out of the output. {error}")
+        return np.full((len(catalog.ids), len(trained["labels"])), np.nan, np.float32)
+    if catalog.classes is None or catalog.label_names is not None:
         return np.full(len(catalog.ids), -1)
-    if planner.positive_threshold is not None:
-        return reaches(catalog.class_names, planner.positive_threshold).astype(np.int64)[catalog.classes]
+    if (threshold := planner.labelling.positive_threshold) is not None:
+        return reaches(catalog.class_names, threshold).astype(np.int64)[catalog.classes]
     return np.array([trained["class_targets"].get(name, -1) for name in catalog.class_names])[catalog.classes]

@@ -10,6 +10,7 @@ from torch.utils.data import DistributedSampler
 from lightning_tpauc import _host
 from lightning_tpauc._ranks import data_group, world_size
 from lightning_tpauc._ranks import rank as own_rank
+from lightning_tpauc.data._label_batches import LabelBatches
 from lightning_tpauc.functional import as_tensor, check_binary_labels
 
 
@@ -92,8 +93,12 @@ class StratifiedSampler(_ShardedSampler):
     Each process takes a disjoint share of one global batch, and all have equally many batches. The order follows
     ``set_epoch``, which Lightning calls. If nothing calls it, as inside a ``BatchSampler``, each pass is a new epoch.
 
+    With many labels, the positives' places of the global batch are shared equally among the labels. By default they are
+    a quarter of it, or one for each label if that is more, up to half.
+
     Args:
-        target: The label of each sample: 0 and 1, -1 and 1, or booleans.
+        target: The label of each sample: 0 and 1, -1 and 1, or booleans. Many labels have a column each, with
+            NaN where one was not measured.
         batch_size: The samples in one process's batch.
         positives_per_batch: The positives among them. By default a quarter, or their natural share if that is more.
             A class with too few samples to fill its places in a global batch gives the rest to the other class.
@@ -120,23 +125,25 @@ class StratifiedSampler(_ShardedSampler):
     ) -> None:
         super().__init__(num_replicas, rank)
         labels = as_tensor(target, "target").cpu()
-        if labels.squeeze().ndim > 1:
-            raise ValueError(f"`target` must have one label for each sample, got the shape {tuple(labels.shape)}.")
-        check_binary_labels(labels)
-        self._members = [np.flatnonzero(labels == 1), np.flatnonzero(labels != 1)]
+        has_many = labels.ndim == 2 and (1 not in labels.shape or bool(labels.isnan().any()))
+        if labels.squeeze().ndim > 1 and not has_many:
+            raise ValueError(f"`target` must have one label or one row for each sample, got {tuple(labels.shape)}.")
+        check_binary_labels(labels[~labels.isnan()] if has_many else labels)
+        self._label_batches = LabelBatches((labels == 1).numpy(), seed) if has_many else None
+        self._members = [] if has_many else [np.flatnonzero(labels == 1), np.flatnonzero(labels != 1)]
         if batch_size < 2:
             raise ValueError(f"`batch_size` must be at least 2 to hold both classes, got {batch_size}.")
-        if positives_per_batch is None:
+        if positives_per_batch is None and not has_many:
             share = max(0.25, len(self._members[0]) / max(labels.numel(), 1))
             positives_per_batch = min(max(round(share * batch_size), 1), batch_size - 1)
-        if not 0 < positives_per_batch < batch_size:
+        if positives_per_batch is not None and not 0 < positives_per_batch < batch_size:
             raise ValueError(
                 f"`positives_per_batch` must be from 1 to {batch_size - 1} for a batch of {batch_size}, "
                 f"got {positives_per_batch}."
             )
         self.batch_size, self.positives_per_batch, self.seed = batch_size, positives_per_batch, seed
         self.shuffle, self._is_told_epochs = True, False
-        self._quotas()
+        self._num_batches()
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch, self._is_told_epochs = epoch, True
@@ -150,16 +157,27 @@ class StratifiedSampler(_ShardedSampler):
                 f"{self.num_replicas} disjoint batches of {self.batch_size} that each hold both classes. "
                 "Use a smaller batch or fewer processes, and check that both classes are present."
             )
-        quota = max(min(self.positives_per_batch, positives), self.batch_size - negatives)
+        quota = max(min(self.positives_per_batch or 1, positives), self.batch_size - negatives)
         return quota, self.batch_size - quota
 
+    def _global_places(self) -> tuple[int, int | None]:
+        """Return the size of the global batch, and the places that it was told to keep for positives."""
+        world = self.num_replicas
+        return self.batch_size * world, None if self.positives_per_batch is None else self.positives_per_batch * world
+
     def _num_batches(self) -> int:
+        if self._label_batches is not None:
+            return self._label_batches.count(*self._global_places())
         sizes = zip(self._members, self._quotas(), strict=True)
         return max(math.ceil(len(members) / (quota * self.num_replicas)) for members, quota in sizes)
 
     def _batches(self) -> np.ndarray:
         """Return this process's batches of the current epoch, one in each row."""
         random, world = np.random.default_rng([self.seed, self.epoch]), self.num_replicas
+        if self._label_batches is not None:
+            return random.permuted(
+                self._label_batches.draw(*self._global_places(), random)[:, self.rank :: world], axis=1
+            )
         shares = [
             _draw(members, quota * world, self._num_batches(), random)[:, self.rank :: world]
             for members, quota in zip(self._members, self._quotas(), strict=True)

@@ -28,18 +28,41 @@ def _assign_samples(strata: np.ndarray, shares: list[Fraction]) -> np.ndarray:
     return assigned
 
 
-def _assign_groups(groups: np.ndarray, positive: np.ndarray, shares: list[Fraction], seed: int) -> np.ndarray:
-    """Give each group to the split that is furthest below its share: of the positives, if the group has any."""
-    _, members = coded_names(groups)
-    counts = np.stack([np.bincount(members, positive), np.bincount(members, ~positive)], axis=1)
+def _kinds(positive: np.ndarray) -> np.ndarray:
+    """Return masks of each label's positives, from the rarest label on, and last of the rows that have none."""
+    by_label = positive.reshape(len(positive), -1)
+    return np.column_stack([by_label[:, np.argsort(by_label.sum(0), kind="stable")], ~by_label.any(1)])
+
+
+def _fill_evenly(sizes: np.ndarray, filled: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Give each of some groups, in turn, to the split that is furthest below its share."""
+    wanted = np.flatnonzero(targets)
+    filled, targets = filled[wanted].astype(np.float64), targets[wanted]
+    if (sizes == 1).all():  # the same, without a loop over a million rows
+        fullness = (filled[:, None] + np.arange(len(sizes))) / targets[:, None]
+        return wanted[fullness.argsort(axis=None, kind="stable")[: len(sizes)] // len(sizes)]
+    assigned = np.empty(len(sizes), dtype=np.int64)
+    for group, size in enumerate(sizes):
+        assigned[group] = (filled / targets).argmin()
+        filled[assigned[group]] += size
+    return wanted[assigned]
+
+
+def _assign_groups(groups: np.ndarray | None, positive: np.ndarray, shares: list[Fraction], seed: int) -> np.ndarray:
+    """Share out the groups, or else the rows, that hold the rarest label, then those that hold the next, and so on.
+
+    This is the iterative stratification of Sechidis, Tsoumakas and Vlahavas (2011).
+    """
+    members = np.arange(len(positive)) if groups is None else coded_names(groups)[1]
     targets = np.array([float(share / sum(shares)) for share in shares])
-    filled, assigned = np.zeros((len(shares), 2)), np.empty(len(counts), dtype=np.int64)
-    order = np.random.default_rng(seed).permutation(len(counts))
-    for group in order[np.argsort(counts[order, 0] == 0, kind="stable")]:
-        kind = int(counts[group, 0] == 0)
-        fullness = np.divide(filled[:, kind], targets, out=np.full(len(shares), np.inf), where=targets > 0)
-        assigned[group] = fullness.argmin()
-        filled[assigned[group]] += counts[group]
+    assigned = np.full(members.max() + 1, -1)
+    order = np.random.default_rng(seed).permutation(len(assigned))
+    for kind in _kinds(positive).T:
+        sizes = np.bincount(members[kind], minlength=len(assigned))
+        filled = np.bincount(assigned + 1, sizes, len(shares) + 1)[1:]
+        waiting = order[(assigned[order] < 0) & (sizes[order] > 0)]
+        if len(waiting):
+            assigned[waiting] = _fill_evenly(sizes[waiting], filled, targets)
     return assigned[members]
 
 
@@ -65,10 +88,16 @@ def _refuse_shared_groups(groups: np.ndarray, splits: np.ndarray) -> None:
 
 
 def split_rows(
-    catalog: Catalog, rows: np.ndarray, strata: np.ndarray, positive: np.ndarray, shares: list[Fraction], seed: int
+    catalog: Catalog,
+    rows: np.ndarray,
+    strata: np.ndarray | None,
+    positive: np.ndarray,
+    shares: list[Fraction],
+    seed: int,
 ) -> dict[str, np.ndarray]:
     """Split the shuffled ``rows``, each stratum by the same shares. Each split comes back in the order of its ids.
 
+    With groups or without ``strata``, each label's positives are shared out instead.
     Ready-made splits are kept, and one that is missing is taken from the training samples.
     """
     assigned = np.zeros(len(rows), dtype=np.int64)
@@ -79,13 +108,13 @@ def split_rows(
             assigned[catalog.splits[rows] == SPLITS[place]] = place
         shares = [Fraction(0) if place and (assigned == place).any() else share for place, share in enumerate(shares)]
     free = rows[assigned == 0]
+    groups = None if catalog.groups is None else catalog.groups[free]
     if len(free) and catalog.times is not None:
-        groups = None if catalog.groups is None else catalog.groups[free]
         assigned[assigned == 0] = _assign_times(catalog.times[free], groups, shares)
-    elif len(free) and catalog.groups is None:
+    elif len(free) and groups is None and strata is not None:
         assigned[assigned == 0] = _assign_samples(strata[free], shares)
-    elif len(free) and catalog.groups is not None:
-        assigned[assigned == 0] = _assign_groups(catalog.groups[free], positive[free], shares, seed)
+    elif len(free):
+        assigned[assigned == 0] = _assign_groups(groups, positive[free], shares, seed)
     members = {name: rows[assigned == place] for place, name in enumerate(SPLITS)}
     return {name: part[np.argsort(catalog.ids[part], kind="stable")] for name, part in members.items()}
 
@@ -106,8 +135,9 @@ def fold_rows(
             _refuse_shared_groups(catalog.groups[rows], np.array([f"fold {name}" for name in catalog.folds[rows]]))
         inside = catalog.folds[rows] == named_folds(catalog, rows)[fold]
         return rows[~inside], rows[inside]
-    if catalog.groups is not None:
-        inside = _assign_groups(catalog.groups[rows], target == 1, [Fraction(1)] * folds, seed) == fold
+    if catalog.groups is not None or target.ndim > 1:
+        groups = None if catalog.groups is None else catalog.groups[rows]
+        inside = _assign_groups(groups, target == 1, [Fraction(1)] * folds, seed) == fold
         return rows[~inside], rows[inside]
     from sklearn.model_selection import StratifiedKFold
 

@@ -3,6 +3,9 @@
 from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, compare_models, evaluate
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._guarantee import Guarantee
+from lightning_tpauc.evaluation._label_plot import draw_labels, labels_plot_size
+from lightning_tpauc.evaluation._label_tables import labels_facts, labels_table, labels_verdict, listed, worst_first
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation, each_label
 from lightning_tpauc.evaluation._options import Deploy, EvaluationOptions, check_deploy
 from lightning_tpauc.evaluation._plot import draw_roc, plot_label
 from lightning_tpauc.evaluation._roc import Curve, inside_region, roc_curve
@@ -21,6 +24,7 @@ from lightning_tpauc.evaluation._words import (
     counts_text,
     curve_facts,
     meets_limits,
+    prevalence_fact,
     printable,
     region_text,
     threshold_facts,
@@ -29,4 +33,4 @@ from lightning_tpauc.evaluation._words import (
     verdict,
 )
 
-__all__ = ["Evaluation", "Guarantee", "compare_models", "evaluate", "tpauc_scorer"]
+__all__ = ["Evaluation", "Guarantee", "MultilabelEvaluation", "compare_models", "evaluate", "tpauc_scorer"]

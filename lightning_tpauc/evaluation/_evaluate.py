@@ -2,19 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
+from lightning_tpauc.evaluation._evaluate_labels import columns_by_name, evaluate_labels, label_names
 from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
 from lightning_tpauc.evaluation._scores import Resampling, Scores
 from lightning_tpauc.evaluation._subgroups import subgroup_names
 from lightning_tpauc.functional import (
     Difference,
     Edges,
+    LeftOut,
+    Limit,
     Region,
+    Regions,
     Samples,
     Scale,
     Ties,
@@ -32,6 +38,7 @@ from lightning_tpauc.functional import (
 )
 
 Aggregate = Literal["max", "mean"]
+_Task = Literal["binary", "multilabel"]
 
 
 def checked_threshold(threshold: Any) -> float:
@@ -51,69 +58,29 @@ def _by_group(rows: Scores, by: np.ndarray) -> np.ndarray:
     return names
 
 
-def evaluate(
+def _evaluate_one(
     preds: Any,
     target: Any,
+    region: Region,
     *,
-    min_tpr: float,
-    max_fpr: float,
+    resampling: Resampling,
+    aggregate: Aggregate | None,
+    threshold: float | None,
+    prevalence: float | None,
+    sample_weight: Any,
     groups: Any = None,
     by: Any = None,
-    threshold: float | None = None,
-    aggregate: Aggregate | None = None,
-    prevalence: float | None = None,
-    sample_weight: Any = None,
-    edges: Edges | None = None,
-    scale: Scale = "region",
-    ties: Ties = "polygon",
-    min_fpr: float = 0.0,
     ignore_index: int | None = None,
-    confidence: float = 0.95,
-    method: str = "bootstrap",
-    resamples: int = 2000,
-    seed: int = 0,
 ) -> Evaluation:
-    """Evaluate a binary model's scores. Options that are not listed are those of ``two_way_partial_auc_interval``.
-
-    Args:
-        preds: Scores on any scale.
-        target: Labels 0 and 1, -1 and 1, or booleans.
-        min_tpr: The lowest true positive rate that counts.
-        max_fpr: The highest false positive rate that counts.
-        groups: A name for each sample, such as its patient. Samples of one group are not taken as independent.
-        by: A subgroup for each sample, such as its site. Each gets its own value, and its rates at one threshold.
-        threshold: A threshold to judge, such as one that was chosen on other samples.
-        aggregate: Score each group once, by the "max" or the "mean" of its rows. One positive row makes it positive.
-        prevalence: The share of positives where the model will be used, for its precision and its alarms there.
-        edges: By default ``"floor"``, or ``"exact"`` with sample weights.
-
-    Examples:
-        >>> result = evaluate([0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1] * 4 + [0] * 4, min_tpr=0.5, max_fpr=0.5)
-        >>> result.tpauc, result.operating_point.threshold
-        (0.25, 0.6)
-    """
-    region = Region(min_tpr, max_fpr, min_fpr, edges or ("floor" if sample_weight is None else "exact"), scale, ties)
-    if sample_weight is not None:
-        region.require_exact_edges()
-    check_method(method, region)
-    check_resampling(confidence, resamples)
     if prevalence is not None:
         check_open_share("prevalence", prevalence, 0.01)
     threshold = None if threshold is None else checked_threshold(threshold)
-    check_aligned(preds=preds, target=target, groups=groups, by=by, sample_weight=sample_weight)
     scores, labels, weights = read_binary(preds, target, sample_weight, ignore_index)
     is_pooled = aggregate is None and warn_if_pooled(target, groups)
     groups = None if groups is None else spread_groups(groups, len(target), len(scores)).copy()
     by = None if by is None else subgroup_names(spread_groups(by, len(target), len(scores), "by"))
-    resampling = Resampling(method, confidence, resamples, seed)
-    rows = Scores(
-        Samples(scores.clone(), labels, weights),
-        groups,
-        region,
-        resampling,
-        index_of(preds, target),
-        "pooled" if is_pooled else None,
-    )
+    samples = Samples(scores.clone(), labels, weights)
+    rows = Scores(samples, groups, region, resampling, index_of(preds, target), "pooled" if is_pooled else None)
     if aggregate is None:
         return Evaluation(rows, threshold, by, prevalence)
     check_choice("aggregate", aggregate, Aggregate)
@@ -125,7 +92,88 @@ def evaluate(
     return Evaluation(joined, threshold, None if by is None else _by_group(rows, by), prevalence, aggregate, rows)
 
 
-def compare_models(evaluations: Mapping[str, Evaluation]) -> dict[tuple[str, str], Difference]:
+@overload
+def evaluate(preds: Any, target: Any, *, task: Literal["binary"] = ..., **options: Any) -> Evaluation: ...
+@overload
+def evaluate(preds: Any, target: Any, *, task: Literal["multilabel"], **options: Any) -> MultilabelEvaluation: ...
+def evaluate(  # type: ignore[misc]
+    preds: Any,
+    target: Any,
+    *,
+    min_tpr: Limit,
+    max_fpr: Limit,
+    groups: Any = None,
+    by: Any = None,
+    threshold: Limit | None = None,
+    aggregate: Aggregate | None = None,
+    prevalence: Limit | None = None,
+    sample_weight: Any = None,
+    edges: Edges | None = None,
+    scale: Scale = "region",
+    ties: Ties = "polygon",
+    min_fpr: float = 0.0,
+    ignore_index: int | None = None,
+    confidence: float = 0.95,
+    method: str = "bootstrap",
+    resamples: int = 2000,
+    seed: int = 0,
+    task: _Task = "binary",
+    labels: Sequence[str] | None = None,
+    left_out: LeftOut = None,
+    joint_guarantee: bool = False,
+) -> AnyEvaluation:
+    """Evaluate a model's scores. Options that are not listed are those of ``two_way_partial_auc_interval``.
+
+    With several labels, the two limits, the threshold and the prevalence may each be a list or a dict by label.
+
+    Args:
+        preds: Scores on any scale. For several labels, a column for each.
+        target: Labels 0 and 1, -1 and 1, or booleans. Among several labels, NaN means that one was not measured.
+        min_tpr: The lowest true positive rate that counts.
+        max_fpr: The highest false positive rate that counts.
+        groups: A name for each sample, such as its patient. Samples of one group are not taken as independent.
+        by: A subgroup for each sample, such as its site. Each gets its own value, and its rates at one threshold.
+        threshold: A threshold to judge, such as one that was chosen on other samples.
+        aggregate: Score each group once, by the "max" or the "mean" of its rows. One positive row makes it positive.
+        prevalence: The share of positives where the model will be used, for its precision and its alarms there.
+        edges: By default ``"floor"``, or ``"exact"`` with sample weights.
+        task: ``"multilabel"`` evaluates each column on its own and gives a ``MultilabelEvaluation``.
+        labels: The labels' names. By default the columns of a DataFrame ``target``, or else numbers from 0.
+        left_out: Labels that do not count in the mean. One that is too rare for its region never does.
+        joint_guarantee: Make the guarantees hold for all labels together, which takes more samples.
+
+    Examples:
+        >>> result = evaluate([0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1] * 4 + [0] * 4, min_tpr=0.5, max_fpr=0.5)
+        >>> result.tpauc, result.operating_point.threshold
+        (0.25, 0.6)
+    """
+    check_choice("task", task, _Task)
+    if task == "binary" and labels is not None:
+        raise ValueError('`labels` names the columns of several labels. Add `task="multilabel"`.')
+    names = None if task == "binary" else label_names(labels, preds, target)
+    if names is not None:
+        preds, target = (
+            columns_by_name(preds, names, "preds", "score"),
+            columns_by_name(target, names, "target", "label"),
+        )
+    edges = edges or ("floor" if sample_weight is None else "exact")
+    regions = Regions.of(min_tpr, max_fpr, names, left_out, min_fpr=min_fpr, edges=edges, scale=scale, ties=ties)
+    if sample_weight is not None:
+        regions.first.require_exact_edges()
+    check_method(method, regions.first)
+    check_resampling(confidence, resamples)
+    check_aligned(preds=preds, target=target, groups=groups, by=by, sample_weight=sample_weight)
+    evaluate_one = partial(
+        _evaluate_one, resampling=Resampling(method, confidence, resamples, seed), aggregate=aggregate
+    )
+    options: dict[str, Any] = {"threshold": threshold, "prevalence": prevalence, "ignore_index": ignore_index}
+    options |= {"sample_weight": sample_weight, "groups": groups, "by": by}
+    if names is None:
+        return evaluate_one(preds, target, regions.first, **options)
+    return evaluate_labels(evaluate_one, preds, target, regions, joint_guarantee=joint_guarantee, **options)
+
+
+def compare_models(evaluations: Mapping[str, Any]) -> dict[tuple[str, str], Difference]:
     """Compare each pair of models on the same samples, with p-values that are corrected for the number of pairs.
 
     Args:

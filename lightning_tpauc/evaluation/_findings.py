@@ -12,11 +12,13 @@ from lightning_tpauc.evaluation._scores import Rates, Scores
 from lightning_tpauc.evaluation._subgroups import Subgroup, subgroups_of
 from lightning_tpauc.functional import (
     IGNORED,
+    UNNAMED,
     CertifiedThreshold,
     Comparison,
     OperatingPoint,
     Rate,
     Region,
+    Regions,
     Samples,
     Screening,
     Tally,
@@ -57,6 +59,11 @@ class Findings:
         return self.scores.region
 
     @property
+    def regions(self) -> Regions:
+        """The same, in the form that many labels have."""
+        return Regions({UNNAMED: self.region})
+
+    @property
     def confidence(self) -> float:
         """That of every interval, and of the guarantee."""
         return self.scores.resampling.confidence
@@ -70,6 +77,11 @@ class Findings:
     def counts(self) -> tuple[float, float]:
         """The positives and the negatives, or their total weights."""
         return self.scores.counts
+
+    @property
+    def shortage(self) -> str | None:
+        """What the region needs, if the samples are too few for it."""
+        return self.region.shortage(*self.counts)
 
     @property
     def tpauc(self) -> float:
@@ -166,7 +178,8 @@ class Findings:
 
     def judge(self, threshold: float | None) -> Guarantee:
         """Say whether these samples certify a threshold."""
-        found = judge(self.scores.certifier, threshold, self.region, self.confidence)
+        found = judge(self.scores.certifier, threshold, self.region, self.scores.certainty)
+        found = replace(found, confidence=self.confidence, shared_by=self.scores.shared_by)
         return replace(
             found, shortfall=self.scores.flaw or found.shortfall, samples=self.sample_name, chose_model=self.chose_model
         )
@@ -196,12 +209,16 @@ class Findings:
             return self
         return replace(self, scores=self.row_scores, row_scores=None, aggregate=None, by=None)
 
-    def versus(self, other: "Findings") -> Comparison:
-        """Compare with another model's scores of the same samples, by the paired bootstrap."""
+    def check_same_samples(self, other: "Findings") -> None:
+        """Refuse an evaluation that this one cannot be paired with."""
         ours, theirs = self.scores.index, other.scores.index
         are_aligned = ours is None or theirs is None or ours.equals(theirs)
         if not are_aligned or not self.samples.labels.equal(other.samples.labels) or self.region != other.region:
             raise ValueError("Two evaluations can be compared only on the same samples, in one order and one region.")
+
+    def versus(self, other: "Findings") -> Comparison:
+        """Compare with another model's scores of the same samples, by the paired bootstrap."""
+        self.check_same_samples(other)
         options = {name: value for name, value in self.scores.resampling._asdict().items() if name != "method"}
         options |= {"groups": self.scores.groups, "sample_weight": self.samples.weights, "ignore_index": IGNORED}
         with warnings.catch_warnings():

@@ -36,6 +36,7 @@ class Guarantee:
         counts: Their independent positives and negatives.
         grouped: Whether those are one of each class from each group.
         needed: The positives and negatives that would do, if the samples are too few.
+        shared_by: How many labels share the confidence, so that their guarantees all hold together.
 
     Examples:
         >>> from lightning_tpauc import evaluate
@@ -54,6 +55,7 @@ class Guarantee:
     counts: tuple[int, int] = (0, 0)
     grouped: bool = False
     needed: tuple[int, int] | None = None
+    shared_by: int = 1
 
     @property
     def certified(self) -> bool:
@@ -78,7 +80,8 @@ class Guarantee:
             False: "These samples played no part in training or choosing the model.",
             None: "That holds if these samples are independent, and played no part in training or choosing the model.",
         }[self.chose_model]
-        return f"With {100 * self.confidence:g}% confidence, the true {bounds}. {condition}"
+        together = f" for all {self.shared_by} labels together" if self.shared_by > 1 else ""
+        return f"With {100 * self.confidence:g}% confidence{together}, the true {bounds}. {condition}"
 
     def _cause(self) -> str:
         if self.shortfall == "threshold":

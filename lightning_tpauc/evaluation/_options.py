@@ -4,21 +4,21 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, evaluate
-from lightning_tpauc.evaluation._evaluation import Evaluation
-from lightning_tpauc.functional import Region, check_choice, check_open_share
+from lightning_tpauc.functional import Regions, by_label, check_choice, check_open_share
 
 Choice = Literal["safest", "certified"]
-Deploy = Choice | float
+Deploy = Choice | float | dict[str, Choice | float]  # the last by label
 
 _FEWEST_RESAMPLES = 2000
 
 
 def check_deploy(deploy: Deploy | None) -> None:
     """Refuse what names no threshold."""
-    if isinstance(deploy, str):
-        check_choice("deploy", deploy, Choice)
-    elif deploy is not None:
-        checked_threshold(deploy)
+    for choice in () if deploy is None else by_label(deploy).values():
+        if isinstance(choice, str):
+            check_choice("deploy", choice, Choice)
+        else:
+            checked_threshold(choice)
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,25 @@ class EvaluationOptions:
     deploy: Deploy | None = None
     by: str | int | None = None
     aggregate: Aggregate | None = None
-    prevalence: float | None = None
+    prevalence: float | dict[str, float] | None = None
     confidence: float = 0.95
+    joint_guarantee: bool = False
 
     def __post_init__(self) -> None:
         check_deploy(self.deploy)
         check_open_share("confidence", self.confidence, 0.95)
-        if self.prevalence is not None:
-            check_open_share("prevalence", self.prevalence, 0.01)
+        for prevalence in () if self.prevalence is None else by_label(self.prevalence).values():
+            check_open_share("prevalence", prevalence, 0.01)
 
-    def evaluate(self, preds: Any, target: Any, region: Region, **more: Any) -> Evaluation:
+    def evaluate(self, preds: Any, target: Any, regions: Regions, **more: Any) -> Any:
         """Call ``evaluate``. ``more`` holds the samples' ``groups`` and ``by``, and any option that is to win."""
         confidence = replace(self, confidence=more.get("confidence", self.confidence)).confidence
-        options: dict[str, Any] = vars(region) | {
+        options: dict[str, Any] = regions.options() | {
             "aggregate": self.aggregate,
             "prevalence": self.prevalence,
             "confidence": confidence,
+            "joint_guarantee": self.joint_guarantee,
+            "task": "binary" if regions.names is None else "multilabel",
         }
         options["resamples"] = max(_FEWEST_RESAMPLES, round(4 / (1 - confidence)))  # enough for the interval's ends
         if more.get("sample_weight") is not None:

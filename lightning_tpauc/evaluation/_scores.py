@@ -61,6 +61,7 @@ class Scores:
     resampling: Resampling
     index: Any = None  # that of pandas inputs
     flaw: Flaw | None = None  # why they can certify nothing
+    shared_by: int = 1  # labels, whose guarantees are to hold together
 
     @cached_property
     def counted(self) -> Samples:
@@ -116,11 +117,17 @@ class Scores:
     def whole_curve(self) -> "Scores":
         return replace(self, region=Region(0, 1, edges="exact"))
 
+    @property
+    def certainty(self) -> float:
+        """The confidence of this label's own guarantee, which has its share of the risk (Bonferroni)."""
+        confidence = self.resampling.confidence
+        return confidence if self.shared_by == 1 else 1 - (1 - confidence) / self.shared_by
+
     @cached_property
     def certifier(self) -> Certifier | None:
         if self.given.weights is not None or self.flaw:
             return None
-        return Certifier(self.counted, self.units, self.region, self.resampling.confidence, self.resampling.seed)
+        return Certifier(self.counted, self.units, self.region, self.certainty, self.resampling.seed)
 
     def part(self, members: np.ndarray, seed: int) -> "Scores":
         """Return the samples of a mask or at some places, with resamples of their own."""

@@ -87,10 +87,16 @@ def results_html(result: Findings) -> str:
     )
     tables = [facts_html(facts), *(table_html(caption, *table) for caption, table in subgroup_tables(result).items())]
     notes = [f"<p>{escape(caution)}</p>" for caution in result.cautions + subgroup_cautions(result)]
+    return notebook_html(verdict(result), tables + notes)
+
+
+def notebook_html(answer: str, parts: Sequence[str]) -> str:
+    """Return a sentence and some pieces of HTML as one output of a notebook."""
     style = "<style>.tpauc :is(th, td, caption) { text-align: left; caption-side: top; padding: 2px 8px; }</style>"
     # The last two classes keep Jupyter from reading a name between dollar signs as mathematics.
-    opening = f'<div class="tpauc tex2jax_ignore mathjax_ignore">{style}<p><b>{escape(verdict(result))}</b></p>'
-    return f"{opening}{''.join(tables + notes)}</div>"
+    return (
+        f'<div class="tpauc tex2jax_ignore mathjax_ignore">{style}<p><b>{escape(answer)}</b></p>{"".join(parts)}</div>'
+    )
 
 
 def _columns(name: str, rate: Rate) -> dict[str, float]:
@@ -113,7 +119,8 @@ def results_frame(result: Findings) -> "pd.DataFrame":
         sizes = {"subgroup": name, "positives": counts[0], "negatives": counts[1]}
         return sizes | _columns("tpauc", value) | rate_columns(rates) | {"cautions": " ".join(notes)}
 
-    rows = [row("all", result.counts, Rate(result.tpauc, result.low, result.high), result.rates, result.cautions)]
+    value = Rate(math.nan, math.nan, math.nan) if result.shortage else Rate(result.tpauc, result.low, result.high)
+    rows = [row("all", result.counts, value, result.rates, result.cautions)]
     for each in result.subgroups:
         rows.append(row(each.name, (each.positives, each.negatives), each.tpauc, each.rates, each.cautions))
         for name in QUANTITIES:

@@ -2,13 +2,14 @@
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._scores import Rates
-from lightning_tpauc.functional import Rate, Region, flagged
+from lightning_tpauc.functional import Rate, Region, Screening, flagged
 
 
 def printable(text: object) -> str:
@@ -119,12 +120,17 @@ def threshold_facts(result: Findings) -> dict[str, str]:
             facts["When it was chosen"] = str(stored)
     if result.certified and not result.guarantee.certified and result.judge(result.certified.threshold).certified:
         facts["Certified threshold"] = _gives(result, result.rates_at(result.certified.threshold))
-    if (screening := result.at_prevalence) is not None:
-        facts[f"At a prevalence of {100 * screening.prevalence:.6g}%"] = (
-            f"precision {rate_text(screening.precision)}, and {rate_text(screening.alarms_per_thousand, 1)} alarms "
-            "per thousand"
-        )
+    if result.at_prevalence is not None:
+        name, text = prevalence_fact(result.at_prevalence)
+        facts[name] = text
     return facts
+
+
+def prevalence_fact(screening: Screening) -> tuple[str, str]:
+    """Return the name and the text of what a threshold does at a prevalence."""
+    alarms = rate_text(screening.alarms_per_thousand, 1)
+    text = f"precision {rate_text(screening.precision)}, and {alarms} alarms per thousand"
+    return f"At a prevalence of {100 * screening.prevalence:.6g}%", text
 
 
 def curve_facts(result: Findings) -> dict[str, str]:
@@ -144,6 +150,6 @@ def curve_facts(result: Findings) -> dict[str, str]:
     return facts | {"Full AUC": rate_text(result.auc), "Against chance": chance}
 
 
-def value_text(result: Findings) -> str:
-    """Give the TPAUC with its interval."""
+def value_text(result: Any) -> str:
+    """Give the TPAUC of one label, or the mean of many, with its interval."""
     return f"{result.tpauc:.4f} ({100 * result.confidence:g}% interval {result.low:.4f} to {result.high:.4f})"

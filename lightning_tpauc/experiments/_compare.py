@@ -13,7 +13,7 @@ from lightning_tpauc.callbacks import never_fatal
 from lightning_tpauc.experiments._options import Request, read_subsets
 from lightning_tpauc.experiments._references import fit_references, reference_folder
 from lightning_tpauc.experiments._report import comparison_figure, markdown
-from lightning_tpauc.experiments._results import COLUMNS, Standings
+from lightning_tpauc.experiments._results import COLUMNS, LABEL_COLUMNS, Standings
 from lightning_tpauc.experiments._runs import RunFolder
 from lightning_tpauc.experiments._schedule import Scheduler
 from lightning_tpauc.experiments._study import Outcomes
@@ -53,7 +53,9 @@ def _open_folder(request: Request) -> Path:
         return make_folder(request.spec.root, timestamped("compare"), reuse=False)
     folder = Path(out).expanduser().absolute()
     is_a_comparison = any((folder / "runs").glob("*.json"))
-    if not is_a_comparison and any(any(folder.glob(name)) for name in ("results.*", "winner*.yaml")):
+    if not is_a_comparison and any(
+        any(folder.glob(name)) for name in ("results.*", "results-labels.csv", "winner*.yaml")
+    ):
         raise ValueError(f"{out} holds results that `compare` would overwrite. Choose another --out.")
     check_writable(folder / "results.csv")
     check_writable(folder / "runs" / "locks" / "lock")
@@ -98,6 +100,8 @@ def run_comparison(requests: Sequence[Request]) -> Compared:
     if (references.path / "listed").is_file():
         rows += [row for standings in everything for row in standings.reference_rows()]
     write_csv(folder / "results.csv", COLUMNS, rows)
+    if label_rows := [row for standings in everything for row in standings.label_rows]:
+        write_csv(folder / "results-labels.csv", LABEL_COLUMNS, label_rows)
     text = markdown(everything, published, first.options["against"])
     write_text(folder / "results.md", text)
     save_figure(comparison_figure(everything), folder / "results.png")

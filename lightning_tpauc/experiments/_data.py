@@ -11,11 +11,14 @@ from lightning_tpauc.run import Part, data_digest
 
 
 @lru_cache(maxsize=1)
-def _planned_data(options: str, digest: str, fold: tuple[int, int] | None, inputs: Any) -> LongTailDataModule:
+def _planned_data(
+    options: str, digest: str, fold: tuple[int, int] | None, labels: tuple[str, ...], inputs: Any
+) -> LongTailDataModule:
     """Models that take other ``inputs`` cannot share a source."""
     data = Part(LongTailDataModule, json.loads(options)).build()
     if data_digest(data) != digest:
         raise ValueError("The data changed during the comparison. Start the command again.")
+    data.expect_labels(list(labels) or None)
     if fold:
         data.hold_out_fold(*fold)
     return data
@@ -24,7 +27,7 @@ def _planned_data(options: str, digest: str, fold: tuple[int, int] | None, input
 def data_of(trial: Trial) -> LongTailDataModule:
     """Return a DataModule of the trial's own, whose source may already be in memory."""
     model = trial.spec.model.build()
-    inputs = model.embeds_inputs, model.image_size
-    data = copy.copy(_planned_data(json.dumps(trial.data), trial.data_digest, trial.fold, inputs))
+    inputs, labels = (model.embeds_inputs, model.image_size, model.resizing), tuple(trial.labelling.get("labels", ()))
+    data = copy.copy(_planned_data(json.dumps(trial.data), trial.data_digest, trial.fold, labels, inputs))
     data.suit(model)
     return data

@@ -14,7 +14,7 @@ from lightning_tpauc._shell import shell_command
 from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, make_candidates
 from lightning_tpauc.experiments._report import Published
 from lightning_tpauc.experiments._study import Study, checked_folds
-from lightning_tpauc.functional import Region
+from lightning_tpauc.functional import Regions
 from lightning_tpauc.run import OURS, Options, RunSpec, Stack, check_evaluation, data_digest, parse_spec
 
 _FOLDS_HELP = "Folds of cross-validation, or 1 for none. By default 3 below 100 validation positives, else 1."
@@ -154,12 +154,15 @@ class Request:
         if options["against"] not in (None, *names):
             rank_zero_warn(f"`against` names {options['against']!r}, which is not among {names}, so it is left out.")
         seeds, data = self._seeds(), self.spec.data.build()
-        regions = tuple(dict.fromkeys(map(tuple, options["regions"] or [(model["min_tpr"], model["max_fpr"])])))
+        regions = tuple(dict.fromkeys(map(tuple, options["regions"] or ()))) or ((model["min_tpr"], model["max_fpr"]),)
         data.prepare_data()
-        folds = checked_folds(data, self.spec.folds, regions)
+        data.expect_labels(self.spec.model.build().tpauc_state.labels)
+        labelling = {"labels": data.labels, "left_out": model["left_out"]} if data.labels or model["left_out"] else {}
+        of_labels = [Regions.of(*limits, **labelling) for limits in regions]
+        folds = checked_folds(data, self.spec.folds, of_labels)
         if self.spec.evaluation.aggregate:
-            check_evaluation(self.spec, data, Region(*regions[0]))
+            check_evaluation(self.spec, data, of_labels[0])
         if (runs := len(seeds) * len(candidates) * len(candidates[0].settings) * folds) > _MOST_RUNS:
             raise ValueError(f"That is {runs:,} runs, and the limit is {_MOST_RUNS:,}. Use fewer --seeds or --trials.")
-        overlap = data.plan().test_overlap()
-        return Study(self.name, self._shared_spec(), data_digest(data), candidates, seeds, regions, folds, overlap)
+        spec, overlap = self._shared_spec(), data.plan().test_overlap()
+        return Study(self.name, spec, data_digest(data), candidates, seeds, regions, folds, overlap, labelling)

@@ -14,6 +14,7 @@ from lightning_tpauc.experiments._study import Study
 
 REFERENCES = ("boosted trees", "logistic regression")
 _MOST_TREE_CATEGORIES = 255
+_HELD_OUT = ("val", "test")
 
 
 def reference_folder(runs: RunFolder) -> RunFolder:
@@ -28,7 +29,8 @@ def reference_runs(study: Study) -> Iterator[tuple[str, int, Trial]]:
     backbone = "tabular" if study.candidates[0].models[0]["backbone"] == "tabular" else "linear"
     for seed in study.seeds:
         spec = study.spec_of({"backbone": backbone, "min_tpr": 0, "max_fpr": 1}, seed)
-        reading = Trial(replace(spec, trainer=replace(spec.trainer, options={})), study.digest, study.regions)
+        spec = replace(spec, trainer=replace(spec.trainer, options={}))
+        reading = Trial(spec, study.digest, study.regions, labelling=study.labelling)
         yield from ((name, seed, replace(reading, reference=name)) for name in REFERENCES)
 
 
@@ -50,6 +52,15 @@ def _estimator(name: str, kinds: list[int], seed: int) -> Any:
     return make_pipeline(make_column_transformer((encoder, coded), remainder="passthrough"), model)
 
 
+def _scores_of_label(estimator: Any, inputs: dict[str, np.ndarray], target: np.ndarray) -> dict[str, np.ndarray]:
+    """Fit on the rows where a label was measured, and score the held-out splits."""
+    measured = ~np.isnan(target)
+    if np.bincount(target[measured].astype(int), minlength=2).min() < 2:  # too few for the trees to stop early
+        return {split: np.zeros(len(inputs[split])) for split in _HELD_OUT}
+    estimator.fit(inputs["train"][measured], target[measured])
+    return {split: estimator.decision_function(inputs[split]) for split in _HELD_OUT}
+
+
 def fit_references(study: Study, folder: RunFolder) -> None:
     """Fit those that are missing on the training split, and keep their results as a run's are kept."""
     for name, seed, trial in reference_runs(study):
@@ -61,10 +72,12 @@ def fit_references(study: Study, folder: RunFolder) -> None:
             estimator, plan = _estimator(name, data.input_kinds or [], seed), data.plan()
             data.source.open(torch.device("cpu"))
             inputs = {split: np.asarray(data.source.load(rows)) for split, rows in plan.splits.items()}
-            estimator.fit(inputs["train"], plan.target(plan.splits["train"]))
-        record, scores = {}, {split: estimator.decision_function(inputs[split]) for split in ("val", "test")}
-        for split in scores:
+            target = plan.target(plan.splits["train"])
+            fitted = [_scores_of_label(estimator, inputs, own) for own in target.reshape(len(target), -1).T]
+        record, scores = {}, {}
+        for split in _HELD_OUT:
             rows = plan.splits[split]
+            scores[split] = np.stack([own[split] for own in fitted], 1).reshape(len(rows), *target.shape[1:])
             record[split] = trial.signed_values(scores[split], plan.target(rows), plan.groups(rows))
         rows = plan.splits["test"]
         folder.keep(

@@ -4,13 +4,15 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_tpauc.evaluation import plot_label, printable, region_text
 from lightning_tpauc.experiments._candidates import BASELINE
-from lightning_tpauc.experiments._results import Gain, Standings, Summary
-from lightning_tpauc.functional import Region
+from lightning_tpauc.experiments._results import LABEL_COLUMNS, Gain, Standings, Summary
+from lightning_tpauc.functional import Regions
 from lightning_tpauc.reporting import markdown_table, markdown_text
 
 
@@ -30,7 +32,7 @@ class Published:
         if any(len(row) != len(self.regions) for rows in self.figures.values() for row in rows.values()):
             raise ValueError("`published.figures` needs one figure for each of `published.regions`.")
 
-    def of(self, subset: str, limits: tuple[float, float]) -> dict[str, float]:
+    def of(self, subset: str, limits: Any) -> dict[str, float]:
         """Return each objective's figure for one data set and region."""
         rows = self.figures.get(subset, {}) if limits in self.regions else {}
         return {name: row[self.regions.index(limits)] for name, row in rows.items()}
@@ -51,7 +53,11 @@ def _gain_text(gain: Gain | None) -> str:
 
 
 def _title(standings: Standings) -> str:
-    return ": ".join(filter(None, [standings.study.name, region_text(Region(*standings.limits))]))
+    regions = Regions.of(*standings.limits, **standings.study.labelling)
+    title = region_text(regions.first) if regions.are_alike else "each label in its own region"
+    if regions.names is not None:
+        title += ", mean over the labels"
+    return ": ".join(filter(None, [standings.study.name, title]))
 
 
 def verdict(standings: Standings) -> str:
@@ -121,6 +127,18 @@ def _table(standings: Standings, published: Published, against: str | None) -> s
     return markdown_table(header + [f"from {markdown_text(against)}"] * bool(gains) + ["published"] * bool(known), rows)
 
 
+def _label_tables(standings: Standings) -> list[str]:
+    """Return the mean test value of each label and objective, if there are many labels."""
+    if not standings.label_rows:
+        return []
+    rows = pd.DataFrame(standings.label_rows, columns=list(LABEL_COLUMNS))
+    means = rows.pivot_table("test_tpauc", "label", "objective", sort=False, dropna=False)
+    means = means.sort_values(means.columns[0])
+    cells = [[markdown_text(label), *map(_points, values)] for label, values in means.iterrows()]
+    table = markdown_table(["label", *map(markdown_text, means.columns)], cells)
+    return ["The test value of each label, worst first. results-labels.csv has those of each seed.", table]
+
+
 def markdown(all_standings: Sequence[Standings], published: Published, against: str | None = None) -> str:
     """Return a section for each data set and region."""
     sections = []
@@ -131,6 +149,7 @@ def markdown(all_standings: Sequence[Standings], published: Published, against: 
             _method(standings),
         ]
         sections += map(markdown_text, [verdict(standings), *_reference_verdict(standings)])
+        sections += _label_tables(standings)
     note = _NOTE.format(100 * all_standings[0].study.spec.evaluation.confidence)
     return "\n\n".join([note, *sections]) + "\n"
 

@@ -5,22 +5,26 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, stdev, variance
 from typing import Any, NamedTuple
 
 from scipy import stats
 
+from lightning_tpauc.evaluation import each_label
 from lightning_tpauc.experiments._candidates import BASELINE, Candidate
 from lightning_tpauc.experiments._references import reference_folder, reference_runs
 from lightning_tpauc.experiments._runs import Limits, Trial
 from lightning_tpauc.experiments._study import Outcomes, Study, Validation
-from lightning_tpauc.functional import UnreliableIntervalWarning
+from lightning_tpauc.functional import UnreliableIntervalWarning, is_for_each
 from lightning_tpauc.run import Options
 
 COLUMNS = (
     *("subset", "min_tpr", "max_fpr", "objective", "seed", "val_tpauc", "test_tpauc", "test_tpauc_last"),
     *("best_epoch", "chosen", "settings", "error"),
 )
+LABEL_COLUMNS = ("subset", "min_tpr", "max_fpr", "objective", "seed", "label", "test_tpauc")
+_NO_TRAINING = ("", "", False, "{}", "")
 _RESAMPLES = 500  # enough for a variance
 
 
@@ -84,6 +88,7 @@ class Standings:
     def __init__(self, study: Study, region: int, outcomes: Outcomes) -> None:
         self.study, self._region, self._outcomes = study, region, outcomes
         self.limits: Limits = study.regions[region]
+        self._limit_cells = [json.dumps(limit) if is_for_each(limit) else limit for limit in self.limits]
         found = {c.name: {seed: self._result(c, seed) for seed in study.seeds} for c in study.candidates}
         self._results = {
             name: {seed: result for seed, result in by_seed.items() if result} for name, by_seed in found.items()
@@ -129,15 +134,33 @@ class Standings:
                 if result := results.get(seed):
                     values = [result.validation.tpauc, result.test, result.test_last, result.best_epoch]
                     values += [self._chosen_on(seed) == name, json.dumps(result.setting)]
-                rows.append([self.study.name, *self.limits, name, seed, *values, self._error(name, seed)])
+                rows.append([self.study.name, *self._limit_cells, name, seed, *values, self._error(name, seed)])
         return rows
 
     def reference_rows(self) -> list[list[Any]]:
         """Return such rows for the usual tools, which have no epochs and are never chosen."""
         return [
-            [self.study.name, *self.limits, name, seed, result.validation.tpauc, result.test, "", "", False, "{}", ""]
+            [self.study.name, *self._limit_cells, name, seed, result.validation.tpauc, result.test, *_NO_TRAINING]
             for name, results in self._references.items()
             for seed, result in results.items()
+        ]
+
+    def _test_samples(self, run: Trial) -> dict[str, Any]:
+        return (self._reference_folder if run.reference else self._outcomes.folder).test_samples(run)
+
+    def _label_values(self, run: Trial) -> dict[str, float]:
+        kept = self._test_samples(run)
+        found = run.evaluate(kept["scores"][self._region], kept["target"], kept.get("groups"), self.limits)
+        return {label: math.nan if each.shortage else each.tpauc for label, each in each_label(found).items()}
+
+    @cached_property
+    def label_rows(self) -> list[list[Any]]:
+        """A row of ``LABEL_COLUMNS`` for each objective, seed and label, if there are many labels."""
+        return [
+            [self.study.name, *self._limit_cells, name, seed, label, value]
+            for name, results in (self._results | self._references if self.study.labelling else {}).items()
+            for seed, result in results.items()
+            for label, value in self._label_values(result.run).items()
         ]
 
     def never_used(self) -> list[str]:
@@ -150,9 +173,7 @@ class Standings:
 
     def _test_variance(self, *pair: Trial) -> float:
         if (key := (pair[0].key, pair[1].key)) not in self._variances:
-            ours, theirs = (
-                (self._reference_folder if run.reference else self._outcomes.folder).test_samples(run) for run in pair
-            )
+            ours, theirs = map(self._test_samples, pair)
             options = {"resamples": _RESAMPLES, "confidence": 0.95}  # from whose interval the variance is read
             first, second = (
                 pair[0].evaluate(
@@ -162,7 +183,7 @@ class Standings:
             )
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UnreliableIntervalWarning)  # only its width is used
-                paired = first.versus(second)
+                paired = first.versus(second)  # type: ignore[arg-type]
             self._variances[key] = (float(paired.high - paired.low) / (2 * stats.norm.isf(0.025))) ** 2
         return self._variances[key]
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,16 +12,21 @@ from typing import Any
 import numpy as np
 
 from lightning_tpauc._files import atomic_write, write_text
-from lightning_tpauc.evaluation import Evaluation
-from lightning_tpauc.functional import Region
+from lightning_tpauc.evaluation import AnyEvaluation
+from lightning_tpauc.functional import Limit, Regions
 from lightning_tpauc.losses import make_objective
 from lightning_tpauc.module import Warmup
 from lightning_tpauc.run import Options, RunSpec
 
-Limits = tuple[float, float]  # min_tpr and max_fpr
+Limits = tuple[Limit, Limit]  # min_tpr and max_fpr
 Record = dict[str, Any]
 
 RECORD_FORMAT = 1
+
+
+def ordering_value(found: AnyEvaluation) -> float:
+    """Return the TPAUC if it is above 0, and else the signed value. For one label that is the signed value itself."""
+    return found.tpauc if found.tpauc > 0 else found.signed
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,7 @@ class Trial:
         fold: A fold's number and the number of folds. Such a run never sees the test split.
         stop_epoch: For a shared warm-up, the epochs after which it is saved and stopped.
         reference: The name of the usual tool that is fitted in place of the classifier, if any.
+        labelling: With many labels, their names and those that are ``left_out``, as ``Regions.of`` takes them.
     """
 
     spec: RunSpec
@@ -43,6 +49,7 @@ class Trial:
     fold: tuple[int, int] | None = None
     stop_epoch: int | None = None
     reference: str | None = None
+    labelling: Options = field(default_factory=dict)
 
     @property
     def trainer(self) -> Options:
@@ -56,13 +63,15 @@ class Trial:
     def data(self) -> Options:
         return self.spec.data.options
 
-    def evaluate(self, scores: Any, target: Any, groups: Any, limits: Limits, **more: Any) -> Evaluation:
+    def evaluate(self, scores: Any, target: Any, groups: Any, limits: Limits, **more: Any) -> AnyEvaluation:
         """Evaluate scores in one region, as ``test`` would."""
-        return self.spec.evaluation.evaluate(scores, target, Region(*limits), groups=groups, **more)
+        return self.spec.evaluation.evaluate(
+            scores, target, Regions.of(*limits, **self.labelling), groups=groups, **more
+        )
 
     def signed_values(self, scores: Any, target: Any, groups: Any) -> list[float]:
-        """Return the signed TPAUC in each region."""
-        return [self.evaluate(scores, target, groups, limits).signed for limits in self.regions]
+        """Return the TPAUC in each region, or how far the scores are from it."""
+        return [ordering_value(self.evaluate(scores, target, groups, limits)) for limits in self.regions]
 
     @cached_property
     def key(self) -> str:
@@ -77,6 +86,7 @@ class Trial:
         facts = [trainer, model, data, self.data_digest, self.regions, self.fold, self.stop_epoch]
         facts += [self.reference] if self.reference else []
         facts += [{"aggregate": self.spec.evaluation.aggregate}] if self.spec.evaluation.aggregate else []
+        facts += [self.labelling] if self.labelling else []
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
     @property

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.experiments._candidates import Candidate
 from lightning_tpauc.experiments._runs import Limits, RunFolder, Trial
-from lightning_tpauc.functional import Region
+from lightning_tpauc.functional import Regions
 from lightning_tpauc.run import Options, RunSpec
 
 _ENOUGH_POSITIVES, _DEFAULT_FOLDS = 100, 3
@@ -44,15 +44,16 @@ class Outcomes:
         return run.key in self.errors or self.folder.is_done(run)
 
 
-def checked_folds(data: LongTailDataModule, folds: int | None, regions: Sequence[Limits]) -> int:
+def checked_folds(data: LongTailDataModule, folds: int | None, regions: Sequence[Regions]) -> int:
     """Return the number of folds, or 1 for none, once every split that will be scored is known to be large enough."""
     if folds is None:
-        folds = 1 if data.plan().counts("val").positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
+        positives = sum(counts.positives for counts in data.plan().counts("val").values())
+        folds = 1 if positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
         folds = folds if data.plan().catalog.folds is None else len(data.fold_names(0))
     for region in regions:
-        data.check_splits(Region(*region), None)
+        data.check_splits(region, None)
         if folds != 1:
-            data.checked_folds(folds, Region(*region))
+            data.checked_folds(folds, region)
     return folds
 
 
@@ -69,6 +70,7 @@ class Study:
         regions: The first is the one that the winner's config is for.
         folds: 1 for no cross-validation.
         test_overlap: The chance that a test sample of one seed is also one of another.
+        labelling: See ``Trial``.
     """
 
     name: str
@@ -79,6 +81,7 @@ class Study:
     regions: tuple[Limits, ...]
     folds: int
     test_overlap: float
+    labelling: Options
 
     def spec_of(self, model: Options, seed: int) -> RunSpec:
         """Return the spec of one classifier on one seed's split."""
@@ -98,6 +101,7 @@ class Study:
                 self.digest,
                 self.regions,
                 None if fold is None else (fold, self.folds),
+                labelling=self.labelling,
             )
             for seed in self.seeds
             for fold in folds

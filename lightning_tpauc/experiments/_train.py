@@ -13,10 +13,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc.callbacks import BestCheckpoint, run_settings
-from lightning_tpauc.evaluation import evaluate
 from lightning_tpauc.experiments._data import data_of
 from lightning_tpauc.experiments._format_1 import upgraded
-from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, samples_to_keep
+from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, ordering_value, samples_to_keep
 from lightning_tpauc.run import CheckpointOptions, RunSpec, Training, train
 
 _MINUTES_BETWEEN_SAVES = 1.0
@@ -32,16 +31,17 @@ class RegionValues(Callback):
         self.history: list[dict[str, Any]] = []
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        self._batches.append(pl_module.tpauc_state.batch)
+        self._batches.append(pl_module.tpauc_state.whole_batch)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         scores, target = (torch.cat(parts) for parts in zip(*self._batches, strict=True))
         self._batches = []
         # As in `fit`, single rows choose the epoch, also where groups are evaluated.
-        values = [evaluate(scores, target, min_tpr=a, max_fpr=b).signed for a, b in self._trial.regions]
+        found = [self._trial.evaluate(scores, target, None, limits, aggregate=None) for limits in self._trial.regions]
+        values = list(map(ordering_value, found))
         self.history.append({"epoch": trainer.current_epoch, "step": max(trainer.global_step - 1, 0), "values": values})
-        for place, value in enumerate(values):
-            pl_module.log(f"region_{place}", torch.tensor(value, dtype=torch.float64), logger=False)
+        for place, each in enumerate(found):
+            pl_module.log(f"region_{place}", torch.tensor(each.signed, dtype=torch.float64), logger=False)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._report(trainer.current_epoch + 1)
@@ -99,7 +99,7 @@ def _test(training: Training, trial: Trial, bests: Sequence[BestCheckpoint]) -> 
         record["val"] = [float(best.best_model_score or 0) for best in bests]
         record["best_epoch"] = [best.best_epoch for best in bests]
         for region, path in enumerate([best.best_model_path for best in bests]):
-            if trial.spec.evaluation.aggregate:
+            if trial.spec.evaluation.aggregate or trial.labelling:  # whose value is not the one that was watched
                 record["val"][region] = _values(training, trial, val, path)[1][region]
             best_scores, values = _values(training, trial, test, path)
             scores.append(best_scores)

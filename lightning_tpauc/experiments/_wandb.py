@@ -10,6 +10,11 @@ from lightning_tpauc.experiments._study import Study
 from lightning_tpauc.run import WandbOptions, start_wandb
 
 
+def _signed(run: Trial, value: float) -> dict[str, float]:
+    """A record of many labels does not keep the mean of their signed values."""
+    return {} if run.labelling else {"val_tpauc_signed": value}
+
+
 class WandbGroup:
     """Logs each full run when it ends, for the first region. Folds and shared warm-ups would only be clutter."""
 
@@ -34,11 +39,11 @@ class WandbGroup:
             logger.log_hyperparams(run.model | config | record["described"])
             for row in record["history"]:
                 value = row["values"][0]
-                values = {"epoch": row["epoch"], "val_tpauc": max(value, 0), "val_tpauc_signed": value}
+                values = {"epoch": row["epoch"], "val_tpauc": max(value, 0)} | _signed(run, value)
                 logger.log_metrics(values, step=row.get("step"))  # a checkpoint of release 1 has none
             with never_fatal("log to wandb"):
                 summary = {f"{stage}_tpauc": max(record[stage][0], 0) for stage in ("val", "test")}
-                logger.experiment.summary.update(summary | {"val_tpauc_signed": record["val"][0]})
+                logger.experiment.summary.update(summary | _signed(run, record["val"][0]))
                 self._options.offline |= logger.experiment.offline  # so that the reason is given only once
             logger.close(0, advise=False)
 

@@ -5,10 +5,12 @@ from lightning_tpauc.functional._area import (
     TooFewSamplesWarning,
     binary_value,
     exact_values,
+    problem_values,
     two_way_partial_auc,
     warn_if_too_few,
 )
 from lightning_tpauc.functional._bootstrap import values_without
+from lightning_tpauc.functional._bundles import Problem
 from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
 from lightning_tpauc.functional._certificate import CertifiedThreshold, Certifier, certified_threshold
 from lightning_tpauc.functional._checks import check_choice, check_open_share, check_positive, check_share
@@ -40,6 +42,21 @@ from lightning_tpauc.functional._inputs import (
     read_binary,
     spread_weights,
 )
+from lightning_tpauc.functional._labels import (
+    MOST_LABELS,
+    UNNAMED,
+    LeftOut,
+    Limit,
+    Regions,
+    by_label,
+    checked_names,
+    column_name,
+    for_each_label,
+    is_for_each,
+    one_or_each,
+    refuse_unknown_labels,
+)
+from lightning_tpauc.functional._macro import macro_estimate
 from lightning_tpauc.functional._operating_point import (
     OperatingPoint,
     OperatingPoints,

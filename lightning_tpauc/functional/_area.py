@@ -57,16 +57,23 @@ def _problem_values(parts: Sequence[Samples], region: Region, signed: bool, colu
     return torch.stack([value, signed_value(value, *counter.slots, region) if is_outside else value, totals[0]])
 
 
+def problem_values(
+    batches: Sequence[Samples], task: Task, regions: Sequence[Region], signed: bool, span: Span
+) -> Tensor:
+    """Return a row for each binary problem of ``task``: its value, its signed value, and its positives."""
+    problems = list(zip(*map(task.problems, batches), strict=True))
+    rows = [
+        _problem_values(parts, regions[column], signed, column if len(problems) > 1 else None, span)
+        for column, parts in enumerate(problems)
+    ]
+    return torch.stack(rows)
+
+
 def exact_values(
     batches: Sequence[Samples], task: Task, region: Region, signed: bool = False, span: Span = ALONE
 ) -> tuple[Tensor, Tensor]:
     """Return the value of batches that ``task`` has read, and the same again or, if asked for, the signed value."""
-    problems = list(zip(*map(task.problems, batches), strict=True))
-    rows = [
-        _problem_values(parts, region, signed, column if len(problems) > 1 else None, span)
-        for column, parts in enumerate(problems)
-    ]
-    plain, with_sign, positives = torch.stack(rows).unbind(1)
+    plain, with_sign, positives = problem_values(batches, task, [region] * task.columns, signed, span).unbind(1)
     return task.reduce(plain, positives), task.reduce(with_sign, positives)
 
 
@@ -105,6 +112,7 @@ def two_way_partial_auc(
     Args:
         preds: Scores on any scale; only their order counts. Shape (N, ...), or (N, C, ...) for several columns.
         target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``; class numbers (N, ...) if multiclass.
+            Among several labels, NaN means that one was not measured.
         min_tpr: The lowest true positive rate that counts. 0 gives the one-way partial AUC.
         max_fpr: The highest false positive rate that counts.
         edges: ``"floor"`` rounds the region down to whole samples, as the paper does. ``"exact"`` does not round.

@@ -6,29 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._bundles import Problem, resample_bundles
+from lightning_tpauc.functional._cells import coarse_cells, exact_cells, recentred, slots_of
 from lightning_tpauc.functional._inputs import Samples
 from lightning_tpauc.functional._polygon import Segments, region_value, tally_value
-from lightning_tpauc.functional._ranking import rank, tally
+from lightning_tpauc.functional._ranking import tally
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.functional._units import positive_units
 
 _BLOCK = 1 << 17  # numbers in one block of resamples
 _SIGMAS = 8  # a resampled edge of the region moves further than this with a chance below 1e-14
-
-
-def _cells(positives: Tensor, negatives: Tensor, active: Tensor | None = None) -> Tensor:
-    """Number the distinct scores so that neighbours share a number wherever merging them cannot change the area."""
-    kind = (positives > 0) + 2 * (negatives > 0)
-    starts = (kind[1:] != kind[:-1]) | (kind[1:] == 3)
-    if active is not None:
-        starts = (starts & active[1:] & active[:-1]) | (active[1:] != active[:-1])
-    return torch.cat([starts.new_zeros(1), starts]).cumsum(0)
+_MANY_SAMPLES = 50_000  # above which the curve is resampled in coarse cells, and units in bundles
 
 
 def _slots(problem: Samples) -> tuple[Tensor, int]:
-    """Return each sample's slot, and how many there are. A cell has one for its negatives, then one for positives."""
-    cells = _cells(*tally(problem)[1:])
-    return 2 * cells[rank(problem.scores)[1]] + (problem.labels == 1), 2 * int(cells[-1] + 1)
+    return slots_of(problem, exact_cells(*tally(problem)[1:]))
 
 
 def _block_sizes(resamples: int, width: int) -> Iterator[int]:
@@ -48,7 +40,7 @@ def _draw_counts(counts: np.ndarray, size: int, random: np.random.Generator) -> 
 
 def resample_counts(problem: Samples, region: Region, resamples: int, random: np.random.Generator) -> Tensor:
     """Return the value of each resample of unweighted, independent samples, by drawing counts and not samples."""
-    _, positives, negatives = tally(problem)
+    _, positives, negatives = tallied = tally(problem)
     totals = int(positives.sum()), int(negatives.sum())
     misses, _, alarms = region.counts(*totals)
     # Scores beyond the reach of either edge matter only through their totals.
@@ -57,7 +49,8 @@ def resample_counts(problem: Samples, region: Region, resamples: int, random: np
     )
     if not reachable.any():  # the curve is far from the region, so no resample differs
         return tally_value(positives, negatives, region).expand(resamples)
-    cells = _cells(positives, negatives, reachable)
+    is_large = len(problem.scores) > _MANY_SAMPLES
+    cells = coarse_cells(positives, negatives, region) if is_large else exact_cells(positives, negatives, reachable)
     sizes = [torch.bincount(cells, weights).long().numpy() for weights in (positives, negatives)]
     has_positives, has_negatives = (size > 0 for size in sizes)
     # For each cell of positives: how many cells of negatives lie below it, and below or in it.
@@ -71,7 +64,7 @@ def resample_counts(problem: Samples, region: Region, resamples: int, random: np
         above = left.gather(1, up_to.expand(size, -1))
         curves = Segments(missed - drawn, missed, above if untied else left.gather(1, below.expand(size, -1)), above)
         values.append(region_value([curves], class_totals[0].expand(size), class_totals[1].expand(size), region))
-    return torch.cat(values)
+    return recentred(torch.cat(values), tallied, cells, region) if is_large else torch.cat(values)
 
 
 def resample_units(
@@ -83,6 +76,8 @@ def resample_units(
     """
     weights, has_positive = problems[0].weights, positive_units(problems[0], units)
     strata = [stratum for stratum in (np.flatnonzero(has_positive), np.flatnonzero(~has_positive)) if len(stratum)]
+    if len(units) > _MANY_SAMPLES:
+        return resample_bundles([Problem(each, units, region) for each in problems], strata, resamples, random)
     slots = [(slot.numpy(), width) for slot, width in map(_slots, problems)]
     values = []
     for size in _block_sizes(resamples, max(width for _, width in slots)):

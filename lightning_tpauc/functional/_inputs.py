@@ -194,6 +194,8 @@ class Task:
         if not target.dtype.is_signed and target.dtype != torch.bool:  # where -1 would wrap round
             target = target.int()
         ignored = None if self.ignore_index is None else target == self.ignore_index
+        if self.name == "multilabel" and target.is_floating_point():  # where NaN means "not measured"
+            ignored = target.isnan() if ignored is None else ignored | target.isnan()
         if self.validate_args:
             _refuse_nan(scores, ignored)
             self._check_labels(target if ignored is None else target[~ignored])

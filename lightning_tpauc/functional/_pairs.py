@@ -27,7 +27,7 @@ def square_pair_sum(
     """ℓ(t) = (margin - t)², from three moments of each class: O(n). ``total`` adds them over the processes."""
     gaps = torch.stack([(margin + 1) / 2 - scores, scores + (margin - 1) / 2])  # a pair's two gaps add to margin - t
     first = weights * gaps
-    moments = torch.stack([weights.sum(1), first.sum(1), (first * gaps).sum(1)], 1)
+    moments = torch.stack([weights.sum(-1), first.sum(-1), (first * gaps).sum(-1)], 1)
     positive, negative = total(moments)
     return positive[2] * negative[0] + 2 * positive[1] * negative[1] + positive[0] * negative[2]
 

@@ -1,6 +1,7 @@
 """The region of the ROC plane that is scored: its limits, its size in samples, and the scale of the result."""
 
 import math
+import operator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -80,12 +81,14 @@ class Region:
                 round(negatives * self.min_fpr),
                 min(negatives, max(1, round(negatives * self.max_fpr))),
             )
-        cut = math.floor if self.edges == "floor" else float
-        return (
-            cut(self.alpha * Fraction(positives)),
-            cut(typed_decimal(self.min_fpr) * Fraction(negatives)),
-            cut(self.beta * Fraction(negatives)),
+        # In whole numbers, since fractions would take most of a bootstrap's time.
+        divide = operator.floordiv if self.edges == "floor" else operator.truediv
+        shares = _shares(str(self.min_tpr), str(self.min_fpr), str(self.max_fpr))
+        misses, first, last = (
+            divide(share.numerator * total[0], share.denominator * total[1])
+            for share, total in zip(shares, map(_ratio, (positives, negatives, negatives)), strict=True)
         )
+        return misses, first, last
 
     def as_scored(self, positives: float, negatives: float) -> "Region":
         """Return the region that these totals are really scored on, once its edges are rounded."""
@@ -105,3 +108,12 @@ class Region:
             f"TPR >= {self.min_tpr} with FPR <= {self.max_fpr} needs at least {need_positives} positives and "
             f"{need_negatives} negatives, but there are {positives:.12g} positives and {negatives:.12g} negatives"
         )
+
+
+@lru_cache(maxsize=256)
+def _shares(min_tpr: str, min_fpr: str, max_fpr: str) -> tuple[Fraction, Fraction, Fraction]:
+    return 1 - _fraction(min_tpr), _fraction(min_fpr), _fraction(max_fpr)
+
+
+def _ratio(total: float) -> tuple[int, int]:
+    return float(total).as_integer_ratio()

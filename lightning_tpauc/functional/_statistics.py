@@ -77,7 +77,8 @@ def check_resampling(confidence: float, resamples: int) -> None:
         raise ValueError(f"`resamples` must be from {fewest} to {_MOST_RESAMPLES:,} here, got {resamples!r}.")
 
 
-def _value_range(problem: Samples, region: Region) -> tuple[Tensor, Tensor]:
+def possible_values(problem: Samples, region: Region) -> tuple[Tensor, Tensor]:
+    """Return the worst and the best value that some samples could have."""
     _, positives, negatives = tally(problem)
     return value_range(positives.sum(), negatives.sum(), region)
 
@@ -91,7 +92,7 @@ def _doubts(problem: Samples, units: Tensor, region: Region, values: Tensor, met
             reasons.append(f"there are {count:.0f} {kind}{name}, fewer than {_FEWEST_UNITS[method]}")
         elif (hard := int(round(count) * share)) < _FEWEST_HARD_UNITS[method]:
             reasons.append(f"the region holds {hard} {kind}{name}, fewer than {_FEWEST_HARD_UNITS[method]}")
-    worst, best = _value_range(problem, region)
+    worst, best = possible_values(problem, region)
     shares, (lowest, highest) = (values - worst) / (best - worst), _RELIABLE_SHARES[method]
     if shares.min() < lowest:
         reasons.append(f"the curve covers less than {lowest:.0%} of the region, so a wider region would say more")
@@ -127,7 +128,7 @@ def estimate_of(
     estimate = binary_value(problem, region)
     if estimate.isnan():
         return Estimate(Interval(estimate, estimate, estimate), estimate.new_empty(0), [])
-    cautions, (worst, best) = _doubts(problem, units, region, estimate, method), _value_range(problem, region)
+    cautions, (worst, best) = _doubts(problem, units, region, estimate, method), possible_values(problem, region)
     influence = unit_influence(problem, units, region)
     normal, random = NormalDist().inv_cdf((1 + confidence) / 2), np.random.default_rng(seed)
     if method == "analytic":

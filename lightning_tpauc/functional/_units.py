@@ -45,7 +45,11 @@ def warn_if_pooled(target: Any, groups: Any) -> bool:
     shape = tuple(target.shape if hasattr(target, "shape") else np.shape(target))
     if sum(size > 1 for size in shape) < 2 or (len(shape) > 2 and groups is not None):
         return False
-    advice = "Give one column at a time" if len(shape) == 2 else "Name each mask's image in `groups`"
+    advice = (
+        'Give one column at a time, or `task="multilabel"` to `evaluate`'
+        if len(shape) == 2
+        else "Name each mask's image in `groups`"
+    )
     warnings.warn(
         f"Labels of the shape {shape} are pooled into one, and no threshold is certified, since it could fail for a "
         f"part of them. {advice}, or flatten the inputs if every cell is an independent sample.",
@@ -108,7 +112,7 @@ def aggregated(problem: Samples, units: Tensor, how: str) -> Samples:
     """Return one sample for each unit, with the "max" or the "mean" of its scores. One positive makes it positive."""
 
     def reduced(values: Tensor, operation: str) -> Tensor:
-        return values.new_zeros(int(units.max()) + 1).scatter_reduce(0, units, values, operation, include_self=False)
+        return values.new_zeros(len(units.unique())).scatter_reduce(0, units, values, operation, include_self=False)
 
     scores = reduced(problem.scores, "amax")
     if how == "mean":

@@ -3,9 +3,10 @@
 from lightning_tpauc.losses._band import BandLoss, BandWeighting
 from lightning_tpauc.losses._base import BinaryObjective, Objective, RunFacts, call_options, share_readout
 from lightning_tpauc.losses._batch import Batch, check_tensors
-from lightning_tpauc.losses._composition import PerLabel, WeightedSum, WithMemory
+from lightning_tpauc.losses._composition import WeightedSum, WithMemory
 from lightning_tpauc.losses._named import ObjectiveName, describe_objective, make_objective, objective_in_words
 from lightning_tpauc.losses._pauci import PAUCILoss
+from lightning_tpauc.losses._per_label import PerLabel, of_one_label
 from lightning_tpauc.losses._pointwise import ClassBalancedLoss, CrossEntropyLoss, FocalLoss, ReweightedLoss
 from lightning_tpauc.losses._readout import Readout
 from lightning_tpauc.losses._selection import HardestWeighting, OneWayWeighting, UniformWeighting

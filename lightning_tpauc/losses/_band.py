@@ -81,29 +81,41 @@ class BandWeighting(Weighting):
         self._region.adopt(facts)
 
     def weigh(self, batch: Batch) -> Tensor:
-        alpha, beta = self._region.shares()
         bins, masses, centres = _bin_of(batch.logits().detach()), batch.masses(), _bin_centres(batch.preds)
-        counts = batch.total(masses.new_zeros(2, _BINS).scatter_add(1, bins.expand(2, -1), masses))
         # Each class from its hardest end, so that a share of 1 ends at its last sample.
-        passed = torch.stack([counts[0], counts[1].flip(0)]).cumsum(1)
-        totals = passed[:, -1:]
-        # With weights, as many samples as would give a mean that is as precise (Kish).
-        sizes = totals[:, 0]
-        if batch.sample_weight is not None:
-            sizes = sizes.square() / batch.total(masses.square().sum(1))
-        scarcity = self.cautious / sizes.min()
+        places = torch.stack([bins, _BINS - 1 - bins])
+        counts = batch.total(masses.new_zeros(*masses.shape[:-1], _BINS).scatter_add(-1, places, masses))
+        passed = counts.cumsum(-1)
+        totals = passed[..., -1:]
+        floor, widening = self._floor_and_widening(batch, totals)
+        low, high, softness = self._edges(batch, passed, widening, centres)
+        # The band is worked out at the bins or at the samples, whichever are fewer. Only the bins span all processes.
+        at_bins = batch.distributed or bins.shape[-1] > _BINS
+        logits, mass = (centres, counts[0] + counts[1].flip(-1)) if at_bins else (centres[bins], masses.sum(0))
+        band = ((logits - low) / softness).sigmoid_() * ((high - logits) / softness).sigmoid_()
+        weights = band * ((1 - floor) * totals.sum(0) / (band * mass).sum(-1, keepdim=True)) + floor
+        weights = torch.where(totals.amin(0) > 0, weights, 1.0)
+        return weights.gather(-1, bins) if at_bins else weights
+
+    def _floor_and_widening(self, batch: Batch, totals: Tensor) -> tuple[Tensor, Tensor | float]:
+        sizes = totals
+        if batch.sample_weight is not None:  # as many samples as would give a mean that is as precise (Kish)
+            sizes = sizes.square() / batch.total(batch.masses().square().sum(-1, keepdim=True))
+        scarcity = self.cautious / sizes.amin(0)
         floor = (8 * scarcity).sqrt().clamp_max(0.75).clamp_min(self.floor)
-        widening = (1 + 16 * scarcity).clamp_max(1.6).clamp_min(self.widening) if self.cautious else self.widening
+        return floor, (1 + 16 * scarcity).clamp_max(1.6).clamp_min(self.widening) if self.cautious else self.widening
+
+    def _edges(self, batch: Batch, passed: Tensor, widening: Tensor | float, centres: Tensor) -> tuple[Tensor, ...]:
+        """Return lo, hi and τ."""
+        alpha, beta = self._region.shares() if batch.shares is None else batch.shares
+        totals = passed[..., -1:]
         reached = torch.stack([totals[0] * alpha, totals[1] * beta]) * widening
-        levels = torch.cat([reached.minimum(totals), totals / 2], 1)
+        levels = torch.cat([reached.minimum(totals), totals / 2], -1)
         # The grid is symmetric, so a place that is counted from its top has the opposite logit.
         of_positives, of_negatives = centres[torch.searchsorted(passed, levels).clamp_max(_BINS - 1)]
-        (first, median), (second, other_median) = of_positives, -of_negatives
-        low, high = torch.minimum(first, second), torch.maximum(first, second)
+        (first, median), (second, other_median) = of_positives.chunk(2, -1), of_negatives.neg().chunk(2, -1)
         softness = self.softness * (median - other_median).abs().clamp_min(_SMALLEST_GAP)
-        band = ((centres - low) / softness).sigmoid_() * ((high - centres) / softness).sigmoid_()
-        weights = band * ((1 - floor) * totals.sum() / (band * counts).sum()) + floor
-        return torch.where(totals.min() > 0, weights, 1.0).index_select(0, bins)
+        return torch.minimum(first, second), torch.maximum(first, second), softness
 
 
 class BandLoss(CrossEntropyLoss):
@@ -125,6 +137,12 @@ class BandLoss(CrossEntropyLoss):
         if weighting is not None and not isinstance(weighting, BandWeighting):
             raise TypeError(f"`weighting` must be a `BandWeighting(min_tpr, max_fpr)`, got {weighting!r}.")
         self.weighting = BandWeighting() if weighting is None else weighting
+
+    def _takes_label_axis(self) -> bool:
+        return type(self) is BandLoss and type(self.weighting) is BandWeighting
+
+    def _shares(self) -> list[float]:
+        return self.weighting._region.shares()
 
     def _sample_weights(self, batch: Batch, masses: Tensor) -> Tensor:
         return super()._sample_weights(batch, masses).mul_(self.weighting.weigh(batch))

@@ -30,12 +30,16 @@ class RunFacts:
     max_fpr: float | None = None
     ignore_index: int | None = None
     class_counts: tuple[int, int] | None = None
+    is_one_of_many: bool = False  # labels, among which NaN means "not measured"
+    of_labels: tuple["RunFacts", ...] = ()  # which `PerLabel` hands to its copies in place of these
 
     def share_with(self, objective: nn.Module) -> None:
         """Offer these facts to every part of ``objective``."""
-        for part in objective.modules():
-            if callable(adopt := getattr(part, "_adopt", None)):
-                adopt(self)
+        if callable(adopt := getattr(objective, "_adopt", None)):
+            adopt(self)
+        if not getattr(objective, "_shares_facts_itself", False):
+            for part in objective.children():
+                self.share_with(part)
 
 
 def call_options(index: Tensor | None, sample_weight: Tensor | None) -> dict[str, Tensor | None]:
@@ -89,6 +93,7 @@ class BinaryObjective(Objective):
     """
 
     takes_weights: bool = False
+    _skips_nan = False
 
     def __init__(
         self,
@@ -111,6 +116,16 @@ class BinaryObjective(Objective):
     def _adopt(self, facts: RunFacts) -> None:
         if self.ignore_index is None:
             self.ignore_index = facts.ignore_index
+        if facts.is_one_of_many:
+            self._skips_nan = True
+
+    def _takes_label_axis(self) -> bool:
+        """Say whether ``risk`` also takes a batch of several labels, and then gives the loss of each."""
+        return False
+
+    def _shares(self) -> list[float] | None:
+        """Return α and β, if such a ``risk`` depends on them."""
+        return None
 
     def forward(
         self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None
@@ -123,10 +138,20 @@ class BinaryObjective(Objective):
             index: Each sample's place in the training set, for objectives that keep a state for each sample.
             sample_weight: A weight for each score, or one for all the pixels of an image. Only their ratios count.
         """
+        return self.risk(self._read(preds, target, index, sample_weight))
+
+    def _read(
+        self,
+        preds: Tensor,
+        target: Tensor,
+        index: Tensor | None,
+        sample_weight: Tensor | None,
+        has_label_axis: bool = False,
+    ) -> Batch:
         if sample_weight is not None and not self.takes_weights:
             raise ValueError(f"{type(self).__name__} takes no `sample_weight`. Use an objective such as `band`.")
         group = data_group()
-        batch = read_batch(
+        return read_batch(
             preds,
             target,
             index,
@@ -137,8 +162,9 @@ class BinaryObjective(Objective):
             distributed=self.training and self.sync_dist and world_size(group) > 1,
             process_group=group,
             takes_soft_labels=self.training and self.takes_weights,
+            skips_nan=self._skips_nan,
+            has_label_axis=has_label_axis,
         )
-        return self.risk(batch)
 
     @abstractmethod
     def risk(self, batch: Batch) -> Tensor:

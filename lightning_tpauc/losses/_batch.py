@@ -22,6 +22,8 @@ class Batch(NamedTuple):
         sample_weight: Each sample's weight, only for an objective whose ``takes_weights`` is set. A sample with the
             soft label y is there twice: as a positive of weight y, and as a negative of weight 1 - y.
         process_group: The processes that hold the batch, if it is distributed. None means all of them.
+        shares: Each label's α and β, where ``PerLabel`` hands this package's own objectives all labels at once. The
+            scores then have the shape (labels, n), and these (2, labels, 1).
 
     Examples:
         >>> classes = torch.tensor([[1.0, 0.0], [0.0, 1.0]])  # a positive and a negative
@@ -36,6 +38,7 @@ class Batch(NamedTuple):
     distributed: bool
     sample_weight: Tensor | None = None
     process_group: Any = None
+    shares: Tensor | None = None
 
     def masses(self) -> Tensor:
         """Return ``classes`` times the samples' weights."""
@@ -118,17 +121,22 @@ def read_batch(
     distributed: bool,
     process_group: Any,
     takes_soft_labels: bool,
+    skips_nan: bool,
+    has_label_axis: bool,
 ) -> Batch:
-    """Check the arguments of an objective. Extra dimensions, such as pixels, count as samples."""
+    """Check the arguments of an objective. Extra dimensions, such as pixels, count as samples.
+
+    With ``has_label_axis`` they have the shape (labels, n), and ``sample_weight`` the shape (n,).
+    """
     check_tensors(preds, target, index)
-    if preds.ndim == 2 and preds.shape[1] > 1:
+    if preds.ndim == 2 and preds.shape[1] > 1 and not has_label_axis:
         raise ValueError(
             f"`preds` has {preds.shape[1]} columns. For several labels, wrap the objective in `PerLabel`; to pool "
             "all the columns, flatten `preds` and `target`."
         )
-    shape, may_overflow = target.shape, is_float16(preds)
+    shape, may_overflow = target.shape[1:] if has_label_axis else target.shape, is_float16(preds)
     preds, target = plain_tensor(preds), plain_tensor(target)
-    if preds.ndim != 1 or target.ndim != 1:
+    if not has_label_axis and (preds.ndim != 1 or target.ndim != 1):
         preds, target = preds.reshape(-1), target.reshape(-1)
     if preds.dtype.itemsize < 4:
         preds = preds.float()
@@ -137,16 +145,19 @@ def read_batch(
     counted = None
     if ignore_index is not None:
         counted = (target.short() if target.dtype == torch.uint8 else target) != ignore_index
+    if skips_nan and target.is_floating_point():
+        counted = ~target.isnan() if counted is None else counted & ~target.isnan()
+    if counted is not None:
         preds, target = torch.where(counted, preds, 0.5), target.masked_fill(~counted, 1)
     soft = takes_soft_labels and _may_be_soft(target, distributed)
-    if check is not None and len(preds):
+    if check is not None and preds.numel():
         preds = check(preds, target, weights, from_logits, may_overflow, soft)
     positive = target == 1
     if soft:
         share = target.detach().to(preds.dtype).clamp_min(0)
-        weights = torch.cat([share, 1 - share]) * (1 if weights is None else weights.repeat(2))
-        positive = torch.cat([torch.ones_like(positive), torch.zeros_like(positive)])
-        preds, counted = preds.repeat(2), None if counted is None else counted.repeat(2)
+        weights = torch.cat([share, 1 - share], -1) * (1 if weights is None else weights.repeat(2))
+        positive = torch.cat([torch.ones_like(positive), torch.zeros_like(positive)], -1)
+        preds, counted = preds.tile(2), None if counted is None else counted.tile(2)
     classes = torch.stack([positive, ~positive])
     if index is not None:
         index = plain_tensor(index).reshape(-1).to(preds.device, torch.int64)

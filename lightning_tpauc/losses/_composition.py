@@ -1,14 +1,13 @@
-"""Objectives made of others: a weighted sum, one for each label, and a memory of recent batches."""
-
-from copy import deepcopy
+"""Objectives made of others: a weighted sum, and a memory of recent batches."""
 
 import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._ranks import data_group, rank, world_size
-from lightning_tpauc.functional import check_positive, global_batch, plain_tensor, spread_weights
+from lightning_tpauc.functional import check_positive, global_batch, plain_tensor
 from lightning_tpauc.losses._base import Objective, RunningState, call_options, share_readout
 from lightning_tpauc.losses._batch import check_tensors
+from lightning_tpauc.losses._per_label import PerLabel
 
 
 class WeightedSum(Objective):
@@ -39,40 +38,6 @@ class WeightedSum(Objective):
     ) -> Tensor:
         terms, extras = zip(self.objectives, self.weights, strict=True), call_options(index, sample_weight)
         return torch.stack([weight * objective(preds, target, **extras) for objective, weight in terms]).sum()
-
-
-class PerLabel(Objective):
-    """The mean of an objective over the labels of inputs shaped (N, labels, ...). Each label has its own copy.
-
-    Args:
-        objective: The objective of one label.
-        num_labels: The number of labels.
-
-    Examples:
-        >>> from lightning_tpauc.losses import CrossEntropyLoss
-        >>> PerLabel(CrossEntropyLoss(), num_labels=2)(torch.zeros(2, 2), torch.tensor([[1, 0], [0, 1]]))
-        tensor(0.6931)
-    """
-
-    def __init__(self, objective: Objective, num_labels: int) -> None:
-        super().__init__()
-        check_positive("num_labels", num_labels)
-        self.objectives = nn.ModuleList(deepcopy(objective) for _ in range(num_labels))
-        self.needs_index, self.needs_pairs = objective.needs_index, objective.needs_pairs
-        share_readout(self)
-
-    def forward(
-        self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None
-    ) -> Tensor:
-        check_tensors(preds, target, index)
-        preds, target = plain_tensor(preds), plain_tensor(target)
-        if preds.ndim < 2 or preds.shape[1] != len(self.objectives):
-            raise ValueError(f"`preds` must have shape (N, {len(self.objectives)}, ...), got {tuple(preds.shape)}.")
-        labels = zip(self.objectives, preds.unbind(1), target.reshape(preds.shape).unbind(1), strict=True)
-        if sample_weight is not None:
-            sample_weight = spread_weights(torch.as_tensor(sample_weight), preds[:, 0].shape)
-        extras = call_options(index, sample_weight)
-        return torch.stack([loss(p.flatten(), t.flatten(), **extras) for loss, p, t in labels]).mean()
 
 
 class WithMemory(Objective):

@@ -9,6 +9,7 @@ from lightning_tpauc.losses._band import BandLoss
 from lightning_tpauc.losses._base import Objective, RunFacts
 from lightning_tpauc.losses._composition import WeightedSum
 from lightning_tpauc.losses._pauci import PAUCILoss
+from lightning_tpauc.losses._per_label import PerLabel, of_one_label
 from lightning_tpauc.losses._pointwise import (
     ClassBalancedLoss,
     CrossEntropyLoss,
@@ -82,6 +83,8 @@ def describe_objective(objective: Objective) -> str:
 
 def objective_in_words(objective: Objective) -> str:
     """Return the name of a named objective, and of any other its parts with their options."""
+    if isinstance(objective, PerLabel):
+        return f"{objective_in_words(of_one_label(objective))}, for each label"
     described = describe_objective(objective)
     if name := next((name for name, make in _RECIPES.items() if describe_objective(make()) == described), None):
         return name

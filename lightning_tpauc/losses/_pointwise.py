@@ -36,6 +36,9 @@ class CrossEntropyLoss(BinaryObjective):
     def _class_weights(self) -> tuple[float, float]:
         return 1.0, 1.0
 
+    def _takes_label_axis(self) -> bool:
+        return type(self) in (CrossEntropyLoss, FocalLoss)
+
     def _sample_weights(self, batch: Batch, masses: Tensor) -> Tensor:
         of_positives, of_negatives = self._class_weights()
         positives, negatives = masses.unbind()
@@ -46,8 +49,8 @@ class CrossEntropyLoss(BinaryObjective):
         gains = logsigmoid(ease)  # whose sign is turned once, at the end
         if self.focusing:
             gains = gains * (self.focusing * logsigmoid(-ease)).exp()  # no infinite slope below a power of 1
-        total = (gains * self._sample_weights(batch, masses)).sum()
-        return batch.total(total) / batch.total(masses.sum()).clamp_min(divisor_floor(masses.dtype)).neg_()
+        total = (gains * self._sample_weights(batch, masses)).sum(-1)
+        return batch.total(total) / batch.total(masses.sum((0, -1))).clamp_min(divisor_floor(masses.dtype)).neg_()
 
 
 class FocalLoss(CrossEntropyLoss):

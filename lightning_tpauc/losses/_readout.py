@@ -33,12 +33,12 @@ class Readout:
         else:
             self._waiting.append((values.detach().float(), reader))
 
-    def note(self, values: Tensor, reader: Reader, at_once: bool = False) -> None:
-        """Add what every step adds, and read everything if it is time."""
+    def note(self, values: Tensor, reader: Reader, at_once: bool = False, stands_for: int = 1) -> None:
+        """Add what every step adds, and read everything if it is time. One note may stand for those of all labels."""
         self.add(values, reader)
         if not self._waiting:
             return
-        self._notes_left -= 1
+        self._notes_left -= stands_for
         if at_once or self._notes_left <= 0:
             waiting, self._waiting = self._waiting, []
             self._notes_left = _STEPS_BETWEEN_READINGS * self._notes_in_a_step

@@ -21,7 +21,7 @@ _SAFE_LOGIT, _SAFE_LOG_WEIGHT = 60, 20  # below which a hardness and a weight ar
 
 def _weights(loss: Any, batch: Batch, hardness_logits: Tensor, hardness: Tensor) -> Tensor:
     weighting = loss.weighting
-    if isinstance(weighting, PolynomialWeighting) and hardness.is_cpu and not batch.distributed and len(hardness):
+    if isinstance(weighting, PolynomialWeighting) and hardness.is_cpu and not batch.distributed and hardness.numel():
         # Looking costs no wait here, and while nothing is near underflow a plain power is several times quicker.
         exponent = 1 / (weighting.gamma - 1)
         if -hardness_logits.min().item() < min(_SAFE_LOGIT, _SAFE_LOG_WEIGHT / exponent):
@@ -43,13 +43,13 @@ class SquareRisk(torch.autograd.Function):
         gaps = hardness if margin == 1 else hardness + (margin - 1) / 2
         weights = _weights(loss, batch, hardness_logits, hardness)
         terms = classes * weights
-        sums = [] if loss.normalize_weights else [classes.sum(1)]  # the first sum gives the divisors
-        totals = batch.total(torch.stack([*sums, terms.sum(1), terms.mul_(gaps).sum(1), terms.mul_(gaps).sum(1)]))
+        sums = [] if loss.normalize_weights else [classes.sum(-1)]  # the first sum gives the divisors
+        totals = batch.total(torch.stack([*sums, terms.sum(-1), terms.mul_(gaps).sum(-1), terms.mul_(gaps).sum(-1)]))
         divisors = totals[0].clamp_min(divisor_floor(logits.dtype))
         moments = totals[-3:] / divisors
         moments[1].mul_(_ROOT_TWO)
         opposite = moments.flip(0, 1)
-        risk = (moments * opposite).sum().mul_(0.5)
+        risk = (moments * opposite).sum((0, 1)).mul_(0.5)
         ctx.save_for_backward(logits, opposite.div_(divisors), divisors, risk)
         ctx.terms, ctx.batch, ctx.loss = (positive, negative, hardness, weights, gaps), batch, loss
         return risk
@@ -67,8 +67,8 @@ class SquareRisk(torch.autograd.Function):
         positive, negative, hardness, weights, gaps = ctx.terms
         slopes[1].mul_(_ROOT_TWO)
         slopes[:, 0].neg_()  # since a positive's hardness falls as its logit rises
-        used = slopes[int(loss.detach_weights) :]
-        *constant, linear, quadratic = (used[:, :1] * positive).addcmul_(used[:, 1:], negative).unbind()
+        of_positives, of_negatives = slopes[int(loss.detach_weights) :].unsqueeze(-1).unbind(1)
+        *constant, linear, quadratic = (of_positives * positive).addcmul_(of_negatives, negative).unbind()
         middle = linear.addcmul_(quadratic, gaps)
         if constant:
             constant[0].addcmul_(middle, gaps)

@@ -61,6 +61,10 @@ class TPAUCLoss(BinaryObjective):
         self.detach_weights = detach_weights
         self.normalize_weights = normalize_weights
 
+    def _takes_label_axis(self) -> bool:
+        is_ours = type(self) in (TPAUCLoss, SquareAUCLoss) and type(self.surrogate) is SquareSurrogate
+        return is_ours and type(self.weighting) in (PolynomialWeighting, ExponentialWeighting, UniformWeighting)
+
     def _has_closed_form(self, batch: Batch) -> bool:
         # A compiler fuses the general path by itself, and torch.func needs plain operations.
         if torch.compiler.is_compiling() or is_in_torch_func():
@@ -79,7 +83,7 @@ class TPAUCLoss(BinaryObjective):
         weigh = weighting._weigh_up_to_scale if self.normalize_weights else weighting.weigh
         weights, masses = weigh(batch.detached() if self.detach_weights else batch), batch.masses()
         weights = masses * (weights.detach() if self.detach_weights else weights)
-        divisors = batch.total((weights if self.normalize_weights else masses).sum(1))
+        divisors = batch.total((weights if self.normalize_weights else masses).sum(-1))
         positives, negatives = divisors.clamp_min(divisor_floor(weights.dtype))
         return surrogate._pair_sum(batch, weights) / positives / negatives
 

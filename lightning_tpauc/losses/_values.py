@@ -55,7 +55,8 @@ class ValueCheck:
         stray = _has_stray_label(target, soft)
         bad_weight = torch.zeros_like(stray) if weights is None else ~(weights.isfinite() & (weights >= 0)).all()
         findings = torch.stack([low, high, stray.to(preds.dtype), bad_weight.to(preds.dtype)])
-        self.readout.note(findings, partial(self._judge, from_logits, may_overflow), at_once)
+        labels = len(preds) if preds.ndim == 2 else 1
+        self.readout.note(findings, partial(self._judge, from_logits, may_overflow), at_once, stands_for=labels)
         usable = findings.isfinite().all() if from_logits else (low >= 0) & (high <= 1)
         return preds * torch.where(usable & ~stray & ~bad_weight, 1.0, math.nan)
 

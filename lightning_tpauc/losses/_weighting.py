@@ -53,7 +53,8 @@ def relative_weights(log_weights: Tensor, batch: Batch) -> Tensor:
     """Return weights whose largest is 1 in each class. Their own values underflow when all scores drift one way."""
     members = batch.masses() > 0
     candidates = pad(torch.where(members, log_weights.detach(), _NO_WEIGHT), (0, 1), value=_NO_WEIGHT)
-    largest = global_max(candidates.amax(1), batch.process_group) if batch.distributed else candidates.amax(1)
+    largest = candidates.amax(-1, keepdim=True)
+    largest = global_max(largest, batch.process_group) if batch.distributed else largest
     shift = torch.where(members[0], largest[0], torch.where(members[1], largest[1], log_weights.detach()))
     return (log_weights - shift).exp()
 

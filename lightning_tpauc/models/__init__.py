@@ -1,4 +1,4 @@
-"""Networks that give one logit for each sample."""
+"""Networks that give a logit for each sample and label."""
 
 from lightning_tpauc.models._averaged import Averaged, deployed_part
 from lightning_tpauc.models._backbones import Backbone

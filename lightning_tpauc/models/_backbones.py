@@ -124,7 +124,7 @@ def input_format(library: str, name: str) -> InputFormat:
     return InputFormat(config.input_size[-1], config.mean, config.std, config.interpolation, crop)
 
 
-def _torchvision_network(name: str, pretrained: bool) -> nn.Module:
+def _torchvision_network(name: str, pretrained: bool, outputs: int) -> nn.Module:
     from torchvision import models
 
     # These two return extra outputs in training, and rescale their input only when they are given weights.
@@ -138,32 +138,32 @@ def _torchvision_network(name: str, pretrained: bool) -> nn.Module:
         network.aux_logits, network.aux1, network.aux2, network.AuxLogits = False, None, None, None
     path, head = _last_layer(network)
     if isinstance(head, nn.Linear):
-        network.set_submodule(path, nn.Linear(head.in_features, 1))
+        network.set_submodule(path, nn.Linear(head.in_features, outputs))
     else:  # SqueezeNet ends in a convolution and a ReLU, which would forbid negative logits
-        network.set_submodule(path, nn.Conv2d(head.in_channels, 1, 1))
+        network.set_submodule(path, nn.Conv2d(head.in_channels, outputs, 1))
         network.set_submodule("classifier.2", nn.Identity())
     return network
 
 
-def _build(library: str, name: str, pretrained: bool, inputs: InputFormat, resized: bool) -> Backbone:
+def _build(library: str, name: str, pretrained: bool, inputs: InputFormat, outputs: int, resized: bool) -> Backbone:
     if library == "torchvision":
-        return Backbone(_torchvision_network(name, pretrained), inputs)
+        return Backbone(_torchvision_network(name, pretrained, outputs), inputs)
     # timm fits a transformer's position embeddings to the size that it is told.
     told = {"img_size": inputs.size} if resized and _timm_config(name).fixed_input_size else {}
-    return Backbone(_timm().create_model(_timm_name(name), pretrained=pretrained, num_classes=1, **told), inputs)
+    return Backbone(_timm().create_model(_timm_name(name), pretrained=pretrained, num_classes=outputs, **told), inputs)
 
 
-def build_backbone(library: str, name: str, pretrained: bool, size: int | None) -> Backbone:
-    """Build a backbone with one output, for images of ``size`` if it can. Only ``pretrained`` downloads anything."""
+def build_backbone(library: str, name: str, pretrained: bool, size: int | None, outputs: int) -> Backbone:
+    """Build a backbone for images of ``size`` if it can. Only ``pretrained`` downloads anything."""
     inputs = input_format(library, name)
     if size is not None and size != inputs.size:
         try:
             with torch.no_grad():
-                backbone = _build(library, name, pretrained, inputs._replace(size=size), resized=True)
+                backbone = _build(library, name, pretrained, inputs._replace(size=size), outputs, resized=True)
                 backbone.eval()(torch.zeros(1, 3, size, size))
             return backbone.train()
         except (AssertionError, RuntimeError, TypeError, ValueError):
             warnings.warn(
                 f"{name} cannot take images of {size} pixels, so they are resized to {inputs.size}.", stacklevel=1
             )
-    return _build(library, name, pretrained, inputs, resized=False)
+    return _build(library, name, pretrained, inputs, outputs, resized=False)

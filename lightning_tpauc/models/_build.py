@@ -41,8 +41,9 @@ def build_model(
     dropout: float = 0.0,
     image_size: int | None = None,
     input_kinds: Sequence[int] | None = None,
+    num_labels: int = 1,
 ) -> nn.Module:
-    """Build a network that gives logits of shape (N, 1). In training, the tabular one has several columns.
+    """Build a network that gives logits of shape (N, num_labels). In training, the tabular one has several heads.
 
     Args:
         backbone: linear, mlp, tabular, resnet20, timm/NAME or torchvision/NAME.
@@ -52,6 +53,7 @@ def build_model(
         dropout: The MLP's dropout after each of them. Both options also shape the tabular network.
         image_size: The side at which a backbone of timm or torchvision sees images. By default its own.
         input_kinds: For the tabular network, what ``LongTailDataModule.input_kinds`` gives. By default all are numbers.
+        num_labels: The logits of each sample.
 
     Examples:
         >>> import torch
@@ -65,13 +67,13 @@ def build_model(
         layers: list[nn.Module] = [nn.Flatten()]
         for inputs, outputs in zip(sizes, sizes[1:], strict=False):
             layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]
-        return nn.Sequential(*layers, nn.Linear(sizes[-1], 1))
+        return nn.Sequential(*layers, nn.Linear(sizes[-1], num_labels))
     if backbone == "tabular":
-        return TabularNetwork(input_kinds or [0] * math.prod(input_shape), hidden_sizes, dropout)
+        return TabularNetwork(input_kinds or [0] * math.prod(input_shape), hidden_sizes, dropout, num_labels)
     if len(input_shape) != 3:
         raise ValueError(
             f"{backbone!r} takes images, but the inputs have the shape {tuple(input_shape)}. Use 'linear' or 'mlp'."
         )
     if backbone == "resnet20":
-        return ResNet20(input_shape[0])
-    return build_backbone(*_library_and_name(backbone), pretrained, image_size)
+        return ResNet20(input_shape[0], num_labels)
+    return build_backbone(*_library_and_name(backbone), pretrained, image_size, num_labels)

@@ -23,10 +23,11 @@ class _Block(nn.Module):
 
 
 class ResNet20(nn.Module):
-    """The paper's CIFAR network. It takes images from 0 to 1, and returns logits of shape (N, 1).
+    """The paper's CIFAR network. It takes images from 0 to 1, and returns logits of shape (N, num_labels).
 
     Args:
         in_channels: The images' channels.
+        num_labels: The logits of each image.
 
     Examples:
         >>> import torch
@@ -34,12 +35,12 @@ class ResNet20(nn.Module):
         torch.Size([2, 1])
     """
 
-    def __init__(self, in_channels: int = 3) -> None:
+    def __init__(self, in_channels: int = 3, num_labels: int = 1) -> None:
         super().__init__()
         widths = [16] * 4 + [32] * 3 + [64] * 3
         self.stem = _convolution(in_channels, widths[0])
         self.blocks = nn.Sequential(*map(_Block, widths[:-1], widths[1:]))
-        self.head = nn.Linear(widths[-1], 1)
+        self.head = nn.Linear(widths[-1], num_labels)
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.blocks(relu(self.stem((images - 0.5) * 4), inplace=True))

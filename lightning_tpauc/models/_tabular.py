@@ -34,12 +34,13 @@ class TabularNetwork(nn.Module):
         kinds: For each input, 0 for a number that is about standard normal, 1 for a flag, or else its count of codes.
         hidden_sizes: The layers, which are equally wide.
         dropout: The dropout after each.
+        outputs: The labels.
     """
 
     order: Tensor
     first_codes: Tensor
 
-    def __init__(self, kinds: Sequence[int], hidden_sizes: Sequence[int], dropout: float) -> None:
+    def __init__(self, kinds: Sequence[int], hidden_sizes: Sequence[int], dropout: float, outputs: int = 1) -> None:
         import tabm
         from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 
@@ -74,7 +75,7 @@ class TabularNetwork(nn.Module):
         for name, layer in list(self.body.named_modules()):
             if isinstance(layer, nn.Dropout):
                 self.body.set_submodule(name, _ByteDropout(dropout))
-        self.heads = tabm.LinearEnsemble(hidden_sizes[0], 1, k=_HEADS)
+        self.heads = tabm.LinearEnsemble(hidden_sizes[0], outputs, k=_HEADS)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.categories is not None and inputs.element_size() < 4:
@@ -84,5 +85,5 @@ class TabularNetwork(nn.Module):
         if self.categories is not None:
             parts.append(self.categories(codes.long() + self.first_codes).flatten(1))
         features = torch.cat(parts, 1)
-        logits = self.heads(self.body(features[:, None].expand(-1, _HEADS, -1)))[..., 0]
-        return logits if self.training else logits.mean(1, keepdim=True)
+        logits = self.heads(self.body(features[:, None].expand(-1, _HEADS, -1)))
+        return logits.squeeze(2) if self.training else logits.mean(1)

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from lightning_tpauc.module._classifier import TPAUCClassifier, classifier_for
     from lightning_tpauc.module._evaluator import BestSoFar, Evaluator
     from lightning_tpauc.module._metric_watch import scores_per_input
-    from lightning_tpauc.module._mixin import TPAUCMixin
+    from lightning_tpauc.module._mixin import TPAUCMixin, name_labels
     from lightning_tpauc.module._own import OwnModules, check_mixin
     from lightning_tpauc.module._packages import TENSORBOARD_LOGGERS, WANDB_LOGGERS, OtherCallback
     from lightning_tpauc.module._padding import evaluation_loader
     from lightning_tpauc.module._record import PredictorRecord
     from lightning_tpauc.module._stored import MEMBERS_KEY, check_use, ensemble_checkpoint, is_of_classifier
-    from lightning_tpauc.module._threshold import guarantee_of, threshold_entries
+    from lightning_tpauc.module._threshold import guarantees_of, threshold_entries
     from lightning_tpauc.module._warmup import Warmup
 else:
     __getattr__ = lazy_exports(
@@ -28,13 +28,13 @@ else:
             "_classifier": ["TPAUCClassifier", "classifier_for"],
             "_evaluator": ["BestSoFar", "Evaluator"],
             "_metric_watch": ["scores_per_input"],
-            "_mixin": ["TPAUCMixin"],
+            "_mixin": ["TPAUCMixin", "name_labels"],
             "_own": ["OwnModules", "check_mixin"],
             "_packages": ["OtherCallback", "TENSORBOARD_LOGGERS", "WANDB_LOGGERS"],
             "_padding": ["evaluation_loader"],
             "_record": ["PredictorRecord"],
             "_stored": ["MEMBERS_KEY", "check_use", "ensemble_checkpoint", "is_of_classifier"],
-            "_threshold": ["guarantee_of", "threshold_entries"],
+            "_threshold": ["guarantees_of", "threshold_entries"],
             "_warmup": ["Warmup"],
         },
     )

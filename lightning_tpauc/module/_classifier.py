@@ -8,9 +8,9 @@ from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleD
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
-from lightning_tpauc._internals import attached_trainer
-from lightning_tpauc.data import check_image_size, split_batch
-from lightning_tpauc.functional import check_choice, check_open_share, check_positive
+from lightning_tpauc._internals import attached_trainer, state_dict_notes
+from lightning_tpauc.data import LongTailDataModule, check_image_size, split_batch
+from lightning_tpauc.functional import LeftOut, Limit, check_choice, check_open_share, check_positive
 from lightning_tpauc.losses import Objective, ObjectiveName, describe_objective
 from lightning_tpauc.models import Averaged, Ensemble
 from lightning_tpauc.module._finetuning import Finetuning, FrozenEpochs
@@ -25,13 +25,13 @@ _LARGEST_RATE = 1e30  # beyond which an optimiser's step leaves float32
 
 
 class TPAUCClassifier(TPAUCMixin, NetworkModule):
-    """A binary classifier that trains for the two-way partial AUC. Calling it gives one logit for each sample.
+    """A classifier that trains for the two-way partial AUC. Calling it gives a logit for each sample and label.
 
     Args:
-        backbone: linear, mlp, tabular, resnet20, timm/NAME or torchvision/NAME; or a module that gives one logit a
-            sample. Such a module may take a dict of tensors.
-        min_tpr: The lowest true positive rate that counts, from 0 to 1.
-        max_fpr: The highest false positive rate that counts, from 0 to 1.
+        backbone: linear, mlp, tabular, resnet20, timm/NAME or torchvision/NAME; or a module that gives those
+            logits. Such a module may take a dict of tensors.
+        min_tpr: The lowest true positive rate that counts, from 0 to 1. Many labels may have a dict by label.
+        max_fpr: The highest false positive rate that counts, from 0 to 1. Many labels may have a dict by label.
         objective: A name, such as band, tpauc, scaled-sigmoid or bce; or an objective.
         warmup_epochs: The warm-up, in epochs.
         warmup_share: The warm-up, as a share of the run. It is 0.2 if neither is given.
@@ -50,6 +50,8 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         frozen_epochs: Train only such a backbone's head for this many epochs, or for all.
         body_rate_factor: The learning rate of its body, as a multiple of that of its head.
         weight_averaging: Score with a moving average of the weights, which keeps this share at each step, such as 0.99.
+        labels: The names of many labels. By default they are asked of the DataModule.
+        left_out: Labels that are trained but do not count in the mean, or rare for any that are too rare.
 
     Examples:
         >>> import torch
@@ -58,12 +60,14 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         torch.Size([5])
     """
 
+    _tpauc_follows_data = True
+
     def __init__(
         self,
         backbone: str | nn.Module = "linear",
         *,
-        min_tpr: float,
-        max_fpr: float,
+        min_tpr: Limit,
+        max_fpr: Limit,
         objective: ObjectiveName | Objective = "tpauc",
         warmup_epochs: float | None = None,
         warmup_share: float | None = None,
@@ -81,6 +85,8 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         frozen_epochs: FrozenEpochs = 0,
         body_rate_factor: float = 1.0,
         weight_averaging: float | None = None,
+        labels: Sequence[str | int] | None = None,
+        left_out: LeftOut = None,
     ) -> None:
         super().__init__()
         # Modules and NumPy scalars among the hyperparameters would stop a checkpoint from loading with weights_only.
@@ -116,9 +122,24 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
             warmup_epochs=warmup_epochs,
             warmup_share=warmup_share,
             warmup_objective=warmup_objective,
+            labels=labels,  # type: ignore[arg-type]
+            left_out=left_out,
         )
+        self.hparams["labels"] = self.tpauc_state.labels
         self._trained_with: str | None = None
         self._start_network(backbone)
+
+    def _tpauc_take_labels(self, labels: Sequence[str] | None) -> None:
+        super()._tpauc_take_labels(labels)
+        if self.hparams["labels"] != self.tpauc_state.labels:
+            self.hparams["labels"] = self.tpauc_state.labels
+            if self.network is not None:  # which was built for one label, and has not been trained
+                self._build(self.hparams["input_shape"], pretrained=False)
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        if "labels" in state_dict_notes(state_dict):
+            self._tpauc_take_labels(state_dict_notes(state_dict)["labels"])
+        return super().load_state_dict(state_dict, *args, **kwargs)
 
     def setup(self, stage: str) -> None:
         strategy = self.trainer.strategy
@@ -128,18 +149,20 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
                 'Use `strategy="ddp"`, or put `TPAUCMixin` into a module of your own that shards itself.'
             )
         datamodule: Any = getattr(self.trainer, "datamodule", None)
+        if stage == "fit":
+            self._tpauc_take_labels(datamodule.labels if isinstance(datamodule, LongTailDataModule) else None)
         if self.tpauc_objective.needs_index and hasattr(datamodule, "return_indices"):
             datamodule.return_indices = True
 
     def training_step(self, batch: Any) -> Tensor:
         inputs, target, index = split_batch(batch)
         preds = self(inputs)
-        has_heads = self.embeds_inputs and preds.ndim == 2
-        if has_heads and self.tpauc_objective.needs_index:  # whose state has one place for each sample
-            preds = preds.mean(1)
-        elif has_heads:  # each of which learns alone
-            preds, target, index = preds.flatten(), target.repeat_interleave(preds.shape[1]), None
-        return self.tpauc_step(preds, target, index=index)
+        if not self.embeds_inputs:
+            return self.tpauc_step(preds, target, index=index)
+        by_head = preds.reshape(len(preds), -1, *self.tpauc_state.label_shape)
+        if self.tpauc_objective.needs_index:  # whose state has one place for each sample
+            return self.tpauc_step(by_head.mean(1), target, index=index)
+        return self.tpauc_step(by_head.flatten(0, 1), target.repeat_interleave(by_head.shape[1], 0))  # each alone
 
     def on_train_epoch_start(self) -> None:
         if self._finetuning.is_on:
@@ -192,12 +215,22 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         entries = checkpoint[CHECKPOINT_KEY]
         if attached_trainer(self) is not None:
             check_use(checkpoint, self.trainer.state.fn)
+        self._hold_to_labels(checkpoint["hyper_parameters"].get("labels"))
         self._trained_with = entries["objective"]
         self._keep_finished_warmup(checkpoint)
         is_a_table = "rules" in checkpoint.get("LongTailDataModule", {}).get("source", {})
         self._build_as_stored(checkpoint["hyper_parameters"], is_a_table, entries.get("members"))
         checkpoint["state_dict"] = fitting_state(checkpoint, self)
         apply_new_options(checkpoint, self.hparams)
+
+    def _hold_to_labels(self, stored: list[str] | None) -> None:
+        self._tpauc_take_labels(stored)
+        if stored != self.hparams["labels"]:
+            was, now = (f"the labels {names}" if names else "one label" for names in (stored, self.hparams["labels"]))
+            raise ValueError(
+                f"The checkpoint was trained for {was}, and this run has {now}. Use the config.yaml of the run that "
+                "wrote it."
+            )
 
     def _keep_finished_warmup(self, checkpoint: dict[str, Any]) -> None:
         """A share of a run that has been made longer must not start the warm-up again."""

@@ -4,10 +4,11 @@ from typing import Any, Generic, TypeVar
 
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_tpauc.evaluation import Evaluation
+from lightning_tpauc.evaluation import AnyEvaluation
+from lightning_tpauc.functional import one_or_each
 from lightning_tpauc.metrics import TwoWayPartialAUC
 from lightning_tpauc.module._keeper import ThresholdKeeper
-from lightning_tpauc.module._threshold import guarantee_of
+from lightning_tpauc.module._threshold import guarantees_of
 
 Kept = TypeVar("Kept")
 
@@ -49,8 +50,8 @@ class Evaluator(ThresholdKeeper):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.metric: TwoWayPartialAUC | None = None
-        self.evaluations: dict[str, Evaluation] = {}
-        self.best: BestSoFar[Evaluation] = BestSoFar()
+        self.evaluations: dict[str, AnyEvaluation] = {}
+        self.best: BestSoFar[AnyEvaluation] = BestSoFar()
 
     on_test_epoch_start = ThresholdKeeper.on_validation_epoch_start
     on_test_batch_end = ThresholdKeeper.on_validation_batch_end
@@ -75,9 +76,11 @@ class Evaluator(ThresholdKeeper):
             return
         if fitting:
             self._choose_on(evaluation, trainer)
-        deployed = guarantee_of(self._threshold_entries(), self._options.deploy, evaluation.region)
+        regions = evaluation.regions
+        deployed = guarantees_of(self._threshold_entries(), regions.names, self._options.deploy, regions)
         # A validation of weights that have never had a threshold for this region may suggest one. A test may not.
-        suggests = stage == "val" and deployed.threshold is None and deployed.shortfall == "unknown"
-        self.evaluations[stage] = evaluation if suggests else evaluation.deploying(deployed)
+        has_none = all(each.threshold is None and each.shortfall == "unknown" for each in deployed.values())
+        suggests = stage == "val" and has_none
+        self.evaluations[stage] = evaluation if suggests else evaluation.deploying(one_or_each(deployed))
 
     on_test_epoch_end = on_validation_epoch_end

@@ -7,18 +7,20 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_tpauc._ranks import data_group
 from lightning_tpauc.data import Inputs, LongTailDataModule, forms_of, gathered_names
-from lightning_tpauc.evaluation import Evaluation, EvaluationOptions
-from lightning_tpauc.functional import IGNORED, gather_objects
+from lightning_tpauc.evaluation import AnyEvaluation, EvaluationOptions
+from lightning_tpauc.functional import IGNORED, MOST_LABELS, UNNAMED, Regions, Samples, gather_objects
 from lightning_tpauc.metrics import TwoWayPartialAUC
 from lightning_tpauc.module._metric_watch import MetricWatch, PixelGroups
 from lightning_tpauc.module._packages import OtherCallback
 from lightning_tpauc.module._padding import evaluation_loader
 from lightning_tpauc.module._record import PredictorRecord
+from lightning_tpauc.module._stage_metrics import StageScores
 from lightning_tpauc.module._threshold import threshold_entries
 from lightning_tpauc.module._traits import changes_batches, kept_arguments, weight_marks
 
 _MOST_FOR_BOOTSTRAP = 1_000_000
-_MOST_UNASKED = 1_000_000  # scores that are gathered for a user who has not asked for a threshold
+# The samples, and the scores of all labels, that are gathered for a user who has not asked for a threshold.
+_MOST_UNASKED, _MOST_UNASKED_OF_LABELS = 1_000_000, 10_000_000
 
 
 def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
@@ -43,20 +45,24 @@ class ThresholdKeeper(Callback, OtherCallback):
     The mixin adds one to a Trainer that has none. It stays after training, for a checkpoint that is saved by hand.
 
     Args:
-        column: The class or label, if the metric has several.
+        column: The one class or label to evaluate, if the metric has several without names. By default all the
+            mixin's labels are.
         options: How to evaluate.
         model_options: What the record keeps for building a user's own module.
     """
 
     def __init__(
-        self, column: int = 0, options: EvaluationOptions | None = None, model_options: Mapping[str, Any] | None = None
+        self,
+        column: int | None = None,
+        options: EvaluationOptions | None = None,
+        model_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.column, self._options, self._model_options = column, options or EvaluationOptions(), model_options or {}
         self.watch: MetricWatch | None = None
         self._pixels = PixelGroups()
         self._record: PredictorRecord | None = None
         self._has_seen_batch = False
-        self._validation: Evaluation | None = None  # whose threshold is found only when it is needed
+        self._validation: AnyEvaluation | None = None  # whose threshold is found only when it is needed
         self._entries = threshold_entries(None, None)
         self._weights: tuple[int, int] | None = None  # the module and the step that the threshold is for
         # Of the weights in the validation and just after it, between which a callback may swap an average out.
@@ -78,7 +84,7 @@ class ThresholdKeeper(Callback, OtherCallback):
             grouped, batch_size = data.plan().catalog.groups is not None, data.batch_size
         return PredictorRecord(
             inputs.state(),
-            module.tpauc_state.region,
+            module.tpauc_state.regions,
             self._options,
             grouped,
             batch_size,
@@ -106,45 +112,61 @@ class ThresholdKeeper(Callback, OtherCallback):
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return
         metric = self._metric(trainer)
-        if metric is None or metric.layout.columns > 1:
+        if metric is None or (metric.layout.columns > 1 and not self.takes_all_labels(metric)):
             return
-        own_scores = sum(len(batch.scores) for batch in metric.batches())
-        if sum(gather_objects(own_scores, data_group(trainer))) <= _MOST_UNASKED:
+        own_samples = sum(len(batch.scores) for batch in metric.batches())
+        samples = sum(gather_objects(own_samples, data_group(trainer)))
+        if samples <= min(_MOST_UNASKED, _MOST_UNASKED_OF_LABELS / metric.layout.columns):
             self._choose_on(self._evaluate(trainer, metric), trainer)
 
     def _metric(self, trainer: Trainer) -> TwoWayPartialAUC | None:
         """Return the metric of the evaluation at hand. Every rank must call it."""
         return self.watch.agreed(data_group(trainer)) if self.watch else None
 
-    def _evaluate(self, trainer: Trainer, metric: TwoWayPartialAUC) -> Evaluation | None:
+    def takes_all_labels(self, metric: TwoWayPartialAUC) -> bool:
+        """Say whether a metric has many labels that are all evaluated."""
+        if not isinstance(metric, StageScores) or metric.regions.names is None:
+            return False
+        return metric.has_names or (self.column is None and metric.layout.columns <= MOST_LABELS)
+
+    def _problem(self, metric: TwoWayPartialAUC) -> tuple[Samples, Regions]:
+        """Return all ranks' samples of the labels that are evaluated, and their regions."""
+        regions = metric.regions if isinstance(metric, StageScores) else None
+        if regions is not None and self.takes_all_labels(metric):
+            return metric.all_samples(), regions
+        column = self.column or 0
+        if not 0 <= column < metric.layout.columns:
+            raise ValueError(f"`column` must be from 0 to {metric.layout.columns - 1} here, got {column}.")
+        region = metric.region if regions is None else list(regions.by_name.values())[column]
+        return metric.all_samples().column(column), Regions({UNNAMED: region})
+
+    def _evaluate(self, trainer: Trainer, metric: TwoWayPartialAUC) -> AnyEvaluation | None:
         """Return None for too few samples, and on every rank but 0. Every rank must call it."""
-        if not 0 <= self.column < metric.layout.columns:
-            raise ValueError(f"`column` must be from 0 to {metric.layout.columns - 1} here, got {self.column}.")
-        scores, labels, weights = metric.all_samples().column(self.column)
-        inputs, region = self._pixels.gathered(data_group(trainer)), metric.region
+        (scores, labels, weights), regions = self._problem(metric)
+        inputs = self._pixels.gathered(data_group(trainer))
         if not trainer.is_global_zero:
             return None
         groups, by = gathered_names(evaluation_loader(trainer), len(scores), self._options.by)
         groups = inputs if inputs is not None and len(inputs) == len(scores) else groups
-        quick = len(scores) > _MOST_FOR_BOOTSTRAP / (1 if groups is None else 10) and region.ties == "polygon"
+        quick = len(scores) > _MOST_FOR_BOOTSTRAP / (1 if groups is None else 10) and regions.first.ties == "polygon"
         evaluation = self._options.evaluate(
             scores,
             labels,
-            region,
+            regions,
             sample_weight=weights,
             groups=groups,
             by=by,
             ignore_index=IGNORED,
             method="analytic" if quick else "bootstrap",
         )
-        if region.shortage(*evaluation.counts):
+        if evaluation.shortage:
             return None
         data = getattr(trainer, "datamodule", None)
         if isinstance(data, LongTailDataModule):
             evaluation = evaluation.with_flaw(data.flaw(of_folds=data.fold is not None and not trainer.testing))
         return evaluation.of_samples(*_samples_of(trainer))
 
-    def _choose_on(self, validation: Evaluation | None, trainer: Trainer) -> None:
+    def _choose_on(self, validation: AnyEvaluation | None, trainer: Trainer) -> None:
         if validation is not None:
             self._validation, self._weights = validation, (id(trainer.lightning_module), trainer.global_step)
 

@@ -1,6 +1,6 @@
 """The mixin. It needs no hook, so it works whatever the module overrides, and with both Lightning packages."""
 
-from dataclasses import asdict, replace
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -10,20 +10,31 @@ from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import attached_trainer
 from lightning_tpauc._ranks import data_group, data_parallel_group
-from lightning_tpauc.functional import Edges, Region, Scale, Ties, check_choice, never_compiled, plain_tensor
+from lightning_tpauc.functional import (
+    Edges,
+    LeftOut,
+    Limit,
+    Scale,
+    Ties,
+    check_choice,
+    check_positive,
+    never_compiled,
+    plain_tensor,
+)
 from lightning_tpauc.losses import (
     CrossEntropyLoss,
     Objective,
     ObjectiveName,
     PerLabel,
-    RunFacts,
     StepCounter,
     call_options,
     check_tensors,
     make_objective,
+    of_one_label,
     share_readout,
 )
 from lightning_tpauc.module._balance import BalanceWatch
+from lightning_tpauc.module._label_axis import LabelAxis
 from lightning_tpauc.module._logits import comes_from_sigmoid, hardened, one_logit
 from lightning_tpauc.module._padding import ends_with_repeat
 from lightning_tpauc.module._parallel import check_processes, check_training
@@ -38,9 +49,9 @@ class TPAUCMixin(MixinState):
     """Gives a LightningModule the TPAUC objective, its warm-up and its metrics. It goes first in the bases.
 
     Call ``setup_tpauc`` in the constructor, and return ``tpauc_step`` from the training, validation and test steps.
-    It logs ``train_loss``, and ``val_loss``, ``val_tpauc`` and ``val_tpauc_signed`` with their ``test_`` twins. A name
-    that the module logs itself is left to the module. Each validation also chooses a threshold, which the Trainer's
-    checkpoints keep for ``Run.load``.
+    It logs ``train_loss``, and ``val_loss``, ``val_tpauc`` and ``val_tpauc_signed`` with their ``test_`` twins. With
+    many labels these are means, and each named label also gets ``val_tpauc/NAME``. A name that the module logs itself
+    is left to the module. Each validation also chooses the thresholds, which checkpoints keep for ``Run.load``.
 
     Attributes:
         tpauc_objective: The objective that follows the warm-up. It gives ``val_loss`` throughout the run.
@@ -63,6 +74,7 @@ class TPAUCMixin(MixinState):
     __jit_ignored_attributes__ = ["tpauc_objective", "_tpauc_warmup_objective", "_tpauc_metrics", "_tpauc_counter"]
     __jit_unused_properties__: list[str]
     tpauc_logging = True
+    _tpauc_follows_data = False  # whether the data decides how many labels there are
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -75,8 +87,8 @@ class TPAUCMixin(MixinState):
     def setup_tpauc(
         self,
         *,
-        min_tpr: float,
-        max_fpr: float,
+        min_tpr: Limit,
+        max_fpr: Limit,
         objective: ObjectiveName | Objective = "tpauc",
         warmup_epochs: float | None = None,
         warmup_share: float | None = None,
@@ -90,12 +102,14 @@ class TPAUCMixin(MixinState):
         ties: Ties = "polygon",
         min_fpr: float = 0.0,
         average: _Average = "macro",
+        labels: Sequence[str] | None = None,
+        left_out: LeftOut = None,
     ) -> None:
         """Choose the region and the objective.
 
         Args:
-            min_tpr: The lowest true positive rate that counts.
-            max_fpr: The highest false positive rate that counts.
+            min_tpr: The lowest true positive rate that counts. Many labels may have a list, or a dict by label.
+            max_fpr: The highest false positive rate that counts, likewise.
             objective: A name or an objective. ``"band"`` is the one to start with. The default is Poly with γ = 3 and
                 detached, normalised weights.
             warmup_epochs: The warm-up, in epochs.
@@ -103,7 +117,7 @@ class TPAUCMixin(MixinState):
             warmup_steps: The warm-up, in optimiser steps. It is the only length that works without a Trainer, where it
                 counts the calls in training mode, and keeps the count in the ``state_dict``.
             warmup_objective: The loss of the warm-up.
-            num_labels: For multilabel targets of shape (N, num_labels, ...).
+            num_labels: For logits and targets of the shape (N, num_labels, ...). NaN in a target means "not measured".
             ignore_index: A label whose samples are left out.
             two_logits: The network has a logit for each of two classes, (N, 2, ...), with the positives' second.
             edges: As for the metric. By default ``"floor"``, or ``"exact"`` if an evaluation has sample weights.
@@ -111,36 +125,52 @@ class TPAUCMixin(MixinState):
             ties: As for the metric.
             min_fpr: As for the metric. Like those three it changes what is logged, and not the objective.
             average: How the logged values of several labels become one: ``"macro"``, ``"weighted"`` or ``"micro"``.
+            labels: The labels' names, in place of ``num_labels``. By default those of ``LongTailDataModule``.
+            left_out: Labels that are trained but do not count in the mean, or ``"rare"`` to allow labels that are too
+                rare for their region.
         """
         if not hasattr(super(), "log"):
             raise TypeError(
                 f"Put the mixin before the LightningModule: `class {type(self).__name__}(TPAUCMixin, LightningModule)`."
             )
-        if two_logits and num_labels is not None:
+        if two_logits and (num_labels is not None or labels is not None):
             raise ValueError("`two_logits` is for one label with two classes, so it cannot go with `num_labels`.")
+        if num_labels is not None:
+            check_positive("num_labels", num_labels)
         check_choice("average", average, _Average)
-        self._tpauc_region = Region(min_tpr, max_fpr, min_fpr, edges or "floor", scale, ties)
+        rules = {"min_fpr": min_fpr, "edges": edges or "floor", "scale": scale, "ties": ties}
+        follows_data = self._tpauc_follows_data and num_labels is None
+        axis = LabelAxis(min_tpr, max_fpr, left_out, rules, num_labels, follows_data=follows_data)
+        if average == "micro" and (left_out is not None or not axis.named(labels).regions.are_alike):
+            raise ValueError('`average="micro"` pools all labels, so they need one region and no `left_out`.')
         self._tpauc_edges, self._tpauc_average, self._tpauc_two_logits = edges, average, two_logits
         self._tpauc_counter = None if warmup_steps is None else StepCounter(warmup_steps)
         self._tpauc_warmup = Warmup(warmup_epochs, warmup_share, warmup_steps)
-        self._tpauc_labels, self._tpauc_ignore_index = num_labels, ignore_index
-        self.tpauc_objective = self._tpauc_build(objective)
-        self._tpauc_warmup_objective = self._tpauc_build(warmup_objective)
-        self._tpauc_metrics = nn.ModuleDict()
-        self._tpauc_readout = share_readout(self.tpauc_objective, self._tpauc_warmup_objective, other_notes=1)
-        self._tpauc_balance = BalanceWatch(self._tpauc_readout)
-        self._tpauc_has_counts = self._tpauc_checked_run = self._tpauc_warmed_last = False
+        self._tpauc_ignore_index = ignore_index
+        self._tpauc_equip(axis if labels is None else axis.named(labels), objective, warmup_objective)
+        self._tpauc_has_met_data = self._tpauc_checked_run = self._tpauc_warmed_last = False
         self._tpauc_own_names: set[str] = set()  # which the module logs itself
         self._tpauc_unlogged: list[tuple[Any, ...]] = []
         self._tpauc_batch = None
 
-    def _tpauc_build(self, objective: ObjectiveName | Objective) -> Objective:
-        built, region = make_objective(objective), self._tpauc_region
-        if self._tpauc_labels is not None and not any(isinstance(part, PerLabel) for part in built.modules()):
-            built = PerLabel(built, self._tpauc_labels)
-        return make_objective(
-            built, min_tpr=region.min_tpr, max_fpr=region.max_fpr, ignore_index=self._tpauc_ignore_index
-        )
+    def _tpauc_equip(self, axis: LabelAxis, *objectives: ObjectiveName | Objective) -> None:
+        """Build the objective and that of the warm-up for some labels."""
+        facts, built = axis.facts(self._tpauc_ignore_index), []
+        for objective in map(make_objective, objectives):
+            if axis.count is not None and not any(isinstance(part, PerLabel) for part in objective.modules()):
+                objective = PerLabel(objective, axis.count).train(objective.training)
+            facts.share_with(objective)
+            built.append(objective)
+        self.tpauc_objective, self._tpauc_warmup_objective = built
+        self._tpauc_axis, self._tpauc_metrics = axis, nn.ModuleDict()
+        self._tpauc_readout = share_readout(*built, other_notes=1)
+        self._tpauc_balance = BalanceWatch(self._tpauc_readout)
+
+    def _tpauc_take_labels(self, labels: Sequence[str] | None) -> None:
+        """Take the names that the data or a checkpoint gives, unless the labels have names or the module has one."""
+        axis = self._tpauc_axis
+        if axis.follows_data or (labels and axis.count and not axis.names):
+            self._tpauc_equip(axis.named(labels), self.tpauc_objective, self._tpauc_warmup_objective)
 
     @never_compiled
     def tpauc_step(
@@ -154,7 +184,7 @@ class TPAUCMixin(MixinState):
             index: Each sample's place in the training set, for objectives that keep a state for each sample.
             sample_weight: A weight for each sample, in the loss and in the logged metrics.
         """
-        if not hasattr(self, "_tpauc_region"):
+        if not hasattr(self, "_tpauc_axis"):
             raise RuntimeError("Call `self.setup_tpauc(min_tpr=..., max_fpr=...)` in `__init__` before `tpauc_step`.")
         if self._tpauc_two_logits:
             preds, target = one_logit(preds, target)
@@ -163,8 +193,8 @@ class TPAUCMixin(MixinState):
         trainer = attached_trainer(self)
         if trainer is None or not (trainer.training or trainer.evaluating or trainer.sanity_checking):
             return self._tpauc_objective_without_trainer()(preds, target, **extras)
-        if not self._tpauc_has_counts:
-            self._tpauc_share_class_counts()
+        if not self._tpauc_has_met_data:
+            self._tpauc_meet_data()
         check_processes(trainer)
         if trainer.training:
             if not self._tpauc_checked_run or trainer.global_step == trainer.fit_loop.batch_idx == 0:
@@ -199,16 +229,21 @@ class TPAUCMixin(MixinState):
         return self.tpauc_objective
 
     def _tpauc_has_one_loss(self) -> bool:
-        return type(self.tpauc_objective) is type(self._tpauc_warmup_objective) is CrossEntropyLoss
+        objectives = self.tpauc_objective, self._tpauc_warmup_objective
+        return all(type(of_one_label(objective)) is CrossEntropyLoss for objective in objectives)
 
-    def _tpauc_share_class_counts(self) -> None:
-        self._tpauc_has_counts = True
-        counts: Any = getattr(getattr(self.trainer, "datamodule", None), "class_counts", None)
-        # Only named counts are trusted: a user's own `class_counts` is likelier to list the negatives first.
-        if self._tpauc_labels is None and hasattr(counts, "positives"):
-            facts = RunFacts(class_counts=(counts.positives, counts.negatives))
-            facts.share_with(self.tpauc_objective)
-            facts.share_with(self._tpauc_warmup_objective)
+    def _tpauc_meet_data(self) -> None:
+        self._tpauc_has_met_data = True
+        counts = getattr(getattr(self.trainer, "datamodule", None), "class_counts", None)
+        if (
+            self._tpauc_axis.count
+            and isinstance(counts, dict)
+            and all(hasattr(n, "positives") for n in counts.values())
+        ):
+            self._tpauc_take_labels(list(counts))
+        facts = self._tpauc_axis.facts(self._tpauc_ignore_index, counts)
+        facts.share_with(self.tpauc_objective)
+        facts.share_with(self._tpauc_warmup_objective)
 
     def _tpauc_check_run(self, preds: Tensor, index: Tensor | None) -> None:
         if self.tpauc_objective.needs_index and index is None:  # now, and not when the warm-up ends
@@ -254,6 +289,7 @@ class TPAUCMixin(MixinState):
         watched = [getattr(callback, "monitor", None) for callback in self.trainer.callbacks]  # type: ignore[attr-defined]
         quantities = ["tpauc", "tpauc_signed", "loss", *["tpauc_wide"] * (f"{stage}_tpauc_wide" in watched)]
         quantities = [quantity for quantity in quantities if f"{stage}_{quantity}" not in self._tpauc_own_names]
+        shows_labels = self._tpauc_average != "micro"
         for preds, target, weights in steps if quantities else ():
             # Each dataloader has metrics of its own, and Lightning adds its index to their names.
             scores = self._tpauc_scores(f"{stage}_{loader}", weights is not None, preds.device)
@@ -261,23 +297,33 @@ class TPAUCMixin(MixinState):
             if ends_with_repeat(self.trainer, loader, batch_number, len(target)):
                 scores.ignore_last_of(len(target))
             for quantity in quantities:
-                if (key := f"{stage}_{quantity}_{loader}") not in self._tpauc_metrics:
-                    self._tpauc_metrics[key] = StageResult(scores, quantity).to(preds.device)
-                result: Any = self._tpauc_metrics[key]
-                result.update()
-                options: Any = {"batch_size": len(target), "metric_attribute": f"_tpauc_metrics.{key}"}
-                super().log(f"{stage}_{quantity}", result, prog_bar=quantity == "tpauc", **options)
+                key = f"{stage}_{quantity}_{loader}"
+                self._tpauc_log_result(f"{stage}_{quantity}", key, len(target), scores, quantity)
+            is_first_batch = scores.num_batches() == 1  # a metric need be logged only once
+            for place, label in enumerate(self._tpauc_axis.names or () if is_first_batch and shows_labels else ()):
+                key = f"{stage}_label_{place}_{loader}"
+                self._tpauc_log_result(f"{stage}_tpauc/{label}", key, len(target), scores, "tpauc", place)
+
+    def _tpauc_log_result(
+        self, name: str, key: str, size: int, scores: StageScores, quantity: str, label: int | None = None
+    ) -> None:
+        if name in self._tpauc_own_names:
+            return
+        if key not in self._tpauc_metrics:
+            self._tpauc_metrics[key] = StageResult(scores, quantity, label).to(scores.device)
+        result: Any = self._tpauc_metrics[key]
+        result.update()
+        is_shown = quantity == "tpauc" and label is None
+        super().log(name, result, prog_bar=is_shown, batch_size=size, metric_attribute=f"_tpauc_metrics.{key}")
 
     def _tpauc_scores(self, key: str, weighted: bool, device: torch.device) -> StageScores:
         if key not in self._tpauc_metrics:
-            region = self._tpauc_region
-            self._tpauc_metrics[key] = StageScores(
-                "binary" if self._tpauc_labels is None else "multilabel",
-                **asdict(replace(region, edges="exact") if weighted and not self._tpauc_edges else region),
-                average=self._tpauc_average,
-                num_labels=self._tpauc_labels,
-                ignore_index=self._tpauc_ignore_index,
-            ).to(device)
+            regions = self._tpauc_axis.regions
+            if weighted and not self._tpauc_edges:
+                regions = regions.with_exact_edges()
+            options = {"average": self._tpauc_average, "ignore_index": self._tpauc_ignore_index}
+            has_names = self._tpauc_axis.names is not None
+            self._tpauc_metrics[key] = StageScores.of(regions, has_names, **options).to(device)
         scores: Any = self._tpauc_metrics[key]
         # Through a partial, so that the objective does not become a part of the metric's state_dict too.
         scores.quiet, scores.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
@@ -295,3 +341,8 @@ class TPAUCMixin(MixinState):
         """Log as Lightning does. The mixin leaves that name to the module from then on."""
         self.__dict__.get("_tpauc_own_names", set()).add(name)
         super().log(name, *args, **kwargs)
+
+
+def name_labels(module: TPAUCMixin, labels: Sequence[str] | None) -> None:
+    """Tell a module the labels that its checkpoint was trained for."""
+    module._tpauc_take_labels(labels)

@@ -21,7 +21,7 @@ _NEEDS_OWN_NETWORK = "The inputs are a dict, which no named backbone takes. Pass
 
 
 def _note_input_shape(module: "NetworkModule", state_dict: Any, prefix: str, metadata: dict[str, Any]) -> None:
-    metadata.update({name: module.hparams[name] for name in ("input_shape", *_FROM_THE_DATA)})
+    metadata.update({name: module.hparams[name] for name in ("input_shape", "labels", *_FROM_THE_DATA)})
 
 
 class NetworkModule(LightningModule):
@@ -63,6 +63,7 @@ class NetworkModule(LightningModule):
         if "backbone" in self.hparams:
             self.hparams["input_shape"] = [int(size) for size in input_shape]
             options = {name: self.hparams[name] for name in ("hidden_sizes", "dropout", *_FROM_THE_DATA)}
+            options["num_labels"] = len(self.hparams["labels"] or [None])
             network = build_model(self.hparams["backbone"], input_shape, pretrained=pretrained, **options)
             if isinstance(network, Backbone) and self._finetuning.frozen_epochs == "all":
                 self._finetuning.prepare(network, 0, several_processes=False)
@@ -122,11 +123,14 @@ class NetworkModule(LightningModule):
         if not self.training and isinstance(inputs, Tensor):
             self._check_shape(inputs)
         inputs = map_inputs(self._prepared, inputs)
+        labels = self.hparams["labels"]
         if is_empty(inputs):
-            return torch.zeros(0, dtype=self.dtype, device=self.device)  # type: ignore[arg-type]
+            shape = (0,) if labels is None else (0, len(labels))
+            return torch.zeros(shape, dtype=self.dtype, device=self.device)  # type: ignore[arg-type]
         # Half-precision logits would tie, so scores that are measured or reported are computed without autocast.
         with nullcontext() if self.training else torch.autocast(self.device.type, enabled=False):
-            return self.network(inputs).squeeze(1)
+            logits = self.network(inputs)
+        return logits.squeeze(1) if labels is None else logits
 
     def _prepared(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(self.dtype) if inputs.is_floating_point() else inputs

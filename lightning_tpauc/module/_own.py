@@ -6,6 +6,7 @@ probabilities, so its validation step is run, on made-up labels, up to that call
 
 import copy
 import inspect
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -38,10 +39,10 @@ def _stop(preds: Tensor, *_: Any, **__: Any) -> None:
     raise _Reached(preds)
 
 
-def _labelled(batch: Any, size: Any, label: int) -> Iterator[Any]:
+def _labelled(batch: Any, size: Any, label: int, shape: tuple[int, ...]) -> Iterator[Any]:
     """Yield a batch in each form that a step may expect, with a made-up label and index."""
     places = torch.arange(size, device=tensors_of(batch)[0].device) + label
-    labels = torch.full_like(places, label)
+    labels = places.new_full((size, *shape), label, dtype=torch.float32 if shape else torch.int64)
     if isinstance(batch, Mapping):
         for keys in (_LABEL_KEYS, *([key] for key in _LABEL_KEYS)):
             yield dict.fromkeys(keys, labels) | dict(batch)
@@ -93,7 +94,7 @@ def _preds_of(module: Any, batch: Any, size: Any, label: int) -> Tensor:
     failure: Exception = ValueError("it has neither a step nor a `forward`")
     steps = [name for name in names if defines(module, name)][:1]
     for step in steps:
-        for attempt, labelled in enumerate(_labelled(batch, size, label)):
+        for attempt, labelled in enumerate(_labelled(batch, size, label, module.tpauc_state.label_shape)):
             try:
                 return _run_step(module, step, labelled)
             except Exception as error:  # the next form may be the right one
@@ -118,12 +119,13 @@ def _logits_of(module: Any, batch: Any, size: Any, label: int = 0) -> Tensor:
     if not isinstance(preds, Tensor):
         raise ValueError(f"{type(module).__name__} must give a tensor of logits, and gave a {type(preds).__name__}.")
     preds = one_logit(preds, preds)[0] if module._tpauc_two_logits else plain_tensor(preds)
-    if preds.numel() != size:
+    shape = module.tpauc_state.label_shape
+    if preds.numel() != size * math.prod(shape):
         raise ValueError(
-            f"A run needs one logit for each sample, but {type(module).__name__} gave the shape {tuple(preds.shape)} "
-            f"for {size} samples. For several labels or for pixels, call the module yourself."
+            f"A run needs one logit for each sample and label, but {type(module).__name__} gave the shape "
+            f"{tuple(preds.shape)} for {size} samples. For pixels, call the module yourself."
         )
-    return preds.reshape(-1)
+    return preds.reshape(-1, *shape)
 
 
 def _refuse_use_of_made_up_parts(module: Any, batch: Any, size: int) -> None:
@@ -148,7 +150,8 @@ class OwnModules(TPAUCMixin, LightningModule):
         self.strict_loading = False  # the members have their weights already
         self._checked_sizes: set[int] = set()  # how many tensors the batches had that were found complete
         objective = copy.deepcopy(first.tpauc_objective)
-        self.setup_tpauc(**vars(first.tpauc_state.region), objective=objective, warmup_share=0)
+        options = first.tpauc_state.regions.options()
+        self.setup_tpauc(**options, objective=objective, warmup_share=0)
 
     def forward(self, batch: Any) -> Tensor:
         """Take inputs, or a whole batch."""
@@ -157,7 +160,7 @@ class OwnModules(TPAUCMixin, LightningModule):
             raise ValueError(f"There is no tensor in the batch, which is a {type(batch).__name__}.")
         size = tensors[0].shape[0]
         if size == 0:
-            return torch.zeros(0, device=tensors[0].device)
+            return torch.zeros(0, *self.tpauc_state.label_shape, device=tensors[0].device)
         if len(tensors) not in self._checked_sizes and not torch.compiler.is_compiling():
             _refuse_use_of_made_up_parts(self.members[0], batch, size)
             self._checked_sizes.add(len(tensors))

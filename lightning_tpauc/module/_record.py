@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from lightning_tpauc.evaluation import EvaluationOptions
-from lightning_tpauc.functional import Region, typed_decimal
+from lightning_tpauc.functional import Regions, typed_decimal
 
 CHECKPOINT_KEY = "lightning_tpauc"
 CHECKPOINT_FORMAT = 2
@@ -41,7 +41,7 @@ class PredictorRecord:
 
     Attributes:
         inputs: The state of the run's ``Inputs``.
-        region: Where the run is evaluated. None means the model's own.
+        regions: Its labels, and where each is evaluated. None means the model's own.
         evaluation: How it is evaluated.
         grouped: Whether its samples came in groups.
         batch_size: That of its evaluations, if it is known. Another may change a score's last digit.
@@ -51,7 +51,7 @@ class PredictorRecord:
     """
 
     inputs: dict[str, Any]
-    region: Region | None = None
+    regions: Regions | None = None
     evaluation: EvaluationOptions = EvaluationOptions()
     grouped: bool = False
     batch_size: int | None = None
@@ -61,8 +61,9 @@ class PredictorRecord:
 
     def write_into(self, checkpoint: dict[str, Any]) -> None:
         """Make a checkpoint hold this record."""
-        region = None if self.region is None else {name: _number(value) for name, value in vars(self.region).items()}
-        entries = vars(self) | {"region": region, "evaluation": plain(asdict(self.evaluation))}
+        entries = vars(self) | {"evaluation": plain(asdict(self.evaluation))}
+        regions = entries.pop("regions")
+        entries["region"] = regions and {name: _as_typed(value) for name, value in regions.options().items()}
         entries |= {"batch_size": plain(self.batch_size), "model_options": dict(self.model_options)}
         checkpoint[CHECKPOINT_KEY] = own_entries(checkpoint) | {"format": CHECKPOINT_FORMAT, "predictor": entries}
 
@@ -73,9 +74,17 @@ class PredictorRecord:
         entries = checkpoint.get(CHECKPOINT_KEY, {}).get("predictor")
         if entries is None:
             return None
-        region = None if entries["region"] is None else Region(**entries["region"])
-        return cls(**entries | {"region": region, "evaluation": EvaluationOptions(**entries["evaluation"])})
+        entries = entries | {"evaluation": EvaluationOptions(**entries["evaluation"])}
+        region = entries.pop("region")
+        return cls(**entries, regions=region and Regions.of(**region))
+
+    @property
+    def labels(self) -> list[str] | None:
+        """The labels' names, or None for a binary problem."""
+        return None if self.regions is None else self.regions.names
 
 
-def _number(value: Any) -> Any:
+def _as_typed(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_as_typed, value))
     return value if isinstance(value, str) else float(typed_decimal(value))

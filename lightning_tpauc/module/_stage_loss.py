@@ -39,7 +39,7 @@ class _Column:
         means = self._sum.diff() / self._mass.diff().clamp_min(1e-300)
         return (self._sum[above] - (self._mass[above] - cuts) * means[above - 1]).diff() / cuts.diff().clamp_min(1e-300)
 
-    def part(self, number: int, parts: int, rows: int, ignore_index: int | None) -> list[Tensor]:
+    def part(self, number: int, parts: int, rows: int, ignore_index: float | None) -> list[Tensor]:
         """Return the scores, the labels and any weights of one part, padded to ``rows`` with ignored samples."""
         rare, label, commoner = self.scores[number::parts], int(self.counter.gathers_positives), max(self.counter.sizes)
         labels = [1, -1 if ignore_index == 0 else 0][:: 1 if label else -1]
@@ -47,7 +47,7 @@ class _Column:
         count = room if ignore_index is None else min(room, round(commoner / parts))
         sizes = torch.tensor([len(rare), count, room - count], device=rare.device)
         scores = torch.cat([rare, self._quantile_means(count).to(rare.dtype), rare.new_zeros(room - count)])
-        columns = [scores, sizes.new_tensor([*labels, ignore_index or 0]).repeat_interleave(sizes)]
+        columns = [scores, torch.tensor([*labels, ignore_index or 0], device=rare.device).repeat_interleave(sizes)]
         if self.weights is not None:
             columns.append(torch.cat([self.weights[number::parts].double(), (self._mass[-1] / commoner).expand(room)]))
         return columns
@@ -62,14 +62,16 @@ def stage_loss(samples: Samples, layout: Task, objective: Callable[..., Tensor],
         return objective(scores, target, **call_options(None, weights))
 
     counted = (samples.labels != IGNORED).any(1)
-    own = torch.stack([counted.sum(), counted.any() * (samples.weights is not None)])
-    size, weighted = span.sum(own).tolist()
+    own_gaps = (samples.labels[counted] == IGNORED).sum()
+    own = torch.stack([counted.sum(), counted.any() * (samples.weights is not None), own_gaps])
+    size, weighted, gaps = span.sum(own).tolist()
+    ignore_index = math.nan if gaps and layout.ignore_index is None else layout.ignore_index
     parts = max(1, math.ceil(size / _PART))
     if size <= _PART or (weighted and layout.columns > 1):  # where all labels of a row must share its weight
         scores, labels = (span.joined(part[counted].flatten()).view(-1, layout.columns) for part in samples[:2])
         own_weights = scores.new_empty(0) if samples.weights is None else samples.weights[counted]
         weights = span.joined(own_weights) if weighted else None
-        target = labels.long().masked_fill(labels == IGNORED, layout.ignore_index or 0)
+        target = torch.where(labels == IGNORED, ignore_index or 0, labels.long())
         order = scores[:, 0].argsort()
         rows = (order[start::parts] for start in range(parts))
         return torch.stack(
@@ -78,9 +80,7 @@ def stage_loss(samples: Samples, layout: Task, objective: Callable[..., Tensor],
     columns = [_Column(samples.column(place), span) for place in range(layout.columns)]
     losses = []
     for number in range(parts):
-        pieces = (
-            column.part(number, parts, len(range(number, size, parts)), layout.ignore_index) for column in columns
-        )
+        pieces = (column.part(number, parts, len(range(number, size, parts)), ignore_index) for column in columns)
         scores, target, *more = (torch.stack(side, 1) for side in zip(*pieces, strict=True))
         losses.append(loss_of(scores, target, more[0][:, 0] if more else None))
     return torch.stack(losses).mean()

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from lightning_tpauc._internals import attached_trainer
-from lightning_tpauc.functional import Region, never_compiled
+from lightning_tpauc.functional import Region, Regions, never_compiled
 from lightning_tpauc.losses import StepCounter
+from lightning_tpauc.module._label_axis import LabelAxis
 from lightning_tpauc.module._warmup import Warmup, is_on_a_batch
 
 if TYPE_CHECKING:
@@ -19,8 +20,7 @@ else:
 class MixinState(_Host):
     """The base of the mixin: the fields that ``setup_tpauc`` and ``tpauc_step`` write, and what is read from them."""
 
-    _tpauc_region: Region
-    _tpauc_labels: int | None
+    _tpauc_axis: LabelAxis
     _tpauc_ignore_index: int | None
     _tpauc_warmup: Warmup
     _tpauc_counter: StepCounter | None
@@ -55,8 +55,28 @@ class TPAUCState:
 
     @property
     def region(self) -> Region:
-        """The region, with ``min_tpr`` and ``max_fpr``."""
-        return self._mixin._tpauc_region
+        """The region, with ``min_tpr`` and ``max_fpr``. Of several labels, that of the first."""
+        return self.regions.first
+
+    @property
+    def regions(self) -> Regions:
+        """The region of each label."""
+        return self._mixin._tpauc_axis.regions
+
+    def regions_for(self, labels: list[str] | None) -> Regions:
+        """Return the regions that the module has on data with these labels."""
+        return self._mixin._tpauc_axis.regions_for(labels)
+
+    @property
+    def labels(self) -> list[str] | None:
+        """The labels' names, if there are several and they have been named."""
+        return self._mixin._tpauc_axis.names
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """The shape of one sample's logits: () for a binary problem, and else (labels,)."""
+        count = self._mixin._tpauc_axis.count
+        return () if count is None else (count,)
 
     @property
     def ignore_index(self) -> int | None:
@@ -68,8 +88,13 @@ class TPAUCState:
         """The logits and the hard labels of the latest step, flat. Of several labels, the first."""
         if (batch := self._mixin._tpauc_batch) is None:
             return None
-        preds, target = ((part if self._mixin._tpauc_labels is None else part[:, 0]).flatten() for part in batch)
+        preds, target = ((part[:, 0] if self.label_shape else part).flatten() for part in batch)
         return preds, target
+
+    @property
+    def whole_batch(self) -> tuple[Tensor, Tensor] | None:
+        """The same with all labels, as they were given."""
+        return self._mixin._tpauc_batch
 
     @property
     def warmup_epochs(self) -> float:

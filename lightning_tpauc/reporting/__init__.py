@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from lightning_tpauc.reporting._charts import wandb_charts
     from lightning_tpauc.reporting._figures import (
         hardest_figure,
+        label_counts_figure,
+        labels_figure,
         long_tail_figure,
         render,
         risks_figure,
@@ -27,6 +29,8 @@ else:
             "_charts": ["wandb_charts"],
             "_figures": [
                 "hardest_figure",
+                "label_counts_figure",
+                "labels_figure",
                 "long_tail_figure",
                 "render",
                 "risks_figure",

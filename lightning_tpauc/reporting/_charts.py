@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.evaluation import inside_region
-from lightning_tpauc.reporting._snapshot import CLASS_NAMES, Snapshot
+from lightning_tpauc.evaluation import MultilabelEvaluation, inside_region, labels_verdict
+from lightning_tpauc.reporting._snapshot import CLASS_NAMES, BinarySnapshot, Snapshot
 
 
 class Chart(NamedTuple):
@@ -24,8 +24,8 @@ CHARTS = {
 }
 
 
-def _series(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
-    region = snapshot.evaluation.region.as_scored(*snapshot.evaluation.counts)
+def _series(snapshot: BinarySnapshot) -> dict[str, dict[str, Any]]:
+    region = snapshot.whole.region.as_scored(*snapshot.whole.rows.counts)
     centres = (snapshot.bin_edges[1:] + snapshot.bin_edges[:-1]) / 2
     scores: dict[str, Any] = {
         name: (centres, shares) for name, shares in zip(CLASS_NAMES, snapshot.shares, strict=True)
@@ -43,7 +43,18 @@ def _series(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
 
 
 def wandb_charts(snapshot: Snapshot) -> dict[str, Any]:
-    """Return what to pass to ``run.log``."""
+    """Return what to pass to ``run.log``. In training, many labels have only the series that the mixin logs."""
+    if isinstance(snapshot, BinarySnapshot):
+        return _binary_charts(snapshot)
+    if isinstance(snapshot.whole, MultilabelEvaluation) and snapshot.is_final:
+        import wandb
+
+        table = wandb.Table(dataframe=snapshot.whole.to_frame())
+        return {f"{snapshot.stage}_labels": table, f"{snapshot.stage}_guarantee": labels_verdict(snapshot.whole)}
+    return {}
+
+
+def _binary_charts(snapshot: BinarySnapshot) -> dict[str, Any]:
     import wandb
 
     logged: dict[str, Any] = {}

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,10 +15,15 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
 from lightning_tpauc._files import atomic_write
-from lightning_tpauc.evaluation import Evaluation, draw_roc, plot_label
-
-if TYPE_CHECKING:
-    from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
+from lightning_tpauc.evaluation import (
+    Evaluation,
+    MultilabelEvaluation,
+    draw_labels,
+    draw_roc,
+    labels_plot_size,
+    plot_label,
+)
+from lightning_tpauc.reporting._snapshot import BinarySnapshot, HardSample, Snapshot
 
 _CLASS_COLOURS = {"positives": "#d55e00", "negatives": "#0072b2"}
 _RISK_NAMES = {"weighted": "weighted", "hard": "hardest pairs, square", "zero_one": "hardest pairs, 0-1"}
@@ -63,7 +68,14 @@ def roc_figure(results: Mapping[str, Evaluation]) -> Figure:
     return figure
 
 
-def _draw_scores(axes: Axes, snapshot: "Snapshot") -> None:
+def labels_figure(result: MultilabelEvaluation) -> Figure:
+    """Draw each label's value with its interval."""
+    figure = Figure(figsize=labels_plot_size(result), layout="constrained")
+    draw_labels(result, figure.subplots())
+    return figure
+
+
+def _draw_scores(axes: Axes, snapshot: BinarySnapshot) -> None:
     sides = ("below", "above")
     for (name, colour), shares, threshold, side in zip(
         _CLASS_COLOURS.items(), snapshot.shares, snapshot.thresholds, sides, strict=True
@@ -74,7 +86,7 @@ def _draw_scores(axes: Axes, snapshot: "Snapshot") -> None:
     axes.set(title="Scores", xlabel="score", ylabel="share of the class")
 
 
-def _draw_weights(axes: Axes, snapshot: "Snapshot") -> None:
+def _draw_weights(axes: Axes, snapshot: BinarySnapshot) -> None:
     for (name, colour), (scores, weights) in zip(_CLASS_COLOURS.items(), snapshot.weights, strict=True):
         axes.plot(scores, weights, color=colour, label=name)
     axes.set(title="Weights that the objective gives", xlabel="score", ylabel="weight", ylim=(0, None))
@@ -108,15 +120,20 @@ def _draw_progress(axes: Axes, history: Sequence[Mapping[str, float]], shown: in
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def snapshot_figure(snapshot: "Snapshot", history: Sequence[Mapping[str, float]], with_roc: bool = True) -> Figure:
-    """Draw an evaluation, and the run so far."""
-    parts: list[tuple[Any, Any]] = [(_draw_scores, snapshot)]
-    parts += [(_draw_weights, snapshot)] if snapshot.weights else []
+def snapshot_figure(snapshot: Snapshot, history: Sequence[Mapping[str, float]], with_roc: bool = True) -> Figure:
+    """Draw an evaluation, and the run so far. Many labels show their mean in training, and each label after it."""
+    if isinstance(snapshot.whole, MultilabelEvaluation) and not history:
+        return labels_figure(snapshot.whole)
+    parts: list[tuple[Any, Any]] = []
+    if isinstance(snapshot, BinarySnapshot):
+        parts += [(_draw_scores, snapshot), *([(_draw_weights, snapshot)] if snapshot.weights else [])]
     parts += [(_draw_risks, history)] if any("weighted" in row for row in history) else []
     parts += [(partial(_draw_progress, shown=snapshot.epoch), history)] if history else []
-    figure, axes = _panels(len(parts) + 2 * with_roc, snapshot.title * with_roc)
-    if with_roc:
+    if with_roc and isinstance(snapshot, BinarySnapshot):
+        figure, axes = _panels(len(parts) + 2, snapshot.title)
         _draw_curves(axes.pop(0), axes.pop(0), {"": snapshot.whole}, snapshot.is_final)
+    else:
+        figure, axes = _panels(len(parts))
     for panel, (draw, subject) in zip(axes, parts, strict=True):
         draw(panel, subject)
         if panel.get_legend_handles_labels()[0]:
@@ -132,7 +149,7 @@ def risks_figure(history: Sequence[Mapping[str, float]]) -> Figure:
     return figure
 
 
-def hardest_figure(samples: Sequence["HardSample"]) -> Figure:
+def hardest_figure(samples: Sequence[HardSample]) -> Figure:
     """Draw the hardest positives above the hardest negatives, with their images."""
     rows = [[sample for sample in samples if sample.positive == positive] for positive in (True, False)]
     columns = max(map(len, rows))
@@ -157,12 +174,23 @@ def long_tail_figure(classes: Sequence[Mapping[str, Any]]) -> Figure:
         places = [place for place, row in enumerate(classes) if row["positive"] == positive]
         train = [classes[place]["train"] for place in places]
         held_out = [classes[place]["val"] + classes[place]["test"] for place in places]
-        axes.bar(places, train, color=colour, label=f"{name}, training")
-        axes.bar(places, held_out, bottom=train, color=colour, alpha=0.4, label=f"{name}, held out")
+        if places:
+            axes.bar(places, train, color=colour, label=f"{name}, training")
+            axes.bar(places, held_out, bottom=train, color=colour, alpha=0.4, label=f"{name}, held out")
     if len(classes) <= 40:
         axes.set_xticks(range(len(classes)), [plot_label(row["name"], 24) for row in classes], rotation=45, ha="right")
     axes.set(title="Samples in each class", xlabel="class", ylabel="samples")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return figure
+
+
+def label_counts_figure(labels: Sequence[Mapping[str, Any]]) -> Figure:
+    """Draw the positives of each label, with the part of them that is trained on."""
+    rows = [{split: row[split]["positives"] for split in ("train", "val", "test")} for row in labels]
+    figure = long_tail_figure(
+        [own | {"name": row["name"], "positive": True} for own, row in zip(rows, labels, strict=True)]
+    )
+    figure.axes[0].set(title="Positives of each label", xlabel="label")
     return figure
 
 

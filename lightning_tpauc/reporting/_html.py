@@ -5,19 +5,24 @@ import io
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from lightning_tpauc._files import write_text
 from lightning_tpauc.evaluation import (
+    AnyEvaluation,
     Evaluation,
+    MultilabelEvaluation,
     Rates,
     TextTable,
     counts_text,
     curve_facts,
     facts_html,
+    labels_facts,
+    labels_table,
+    labels_verdict,
     meets_limits,
+    printable,
     region_text,
     subgroup_cautions,
     subgroup_tables,
@@ -25,11 +30,10 @@ from lightning_tpauc.evaluation import (
     threshold_facts,
     value_text,
     verdict,
+    worst_first,
 )
-from lightning_tpauc.reporting._figures import render, roc_figure, snapshot_figure
-
-if TYPE_CHECKING:
-    from lightning_tpauc.reporting._snapshot import HardSample, Snapshot
+from lightning_tpauc.reporting._figures import labels_figure, render, roc_figure, snapshot_figure
+from lightning_tpauc.reporting._snapshot import BinarySnapshot, HardSample, Snapshot
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 920px; padding: 0 1em; color: #222; }
@@ -43,6 +47,7 @@ caption { text-align: left; font-weight: bold; white-space: nowrap; } .grid tr {
 .answer { border-left: 6px solid #b3261e; }
 .answer.met { border-color: #e69f00; } .answer.certified { border-color: #009e73; }
 .caution { border-left: 3px solid #e69f00; padding-left: 0.8em; }
+summary { cursor: pointer; overflow-wrap: anywhere; } details[open] { margin-bottom: 1em; }
 .samples { display: flex; flex-wrap: wrap; gap: 12px; } figure { margin: 0; width: 104px; font-size: 12px; }
 figure img { width: 104px; image-rendering: pixelated; }
 @media print {
@@ -50,6 +55,7 @@ figure img { width: 104px; image-rendering: pixelated; }
   .scroll { overflow: visible; } .grid td, .grid th { padding-right: 0.7em; } .grid { font-size: 0.85em; }
 }
 """
+_LABELS_WITH_CURVES = 3
 _HARDEST = {True: "Positives with the lowest scores", False: "Negatives with the highest scores"}
 
 
@@ -92,26 +98,62 @@ def _answer(heading: str, result: Evaluation) -> list[str]:
     ]
 
 
-def _pictured(sample: "HardSample") -> str:
+def _label_details(name: str, result: Evaluation, with_curve: bool) -> str:
+    parts = [
+        facts_html({"Region": region_text(result.region), "Samples": counts_text(result)} | threshold_facts(result))
+    ]
+    if with_curve and not result.shortage:
+        parts.append(_image(render(roc_figure({"": result})), "The label's ROC curve, its region and its threshold"))
+    parts += _tables(subgroup_tables(result))
+    parts += [_paragraph(caution, "caution note") for caution in subgroup_cautions(result)]
+    return f"<details><summary>{escape(printable(name))}</summary>{''.join(parts)}</details>"
+
+
+def _labels_answer(heading: str, result: MultilabelEvaluation) -> list[str]:
+    certified = [each.guarantee.certified for each in result.labels.values()]
+    kind = "certified" if all(certified) and not result.chose_model else "met" if any(certified) else ""
+    key = (
+        "TPR is the share of a label's positives that its threshold flags, and FPR the share of its negatives. "
+        f"Brackets hold {100 * result.confidence:g}% confidence intervals."
+    )
+    labels = enumerate(worst_first(result).items())
+    return [
+        f"<h2>{escape(heading)}</h2>",
+        _paragraph(labels_verdict(result), f"answer {kind}"),
+        facts_html({"Mean TPAUC": value_text(result)} | labels_facts(result)),
+        *_tables({"Labels, worst first": labels_table(result)}),
+        _paragraph(key, "note"),
+        _image(render(labels_figure(result), dpi=130), "Each label's TPAUC with its interval, worst first"),
+        *(_paragraph(caution, "caution note") for caution in result.cautions),
+        "<details><summary><b>Each label's threshold and guarantee in full</b></summary>",
+        *(_label_details(name, each, place < _LABELS_WITH_CURVES) for place, (name, each) in labels),
+        "</details>",
+    ]
+
+
+def _pictured(sample: HardSample) -> str:
     buffer = io.BytesIO()
     Image.fromarray(sample.image).save(buffer, "PNG")  # type: ignore[arg-type]
     caption = f"<figcaption>{escape(sample.name)}<br>score {sample.score:.4g}</figcaption>"
     return f"<figure>{_image(buffer.getvalue(), sample.name)}{caption}</figure>"
 
 
-def _hardest(title: str, samples: Sequence["HardSample"]) -> list[str]:
+def _hardest(title: str, samples: Sequence[HardSample]) -> list[str]:
     if all(sample.image is not None for sample in samples):
         return [f'<h3>{title}</h3><div class="samples">{"".join(map(_pictured, samples))}</div>']
     rows = [[sample.name, f"{sample.score:.4g}", *sample.details.values()] for sample in samples]
     return _tables({title: (["id", "score", *samples[0].details], rows)})
 
 
-def _diagnostics(snapshot: "Snapshot", history: Sequence[Mapping[str, float]]) -> list[str]:
+def _diagnostics(snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> list[str]:
+    history = history if snapshot.stage == "val" else ()
+    if not history and not isinstance(snapshot, BinarySnapshot):
+        return []
     parts = [f"<h2>Diagnostics: {escape(snapshot.title.lower())}</h2>"]
     for positive, title in _HARDEST.items():
         samples = [sample for sample in snapshot.hardest if sample.positive == positive]
         parts += _hardest(title, samples) if samples else []
-    figure = snapshot_figure(snapshot, history if snapshot.stage == "val" else (), with_roc=False)
+    figure = snapshot_figure(snapshot, history, with_roc=False)
     return [*parts, _image(render(figure), "The scores and the course of the run")]
 
 
@@ -119,14 +161,16 @@ def write_report(
     path: str | Path,
     title: str,
     facts: Mapping[str, object],
-    answers: Mapping[str, Evaluation] | None = None,
+    answers: Mapping[str, AnyEvaluation] | None = None,
     *,
     tables: Mapping[str, TextTable] | None = None,
-    snapshots: Sequence["Snapshot"] = (),
+    snapshots: Sequence[Snapshot] = (),
     history: Sequence[Mapping[str, float]] = (),
 ) -> None:
     """Write the page: each answer under its heading, further tables, the facts, and last the diagnostics."""
-    parts = [part for heading, result in (answers or {}).items() for part in _answer(heading, result)]
+    parts: list[str] = []
+    for heading, result in (answers or {}).items():
+        parts += _answer(heading, result) if isinstance(result, Evaluation) else _labels_answer(heading, result)
     parts += [
         *(["<h2>The models compared</h2>", *_tables(tables)] if tables else []),
         "<h2>About</h2>",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc.evaluation import Curve, Evaluation, roc_curve
+from lightning_tpauc.evaluation import AnyEvaluation, Curve, Evaluation, MultilabelEvaluation, roc_curve
 from lightning_tpauc.functional import Region, Samples, Tally, tpauc_risks
 from lightning_tpauc.losses import BandLoss, Batch, PolynomialWeighting, SmoothWeighting, TPAUCLoss
 
@@ -28,22 +28,17 @@ class HardSample(NamedTuple):
 
 @dataclass
 class Snapshot:
-    """One evaluation. Pairs of things are for the positives and then the negatives."""
+    """One evaluation, of one label or of many."""
 
     stage: str
     epoch: int | None  # None outside training
-    whole: Evaluation  # of groups, if the rows were aggregated
-    curve: Curve
-    bin_edges: np.ndarray
-    shares: tuple[np.ndarray, np.ndarray]
-    thresholds: tuple[float, float]
-    weights: list[tuple[np.ndarray, np.ndarray]]  # scores, and the weight at each
-    risks: dict[str, float]
+    whole: AnyEvaluation  # of groups, if the rows were aggregated
+    risks: dict[str, float] = field(default_factory=dict)
     hardest: list[HardSample] = field(default_factory=list)
-    column: int | None = None  # the class or label that it is of, if there are several
+    column: int | None = None  # the class or label that it is of, if the metric has others
 
     @property
-    def evaluation(self) -> Evaluation:
+    def evaluation(self) -> AnyEvaluation:
         """That of the single rows, which training sees and the metric logs."""
         return self.whole.rows
 
@@ -63,6 +58,18 @@ class Snapshot:
     def is_final(self) -> bool:
         """Whether it is of a finished model, and so shows an interval and a threshold."""
         return self.epoch is None
+
+
+@dataclass(kw_only=True)
+class BinarySnapshot(Snapshot):
+    """That of one label also has its curve and its scores. Pairs are for the positives and then the negatives."""
+
+    whole: Evaluation
+    curve: Curve
+    bin_edges: np.ndarray
+    shares: tuple[np.ndarray, np.ndarray]
+    thresholds: tuple[float, float]
+    weights: list[tuple[np.ndarray, np.ndarray]]  # scores, and the weight at each
 
 
 def weighted_part(objective: nn.Module | None) -> TPAUCLoss | BandLoss | None:
@@ -124,9 +131,11 @@ def _region_thresholds(counts: Tally, region: Region) -> tuple[float, float]:
 
 @torch.no_grad()
 def take_snapshot(
-    evaluation: Evaluation, stage: str, epoch: int | None, objective: nn.Module | None, from_logits: bool | None
+    evaluation: AnyEvaluation, stage: str, epoch: int | None, objective: nn.Module | None, from_logits: bool | None
 ) -> Snapshot:
     """Reduce an evaluation to what is drawn of it."""
+    if isinstance(evaluation, MultilabelEvaluation):
+        return Snapshot(stage, epoch, evaluation)
     rows = evaluation.rows
     samples, region, counts, totals = rows.samples.counted(), rows.region, rows.tally, rows.counts
     finite = counts.scores.isfinite()
@@ -135,10 +144,10 @@ def take_snapshot(
     positives, negatives = (np.histogram(clipped, edges, weights=(side / side.sum()).numpy())[0] for side in counts[1:])
     has_risks = from_logits is not None and samples.weights is None
     has_risks = has_risks and not Region(region.min_tpr, region.max_fpr).shortage(*totals)
-    return Snapshot(
-        stage,
-        epoch,
-        evaluation,
+    return BinarySnapshot(
+        stage=stage,
+        epoch=epoch,
+        whole=evaluation,
         curve=roc_curve(counts, region),
         bin_edges=edges,
         shares=(positives, negatives),

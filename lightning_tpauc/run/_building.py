@@ -11,10 +11,12 @@ from lightning.pytorch import LightningDataModule, LightningModule, seed_everyth
 from torch import Tensor, device, dtype
 
 from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.functional import Region
+from lightning_tpauc.functional import Regions, for_each_label
 from lightning_tpauc.module import TPAUCClassifier, check_mixin
 from lightning_tpauc.run._parts import Options, Part, defaults_of
 from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
+
+_FROM_THE_DATA = ("input_shape", "labels")
 
 
 def seed(spec: RunSpec) -> None:
@@ -68,18 +70,18 @@ def suit(data: Any, model: Any) -> None:
         data.suit(model)
 
 
-def with_input_shape(spec: RunSpec) -> RunSpec:
-    """Give a user's module that has an open argument ``input_shape`` the shape of the data, as the classifier gets."""
+def with_what_data_says(spec: RunSpec) -> RunSpec:
+    """Fill in the open arguments ``input_shape`` and ``labels`` of a user's module, as the classifier's are."""
     kind = spec.model.kind
-    is_classifier = inspect.isclass(kind) and issubclass(kind, TPAUCClassifier)
-    if is_classifier or "input_shape" not in defaults_of(kind) or spec.model.options.get("input_shape") is not None:
+    wanted = [name for name in _FROM_THE_DATA if name in defaults_of(kind) and spec.model.options.get(name) is None]
+    if not wanted or (inspect.isclass(kind) and issubclass(kind, TPAUCClassifier)):
         return spec
     data = build_data(spec.data)
     spec = replace(spec, data=replace(spec.data, built=data))
     if not isinstance(data, LongTailDataModule):
         return spec
     data.prepare_data()
-    return replace(spec, model=spec.model.with_options(input_shape=list(data.input_shape)))
+    return replace(spec, model=spec.model.with_options(**{name: _as_lists(getattr(data, name)) for name in wanted}))
 
 
 def stored_options(part: Part, model: Any) -> Options:
@@ -107,9 +109,18 @@ def data_digest(data: LongTailDataModule) -> str:
     return digest.hexdigest()
 
 
-def check_evaluation(spec: RunSpec, data: Any, region: Region) -> None:
-    """Refuse subgroups and aggregates that the data cannot give."""
+def regions_on(data: Any, model: Any) -> Regions:
+    """Return the labels that a model has on some data, with their regions."""
+    if isinstance(data, LongTailDataModule):
+        return model.tpauc_state.regions_for(data.labels)
+    return model.tpauc_state.regions_for(None) if model.tpauc_state.label_shape == () else model.tpauc_state.regions
+
+
+def check_evaluation(spec: RunSpec, data: Any, regions: Regions) -> None:
+    """Refuse options for labels that are not there, and subgroups and aggregates that the data cannot give."""
     options = spec.evaluation
+    for name in ("deploy", "prevalence"):
+        for_each_label(name, getattr(options, name), list(regions.by_name))
     if options.by is None and options.aggregate is None:
         return
     if not isinstance(data, LongTailDataModule):
@@ -119,17 +130,18 @@ def check_evaluation(spec: RunSpec, data: Any, region: Region) -> None:
         )
     plan = data.plan()
     rows = plan.all_rows()
-    groups = plan.groups(rows)
+    groups, target = plan.groups(rows), plan.target(rows)
     if options.aggregate and groups is None:
         raise ValueError("--aggregate joins each group's rows. Name them with --data.source.group or group_pattern.")
     by = None if options.by is None else data.source.subgroups(options.by)[rows]
-    options.evaluate(np.zeros(len(rows)), plan.target(rows), region, by=by, groups=groups)
+    options.evaluate(np.zeros(target.shape), target, regions, by=by, groups=groups)
 
 
-def check_data(spec: RunSpec, data: Any, region: Region, stages: list[str]) -> None:
+def check_data(spec: RunSpec, data: Any, model: Any, stages: list[str]) -> None:
     """Refuse data that cannot be evaluated as the spec says, in some stages of the Trainer."""
     if isinstance(data, LongTailDataModule):
         data.prepare_data()
-    check_evaluation(spec, data, region)
+    regions = regions_on(data, model)
     for stage in stages if isinstance(data, LongTailDataModule) else ():
-        data.check_splits(region, stage)
+        data.check_splits(regions, stage)
+    check_evaluation(spec, data, regions)

@@ -19,10 +19,13 @@ from lightning_tpauc.run._spec import RunSpec
 
 # After a change in any of these, a new validation value cannot be compared with the best so far.
 _WHAT_IS_MEASURED = {
-    "model": ("min_tpr", "max_fpr"),
+    "model": ("min_tpr", "max_fpr", "labels", "left_out"),
     "data": (
         "positive_classes",
         "positive_threshold",
+        "negative_classes",
+        "unmeasured_classes",
+        "one_vs_rest",
         "imbalance",
         "imbalance_ratio",
         "val_share",
@@ -92,12 +95,17 @@ def _measures(settings: dict[str, Any]) -> dict[str, Any]:
     return found | {"folds": settings.get("folds")}
 
 
+def _unless_off(value: Any) -> Any:
+    """An option that is off equals one that an earlier version lacked."""
+    return None if value is False or value == [] else value
+
+
 def _changed_measures(spec: RunSpec, folder: Path) -> list[str]:
     """Return the settings that decide what is measured and differ from those of the run in ``folder``."""
     if not (folder / "config.yaml").is_file():
         return []
     old, new = _measures(saved_settings(folder)), _measures(spec.settings())
-    return [name for name in new if new[name] != old[name]]
+    return [name for name in new if _unless_off(new[name]) != _unless_off(old[name])]
 
 
 def _continued(spec: RunSpec, name: str) -> Place:

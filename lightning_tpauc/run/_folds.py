@@ -6,20 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc.callbacks import AtomicCheckpointIO, UndrawnReport
 from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.evaluation import Evaluation
-from lightning_tpauc.functional import Region
-from lightning_tpauc.module import Evaluator, ensemble_checkpoint, guarantee_of, threshold_entries
-from lightning_tpauc.reporting import Snapshot, take_snapshot, write_csv, write_report
-from lightning_tpauc.run._building import check_data, data_digest
+from lightning_tpauc.evaluation import AnyEvaluation
+from lightning_tpauc.functional import Regions, one_or_each
+from lightning_tpauc.module import Evaluator, ensemble_checkpoint, guarantees_of, threshold_entries
+from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
+from lightning_tpauc.run._building import check_data, data_digest, regions_on
 from lightning_tpauc.run._checkpoints import read_checkpoint
 from lightning_tpauc.run._fold_guards import hold_to_one_config, hold_to_one_data
 from lightning_tpauc.run._folder import Place, is_first_process
+from lightning_tpauc.run._held_out import HeldOut
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._single import open_run
 from lightning_tpauc.run._spec import RunSpec
@@ -29,7 +28,7 @@ from lightning_tpauc.serving import record_of
 OPTIMISM = "Each fold's best epoch and the threshold were chosen on these samples, so the test may show a little less."
 
 
-def count_folds(spec: RunSpec, data: Any, region: Region) -> int:
+def count_folds(spec: RunSpec, data: Any, model: Any) -> int:
     """Return the folds that ``fit`` is to train, once they are known to be possible, or else 0."""
     has_column = getattr(getattr(data, "source", None), "fold", None) is not None
     if spec.output != "run" or (spec.folds in (None, 1) and not has_column):
@@ -47,7 +46,7 @@ def count_folds(spec: RunSpec, data: Any, region: Region) -> int:
             "To resume them, give the same --run_name again."
         )
     data.prepare_data()
-    return data.checked_folds(None if has_column and not spec.asks_for_folds else spec.folds, region)
+    return data.checked_folds(None if has_column and not spec.asks_for_folds else spec.folds, regions_on(data, model))
 
 
 def _fold_spec(spec: RunSpec, data: LongTailDataModule, folder: Path, fold: int, folds: int) -> RunSpec:
@@ -63,21 +62,9 @@ def _fold_spec(spec: RunSpec, data: LongTailDataModule, folder: Path, fold: int,
     )
 
 
-def _held_out_scores(run: Run, name: int | str, by: str | int | None) -> pd.DataFrame:
-    """Return a fold's rows of oof.csv, indexed by their places in the catalog."""
-    assert run.training is not None
-    loader = run.training.data.val_dataloader()
-    samples, scores = loader.dataset, run.training.scores(run.predictor.scorer, loader).astype(np.float64)
-    names = samples.names()
-    columns = {"id": names.pop("id"), "label": samples.target, "score": scores, "fold": name} | names
-    if by is not None:
-        columns["subgroup"] = samples.source.subgroups(by)[samples.rows]
-    return pd.DataFrame(columns, index=samples.rows)
-
-
-def _evaluate(spec: RunSpec, data: LongTailDataModule, scores: pd.DataFrame, region: Region) -> Evaluation:
-    groups = data.plan().groups(scores.index.to_numpy())
-    found = spec.evaluation.evaluate(scores.score, scores.label, region, groups=groups, by=scores.get("subgroup"))
+def _evaluate(spec: RunSpec, data: LongTailDataModule, held_out: HeldOut, by: Any, regions: Regions) -> AnyEvaluation:
+    groups = data.plan().groups(held_out.rows)
+    found = spec.evaluation.evaluate(held_out.scores, held_out.target, regions, groups=groups, by=by)
     return found.with_flaw(data.flaw(of_folds=True)).of_samples("the out-of-fold samples", chose_model=True)
 
 
@@ -95,7 +82,7 @@ def _test(spec: RunSpec, run: Run, data: LongTailDataModule, folder: Path, clean
     return report.snapshot("test")
 
 
-def _report(folder: Path, folds: int, out_of_fold: Evaluation, test: Snapshot | None) -> None:
+def _report(folder: Path, folds: int, out_of_fold: AnyEvaluation, test: Snapshot | None) -> None:
     answers, snapshots = {"Out of fold": out_of_fold}, [take_snapshot(out_of_fold, "val", None, None, True)]
     if test is not None:
         answers, snapshots = {"Test": test.whole} | answers, [test, *snapshots]
@@ -106,14 +93,14 @@ def _report(folder: Path, folds: int, out_of_fold: Evaluation, test: Snapshot | 
 def fit_folds(
     spec: RunSpec,
     data: LongTailDataModule,
-    region: Region,
+    model: Any,
     folds: int,
     train: Callable[[RunSpec], Run],
     cleanup: ExitStack,
 ) -> Run:
     """Hand each fold to ``train`` as a run in a folder of its own, and make this run their ensemble."""
     if is_first_process():
-        check_data(spec, data, region, ["test"] if spec.then_test else [])
+        check_data(spec, data, model, ["test"] if spec.then_test else [])
     (folder, _), saved = open_run(spec, cleanup)
     if is_first_process():
         hold_to_one_config(folder, spec)
@@ -133,17 +120,18 @@ def fit_folds(
         assert member.training is not None
         strategy, folder = member.training.trainer.strategy, member.training.folder.parent  # known to all ranks now
         members.append(member.checkpoint)
-        parts.append(_held_out_scores(member, name, spec.evaluation.by))
-    scores = pd.concat(parts).sort_index()
-    out_of_fold = _evaluate(spec, data, scores, region)
+        parts.append(HeldOut.of(member, name))
+    held_out, regions = HeldOut.joined(parts), regions_on(data, model)
+    subgroups = None if spec.evaluation.by is None else data.source.subgroups(spec.evaluation.by)[held_out.rows]
+    out_of_fold = _evaluate(spec, data, held_out, subgroups, regions)
     entries = threshold_entries(out_of_fold, spec.evaluation.deploy)
     if strategy.is_global_zero:
-        write_csv(folder / "oof.csv", list(scores), scores.astype(object).itertuples(index=False))
+        held_out.write(folder / "oof.csv", list(regions.by_name), subgroups)
         checkpoint = _ensemble(spec, data, members) | entries
         AtomicCheckpointIO().save_checkpoint(checkpoint, folder / "checkpoints" / "best.ckpt")
     strategy.barrier()
     run = Run(folder, make=spec.model.build)
-    run.evaluations["oof"] = out_of_fold.deploying(guarantee_of(entries))
+    run.evaluations["oof"] = out_of_fold.deploying(one_or_each(guarantees_of(entries, regions.names)))
     test = _test(spec, run, data, folder, cleanup) if spec.then_test else None
     if test is not None:
         run.evaluations["test"] = test.whole

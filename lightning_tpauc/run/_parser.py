@@ -35,15 +35,20 @@ _COUNTS = ("max_epochs", "devices", "check_val_every_n_epoch", "accumulate_grad_
 _EVALUATION = {
     "deploy": (
         Deploy | None,
-        "The threshold to deploy: safest, certified or a number. By default as trained, or safest.",
+        "The threshold to deploy: safest, certified or a number, or a dict of those by label. By default as trained, "
+        "or safest.",
     ),
     "by": (
         str | int | None,
         "Subgroups to evaluate, such as the site: a table's column, or a pattern for images' paths.",
     ),
     "aggregate": (Aggregate | None, "Evaluate each group once, by the max or the mean of its scores."),
-    "prevalence": (float | None, "The share of positives where the model will be used, for its precision there."),
+    "prevalence": (
+        float | dict[str, float] | None,
+        "The share of positives where the model will be used, for its precision there.",
+    ),
     "confidence": (float, "That of the intervals and of the guarantee."),
+    "joint_guarantee": (bool, "With many labels, make their guarantees hold together, which takes more samples."),
 }
 
 

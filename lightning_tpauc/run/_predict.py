@@ -1,6 +1,5 @@
 """What ``predict`` does with a checkpoint, and the CSV file that it writes."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +13,14 @@ from lightning_tpauc._files import check_writable
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.evaluation import Deploy, Guarantee
-from lightning_tpauc.reporting import write_csv, write_report
+from lightning_tpauc.functional import UNNAMED, column_name
+from lightning_tpauc.reporting import write_report
 from lightning_tpauc.run._building import build_data, seed, suit
 from lightning_tpauc.run._checkpoints import read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._commands import describes_a_run, given_checkpoint, parse_command
 from lightning_tpauc.run._folder import is_first_process, place_of
 from lightning_tpauc.run._run import Run, configured_model
+from lightning_tpauc.run._score_tables import columns_of, holds_predictions, label_cells, write_columns
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON
 from lightning_tpauc.run._stack import Stack
 from lightning_tpauc.run._training import Training
@@ -27,11 +28,11 @@ from lightning_tpauc.serving import Predictor
 
 
 class Predicted(NamedTuple):
-    """The file that was written, the predictor's table, and its threshold."""
+    """The file that was written, the predictor's table, and each label's threshold."""
 
     path: Path
     table: pd.DataFrame
-    guarantee: Guarantee
+    guarantees: dict[str, Guarantee]
 
 
 def check_output(path: Path) -> None:
@@ -39,22 +40,25 @@ def check_output(path: Path) -> None:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".json"):
         raise ValueError(f"The scores are written as CSV, so end --out {path} with .csv.")
     check_writable(path)
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if not re.fullmatch(rb"id,label,score(,flagged)?(,group)?\s*", file.readline(100)):
-                raise ValueError(f"--out {path} would overwrite a file that `predict` did not write. Choose another.")
+    if path.is_file() and path.stat().st_size and not holds_predictions(path):
+        raise ValueError(f"--out {path} would overwrite a file that `predict` did not write. Choose another.")
 
 
 def write_predictions(predicted: Predicted, target: Any = None, groups: Any = None) -> None:
-    """Write each sample's id, its label if that is known, its score, and any decision and group."""
-    table = predicted.table
-    labels = [""] * len(table) if target is None else ["" if label < 0 else label for label in target.tolist()]
-    columns = {"id": table.id.tolist(), "label": labels, "score": table.score.tolist()}
-    if predicted.guarantee.threshold is not None:
-        columns["flagged"] = table.flagged.astype(int).tolist()
+    """Write each sample's id, then for each label its value if that is known, the score and any flag, and any group."""
+    path, table, guarantees = predicted
+    target = np.full((len(table), len(guarantees)), -1) if target is None else target
+    columns = {"id": table.id}
+    for (label, guarantee), own in zip(guarantees.items(), columns_of(target, len(guarantees)), strict=True):
+        score, flag = column_name("score", label), column_name("flagged", label)
+        columns[column_name("label", label)], columns[score] = label_cells(own), table[score]
+        if guarantee.threshold is not None:
+            columns[flag] = table[flag].astype(int)
+        elif label != UNNAMED:
+            columns[flag] = [""] * len(table)
     if groups is not None:
-        columns["group"] = groups.tolist()
-    write_csv(predicted.path, list(columns), zip(*columns.values(), strict=True))
+        columns["group"] = groups
+    write_columns(path, columns)
 
 
 def _restore(data: Any, checkpoint: dict[str, Any]) -> None:
@@ -104,7 +108,7 @@ def predict_command(arguments: Sequence[str]) -> Predicted:
     else:
         scores = _scores_of_own(predictor, data, checkpoint, training.trainer)
     path = Path(extras["out"] or place.folder / "predictions.csv").absolute()
-    predicted = Predicted(path, predictor.decide(scores, names.get("id")), predictor.guarantee)
+    predicted = Predicted(path, predictor.decide(scores, names.get("id")), predictor.guarantees)
     if training.trainer.is_global_zero:
         write_predictions(predicted, target, names.get("group"))
         facts = {"Checkpoint": spec.start, "Samples scored": f"{len(scores):,}", "Scores (logits)": path}
@@ -126,6 +130,6 @@ def predict_alone(checkpoint: str, inputs: str, out: Path, deploy: Deploy | None
     """Score a table or a folder of images with nothing but a checkpoint."""
     check_output(out)
     run = Run.load(checkpoint, deploy=deploy, model=configured_model(checkpoint, class_path))
-    predicted = Predicted(out.absolute(), run.predict(inputs), run.guarantee)
+    predicted = Predicted(out.absolute(), run.predict(inputs), run.predictor.guarantees)
     write_predictions(predicted)
     return predicted

@@ -10,7 +10,8 @@ import pandas as pd
 import torch
 
 from lightning_tpauc._messages import brief_errors
-from lightning_tpauc.evaluation import Deploy, Evaluation, Guarantee
+from lightning_tpauc.evaluation import Deploy
+from lightning_tpauc.functional import by_label, one_or_each
 from lightning_tpauc.module import TPAUCClassifier, is_of_classifier
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._own_classes import imported
@@ -52,7 +53,7 @@ class Run:
         deploy: Deploy | None = None,
     ) -> None:
         self.folder, self.training = folder, training
-        self.evaluations: dict[str, Evaluation] = {}
+        self.evaluations: dict[str, Any] = {}
         self._checkpoint, self._make, self._deploy = checkpoint, make, deploy
 
     @classmethod
@@ -70,6 +71,7 @@ class Run:
             path: The folder or the checkpoint.
             device: Where the model is to run.
             deploy: The threshold to use: "safest", "certified" or a number. By default the one that `fit` was told.
+                Many labels may have a dict by label.
             model: For your own module with the mixin, its class or a function that builds it. A class gets the
                 hyperparameters that the checkpoint holds. Any Trainer may have written that.
         """
@@ -102,23 +104,32 @@ class Run:
         self.predictor = replace(self.predictor, model=model)
 
     @property
-    def threshold(self) -> float | None:
-        """The score from which a sample is flagged, or None if the held-out data gave no such threshold."""
-        return self.guarantee.threshold
+    def labels(self) -> list[str] | None:
+        """The names of the labels, or None if there is only one."""
+        return self.predictor.regions.names
 
     @property
-    def guarantee(self) -> Guarantee:
-        """Whether that threshold is certified, on which samples, and whether those also chose the model."""
-        return self.predictor.guarantee
+    def threshold(self) -> Any:
+        """The score from which a sample is flagged, or None if there is none. Many labels have a dict of those."""
+        return one_or_each({label: each.threshold for label, each in self.predictor.guarantees.items()})
+
+    @property
+    def guarantee(self) -> Any:
+        """The threshold's ``Guarantee``, which says whether it is certified. Many labels have a dict of those."""
+        return one_or_each(self.predictor.guarantees)
 
     @guarantee.setter
-    def guarantee(self, guarantee: Guarantee) -> None:
-        self.predictor = replace(self.predictor, guarantee=guarantee)
+    def guarantee(self, guarantee: Any) -> None:
+        if by_label(guarantee).keys() != self.predictor.guarantees.keys():
+            raise ValueError(f"Give a `Guarantee` for each of the run's labels: {self.labels or 'it has one'}.")
+        guarantees = {label: by_label(guarantee)[label] for label in self.predictor.guarantees}
+        self.predictor = replace(self.predictor, guarantees=guarantees)
 
     def predict(self, inputs: Any) -> pd.DataFrame:
         """Score new samples, and return their ``id``, ``score`` (a logit) and ``flagged``, in their order.
 
-        ``flagged`` is missing throughout if the run has no threshold. A pandas index is kept.
+        With many labels, each has its ``score_NAME`` and ``flagged_NAME``. Without a threshold, the flags are missing
+        throughout. A pandas index is kept.
 
         Args:
             inputs: For a table model, a DataFrame or a file. For an image model, a folder, or one or a list of files
@@ -128,14 +139,15 @@ class Run:
         with brief_errors():
             return self.predictor.predict(inputs)
 
-    def evaluate(self, inputs: Any, target: Any, **options: Any) -> Evaluation:
+    def evaluate(self, inputs: Any, target: Any, **options: Any) -> Any:
         """Score labelled samples, and evaluate them at the run's threshold, as its ``test`` would.
 
         The region, the groups, ``by``, ``aggregate``, ``prevalence`` and ``confidence`` are the run's.
 
         Args:
             inputs: As for ``predict``.
-            target: 1 or True for each positive, and 0 or False for each negative.
+            target: 1 or True for each positive, and 0 or False for each negative. Many labels have a column each,
+                with NaN where one was not measured. A DataFrame's columns are found by the labels' names.
             options: Those of ``evaluate``, which win over the run's.
         """
         with brief_errors():

@@ -9,7 +9,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_tpauc.callbacks import CollapseGuard, RiskCurves, TPAUCReport, UndrawnReport
-from lightning_tpauc.evaluation import Evaluation
+from lightning_tpauc.evaluation import AnyEvaluation
 from lightning_tpauc.module import Evaluator, check_use
 from lightning_tpauc.run._building import build_model, check_data, stored_options
 from lightning_tpauc.run._checkpoints import read_checkpoint
@@ -48,7 +48,7 @@ def _guards(spec: RunSpec) -> list[Callback]:
     return guards
 
 
-def _validation(spec: RunSpec, training: Training, evaluator: Evaluator) -> Evaluation | None:
+def _validation(spec: RunSpec, training: Training, evaluator: Evaluator) -> AnyEvaluation | None:
     """Return that of the checkpoint which the run stands for."""
     if training.best_path is None:
         return evaluator.evaluations.get("val")
@@ -81,7 +81,7 @@ def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
     if spec.output == "run" and is_first_process():
         if spec.start:
             check_use(read_checkpoint(spec.start), "fit")
-        check_data(spec, data, model.tpauc_state.region, ["test", "fit"] if spec.then_test else ["fit"])
+        check_data(spec, data, model, ["test", "fit"] if spec.then_test else ["fit"])
     place, saved = open_run(spec, cleanup)
     evaluator = Evaluator(options=spec.evaluation, model_options=stored_options(spec.model, model))
     watchers = [saved, evaluator, report_of(spec, place.folder), *_guards(spec), OneThreadIfSmall(), *spec.watchers]

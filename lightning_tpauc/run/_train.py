@@ -7,7 +7,14 @@ from typing import Any
 
 from lightning_tpauc._messages import brief_errors
 from lightning_tpauc._noise import hide_noise
-from lightning_tpauc.run._building import build_data, build_model, check_hyperparameters, seed, suit, with_input_shape
+from lightning_tpauc.run._building import (
+    build_data,
+    build_model,
+    check_hyperparameters,
+    seed,
+    suit,
+    with_what_data_says,
+)
 from lightning_tpauc.run._commands import parse_command
 from lightning_tpauc.run._folds import count_folds, fit_folds
 from lightning_tpauc.run._run import Run
@@ -42,13 +49,12 @@ def train(
         hide_noise()
         if not isinstance(config, RunSpec):
             config = parse_command("fit", Stack.of(config, overrides), model=model, data=data).spec
-        spec = with_input_shape(config)
+        spec = with_what_data_says(config)
         seed(spec)
         module, datamodule = build_model(spec.model), build_data(spec.data)
         check_hyperparameters(module)
         check_hyperparameters(datamodule)
         suit(datamodule, module)
-        region = module.tpauc_state.region
-        if folds := count_folds(spec, datamodule, region):
-            return fit_folds(spec, datamodule, region, folds, train, cleanup)
+        if folds := count_folds(spec, datamodule, module):
+            return fit_folds(spec, datamodule, module, folds, train, cleanup)
         return fit_single(spec, module, datamodule, cleanup)

@@ -19,13 +19,14 @@ from torch.overrides import TorchFunctionMode
 
 from lightning_tpauc._files import atomic_write, check_writable, write_text
 from lightning_tpauc.data import IN_SECONDS, MISSING, EncoderModule, ImageInputs, TableInputs, forms_of, reading_of
+from lightning_tpauc.functional import UNNAMED
 from lightning_tpauc.models import deployed_part
 from lightning_tpauc.module import TPAUCClassifier
 from lightning_tpauc.serving._predictor import Predictor
 from lightning_tpauc.serving._trials import Trial, table_trial, tensor_trial
 
 EXPORT_FORMAT = 1
-_FORMAT_THAT_NEEDS_COLUMNS = 2  # which a reader of format 1, who knows only the lists, would get wrong
+_FORMAT_WITH_MORE = 2  # for `labels`, and for columns that a reader of format 1 would get wrong
 _TOLERANCE = 1e-3  # of the largest score. Other kernels add in another order.
 
 Feed = dict[str, Tensor]
@@ -48,13 +49,14 @@ class _Served(nn.Module):
         scorer: Any = predictor.scorer
         network: Any = deployed_part(scorer.network if isinstance(predictor.scorer, TPAUCClassifier) else scorer)
         self.network = network.to("cpu", torch.float32, memory_format=torch.contiguous_format)
-        self.encoder, self._keys = encoder, keys
+        self.encoder, self._keys, self._shape = encoder, keys, (-1, *scorer.tpauc_state.label_shape)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         if self.encoder is not None:
             with _WithoutAddcmul():
-                return self.network(self.encoder(*inputs)).reshape(-1)
-        return self.network(inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))).reshape(-1)
+                return self.network(self.encoder(*inputs)).reshape(self._shape)
+        batch = inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))
+        return self.network(batch).reshape(self._shape)
 
 
 def _as_onnx(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Callable[[Feed], Any]]:
@@ -75,6 +77,18 @@ def _as_program(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Ca
     return file.getvalue(), lambda given: loaded(*given.values()).detach().numpy()
 
 
+def _decisions(predictor: Predictor) -> dict[str, Any]:
+    """Return the threshold and the region, or those of each label in the order of the output's columns."""
+    labels = {}
+    for name, region in predictor.regions.by_name.items():
+        guarantee = predictor.guarantees[name]
+        labels[name] = {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
+        labels[name] |= {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}
+    if predictor.regions.names is None:
+        return labels[UNNAMED]
+    return {"format": _FORMAT_WITH_MORE, "labels": [{"name": name} | facts for name, facts in labels.items()]}
+
+
 def _description(predictor: Predictor, encoder: EncoderModule | None, inputs: Feed) -> str:
     described: list[dict[str, Any]] = [
         {"name": name, "dtype": str(value.dtype).removeprefix("torch."), "shape": [None, *value.shape[1:]]}
@@ -84,7 +98,6 @@ def _description(predictor: Predictor, encoder: EncoderModule | None, inputs: Fe
     categories = {
         rule["name"]: rule["categories"] for rule in (encoder.rules if encoder else ()) if "categories" in rule
     }
-    region, guarantee = predictor.region, predictor.guarantee
     facts: dict[str, Any] = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
     if encoder:
         dates = dict.fromkeys(rule["name"] for rule in encoder.rules if "day_first" in rule)
@@ -92,11 +105,10 @@ def _description(predictor: Predictor, encoder: EncoderModule | None, inputs: Fe
         decimal = predictor.inputs.layout.get("decimal") if isinstance(predictor.inputs, TableInputs) else None
         facts["columns"] = {rule["name"]: reading_of(rule, decimal) for rule in encoder.rules if "cycle" not in rule}
         if any(rule.get("as_typed") or rule.get("type") in IN_SECONDS for rule in encoder.rules):
-            facts["format"] = _FORMAT_THAT_NEEDS_COLUMNS
+            facts["format"] = _FORMAT_WITH_MORE
     if isinstance(predictor.inputs, ImageInputs):
         facts["resize"] = {name: getattr(predictor.inputs.sizing, name) for name in ("side", "interpolation", "crop")}
-    facts |= {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
-    return json.dumps(facts | {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}, indent=2)
+    return json.dumps(facts | _decisions(predictor), indent=2)
 
 
 def _check_places(path: Path, sidecar: Path) -> None:
@@ -151,7 +163,7 @@ def export(predictor: Predictor, path: Path, example: Any = None) -> Path:
     batch = torch.export.Dim("batch", max=2**31 - 1)  # torch 2.6 needs a bound
     with _quietly():
         reference = _on_cpu(predictor)
-        expected = [reference.predict(trial.raw).score.to_numpy() for trial in checks]
+        expected = [reference.scores(reference.read(trial.raw).batches) for trial in checks]
         write = _as_onnx if path.suffix == ".onnx" else _as_program
         content, score = write(served, traced.served, (tuple({0: batch} for _ in traced.served),))
     for trial, scores in zip(checks, expected, strict=True):

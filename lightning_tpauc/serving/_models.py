@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.utilities import AttributeDict
 from torch import nn
 
-from lightning_tpauc.module import MEMBERS_KEY, OwnModules, check_mixin, classifier_for, is_of_classifier
+from lightning_tpauc.module import MEMBERS_KEY, OwnModules, check_mixin, classifier_for, is_of_classifier, name_labels
 from lightning_tpauc.serving._format_1 import record_of
 
 ModelMaker = Callable[..., Any]  # a module's class, a function that builds one, or a module to copy
@@ -73,6 +73,7 @@ def _untrained(checkpoint: dict[str, Any], make: ModelMaker | None) -> Any:
 
 def _trained(checkpoint: dict[str, Any], make: ModelMaker | None) -> Any:
     module, checkpoint = _untrained(checkpoint, make), dict(checkpoint)
+    name_labels(module, record_of(checkpoint).labels)
     module.configure_model()
     module.on_load_checkpoint(checkpoint)
     try:

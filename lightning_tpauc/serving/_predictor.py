@@ -14,9 +14,9 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from lightning_tpauc.data import Form, ImageInputs, Inputs, Reading, TableInputs, restored_inputs, warn_of_copies
-from lightning_tpauc.evaluation import Deploy, Evaluation, Guarantee
-from lightning_tpauc.functional import Region, flagged, index_of
-from lightning_tpauc.module import OwnModules, PredictorRecord, TPAUCClassifier, guarantee_of
+from lightning_tpauc.evaluation import AnyEvaluation, Deploy, Guarantee, MultilabelEvaluation, check_deploy
+from lightning_tpauc.functional import Regions, column_name, flagged, index_of, one_or_each
+from lightning_tpauc.module import OwnModules, PredictorRecord, TPAUCClassifier, guarantees_of
 from lightning_tpauc.serving._format_1 import record_of
 from lightning_tpauc.serving._models import ModelMaker, restored_model
 
@@ -38,6 +38,26 @@ def _inputs_of(record: PredictorRecord, model: Any) -> Inputs:
     return Inputs({"": Form(shape)})
 
 
+def _refuse_nan(scores: np.ndarray) -> None:
+    if len(rows := np.isnan(scores).nonzero()[0]):
+        raise ValueError(f"Sample {rows[0]} got NaN for its score. Look for NaN in its input.")
+
+
+def _flags(scores: np.ndarray, threshold: float | None) -> Any:
+    if threshold is None:
+        return pd.array([None] * len(scores), "boolean")
+    return flagged(torch.from_numpy(scores), threshold).numpy()
+
+
+def _has_copies(reading: Reading, found: AnyEvaluation) -> bool:
+    if (originals := reading.originals()) is None:
+        return False
+    ids = np.arange(len(originals))
+    if isinstance(found, MultilabelEvaluation):
+        return warn_of_copies(originals, found.any_positive.numpy(), found.row_units.numpy(), ids)
+    return warn_of_copies(originals, found.rows.samples.labels.numpy(), found.rows.scores.groups, ids)
+
+
 def _warn_if_shuffled(target: Any) -> None:
     index = index_of(target)
     if index is not None and not index.is_monotonic_increasing and set(index) == set(range(len(index))):
@@ -55,13 +75,13 @@ class Predictor:
     Attributes:
         inputs: How raw things become tensors.
         model: The classifier, a user's module, or the modules of several folds.
-        guarantee: The threshold, and what is known of it.
+        guarantees: Each label's threshold, and what is known of it.
         record: How the run is evaluated.
     """
 
     inputs: Inputs
     model: Any
-    guarantee: Guarantee
+    guarantees: dict[str, Guarantee]
     record: PredictorRecord
 
     @classmethod
@@ -69,18 +89,19 @@ class Predictor:
         cls, checkpoint: dict[str, Any], make: ModelMaker | None = None, deploy: Deploy | None = None
     ) -> "Predictor":
         """Build the predictor of a loaded checkpoint, on the CPU. ``make`` builds a user's own module."""
-        record, guarantee = record_of(checkpoint), guarantee_of(checkpoint, deploy)
-        model = restored_model(checkpoint, make)
-        return cls(_inputs_of(record, model), model, guarantee, record)
+        check_deploy(deploy)
+        record, model = record_of(checkpoint), restored_model(checkpoint, make)
+        labels = (record.regions or model.tpauc_state.regions).names
+        return cls(_inputs_of(record, model), model, guarantees_of(checkpoint, labels, deploy), record)
 
     @property
-    def region(self) -> Region:
-        """Where the run is evaluated."""
-        return self.record.region or self.model.tpauc_state.region
+    def regions(self) -> Regions:
+        """The run's labels, and where each is evaluated."""
+        return self.record.regions or self.model.tpauc_state.regions
 
     @cached_property
     def scorer(self) -> TPAUCClassifier | OwnModules:
-        """The model as a module whose ``predict_step`` gives one logit for each sample of a batch."""
+        """The model as a module whose ``predict_step`` gives the logits of a batch."""
         is_own = not isinstance(self.model, TPAUCClassifier | OwnModules)
         return OwnModules([self.model]).eval() if is_own else self.model
 
@@ -95,27 +116,26 @@ class Predictor:
     @torch.no_grad()
     def scores(self, batches: Iterable[Any]) -> np.ndarray:
         """Return the logits of batches, in this process."""
-        parts = [torch.zeros(0, dtype=torch.float64)]
+        parts = [torch.zeros(0, *self.model.tpauc_state.label_shape, dtype=torch.float64)]
         for number, batch in enumerate(batches):
             batch = move_data_to_device(apply_to_collection(batch, Tensor, self._prepared), self.model.device)
             parts.append(self.scorer.predict_step(batch, number).cpu().double())
         return torch.cat(parts).numpy()
 
     def decide(self, scores: np.ndarray, ids: Any = None, index: Any = None) -> pd.DataFrame:
-        """Return each sample's id, its score, and whether it is flagged."""
-        scores, threshold = scores.astype(np.float64), self.guarantee.threshold
-        if np.isnan(scores).any():
-            raise ValueError(f"Sample {np.isnan(scores).argmax()} got NaN for its score. Look for NaN in its input.")
-        if threshold is None:
-            flags: Any = pd.array([None] * len(scores), "boolean")
-        else:
-            flags = flagged(torch.from_numpy(scores), threshold).numpy()
-        ids = np.arange(len(scores)) if ids is None else ids
-        return pd.DataFrame({"id": ids, "score": scores, "flagged": flags}, index=index)
+        """Return each sample's id and, for each label, its score and whether it is flagged."""
+        _refuse_nan(scores)
+        columns = {"id": np.arange(len(scores)) if ids is None else ids}
+        by_label = np.ascontiguousarray(scores.reshape(len(scores), len(self.guarantees)).T, np.float64)
+        for (label, guarantee), own in zip(self.guarantees.items(), by_label, strict=True):
+            columns[column_name("score", label)] = own
+            columns[column_name("flagged", label)] = _flags(own, guarantee.threshold)
+        return pd.DataFrame(columns, index=index)
 
     def predict(self, raw: Any) -> pd.DataFrame:
         """Do what ``Run.predict`` describes."""
-        return self._predictions(raw, self.read(raw))
+        reading = self.read(raw)
+        return self.decide(self._scores_of(reading), reading.ids, index_of(raw))
 
     def warn_of_data_hooks(self) -> None:
         """Say so if training changed its batches in a way that the checkpoint cannot repeat."""
@@ -126,25 +146,27 @@ class Predictor:
                 stacklevel=2,
             )
 
-    def _predictions(self, raw: Any, reading: Reading) -> pd.DataFrame:
+    def _scores_of(self, reading: Reading) -> np.ndarray:
         self.warn_of_data_hooks()
-        return self.decide(self.scores(reading.batches), reading.ids, index_of(raw))
+        scores = self.scores(reading.batches)
+        _refuse_nan(scores)
+        return scores
 
-    def evaluate(self, raw: Any, target: Any, **options: Any) -> Evaluation:
+    def evaluate(self, raw: Any, target: Any, **options: Any) -> AnyEvaluation:
         """Do what ``Run.evaluate`` describes."""
-        reading = self.read(raw)
-        scores: Any = self._predictions(raw, reading).score
-        if index_of(raw) is None:
-            scores = scores.to_numpy()
+        reading, index = self.read(raw), index_of(raw)
+        scores: Any = self._scores_of(reading)
+        if index is None:
             _warn_if_shuffled(target)
+        elif scores.ndim == 1:
+            scores = pd.Series(scores, index)
+        else:
+            scores = pd.DataFrame(scores, index, self.regions.names)
         options = self._names_in(reading, options) | options
-        found = self.record.evaluation.evaluate(scores, target, self.region, **options)
-        originals, labels = reading.originals(), found.rows.samples.labels.numpy()
-        if originals is not None and warn_of_copies(
-            originals, labels, found.rows.scores.groups, np.arange(len(labels))
-        ):
+        found = self.record.evaluation.evaluate(scores, target, self.regions, **options)
+        if _has_copies(reading, found):
             found = found.with_flaw("copies")
-        return found if "threshold" in options else found.deploying(self.guarantee)
+        return found if "threshold" in options else found.deploying(one_or_each(self.guarantees))
 
     def _names_in(self, reading: Reading, given: dict[str, Any]) -> dict[str, Any]:
         """Return the groups and the subgroups that the run is evaluated with, unless they are ``given``."""

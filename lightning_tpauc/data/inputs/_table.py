@@ -84,7 +84,9 @@ class TableInputs(Inputs):
         """The rules' arithmetic, which an exported model holds too."""
         return EncoderModule(self.rules)
 
-    def fit(self, table: RawTable, features: list[int], categorical: set[int], label: int, rows: np.ndarray) -> None:
+    def fit(
+        self, table: RawTable, features: list[int], categorical: set[int], labels: list[int], rows: np.ndarray
+    ) -> None:
         """Learn the rules of the ``features`` columns from the training rows."""
         options = {"embedded": self._embedded, "day_first": self.option("day_first")}
         fitted = [
@@ -95,8 +97,8 @@ class TableInputs(Inputs):
         layout = {
             "width": len(table.columns),
             "empty_tail": table.empty_tail,
-            "label": label,
-            "label_name": table.name(label),
+            "label": labels if labels[1:] else labels[0],
+            "label_name": list(map(table.name, labels)) if labels[1:] else table.name(labels[0]),
             "features": [column for column, _ in fitted],
             "decimal": table.decimal or table.file_decimal,
             "options": self.options,
@@ -116,9 +118,14 @@ class TableInputs(Inputs):
             blank = pa.repeat("", len(table.lines))
             # A last column may be empty here and not have been in training.
             table.columns += [blank] * (table.empty_tail - self.layout["empty_tail"])
-            if len(table.columns) == self.layout["width"] - 1:
-                table.columns.insert(self.layout["label"], blank)
+            if len(table.columns) == self.layout["width"] - len(self._label_places):
+                for place in self._label_places:
+                    table.columns.insert(place, blank)
         return table
+
+    @property
+    def _label_places(self) -> list[int]:
+        return sorted(np.atleast_1d(self.layout["label"]).tolist())
 
     def feature_columns(self, table: RawTable) -> list[int]:
         """Return the column of each rule."""
@@ -166,7 +173,7 @@ class TableInputs(Inputs):
     def _holds_raw_columns(self, array: np.ndarray) -> bool:
         """Tell the columns of a table from what the network takes."""
         given, columns, features = array.shape[-1], len(set(self.layout["features"])), len(self.kinds())
-        fits_table = given in (columns, self.layout["width"] - 1, self.layout["width"])
+        fits_table = given in (columns, self.layout["width"] - len(self._label_places), self.layout["width"])
         fits_network = given == features and is_numeric_array(array)
         if fits_table and fits_network:
             warnings.warn(

@@ -1,7 +1,7 @@
 """Any torch ``Dataset``."""
 
 import hashlib
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.sources._base import DigestedSource
 from lightning_tpauc.data.sources._listing import Catalog, number_classes
 from lightning_tpauc.data.tables._cells import label_key
-from lightning_tpauc.functional import check_aligned
+from lightning_tpauc.functional import check_aligned, checked_names
 
 
 def _labels_of(dataset: Any) -> np.ndarray:
@@ -30,13 +30,26 @@ def _class_names_of(dataset: Any) -> Any:
     return _class_names_of(dataset.dataset) if isinstance(dataset, Subset) else getattr(dataset, "classes", None)
 
 
+def _catalog_of_vectors(labels: np.ndarray, names: Any, groups: np.ndarray | None) -> Catalog:
+    values, classes = np.unique(labels.astype(np.float64), return_inverse=True)
+    class_names = ["" if np.isnan(value) else label_key(value) for value in values.tolist()]
+    names = checked_names(range(labels.shape[1]) if names is None else names)
+    if len(names) != labels.shape[1]:
+        raise ValueError(f"Each sample has {labels.shape[1]} labels, and `label_names` has {len(names)}.")
+    ids = np.arange(len(labels))
+    return Catalog(ids, classes.reshape(labels.shape), class_names, indexed=False, groups=groups, label_names=names)
+
+
 class TorchDataset(DigestedSource):
     """A map-style dataset of ``(input, label)`` pairs, or of dicts with the key label, labels or target.
+
+    A label may be a vector, with a number for each of several labels and NaN where one was not measured.
 
     Args:
         dataset: Its inputs are tensors, arrays or PIL images of one shape, or dicts of those.
         labels: A label for each sample, if reading them from the dataset would be slow.
         groups: A name for each sample; samples of one group stay in one split.
+        label_names: The names of a vector's labels. By default the columns of a DataFrame `labels`, or else numbers.
 
     Examples:
         >>> import torch
@@ -44,19 +57,25 @@ class TorchDataset(DigestedSource):
         ['0', '1']
     """
 
-    def __init__(self, dataset: Dataset, *, labels: Any = None, groups: Any = None) -> None:
+    def __init__(
+        self, dataset: Dataset, *, labels: Any = None, groups: Any = None, label_names: Sequence[str] | None = None
+    ) -> None:
         if not isinstance(dataset, Sized):
             raise ValueError("The dataset needs a length and `dataset[i]`; an iterable dataset cannot be split.")
         check_aligned(labels=labels, groups=groups)
         self.dataset, self.labels, self.groups = dataset, labels, groups
-        self._size = len(dataset)
+        self._size, self.label_names = len(dataset), label_names
 
     def catalog(self) -> Catalog:
         labels = _labels_of(self.dataset) if self.labels is None else np.asarray(self.labels)
         groups = None if self.groups is None else np.asarray(self.groups)
-        for name, values in (("labels", labels), ("groups", groups)):
+        are_vectors = labels.ndim == 2 and (labels.shape[1] > 1 or self.label_names is not None)
+        for name, values in (("labels", labels[:, 0] if are_vectors else labels), ("groups", groups)):
             if values is not None and values.size != self._size:
                 raise ValueError(f"`{name}` needs one entry for each of the {self._size} samples, got {values.size}.")
+        if are_vectors:
+            columns = getattr(self.labels, "columns", None)
+            return _catalog_of_vectors(labels, columns if self.label_names is None else self.label_names, groups)
         if labels.dtype.kind == "f" and np.isnan(labels).any():
             raise ValueError(f"Sample {np.isnan(labels).argmax()} has NaN for its label. Label it or leave it out.")
         ids, labels = np.arange(self._size), labels.reshape(-1)

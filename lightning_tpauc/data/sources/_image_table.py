@@ -7,9 +7,17 @@ import numpy as np
 from lightning_tpauc.data.inputs import ImageInputs, listed_images
 from lightning_tpauc.data.sources._images import ImageFileSource
 from lightning_tpauc.data.sources._listing import Catalog
-from lightning_tpauc.data.sources._roles import REPEATED, Roles, catalog_of
+from lightning_tpauc.data.sources._roles import (
+    REPEATED,
+    Roles,
+    catalog_of,
+    check_label_options,
+    has_labels,
+    label_columns,
+)
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column
+from lightning_tpauc.functional import is_for_each
 
 
 class ImageTable(ImageFileSource):
@@ -18,7 +26,7 @@ class ImageTable(ImageFileSource):
     Args:
         path: The file.
         image: The column of paths.
-        label: The column of labels.
+        label: The column of labels, or a list of columns for several labels. In those an empty cell is not measured.
         root: The folder that relative paths start from. By default the file's own.
         group: A column whose images stay in one split, such as the patient.
         split: A column of ready-made splits: train, val or test.
@@ -26,6 +34,7 @@ class ImageTable(ImageFileSource):
         image_size: The side that images are resized to. By default the model's.
         fold: A column of ready-made folds. `fit` then trains one model for each, as with `--folds`.
         encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
+        tag_separator: What stands between the tags, if the column of labels holds lists such as `Mass|Nodule`.
 
     Examples:
         >>> from lightning_tpauc.data import LongTailDataModule
@@ -36,7 +45,7 @@ class ImageTable(ImageFileSource):
         self,
         path: str,
         image: Column,
-        label: Column,
+        label: Column | list[Column],
         *,
         root: str | None = None,
         group: Column | None = None,
@@ -45,24 +54,29 @@ class ImageTable(ImageFileSource):
         image_size: int | None = None,
         fold: Column | None = None,
         encoding: str | None = None,
+        tag_separator: str | None = None,
     ) -> None:
         folder = None if root is None else str(Path(root).expanduser().absolute())
         listing = {"image": image, "root": folder, "group": group, "header": header, "encoding": encoding}
         super().__init__(ImageInputs(image_size, listing=listing))
         self.path, self.image, self.label, self.root = path, image, label, root
         self.group, self.split, self.header, self.fold = group, split, header, fold
-        self.encoding = encoding
+        self.encoding, self.tag_separator = encoding, tag_separator
+        check_label_options(label, tag_separator)
 
     def subgroups(self, by: Column) -> np.ndarray:
         return self._table.subgroups(by)
 
     def catalog(self) -> Catalog:
-        named = [column for column in (self.image, self.label, self.group, self.split, self.fold) if column is not None]
+        roles = Roles(self.group, self.split, self.fold)
+        named = [self.image, *label_columns(self.label), *roles.named()]
         table = self._table = read_table(self.path, named, header=self.header, encoding=self.encoding)
         column = table.find(self.image)
         self._folder, self._paths = listed_images(table, column, self.root)
         table.refuse_repeats(column, self._paths, REPEATED)
-        roles, label = Roles(self.group, self.split, self.fold), table.lookup(self.label)
-        unlabelled = self._trained and (label in (None, column) or not all(table.text(label or 0, allow_missing=True)))
-        roles = roles.present_in(table) if self._trained else roles
-        return catalog_of(table, self._paths, column, None if unlabelled else self.label, roles)
+        label: Column | list[Column] | None = self.label
+        if self._trained:
+            roles, places = roles.present_in(table), list(map(table.lookup, label_columns(self.label)))
+            may_have_gaps = is_for_each(self.label) or self.tag_separator is not None
+            label = label if column not in places and has_labels(table, places, may_have_gaps) else None
+        return catalog_of(table, self._paths, column, label, roles, tag_separator=self.tag_separator)

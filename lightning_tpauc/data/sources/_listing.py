@@ -22,7 +22,8 @@ class Catalog:
 
     Attributes:
         ids: A unique string or number. The split depends on these, and not on their order.
-        classes: An index into ``class_names``, or None if the samples have no labels.
+        classes: An index into ``class_names``, or None if the samples have no labels. With ``label_names`` it has a
+            column for each, and the class "" is an empty cell.
         class_names: In the order that the long-tail rule follows.
         indexed: Whether users may give a class by its index. If not, a number is a label's value.
         groups: Samples of one group, such as a patient, stay in one split.
@@ -31,6 +32,9 @@ class Catalog:
         folds: Ready-made folds for cross-validation, each named by a string.
         times: A number for each sample. The earliest samples then train, and the latest test.
         typed: The "id" and the "group" exactly as the user's file has them, for outputs that join to it.
+        label_names: The names of several columns of labels.
+        tag_separator: What stands between the tags, if each class is a list of them such as ``Mass|Nodule``.
+        spellings: How the user wrote a class's name, where ``class_names`` has it in another way.
 
     Examples:
         >>> catalog = Catalog(ids=np.arange(3), classes=np.array([0, 0, 1]), class_names=["sound", "faulty"])
@@ -47,6 +51,9 @@ class Catalog:
     folds: np.ndarray | None = None
     times: np.ndarray | None = None
     typed: dict[str, np.ndarray] = field(default_factory=dict)
+    label_names: list[str] | None = None
+    tag_separator: str | None = None
+    spellings: dict[str, str] = field(default_factory=dict)
 
 
 def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:

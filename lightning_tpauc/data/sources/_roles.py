@@ -1,13 +1,16 @@
 """The columns of a table that say what a sample is, and are no features: its label, group, split and so on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lightning_tpauc.data.sources._listing import Catalog, number_classes, split_name
+from lightning_tpauc.data.tables._cells import is_number
 from lightning_tpauc.data.tables._dates import read_dates
+from lightning_tpauc.data.tables._labels import label_matrix
 from lightning_tpauc.data.tables._table import ROW_NAMES, Column, RawTable
+from lightning_tpauc.functional import checked_names, is_for_each
 
 REPEATED = "one sample could be in two splits. Remove one of the rows; for several rows of one subject, use `group`."
 
@@ -27,6 +30,42 @@ class Roles(NamedTuple):
     def present_in(self, table: RawTable) -> "Roles":
         """New data for a trained model may lack the columns that only training needs."""
         return Roles(*(None if column is None or table.lookup(column) is None else column for column in self))
+
+
+def label_columns(label: Column | Sequence[Column]) -> list[Column]:
+    """Return the one column of labels, or the several, as a list."""
+    return list(label) if is_for_each(label) else [label]  # type: ignore[arg-type, list-item]
+
+
+def check_label_options(label: Column | Sequence[Column], tag_separator: str | None) -> None:
+    """Refuse a list of tags in each of several columns."""
+    if tag_separator is not None and (is_for_each(label) or not tag_separator):
+        raise ValueError("`tag_separator` is a mark such as '|' that stands between the tags of one column, `label`.")
+
+
+def has_labels(table: RawTable, columns: Sequence[int | None], may_have_gaps: bool) -> bool:
+    """Say whether new data for a trained model has its labels."""
+    if None in columns:
+        return False
+    cells = [cell for column in columns for cell in table.values(column or 0)[0]]
+    return any(cells) if may_have_gaps else all(cells)
+
+
+def _read_labels(catalog: Catalog, table: RawTable, label: Column | Sequence[Column], separator: str | None) -> None:
+    columns = list(map(table.find, label_columns(label)))
+    if separator is not None:  # whose tags are kept as typed, since 1,10 is no number here
+        cells, rows = table.values(columns[0])
+        classes, catalog.class_names = number_classes(cells)
+        catalog.classes, catalog.tag_separator = classes[rows], separator
+    elif is_for_each(label):
+        catalog.label_names = checked_names(map(table.name, columns))
+        catalog.classes, catalog.class_names = label_matrix(table, columns)
+    else:
+        (keys, rows), typed = table.values(columns[0], as_labels=True), table.values(columns[0])[0]
+        table.refuse_missing(columns[0], (np.array(keys, dtype=object) == "")[rows])
+        classes, catalog.class_names = number_classes(keys)
+        catalog.classes = classes[rows]
+        catalog.spellings = {key: cell for key, cell in zip(keys[::-1], typed[::-1], strict=True) if not is_number(key)}
 
 
 def feature_columns(table: RawTable, others: Iterable[Column | None]) -> list[int]:
@@ -67,9 +106,10 @@ def catalog_of(
     table: RawTable,
     ids: np.ndarray,
     id_column: int | None,
-    label: Column | None,
+    label: Column | Sequence[Column] | None,
     roles: Roles,
     day_first: bool | None = None,
+    tag_separator: str | None = None,
 ) -> Catalog:
     """Return the catalog of a table's rows. Without a ``label``, it serves only to predict."""
     catalog = Catalog(ids, None, [], indexed=False)
@@ -78,7 +118,7 @@ def catalog_of(
         catalog.typed["group"] = table.as_typed(table.find(roles.group))
     if label is None:
         return catalog
-    catalog.classes, catalog.class_names = number_classes(table.text(table.find(label), as_labels=True))
+    _read_labels(catalog, table, label, tag_separator)
     if roles.group is not None:
         catalog.groups = table.groups(roles.group)
     if roles.fold is not None:

@@ -10,14 +10,24 @@ from torch import Tensor
 from lightning_tpauc.data.inputs import TableInputs
 from lightning_tpauc.data.sources._base import InMemorySource
 from lightning_tpauc.data.sources._listing import Catalog
-from lightning_tpauc.data.sources._roles import REPEATED, Roles, catalog_of, feature_columns
+from lightning_tpauc.data.sources._roles import (
+    REPEATED,
+    Roles,
+    catalog_of,
+    check_label_options,
+    feature_columns,
+    has_labels,
+    label_columns,
+)
 from lightning_tpauc.data.tables._cells import DecimalMark
 from lightning_tpauc.data.tables._digests import has_training_means, row_digests, row_originals, table_digest
 from lightning_tpauc.data.tables._doubts import leaking_columns
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns
 from lightning_tpauc.data.tables._table import Column
+from lightning_tpauc.functional import is_for_each
 
 _SHOWN_FEATURES = 8  # of a row in the report
+_MOST_INSPECTED_LABELS = 20
 
 
 class Table(InMemorySource):
@@ -27,7 +37,7 @@ class Table(InMemorySource):
 
     Args:
         path: A CSV or TSV file, gzipped or not; an .xlsx or Parquet file; a folder of Parquet parts; or a DataFrame.
-        label: The column of labels.
+        label: The column of labels, or a list of columns for several labels. In those an empty cell is not measured.
         exclude: Columns that are not features.
         categorical: Columns of numbers that stand for categories.
         group: A column whose rows stay in one split, such as the patient.
@@ -42,6 +52,7 @@ class Table(InMemorySource):
         day_first: Whether 01/02/2024 is in February. By default it is found from the content.
         encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
         sheet: The sheet of a workbook. By default the one that has the named columns.
+        tag_separator: What stands between the tags, if the column of labels holds lists such as `Mass|Nodule`.
 
     Examples:
         >>> import pandas as pd
@@ -54,7 +65,7 @@ class Table(InMemorySource):
     def __init__(
         self,
         path: str,
-        label: Column,
+        label: Column | list[Column],
         *,
         exclude: Sequence[Column] = (),
         categorical: Sequence[Column] = (),
@@ -70,11 +81,14 @@ class Table(InMemorySource):
         day_first: bool | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        tag_separator: str | None = None,
     ) -> None:
         self.path, self.label, self.exclude, self.categorical = path, label, exclude, categorical
         self.group, self.split, self.id, self.header, self.decimal = group, split, id, header, decimal
         self.fold, self.time, self.val_path, self.test_path = fold, time, val_path, test_path
         self.day_first, self.encoding, self.sheet = day_first, encoding, sheet
+        self.tag_separator = tag_separator
+        check_label_options(label, tag_separator)
         if split is not None and (val_path is not None or test_path is not None):
             raise ValueError("Give the splits either by the column `split`, or as `val_path` and `test_path`.")
         self.input_reader = TableInputs(**self._reading_options())
@@ -100,7 +114,7 @@ class Table(InMemorySource):
         self.input_reader.options = self._reading_options()  # a subclass may have changed them
         paths = {"train": self.path, "val": self.val_path, "test": self.test_path}
         files = {split: path for split, path in paths.items() if path is not None}
-        wanted = [self.label, *self.exclude, *self.categorical, *self._roles.named()]
+        wanted = [*label_columns(self.label), *self.exclude, *self.categorical, *self._roles.named()]
         table = self._table = self.input_reader.open(list(files.values()), wanted)
         splits = np.repeat(np.array(list(files), dtype=object), table.file_sizes())
         ids, id_column = np.arange(len(table.lines)), None
@@ -111,7 +125,7 @@ class Table(InMemorySource):
             table.refuse_repeats(id_column, ids, REPEATED)
         roles = self._roles.present_in(table) if self.rules else self._roles
         label = self.label if not self.rules or self._has_labels() else None
-        catalog = catalog_of(table, ids, id_column, label, roles, self.day_first)
+        catalog = catalog_of(table, ids, id_column, label, roles, self.day_first, self.tag_separator)
         if len(files) > 1:
             catalog.splits = splits
         self._ids, self._inputs, self._originals = ids, None, None
@@ -119,8 +133,9 @@ class Table(InMemorySource):
 
     def _has_labels(self) -> bool:
         layout = self.input_reader.layout
-        column = self._table.lookup(layout["label_name"] if self._table.names else layout["label"])
-        return column is not None and all(self._table.values(column)[0])
+        columns = label_columns(layout["label_name"] if self._table.names else layout["label"])
+        may_have_gaps = is_for_each(self.label) or self.tag_separator is not None
+        return has_labels(self._table, list(map(self._table.lookup, columns)), may_have_gaps)
 
     def subgroups(self, by: Column) -> np.ndarray:
         return self._table.subgroups(by)
@@ -135,9 +150,10 @@ class Table(InMemorySource):
         if self.rules:  # a checkpoint's preprocessing belongs to its weights
             return
         table = self._table
-        features = feature_columns(table, [self.label, self.id, *self._roles, *self.exclude])
+        labels = list(map(table.find, label_columns(self.label)))
+        features = feature_columns(table, [*label_columns(self.label), self.id, *self._roles, *self.exclude])
         categorical = {table.find(column) for column in self.categorical}
-        self.input_reader.fit(table, features, categorical, table.find(self.label), train_rows)
+        self.input_reader.fit(table, features, categorical, labels, train_rows)
         if not any(
             rule.get("spread") or rule.get("flag_missing") or rule.get("categories", ())[1:] for rule in self.rules
         ):
@@ -153,7 +169,8 @@ class Table(InMemorySource):
         self._needs_inspection = False
         columns = self.input_reader.columns(self._table)
         self._inputs = self._encode(columns)
-        if leaks := leaking_columns(columns, self.rules, rows, target):
+        targets = target.reshape(len(rows), -1).T[:_MOST_INSPECTED_LABELS]
+        if leaks := list({name: 0 for each in targets for name in leaking_columns(columns, self.rules, rows, each)}):
             rank_zero_warn(
                 f"{self._table.path}: {', '.join(map(repr, leaks[:10]))} alone can tell the classes apart almost "
                 "without error. A row number, or anything that is recorded after the outcome, gives the label away. "

@@ -1,6 +1,7 @@
 """Which rows of a table are the positives."""
 
 import re
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -37,6 +38,47 @@ def read_positives(table: RawTable, column: int, positive: list[str]) -> tuple[n
                 "with --positive."
             )
     return np.isin(labels, list(wanted)), sorted(label for label in found if label not in wanted)
+
+
+def label_matrix(table: RawTable, columns: Sequence[int]) -> tuple[np.ndarray, list[str]]:
+    """Return each cell's place among the distinct labels of some columns, and those labels. An empty one is ""."""
+    read = [table.values(column, as_labels=True) for column in columns]
+    names = sorted({cell for cells, _ in read for cell in cells})
+    places = {name: place for place, name in enumerate(names)}
+    return np.stack([np.array([places[cell] for cell in cells], np.int32)[rows] for cells, rows in read], 1), names
+
+
+def read_label_columns(
+    table: RawTable, columns: Sequence[int], positive: list[str], negative: list[str], unmeasured: list[str]
+) -> np.ndarray:
+    """Return 1, 0 or NaN for each cell of several columns. An empty cell is not measured, unless it is named."""
+    cells, codes = label_matrix(table, columns)
+    named = {
+        label_key(code): value
+        for given, value in ((unmeasured, np.nan), (negative, 0), (positive, 1))
+        for code in given
+    }
+    meanings = {"": np.nan} | ({} if positive else dict.fromkeys(_POSITIVE, 1)) | named
+    others = [code for code in codes if code not in meanings]
+    unclear = unclear_codes(others, "" in codes, has_negatives=bool(negative))
+    if not any(meanings.get(code) == 1 for code in codes):
+        raise ValueError(
+            f"{table.path}: no label is positive. The columns hold {codes[:10]}. Name one with --positive."
+        )
+    if unclear:
+        row, place = np.argwhere(cells == codes.index(unclear[0]))[0]
+        raise ValueError(
+            f"{table.where(columns[place], row)}: it is not clear what the label {unclear[0]!r:.60} means. Correct it, "
+            "or name it with --positive, --negative or --unmeasured."
+        )
+    return np.array([meanings.get(code, 0) for code in codes], np.float64)[cells]
+
+
+def unclear_codes(others: Sequence[str], has_gaps: bool, has_negatives: bool) -> list[str]:
+    """Return those of the codes that nobody has named which cannot be taken for negative without a guess."""
+    if len(others) == 1 and not has_negatives and not (has_gaps and is_number(others[0])):
+        return []  # it is the other class
+    return [code for code in others if code == "-1" or code not in _NEGATIVE]
 
 
 def stray_spellings(positives: list[str], negatives: list[str]) -> list[str]:

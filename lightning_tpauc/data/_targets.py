@@ -1,0 +1,158 @@
+"""What each class of a catalog means for each label: 1 for positive, 0 for negative and NaN for not measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lightning_tpauc.data._classes import find_class, reaches
+from lightning_tpauc.data.sources._listing import Catalog, number_classes
+from lightning_tpauc.data.tables._cells import clean, label_key
+from lightning_tpauc.data.tables._labels import unclear_codes
+from lightning_tpauc.functional import checked_names
+
+
+class Targets(NamedTuple):
+    """The samples' classes, what each class means, and the labels' names if there are several.
+
+    Several labels come either from a column of ``classes`` for each, or from a column of ``meanings`` for each.
+    """
+
+    classes: np.ndarray
+    meanings: np.ndarray
+    names: list[str] | None = None
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        """Return whole numbers for one label, with -1 for not measured, and else floats with a column for each."""
+        found = self.meanings[self.classes[rows]]
+        return np.nan_to_num(found, nan=-1).astype(np.int64) if self.names is None else found.astype(np.float32)
+
+
+def _present(catalog: Catalog, wanted: Sequence[Any]) -> list[int]:
+    """Return the places of some classes. A code that this data happens to lack is no mistake."""
+    places = []
+    for name in wanted:
+        try:
+            places.append(find_class(catalog, "" if name is None else name))
+        except ValueError:
+            if catalog.indexed:
+                raise
+    return places
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """The DataModule's options that say which samples are positive.
+
+    Attributes:
+        expected: The labels of a model, which the data must then give in that order.
+    """
+
+    positive_classes: Sequence[Any]
+    positive_threshold: float | None = None
+    negative_classes: Sequence[Any] = ()
+    unmeasured_classes: Sequence[Any] = ()
+    one_vs_rest: bool = False
+    expected: list[str] | None = None
+
+    def check(self, has_tags: bool) -> None:
+        """Refuse options that contradict each other, or that leave the positives open."""
+        if self.one_vs_rest or has_tags:
+            if self.positive_threshold is not None:
+                raise ValueError("Each class or tag is a label of its own here, so leave out `positive_threshold`.")
+        elif bool(self.positive_classes) == (self.positive_threshold is not None):
+            raise ValueError(
+                "Say which samples are positive with exactly one of `positive_classes` and `positive_threshold`."
+            )
+        lists = self.positive_classes, self.negative_classes, self.unmeasured_classes
+        keys = [key for classes in lists for key in set(map(label_key, classes))]
+        if twice := next((key for key in keys if keys.count(key) > 1), None):
+            raise ValueError(f"{twice!r} is in two of `positive_classes`, `negative_classes` and `unmeasured_classes`.")
+
+    def targets(self, catalog: Catalog) -> Targets:
+        """Return those of a labelled catalog."""
+        assert catalog.classes is not None
+        if catalog.tag_separator is not None:
+            return self._of_tags(catalog, catalog.classes, catalog.tag_separator)
+        if self.one_vs_rest and catalog.label_names is not None:
+            raise ValueError("`one_vs_rest` makes labels of the classes of one column, and here there are several.")
+        if self.one_vs_rest:
+            return self._of_classes(catalog, catalog.classes)
+        meanings = self._meanings(catalog)
+        if catalog.label_names is None or self.expected is None:
+            return Targets(catalog.classes, meanings, catalog.label_names)
+        if absent := [name for name in self.expected if name not in catalog.label_names]:
+            raise ValueError(f"The model has the label {absent[0]!r}, and the data has only {catalog.label_names}.")
+        places = [catalog.label_names.index(name) for name in self.expected]
+        return Targets(catalog.classes[:, places], meanings, self.expected)
+
+    def _meanings(self, catalog: Catalog) -> np.ndarray:
+        names, negatives = catalog.class_names, _present(catalog, self.negative_classes)
+        meanings = np.full(len(names), np.nan)
+        gaps = [names.index("")] if "" in names and catalog.label_names is not None else []
+        open_places = sorted(set(range(len(names))) - {*negatives, *_present(catalog, self.unmeasured_classes), *gaps})
+        if self.positive_threshold is not None:
+            meanings[open_places] = reaches([names[place] for place in open_places], self.positive_threshold)
+        else:
+            positives = [find_class(catalog, wanted) for wanted in self.positive_classes]
+            others = [place for place in open_places if place not in positives]
+            self._refuse_guess(catalog, others, has_gaps=bool(gaps))
+            meanings[positives], meanings[others] = 1, 0
+        meanings[negatives] = 0
+        if not ((meanings == 0).any() and (meanings == 1).any()):
+            advice = """ If an empty cell means negative, set `negative_classes` to [""].""" if gaps else ""
+            raise ValueError(
+                f"{'Every' if (meanings == 1).any() else 'No'} class is positive, with labels from {names[0]!r} to "
+                f"{names[-1]!r}. Change `positive_classes` or `positive_threshold`.{advice}"
+            )
+        return meanings
+
+    def _refuse_guess(self, catalog: Catalog, others: list[int], has_gaps: bool) -> None:
+        """With one label, all other classes are negative, unless the negative ones are named."""
+        if catalog.label_names is None and not self.negative_classes:
+            return
+        codes = [catalog.class_names[place] for place in others]
+        unclear = unclear_codes(codes, has_gaps, has_negatives=bool(self.negative_classes))
+        if not unclear:
+            return
+        holders = np.reshape(catalog.classes == catalog.class_names.index(unclear[0]), (len(catalog.ids), -1))
+        where = f", first in the column {catalog.label_names[holders.any(0).argmax()]!r}" if catalog.label_names else ""
+        raise ValueError(
+            f"It is not clear what the label {unclear[0]!r:.60} means, which is in {holders.sum():,} cells{where}. "
+            "Correct it, or list it under `positive_classes`, `negative_classes` or `unmeasured_classes`."
+        )
+
+    def _chosen(self, catalog: Catalog) -> dict[str, int | None]:
+        """Return the classes that become labels: the place of each by its name, or None if the data lacks it."""
+        names = [catalog.spellings.get(name, name) for name in catalog.class_names]
+        if self.expected is not None:
+            by_key = {label_key(name): place for place, name in enumerate(names)}
+            return {name: names.index(name) if name in names else by_key.get(label_key(name)) for name in self.expected}
+        skipped = _present(catalog, [*self.negative_classes, *self.unmeasured_classes])
+        places = [find_class(catalog, wanted) for wanted in self.positive_classes]
+        places = places or [place for place in range(len(names)) if place not in skipped]
+        return dict(zip(checked_names(names[place] for place in places), places, strict=True))
+
+    def _of_classes(self, catalog: Catalog, classes: np.ndarray) -> Targets:
+        chosen = self._chosen(catalog)
+        meanings = np.stack([np.arange(len(catalog.class_names)) == place for place in chosen.values()], 1)
+        meanings = meanings.astype(np.float32)
+        meanings[_present(catalog, self.unmeasured_classes)] = np.nan
+        return Targets(classes, meanings, list(chosen))
+
+    def _of_tags(self, catalog: Catalog, classes: np.ndarray, separator: str) -> Targets:
+        lists = [list(filter(None, map(clean, cell.split(separator)))) for cell in catalog.class_names]
+        spellings = {label_key(tag): tag for tags in reversed(lists) for tag in tags}
+        keys = number_classes(spellings)[1]
+        tags = replace(catalog, class_names=keys, spellings=spellings, indexed=False)
+        chosen, places = self._chosen(tags), {key: place for place, key in enumerate(keys)}
+        columns = {place: column for column, place in enumerate(chosen.values())}
+        unmeasured = set(_present(tags, self.unmeasured_classes))
+        empty_is_negative = any(name in ("", None) for name in self.negative_classes)
+        meanings = np.zeros((len(lists), len(chosen)), np.float32)
+        for row, own in enumerate({places[label_key(tag)] for tag in cell} for cell in lists):
+            if own & unmeasured or not (own or empty_is_negative):
+                meanings[row] = np.nan
+            meanings[row, [columns[place] for place in own if place in columns]] = 1
+        return Targets(classes, meanings, list(chosen))
