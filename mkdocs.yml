@@ -14,8 +14,9 @@ nav:
       - In your LightningModule: tutorials/lightning.md
       - A screening study: tutorials/study.md
       - A spreadsheet: tutorials/spreadsheet.md
+      - Many labels: tutorials/labels.md
   - Measuring: [metric.md, evaluation.md, thresholds.md, statistics.md, score.md, dashboards.md]
-  - Training: [objectives.md, data.md, models.md, training.md, python.md, compare.md, devices.md]
+  - Training: [objectives.md, data.md, labels.md, models.md, training.md, python.md, compare.md, devices.md]
   - Evidence: [results.md, performance.md, untried.md]
   - Background: [method.md, libauc.md, architecture.md]
   - Reference: [api.md, reference.md]
@@ -71,3 +72,10 @@ plugins:
               - "!^suggest_embeddings$"
               - "!^suit$"
               - "!^tally$"
+              - "!^any_positive$"
+              - "!^check_same_samples$"
+              - "!^expect_labels$"
+              - "!^measured$"
+              - "!^regions$"
+              - "!^row_units$"
+              - "!^shortage$"

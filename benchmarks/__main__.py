@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import commands, growth, large_tables, losses, metrics, startup, traffic, training
+from benchmarks import commands, growth, labels, large_tables, losses, metrics, startup, traffic, training
 
 DEFAULT_PARTS = {
-    "cpu": ("losses", "metrics", "training", "startup", "growth", "traffic", "commands", "tables"),
+    "cpu": ("losses", "metrics", "training", "startup", "growth", "traffic", "commands", "tables", "labels"),
     "cuda": ("losses", "metrics", "training", "accuracy"),  # whose two runs take an hour on the CPU
 }
 
@@ -49,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "growth": growth.report,
         "traffic": traffic.report,
         "commands": lambda: commands.report(args.mammography and str(Path(args.mammography).absolute())),
+        "labels": labels.report,
         "tables": large_tables.report,
     }
     for part in args.only or DEFAULT_PARTS[args.device]:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from scipy import integrate, stats
 
+from lightning_tpauc import evaluate
 from lightning_tpauc.functional import compare_two_way_partial_auc, two_way_partial_auc_interval
 
 # positives, negatives, shift, min_tpr, max_fpr, samples in a group
@@ -36,6 +37,8 @@ INTERVAL_CASES = [
 # positives, negatives, shift, correlation of the two models' noise
 PAIRED_CASES = [(100, 1000, 2.0, 0.0), (100, 1000, 2.0, 0.5), (100, 1000, 2.0, 0.9), (300, 1000, 2.0, 0.5)]
 PAIRED_CASES += [(100, 1000, 2.8, 0.5), (100, 1000, 1.5, 0.5), (100, 1000, 1.15, 0.5), (30, 300, 2.0, 0.5)]
+# labels, rows, the share of positives, the correlation of the labels' noise, rows in a group
+MEAN_CASES = [(12, 1000, 0.05, 0.0, 1), (12, 1000, 0.05, 0.5, 1), (3, 1000, 0.1, 0.9, 1), (5, 1500, 0.1, 0.5, 3)]
 
 
 def true_value(shift: float, min_tpr: float, max_fpr: float) -> float:
@@ -81,22 +84,46 @@ def rejection_row(case: tuple, trials: int, resamples: int) -> str:
     return f"| {positives} / {negatives} | {truth:.2f} | {correlation} | {rejected / trials:.1%} |"
 
 
+def mean_row(case: tuple, trials: int, resamples: int) -> str:
+    labels, rows, share, correlation, group_size = case
+    random, shifts, groups = np.random.default_rng(0), np.linspace(1.6, 2.6, labels), np.arange(rows) // group_size
+    truth, covered = np.mean([true_value(shift, 0.7, 0.3) for shift in shifts]), 0
+
+    def noise(count: int) -> np.ndarray:
+        shared, own = random.standard_normal((count, 1)), random.standard_normal((count, labels))
+        return correlation**0.5 * shared + (1 - correlation) ** 0.5 * own
+
+    for trial in range(trials):
+        positive = noise(rows)[groups] > stats.norm.isf(share)
+        preds = 0.8 * noise(rows)[groups] + 0.6 * noise(rows) + shifts * positive
+        target = np.where(random.random(positive.shape) < 0.2, np.nan, positive)
+        options = {"groups": groups if group_size > 1 else None, "resamples": resamples, "seed": trial}
+        found = evaluate(preds, target, task="multilabel", min_tpr=0.7, max_fpr=0.3, **options)
+        covered += found.low <= truth <= found.high
+    grouped = f", in groups of {group_size}" if group_size > 1 else ""
+    return f"| {labels} | {rows}{grouped} | {0.8 * share * rows:.0f} | {correlation} | {covered / trials:.1%} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--resamples", type=int, default=1000)
-    parser.add_argument("--only", choices=["intervals", "paired"])
+    parser.add_argument("--only", choices=["intervals", "paired", "means"])
     args = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    if args.only != "paired":
+    if args.only in (None, "intervals"):
         print("| positives / negatives | min_tpr, max_fpr | true value | bootstrap | analytic |\n" + "|---" * 5 + "|")
         for case in INTERVAL_CASES:
             print(coverage_row(case, args.trials, args.resamples), flush=True)
-    if args.only != "intervals":
+    if args.only in (None, "paired"):
         print("\n| positives / negatives | true value | correlation | rejected at 5% |\n" + "|---" * 4 + "|")
         for case in PAIRED_CASES:
             print(rejection_row(case, args.trials, args.resamples), flush=True)
+    if args.only in (None, "means"):
+        print("\n| labels | rows | positives of a label | correlation | covered |\n" + "|---" * 5 + "|")
+        for case in MEAN_CASES:
+            print(mean_row(case, args.trials, args.resamples), flush=True)
 
 
 if __name__ == "__main__":

@@ -11,12 +11,13 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import lightgbm
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from benchmarks.measure import is_tiny
 from benchmarks.problems import regions
@@ -28,11 +29,14 @@ MODELS = ("`tabular`", "LightGBM", "LightGBM, tuned")
 _TUNED = {"n_estimators": 2000, "learning_rate": 0.05, "subsample": 0.8, "subsample_freq": 1, "colsample_bytree": 0.8}
 
 
-def trees(inputs: pd.DataFrame, target: np.ndarray, test: pd.DataFrame, seed: int) -> list[np.ndarray]:
+def trees(
+    inputs: pd.DataFrame, target: np.ndarray, test: pd.DataFrame, seed: int, groups: Any = None
+) -> list[np.ndarray]:
     """Return the scores of the defaults, and the mean logit of three subsampled folds that stop early."""
     shared = {"verbose": -1, "n_jobs": torch.get_num_threads(), "random_state": seed}
     default, folds = lightgbm.LGBMClassifier(**shared).fit(inputs, target), []
-    for fit, val in StratifiedKFold(3, shuffle=True, random_state=seed).split(inputs, target):
+    splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
+    for fit, val in splitter(3, shuffle=True, random_state=seed).split(inputs, target, groups):
         stopping = {
             "eval_set": [(inputs.iloc[val], target[val])],
             "callbacks": [lightgbm.early_stopping(50, verbose=False)],

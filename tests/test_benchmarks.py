@@ -16,7 +16,7 @@ import torch
 
 from benchmarks import commands, growth, large_tables, startup, trials
 from lightning_tpauc.losses import make_objective
-from tests.support.files import patients, write_class_folders
+from tests.support.files import LABELS, findings, patients, write_class_folders
 from tests.support.program import finish, start
 from tests.support.reference import scored
 
@@ -62,7 +62,7 @@ def tables():
 @pytest.mark.parametrize(
     ("part", "count"),
     [("losses", 6), ("metrics", 6), ("training", 2), ("accuracy", 2), ("startup", 2), ("growth", 9), ("traffic", 9)]
-    + [("commands", 7), ("tables", 1)],
+    + [("commands", 7), ("tables", 1), ("labels", 8)],
 )
 def test_each_part_of_the_performance_page(part, count, rows_of, cifar, tables):
     rows = rows_of("benchmarks", "--tiny", f"--only={part}", f"--cifar={cifar}", "--mammography=mammography.csv")
@@ -72,7 +72,7 @@ def test_each_part_of_the_performance_page(part, count, rows_of, cifar, tables):
 
 def test_the_simulation_of_the_intervals(rows_of):
     rows = rows_of("benchmarks.interval_coverage", "--trials=1", "--resamples=40")
-    assert len(rows) == 25 and all(row[-1] in ("0.0%", "100.0%") for row in rows)
+    assert len(rows) == 29 and all(row[-1] in ("0.0%", "100.0%") for row in rows)
 
 
 def test_small_batches(rows_of, tables):
@@ -141,3 +141,13 @@ def test_tabular_beside_lightgbm(rows_of):
     pd.DataFrame({"table": ["visits"], "strong": 0.5}).to_csv("regions.csv", index=False)
     visits, mean = rows_of("benchmarks.tables", ".", "out", "--seeds", "0")
     assert visits[3:] == mean[-2:] and float(visits[3]) > 30
+
+
+def test_one_network_beside_lightgbm_for_each_label(rows_of):
+    findings()[["note", *"xyz", *LABELS]].set_axis(["mol_id", "x0", "x1", "x2", *LABELS], axis=1).to_parquet(
+        "tox.parquet"
+    )
+    ours, _, default, _ = rows_of("benchmarks.tox21", "tox.parquet", "out", "--seeds", "0")
+    assert float(default[1]) > 50 and float(ours[2].split()[0]) == pytest.approx(
+        float(ours[1]) - float(default[1]), abs=0.11
+    )

@@ -10,7 +10,7 @@ import pytest
 import torch
 from lightning.pytorch import LightningModule
 
-from tests.support.files import patients, write_class_folders
+from tests.support.files import findings, patients, write_class_folders
 from tests.support.program import DIGITS, ON_CPU, ROOT, exits, run
 from tests.support.reference import scored
 from tests.support.surface import exported
@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BRIEF = [*ON_CPU, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2", "--model.pretrained=false"]
 SMALL_IMAGES = ["--model.backbone=linear", "--data.imbalance=none", "--data.batch_size=32"]
 
-ANSWERS = {"score": "Guarantee: ", "test": "Guarantee: ", "plan": "you need", "predict": "Wrote", "export": "Wrote"}
+ANSWERS = {"score": "Guarantee", "test": "Guarantee: ", "plan": "you need", "predict": "Wrote", "export": "Wrote"}
 ANSWERS |= {"validate": "Guarantee: ", "compare": "Validation chose"}
 
 
@@ -34,6 +34,7 @@ def readers_files(tmp_path_factory):
     visits.to_csv(root / "visits.csv", index=False)
     visits.drop(columns="outcome").to_csv(root / "new.csv", index=False)
     visits.assign(new_model=visits.marker, old_model=visits.patient).to_csv(root / "results.csv", index=False)
+    findings().to_csv(root / "findings.csv", index=False)
     write_class_folders(root / "scans", {"benign": 40, "melanoma": 40}, name="patient{patient}_{row}.png")
     write_class_folders(root / "new_scans", {".": 2})
     for part in ("train", "test"):

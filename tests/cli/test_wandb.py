@@ -16,7 +16,7 @@ import yaml
 
 from lightning_tpauc import train
 from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
-from tests.support.files import patients
+from tests.support.files import LABELS, findings, patients
 from tests.support.program import DIGITS, QUIET, ROOT, VISITS, checkpoint, exits, finish, logged, run, spec_of, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
@@ -39,6 +39,17 @@ def test_wandb_gets_the_guarantee_the_intervals_and_the_subgroups():
     assert logs.summary["test_guarantee"] == str(found.guarantee)
     assert logs.summary["test_deployed_tpr_low"] == found.rates.tpr.low
     assert logs.table("test_subgroups").fpr_high.tolist() == found.to_frame().fpr_high.tolist()
+
+
+def test_wandb_gets_a_series_for_each_label_and_the_mean():
+    options = {"data.source.path": findings().drop(columns="note"), "data.source.label": LABELS, "then_test": True}
+    found = train(["table", "wandb"], QUIET | options | {"data.positive_classes": [1]}).evaluations["test"]
+    wandb.teardown()
+    logs = read_run("runs")
+    series = [logs.series(f"val_tpauc/{label}") for label in LABELS]
+    assert np.shape(series) == (3, 4) and logs.series("val_tpauc") == pytest.approx(np.mean(series, 0))
+    assert logs.summary["test_tpauc_low/fever"] == found.labels["fever"].low
+    assert logs.table("test_labels").label.tolist() == LABELS and logs.summary["test_tpauc_low"] == found.low
 
 
 @pytest.mark.parametrize("devices", [1, 2])

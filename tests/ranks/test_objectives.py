@@ -2,9 +2,21 @@ import math
 
 import torch
 
+from lightning_tpauc.losses import PerLabel
 from tests.support.objectives import NAMES, build, takes_weights
 from tests.support.ranks import on_ranks, uneven_cuts
-from tests.support.reference import scored
+from tests.support.reference import scored, scored_labels
+
+
+def step_of_labels(name, rank, world, accelerator):
+    """The first rank has never measured the first label, and has no positive of the second."""
+    layer, objective = torch.nn.Linear(3, 3).double().to(accelerator), PerLabel(build(name), 3).to(accelerator)
+    model = torch.nn.parallel.DistributedDataParallel(layer) if world > 1 else layer
+    inputs, target = (part.to(accelerator) for part in scored_labels(40))
+    target[:5, 0], target[:5, 1] = torch.nan, 0
+    rows = torch.arange(40, device=accelerator).tensor_split(uneven_cuts(40, world)[1])[rank]
+    objective(model(inputs[rows]), target[rows], index=rows).backward()
+    return layer.weight.grad
 
 
 def training_steps(rank, world, accelerator="cpu"):
@@ -28,6 +40,7 @@ def training_steps(rank, world, accelerator="cpu"):
             objective(model(inputs[rows]), soft[rows], sample_weight=weights[rows]).backward()
             results[f"{name}, weighted"] = layer.weight.grad.clone()
         results[f"{name}, state"] = objective.state_dict()
+        results[f"{name}, many labels"] = step_of_labels(name, rank, world, accelerator)
     return results
 
 

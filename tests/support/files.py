@@ -35,3 +35,17 @@ def patients(size=400, seed=0):
             "outcome": np.where(sick, "yes", "no"),
         }
     )
+
+
+LABELS = ["rash", "fever", "cough"]
+
+
+def findings(size=600, seed=0):
+    """A table with three labels of different rarity, each with a marker of its own. Two were not always measured."""
+    random = np.random.default_rng(seed)
+    positive = random.random((size, 3)) < [0.3, 0.2, 0.12]
+    markers = (random.normal(size=(size, 3)) + [3, 2.5, 2] * positive).round(4)
+    labels = np.where(random.random((size, 3)) < [0, 0.2, 0.1], np.nan, positive)
+    rows = {"note": [f"visit {row}" for row in range(size)], "patient": np.arange(size) // 2}
+    rows["site"] = random.choice(["north", "south"], size)
+    return pd.DataFrame(rows | dict(zip("xyz", markers.T, strict=True)) | dict(zip(LABELS, labels.T, strict=True)))

@@ -66,3 +66,12 @@ def value_and_gradient(function, preds):
     preds = preds.clone().requires_grad_()
     value = function(preds)
     return value.detach(), torch.autograd.grad(value, preds)[0]
+
+
+def scored_labels(size, labels=3, seed=0, gaps=0.2):
+    """Return scores and targets with a column for each label, and NaN for some targets."""
+    preds, target = map(
+        torch.stack, zip(*(scored(size, 1.5, 0.3, seed + 7 * own) for own in range(labels)), strict=True)
+    )
+    missing = torch.rand(labels, size, generator=torch.Generator().manual_seed(seed)) < gaps
+    return preds.T.contiguous(), target.double().masked_fill(missing, torch.nan).T.contiguous()
