@@ -1,55 +1,61 @@
-"""The CPU time of a whole `fit` of the preset tabular, beside that of another checkout. For docs/performance.md.
+"""The time and memory of the table presets, beside those of `tabular` in another checkout. For docs/performance.md.
 
 git worktree add /tmp/release-2 b9c7a6e
-python -m benchmarks.fit_time TABLE.parquet /tmp/release-2   # with the label 0 or 1 in the column y
+python -m benchmarks.fit_time /tmp/release-2
 """
 
 import argparse
 import json
-import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import print_table, seconds, sized
+from benchmarks.large_tables import write_table
+from benchmarks.measure import is_tiny, print_table, python, seconds, sized
 
 # It runs in the checkout's own folder, and so imports that one's package. It uses released names only.
 _FIT = """
 import json, sys, time
-import lightning_tpauc.cli._lightning, sklearn.model_selection, tabm
+import lightning_tpauc.cli._lightning, pandas, sklearn.ensemble, sklearn.model_selection, tabm
+from lightning_tpauc import Run
 from lightning_tpauc.cli import main
 
-imported = time.process_time()
-main(sys.argv[1:])
-print(json.dumps([time.process_time() - imported, time.process_time()]))
+folder, new_rows, *options = sys.argv[1:]
+start = time.perf_counter()
+main(["fit", f"--run_name={folder}", *options])
+fitted, run, frame = time.perf_counter(), Run.load(folder), pandas.read_csv(new_rows)
+loaded = time.perf_counter()
+run.predict(frame)
+print(json.dumps([fitted - start, time.perf_counter() - loaded, run.checkpoint.stat().st_size]))
 """
+FITS = {
+    "`blend`": ["--config=blend"],
+    "`blend` with `--members [trees]`": ["--config=blend", "--members=[trees]"],
+    "`additive`": ["--config=additive"],
+    "`tabular`": ["--config=tabular"],
+}
 
 
-def _cpu_seconds(checkout: Path, table: Path) -> list[float]:
-    """Return those of the command, without and with its imports."""
-    data = [f"--data.source.path={table.resolve()}", "--data.source.label=y", "--data.positive_classes=[1]"]
+def _measure(checkout: Path, options: list[str], table: Path, new_rows: Path) -> list[float]:
+    """Return the seconds of the fit and of scoring, without the imports, and the checkpoint's bytes."""
+    options = [*options, f"--data.source.path={table}", "--data.source.label=y", "--data.positive_classes=[1]"]
+    options += ["--trainer.accelerator=cpu", *(["--trainer.max_epochs=1", "--folds=2"] if is_tiny() else [])]
     with tempfile.TemporaryDirectory() as folder:
-        options = [f"--trainer.default_root_dir={folder}", "--trainer.accelerator=cpu", "--then_test=true"]
-        options += [f"--trainer.max_epochs={sized(50, 1)}", "--model.min_tpr=0.5", "--model.max_fpr=0.5"]
-        command = [sys.executable, "-c", _FIT, "fit", "--config=tabular", *data, *options]
-        printed = subprocess.run(command, check=True, capture_output=True, text=True, cwd=checkout).stdout
+        printed = python("-c", _FIT, f"{folder}/run", str(new_rows), *options, folder=checkout)
     return json.loads(printed.splitlines()[-1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table", type=Path)
     parser.add_argument("peer", type=Path, help="the other checkout")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    checkouts = Path(__file__).parents[1], options.peer
-    rounds = [[_cpu_seconds(checkout, options.table) for checkout in checkouts] for _ in range(options.rounds)]
-    rows = []
-    for place, work in enumerate(("the fit", "the fit and its imports")):
-        ours, peer = (statistics.median(times[side][place] for times in rounds) for side in (0, 1))
-        rows.append([work, seconds(ours), seconds(peer), f"{ours / peer:.2f}"])
-    print_table(f"CPU time of five folds of {options.table.stem}", ("work", "ours", "peer", "ratio"), rows)
+    peer = parser.parse_args().peer
+    with tempfile.TemporaryDirectory() as folder:
+        table, new_rows = Path(folder, "table.csv"), Path(folder, "new.csv")
+        write_table(table, sized(40_000, 300), sized(30, 4))
+        write_table(new_rows, sized(100_000, 300), sized(30, 4))
+        found = {name: _measure(Path(__file__).parents[1], own, table, new_rows) for name, own in FITS.items()}
+        found["the peer's `tabular`"] = _measure(peer, FITS["`tabular`"], table, new_rows)
+    rows = [[name, seconds(fit), seconds(score), f"{size / 1e6:.1f} MB"] for name, (fit, score, size) in found.items()]
+    print_table("40,000 rows of 30 columns", ("model", "`fit`", "scoring 100,000 rows", "checkpoint"), rows)
 
 
 if __name__ == "__main__":

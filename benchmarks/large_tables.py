@@ -1,7 +1,5 @@
 """Time and memory on long and wide CSV files. It needs Linux or macOS."""
 
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.measure import is_tiny, print_table
+from benchmarks.measure import is_tiny, print_table, python
 
 
 def write_table(path: Path, rows: int, columns: int) -> None:
@@ -27,28 +25,32 @@ def write_table(path: Path, rows: int, columns: int) -> None:
     csv.write_csv(pa.table(table | {"y": 1 * (risk > np.quantile(risk, 0.97 if rows > 5000 else 0.7))}), path)
 
 
+# A child inherits its parent's peak, so a small process in between starts the command and reads that one's.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-m", "lightning_tpauc", *sys.argv[1:]], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def measure(*arguments: object) -> tuple[float, float]:
     """Return the seconds of a whole command, its start included, and its peak memory in GB."""
-    start, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([sys.executable, "-m", "lightning_tpauc", *map(str, arguments)], **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{process.args} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    start = time.perf_counter()
+    peak = int(python("-c", _MEASURE, *map(str, arguments)))
+    return time.perf_counter() - start, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
 def rows() -> Iterator[list[str]]:
-    cases = [(250_000, 30, "describe"), (1_000_000, 30, "describe"), (500, 20_000, "describe")]
-    cases += [(250_000, 30, "fit"), (1_000_000, 30, "fit"), (40_000, 30, "fit")]
+    cases = [(1_000_000, 30, "describe"), (500, 20_000, "describe"), (1_000_000, 30, "fit")]
     with tempfile.TemporaryDirectory() as folder:
         for size, columns, command in [(300, 5, "describe")] if is_tiny() else cases:
             write_table(path := Path(folder, "table.csv"), size, columns)
             options = [f"--data.source.path={path}", "--data.source.label=y", "--data.positive_classes=[1]"]
-            options += [f"--trainer.default_root_dir={folder}"] + ["--trainer.max_epochs=1"] * (size > 40_000)
-            seconds, memory = measure(command, "--config=tabular", *options)
-            shown = f"`{command}`" + ", one epoch of each fold" * (command == "fit" and size > 40_000)
+            options += [f"--trainer.default_root_dir={folder}", "--trainer.max_epochs=1"]
+            seconds, memory = measure(command, "--config=blend", *options)
+            shown = "`fit`, with one epoch of each network" if command == "fit" else "`describe`"
             yield [shown, f"{size:,}", f"{columns:,}", f"{seconds:.1f} s", f"{memory:.2f} GB"]
 
 
 def report() -> None:
-    print_table("Large tables", ("command, with `tabular`", "rows", "columns", "time", "peak memory"), rows())
+    print_table("Large tables", ("command, with `blend`", "rows", "columns", "time", "peak memory"), rows())

@@ -74,7 +74,6 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
-def python(*arguments: str) -> str:
-    """Run Python in a new process, from the repository's root."""
-    command = [sys.executable, *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True, cwd=Path(__file__).parents[1]).stdout
+def python(*arguments: str, folder: Path = Path(__file__).parents[1]) -> str:
+    """Run Python in a new process, by default from the repository's root."""
+    return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True, cwd=folder).stdout

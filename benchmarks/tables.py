@@ -1,4 +1,4 @@
-"""The preset `tabular` beside LightGBM, on the same splits: python -m benchmarks.tables SUITE OUT [--seeds 100 101].
+"""The presets `blend` and `tabular` beside LightGBM, on the same splits: python -m benchmarks.tables SUITE OUT.
 
 SUITE holds NAME.parquet files with the label `y`, and regions.csv. Results are kept in OUT, so the command resumes,
 and several processes can share the tables between them. It prints the table of docs/results.md.
@@ -8,8 +8,8 @@ import argparse
 import json
 import logging
 import tempfile
-import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,14 @@ import pandas as pd
 import torch
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from benchmarks.measure import is_tiny
+from benchmarks.measure import is_tiny, print_table
 from benchmarks.problems import regions
-from lightning_tpauc import evaluate, train
+from lightning_tpauc import Run, evaluate, train
 from lightning_tpauc._files import write_text
 from lightning_tpauc.data import LongTailDataModule, Table
 
-MODELS = ("`tabular`", "LightGBM", "LightGBM, tuned")
+MODELS = ("`blend`", "`tabular`", "LightGBM", "LightGBM, tuned")
+Trial = Callable[[Path, float, int], dict[str, float]]
 _TUNED = {"n_estimators": 2000, "learning_rate": 0.05, "subsample": 0.8, "subsample_freq": 1, "colsample_bytree": 0.8}
 
 
@@ -45,41 +46,51 @@ def trees(
     return [default.predict(test, raw_score=True), np.mean([fold.predict(test, raw_score=True) for fold in folds], 0)]
 
 
+def split(path: Path, side: float, seed: int) -> tuple[pd.DataFrame, np.ndarray, dict[str, float]]:
+    """Return a table, which of its rows a preset keeps for the test, and its region."""
+    frame = pd.read_parquet(path)
+    is_test = frame.index.isin(LongTailDataModule(Table(str(path), "y"), [1], seed=seed).ids("test"))
+    return frame, is_test, {"min_tpr": round(1 - side, 6), "max_fpr": side}
+
+
 def trial(path: Path, side: float, seed: int) -> dict[str, float]:
     """Every model may use all that is not in the preset's test split."""
-    frame, region = pd.read_parquet(path), {"min_tpr": round(1 - side, 6), "max_fpr": side}
+    frame, is_test, region = split(path, side, seed)
     inputs = frame.drop(columns="y").apply(
         lambda column: column if column.dtype.kind in "iuf" else column.astype("category")
     )
-    is_test = frame.index.isin(LongTailDataModule(Table(str(path), "y"), [1], seed=seed).ids("test"))
     options = {"data.source.path": path, "data.source.label": "y", "data.positive_classes": [1], "data.seed": seed}
     options |= {f"model.{name}": limit for name, limit in region.items()} | {"seed_everything": seed}
-    options |= {"trainer.enable_progress_bar": False} | ({"trainer.max_epochs": 1, "folds": 1} if is_tiny() else {})
+    options |= {"trainer.enable_progress_bar": False} | ({"trainer.max_epochs": 1, "folds": 2} if is_tiny() else {})
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        run = train("tabular", options | {"trainer.default_root_dir": folder})
-        seconds, scores = time.perf_counter() - start, [run.predict(frame[is_test]).score]
+        run = train("blend", options | {"trainer.default_root_dir": folder})
+        # The blend's networks are those that `tabular` would train.
+        networks = [Run.load(fold).predict(frame[is_test]).score for fold in run.folder.glob("fold-*")]
+        scores = [run.predict(frame[is_test]).score, sum(networks)]
     scores += trees(inputs[~is_test], frame.y.to_numpy()[~is_test], inputs[is_test], seed)
-    values = [100 * evaluate(each, frame.y[is_test], **region).tpauc for each in scores]
-    return dict(zip(MODELS, values, strict=True)) | {"seconds": seconds}
+    return {
+        model: 100 * evaluate(own, frame.y[is_test], **region).tpauc for model, own in zip(MODELS, scores, strict=True)
+    }
 
 
-def print_results(results: pd.DataFrame, sides: pd.Series) -> None:
-    print(f"| table | α = β | {' | '.join(MODELS)} |\n{'|---' * (len(MODELS) + 2)}|")
-    for name, row in results.groupby("table", sort=False)[list(MODELS)].mean().iterrows():
-        print(f"| {name} | {sides[name]} | {' | '.join(f'{value:.1f}' for value in row)} |")
-    print(f"| mean | | {' | '.join(f'{results[model].mean():.1f}' for model in MODELS)} |\n")
-    for rival in MODELS[1:]:
-        gaps = (results["`tabular`"] - results[rival]).groupby(results.table)
+def print_results(results: pd.DataFrame, sides: pd.Series, pairs: list[tuple[str, str]]) -> None:
+    """Print each table's means, and the lead of the first model of each pair over the second."""
+    means = results.groupby("table", sort=False).mean()
+    rows = [[name, sides[name], *(f"{value:.1f}" for value in row)] for name, row in means.iterrows()]
+    rows.append(["mean", "", *(f"{value:.1f}" for value in means.mean())])
+    print_table("Test TPAUC × 100", ["table", "α = β", *means.columns], rows)
+    leads = []
+    for ours, rival in pairs:
+        gaps = (results[ours] - results[rival]).groupby(results.table)
         error = np.sqrt((gaps.sem() ** 2).sum()) / gaps.ngroups
-        print(
-            f"`tabular` minus {rival}: {gaps.mean().mean():+.1f} ± {2 * error:.1f} (two standard errors over the seeds)"
-        )
-    print(f"The longest `tabular` run took {results.seconds.max():.0f} s.")
+        worst = f"{gaps.mean().min():+.1f} ({gaps.mean().idxmin()})"
+        leads.append([f"{ours} over {rival}", f"{gaps.mean().mean():+.1f} ± {2 * error:.1f}", worst])
+    print_table("Leads, with two standard errors over the seeds", ["models", "mean", "worst table"], leads)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def compare(description: str, trial: Trial, column: str, pairs: list[tuple[str, str]]) -> None:
+    """Carry out a command that tries models on each table and seed, in the regions of a ``column`` of regions.csv."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("suite", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(100, 105)))
@@ -87,14 +98,15 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.INFO)
-    sides, rows = regions(args.suite).strong, []
+    sides, rows = regions(args.suite)[column], []
     for seed in args.seeds:
         for name in args.tables or sides.index:
-            if not (kept := args.out / f"{name}-{seed}.json").is_file():
+            kept = args.out / f"{column}-{name}-{seed}.json"
+            if not kept.is_file():
                 write_text(kept, json.dumps(trial(args.suite / f"{name}.parquet", float(sides[name]), seed)))
             rows.append({"table": name} | json.loads(kept.read_text()))
-    print_results(pd.DataFrame(rows), sides)
+    print_results(pd.DataFrame(rows), sides, pairs)
 
 
 if __name__ == "__main__":
-    main()
+    compare(__doc__, trial, "strong", [*((MODELS[0], rival) for rival in MODELS[1:]), (MODELS[1], MODELS[3])])

@@ -14,6 +14,7 @@ __all__ = [
     "PolynomialWeighting",
     "Run",
     "TPAUCClassifier",
+    "TPAUCEstimator",
     "TPAUCLoss",
     "TPAUCMixin",
     "TwoWayPartialAUC",
@@ -26,6 +27,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from lightning_tpauc._ranks import data_parallel_group
+    from lightning_tpauc.estimator import TPAUCEstimator
     from lightning_tpauc.evaluation import evaluate, tpauc_scorer
     from lightning_tpauc.experiments import compare
     from lightning_tpauc.losses import ExponentialWeighting, PolynomialWeighting, TPAUCLoss
@@ -37,6 +39,7 @@ else:
         __name__,
         {
             "_ranks": ["data_parallel_group"],
+            "estimator": ["TPAUCEstimator"],
             "evaluation": ["evaluate", "tpauc_scorer"],
             "experiments": ["compare"],
             "run": ["Run", "train"],

@@ -53,6 +53,11 @@ def state_dict_notes(state_dict: Any) -> dict[str, Any]:
     return getattr(state_dict, "_metadata", {}).get("", {})
 
 
+def boosted_nodes(booster: Any) -> tuple[float, list[Any]]:
+    """Return the first logit and each round's nodes of scikit-learn's boosted trees, which only its pickle holds."""
+    return float(booster._baseline_prediction.item()), [trees[0].nodes for trees in booster._predictors]
+
+
 def plot_metric(metric: Any, values: Any, axes: Any) -> Any:
     """Draw values as every torchmetrics metric does. Its guide to writing one prescribes this method."""
     return metric._plot(values, axes)

@@ -1,4 +1,6 @@
+import http.server
 import os
+import threading
 
 import pytest
 import torch
@@ -54,3 +56,30 @@ def isolated(tmp_path, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(environment)
+
+
+@pytest.fixture
+def serve():
+    """Serves bytes on loopback. ``cut`` ends the response early."""
+    state = {"requests": 0}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            state["requests"] += 1
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(state["body"])))
+            self.end_headers()
+            self.wfile.write(state["body"][: state["cut"]])
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    os.environ["no_proxy"] = "127.0.0.1"
+
+    def offer(name, body, cut=None):
+        state.update(body=body, cut=cut)
+        return f"http://127.0.0.1:{server.server_port}/{name}"
+
+    offer.state = state
+    yield offer
+    server.shutdown()
+    server.server_close()

@@ -3,18 +3,16 @@
 import io
 import os
 import runpy
-import subprocess
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from benchmarks import commands, growth, large_tables, startup, trials
+from benchmarks import commands, growth, large_tables, measure, startup, suite, trials
 from lightning_tpauc.losses import make_objective
 from tests.support.files import LABELS, findings, patients, write_class_folders
 from tests.support.program import finish, start
@@ -87,17 +85,15 @@ def test_the_threshold_of_folds(rows_of):
 
 
 def test_the_time_of_a_fit(rows_of, monkeypatch):
-    def here(command, **_):  # a new interpreter for each would take half a minute
-        monkeypatch.setattr(sys, "argv", command[2:])
+    def here(option, program, *arguments, folder):  # a new interpreter for each would take half a minute
+        monkeypatch.setattr(sys, "argv", [option, *arguments])
         with redirect_stdout(io.StringIO()) as printed:
-            exec(command[2], {})
-        return SimpleNamespace(stdout=printed.getvalue())
+            exec(program, {})
+        return printed.getvalue()
 
-    patients()[["marker", "site"]].assign(y=(patients().outcome == "yes") * 1).to_parquet("visits.parquet")
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "subprocess", SimpleNamespace(**vars(subprocess) | {"run": here}))
-        rows = rows_of("benchmarks.fit_time", "visits.parquet", ".", "--rounds=1")
-    assert len(rows) == 2 and all(float(row[-1]) > 0 for row in rows)
+    monkeypatch.setattr(measure, "python", here)
+    sizes = {row[0]: float(row[-1].split()[0]) for row in rows_of("benchmarks.fit_time", ".")}
+    assert sizes["`blend`"] > sizes["`tabular`"] == sizes["the peer's `tabular`"] > sizes["`additive`"]
 
 
 def test_the_objectives_against_bce(rows_of, cifar, monkeypatch):
@@ -135,12 +131,32 @@ def test_the_simulations_of_thresholds(rows_of):
     assert len(rows) == 36 and rows[2][4:6] == ["100.0%", "0.0%"]
 
 
-def test_tabular_beside_lightgbm(rows_of):
+@pytest.mark.parametrize(("module", "models"), [("tables", 4), ("additive", 5)])
+def test_the_presets_beside_their_peers(module, models, rows_of):
     table = patients(600)
     table[["marker", "site"]].assign(y=1 * (table.outcome == "yes")).to_parquet("visits.parquet")
-    pd.DataFrame({"table": ["visits"], "strong": 0.5}).to_csv("regions.csv", index=False)
-    visits, mean = rows_of("benchmarks.tables", ".", "out", "--seeds", "0")
-    assert visits[3:] == mean[-2:] and float(visits[3]) > 30
+    pd.DataFrame({"table": ["visits"], "strong": 0.5, "linear": 0.5}).to_csv("regions.csv", index=False)
+    visits, mean, lead, *_ = rows_of(f"benchmarks.{module}", ".", "out", "--seeds", "0")
+    values = np.array(visits[2:], float)
+    assert visits[2:] == mean[-models:] and (values > 30).all()
+    assert float(lead[1].split()[0]) == pytest.approx(values[0] - values[1 if module == "tables" else -1], abs=0.11)
+
+
+def test_the_suite_is_fetched_checked_and_sampled_down(serve, monkeypatch):
+    table = pd.DataFrame({"x0": ["a", "b", "c"], "x1": [1.5, 2.0, 3.0], "y": [0, 1, 1]})
+    recipe = suite.Recipe(
+        serve("t.csv", b"a, 1.5,'7'\nb, 2,'8'\nc, 3,'9'"), "y >= 8", (0.1, 0.2, 0.3), suite.checksum(table)
+    )
+    suite.write_suite(Path("suite"), {"t": recipe})
+    assert pd.read_parquet("suite/t.parquet").sort_values("x0", ignore_index=True).equals(table)
+    assert Path("suite/regions.csv").read_text().split() == ["table,linear,mlp,strong", "t,0.1,0.2,0.3"]
+    with pytest.raises(ValueError, match="no longer holds"):
+        suite.write_suite(Path("suite"), {"u": recipe._replace(url=serve("t.csv", b"a,1.5,7\nb,2,8\nc,4,9"))})
+    assert not Path("suite/u.parquet").exists()
+
+    np.savez(file := io.BytesIO(), X=np.arange(100_000)[:, None], y=np.arange(100_000) % 25 == 0)
+    sampled = suite.fetch("large", suite.Recipe(serve("t.npz", file.getvalue()), None, recipe.regions, None))
+    assert (len(sampled), sampled.y.sum()) == (40_000, 2000) and (sampled.y == (sampled.x0 % 25 == 0)).all()
 
 
 def test_one_network_beside_lightgbm_for_each_label(rows_of):

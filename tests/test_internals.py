@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import lightning.pytorch as pl
 import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lightning_tpauc import TPAUCClassifier, TwoWayPartialAUC, _internals
 from lightning_tpauc._call_stack import CallStack
@@ -74,3 +75,10 @@ def test_a_metric_is_drawn_and_moves_without_being_cast():
     metric.update(torch.rand(4), torch.arange(4) % 2)
     torch.nn.Sequential(metric).to("meta", torch.bfloat16)
     assert (metric.scores[0].device.type, metric.scores[0].dtype) == ("meta", torch.float32)
+
+
+def test_the_nodes_of_boosted_trees_add_up_to_their_score():
+    features, target = [[0.0]] * 30 + [[1.0]] * 50, [0] * 30 + [1] * 50
+    booster = HistGradientBoostingClassifier(max_iter=3).fit(features, target)
+    start, trees = _internals.boosted_nodes(booster)
+    assert start + sum(nodes["value"][nodes["left"][0]] for nodes in trees) == booster.decision_function([[0.0]])

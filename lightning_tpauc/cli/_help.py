@@ -9,7 +9,7 @@ from lightning_tpauc.cli._main import COMMANDS
 from lightning_tpauc.run import preset_names
 
 _WIDTH, _INDENT = 110, 30
-_TABLE = "--config tabular --data.source.path FILE --data.source.label COL --data.positive_classes '[yes]'"
+_TABLE = "--config blend --data.source.path FILE --data.source.label COL --data.positive_classes '[yes]'"
 _BEST = "--ckpt_path RUN/checkpoints/best.ckpt"
 _EXAMPLES = {
     "fit": ["--config digits --then_test true", _TABLE, "--ckpt_path RUN/checkpoints/last.ckpt   # resumes"],
@@ -21,7 +21,7 @@ _EXAMPLES = {
         f"{_BEST}   # the test split",
     ],
     "describe": ["--config digits", _TABLE],
-    "compare": ["--config digits --out DIR", f"{_TABLE.replace('tabular', 'table')} --out DIR"],
+    "compare": ["--config digits --out DIR", f"{_TABLE.replace('blend', 'table')} --out DIR"],
 }
 # The parser has no words for the options of a source until it knows which, and Lightning's run to paragraphs.
 _WORDS = {
@@ -47,7 +47,7 @@ _EVALUATION = ["ckpt_path", *_PLACES, *_REGION, "deploy", "by", "aggregate", "pr
 _OPTIONS = {
     "fit": [
         *(*_DATA, *_REGION, "model.objective", *_TRAINING, "trainer.devices", "trainer.default_root_dir"),
-        *("ckpt_path", "run_name", "then_test", "folds", "deploy", "model", "data"),
+        *("ckpt_path", "run_name", "then_test", "folds", "members", "deploy", "model", "data"),
     ],
     "validate": _EVALUATION,
     "test": _EVALUATION,

@@ -6,9 +6,9 @@ from pathlib import Path
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
-from lightning_tpauc.cli._results import print_results
+from lightning_tpauc.cli._results import print_results, print_table
 from lightning_tpauc.evaluation import AnyEvaluation, Evaluation, counts_text, region_text, value_text
-from lightning_tpauc.run import OPTIMISM, Interrupted, Run, evaluate_command, train
+from lightning_tpauc.run import OPTIMISM, Interrupted, Run, evaluate_command, members_table, train
 
 
 def _command_line(command: str, run: Path, checkpoint: str) -> str:
@@ -37,6 +37,10 @@ def _print_fit(run: Run) -> None:
     best = run.training.best if run.training else None
     if "oof" in run.evaluations:
         _print_evaluation(run.evaluations["oof"], "oof", run.folder)
+        if members := members_table(run.predictor.blend):
+            print_table("Members", members)
+        if (run.folder / "points.csv").is_file():
+            print(f"  Points: {shown(run.folder / 'points.csv')}")
         print(f"  Scores: {shown(run.folder / 'oof.csv')}. {OPTIMISM}")
         print(f"Test the ensemble, and its threshold, with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
     elif best and best.best_model_path and not isinstance(run.evaluations.get("val"), Evaluation | None):

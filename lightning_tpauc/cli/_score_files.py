@@ -38,13 +38,6 @@ def _label_rows(scores: RawTable, labels: RawTable, names: list[str]) -> np.ndar
     return np.array([rows[name] for name in own])
 
 
-def _weights(table: RawTable, column: int) -> np.ndarray:
-    weights = table.numbers(column)
-    if (bad := (weights < 0) | np.isinf(weights)).any():
-        raise ValueError(f"{table.where(column, int(bad.argmax()))}: a weight must be finite and not negative.")
-    return weights
-
-
 def _target(table: RawTable, args: argparse.Namespace) -> tuple[np.ndarray, list[str] | None]:
     """Return the target, and the labels' names if there are several."""
     columns = list(map(table.find, args.label))
@@ -83,5 +76,5 @@ def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, 
         "labels": names,
         "groups": optional(args.group, lambda table, column: table.text(column, as_labels=True)),
         "by": optional(args.by, lambda table, column: _unguarded(table.names_in(column, allow_missing=True))),
-        "sample_weight": optional(args.weight, _weights),
+        "sample_weight": optional(args.weight, RawTable.weights),
     }

@@ -21,7 +21,15 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from lightning_tpauc.data._batches import LABEL_KEYS, Tensors, is_empty, map_inputs, split_batch, tensors_of
+    from lightning_tpauc.data._batches import (
+        LABEL_KEYS,
+        Tensors,
+        is_empty,
+        map_inputs,
+        split_batch,
+        tensors_of,
+        weight_of,
+    )
     from lightning_tpauc.data._copies import warn_of_copies
     from lightning_tpauc.data._datamodule import LongTailDataModule
     from lightning_tpauc.data._loader import batch_ids, gathered_names, sample_details
@@ -51,7 +59,14 @@ if TYPE_CHECKING:
     )
     from lightning_tpauc.data.sources._listing import SPLITS
     from lightning_tpauc.data.tables._cells import MISSING
-    from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule, describe_rule
+    from lightning_tpauc.data.tables._encoder import (
+        IN_SECONDS,
+        ColumnRule,
+        Columns,
+        describe_rule,
+        feature_kinds,
+        title_of,
+    )
     from lightning_tpauc.data.tables._encoder_module import EncoderModule
     from lightning_tpauc.data.tables._for_export import reading_of
     from lightning_tpauc.data.tables._labels import read_label_columns, read_positives
@@ -63,7 +78,7 @@ else:
         __name__,
         {
             "_datamodule": ["LongTailDataModule"],
-            "_batches": ["LABEL_KEYS", "Tensors", "is_empty", "map_inputs", "split_batch", "tensors_of"],
+            "_batches": ["LABEL_KEYS", "Tensors", "is_empty", "map_inputs", "split_batch", "tensors_of", "weight_of"],
             "_copies": ["warn_of_copies"],
             "_loader": ["batch_ids", "gathered_names", "sample_details"],
             "_plan": ["ClassCounts"],
@@ -92,7 +107,7 @@ else:
                 "restored_inputs",
             ],
             "tables._cells": ["MISSING"],
-            "tables._encoder": ["IN_SECONDS", "ColumnRule", "describe_rule"],
+            "tables._encoder": ["IN_SECONDS", "ColumnRule", "Columns", "describe_rule", "feature_kinds", "title_of"],
             "tables._encoder_module": ["EncoderModule"],
             "tables._for_export": ["reading_of"],
             "tables._labels": ["read_label_columns", "read_positives"],

@@ -1,7 +1,7 @@
 """A network's inputs, which are one tensor or a dict of them, and the batches that hold them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,20 @@ from lightning_tpauc.functional import plain_tensor
 Tensors = Tensor | Mapping[str, Any]
 
 LABEL_KEYS = ("label", "labels", "target")
+
+
+class WeightedBatch(NamedTuple):
+    """A batch of data that has sample weights."""
+
+    inputs: Any
+    target: Tensor
+    index: Tensor  # type: ignore[assignment]
+    weight: Tensor
+
+
+def weight_of(batch: Any) -> Tensor | None:
+    """Return the sample weights of a batch, if it has any."""
+    return batch.weight if isinstance(batch, WeightedBatch) else None
 
 
 def map_inputs(function: Callable[[Tensor], Tensor], inputs: Tensors) -> Tensors:

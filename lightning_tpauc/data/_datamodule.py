@@ -1,6 +1,7 @@
 """The one DataModule: a source, its long tail, its split and its sampling."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,11 +12,11 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
+from lightning_utilities import apply_to_collection
 from torch.utils.data import DataLoader, Dataset
 
 from lightning_tpauc._ranks import data_group, rank, world_size
 from lightning_tpauc.data._augment import Augmentation, try_resampling
-from lightning_tpauc.data._batches import map_inputs
 from lightning_tpauc.data._copies import originals_of, warn_of_copies
 from lightning_tpauc.data._features import FeatureCache
 from lightning_tpauc.data._loader import (
@@ -37,6 +38,7 @@ from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
 from lightning_tpauc.functional import UNNAMED, Regions, float64_device, works_on
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
+_MOST_FITTED_WHOLE = 2_000_000_000
 
 
 def _as_list(classes: Any) -> list[Any]:
@@ -47,6 +49,7 @@ class LongTailDataModule(LightningDataModule):
     """Gives any source one label or many, a seeded split, and positives in every training batch.
 
     With many labels, a batch's target is a float tensor with a column for each, and NaN where one was not measured.
+    With sample weights, a batch is (inputs, target, index, weight).
 
     Args:
         source: Where the samples come from. A torch ``Dataset`` is wrapped in ``TorchDataset``.
@@ -232,9 +235,20 @@ class LongTailDataModule(LightningDataModule):
         """Return each fold's value in the source's column of folds, or else its number."""
         return named_folds(self.plan().catalog, self.plan().pooled_rows()) or list(range(folds))
 
-    def checked_folds(self, folds: int | None, regions: Regions) -> int:
-        """Return the number of folds, once each is known to be large enough for the region."""
-        return self._planner.checked_folds(self.plan(), folds, regions)
+    def checked_folds(self, folds: int | None, regions: Regions, *, each_alone: bool = True) -> int:
+        """Return the number of folds, once each, or else all together, are known to be large enough for the region."""
+        return self._planner.checked_folds(self.plan(), folds, regions, each_alone)
+
+    def flat_inputs(self, rows: np.ndarray) -> np.ndarray:
+        """Return the inputs of some rows as one matrix, for a model that is fitted whole."""
+        if (numbers := len(rows) * math.prod(self.input_shape)) > _MOST_FITTED_WHOLE:
+            raise ValueError(
+                f"The inputs are {numbers:,} numbers, and a member that is fitted whole takes up to "
+                f"{_MOST_FITTED_WHOLE:,}. Use `--members [network]`."
+            )
+        self.source.open(torch.device("cpu"))
+        inputs: Any = self.source.load(rows)
+        return inputs.flatten(1).float().numpy()
 
     @property
     def _group(self) -> Any:
@@ -274,9 +288,9 @@ class LongTailDataModule(LightningDataModule):
         holds_data = not self.num_workers and float64_device(device) == device and works_on(device, try_resampling)
         self.source.open(device if holds_data else torch.device("cpu"))
         groups = None if catalog.groups is None else catalog.groups[rows]
-        return SplitDataset(
-            self.source, rows, catalog.ids[rows], target, groups, self._augmentation, self.return_indices, catalog.typed
-        )
+        weights = None if catalog.weights is None else catalog.weights[rows]
+        loading = self._augmentation, self.return_indices
+        return SplitDataset(self.source, rows, catalog.ids[rows], target, groups, *loading, catalog.typed, weights)
 
     def _split_dataset(self, split: str) -> SplitDataset:
         plan = self.plan()
@@ -341,7 +355,7 @@ class LongTailDataModule(LightningDataModule):
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         if float64_device(device) != device:
-            batch = (map_inputs(lambda x: x.float() if x.dtype == torch.float64 else x, batch[0]), *batch[1:])
+            batch = apply_to_collection(batch, torch.Tensor, lambda x: x.float() if x.dtype == torch.float64 else x)
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def _position(self) -> dict[str, int]:

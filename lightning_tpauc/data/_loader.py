@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from lightning_tpauc.data._augment import Augmentation
-from lightning_tpauc.data._batches import map_inputs
+from lightning_tpauc.data._batches import WeightedBatch, map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
 
@@ -39,6 +39,7 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
     augmentation: Augmentation
     return_indices: bool
     typed: dict[str, np.ndarray]
+    weights: np.ndarray | None = None
     features: Callable[[np.ndarray], Tensor] | None = None  # which are then loaded in place of the source's inputs
 
     def names(self) -> dict[str, np.ndarray]:
@@ -58,6 +59,8 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
         if request.seed is not None:
             inputs = self.augmentation(inputs, np.random.default_rng(request.seed))
         batch = (inputs, torch.from_numpy(self.target[places]))
+        if self.weights is not None:
+            return WeightedBatch(*batch, torch.from_numpy(places), torch.from_numpy(self.weights[places]))
         return (*batch, torch.from_numpy(places)) if self.return_indices else batch
 
 

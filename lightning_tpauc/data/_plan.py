@@ -46,6 +46,10 @@ class Plan:
         """Return the group of each row, if there are groups."""
         return None if self.catalog.groups is None else self.catalog.groups[rows]
 
+    def weights(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return the weight of each row, if there are weights."""
+        return None if self.catalog.weights is None else self.catalog.weights[rows]
+
     def counts(self, split: str) -> dict[str, ClassCounts]:
         """Return each label's positives and negatives in a split."""
         names = self.targets.names or [UNNAMED]

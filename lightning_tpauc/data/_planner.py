@@ -120,7 +120,7 @@ class Planner:
         train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed)
         return replace(plan, splits=plan.splits | {"train": train, "val": val})
 
-    def checked_folds(self, plan: Plan, folds: int | None, regions: Regions) -> int:
+    def checked_folds(self, plan: Plan, folds: int | None, regions: Regions, each_alone: bool) -> int:
         """Return the number of folds, once each is known to be large enough for the regions."""
         if named := named_folds(plan.catalog, plan.pooled_rows()):
             if folds not in (None, len(named)) or len(named) < 2:
@@ -128,10 +128,15 @@ class Planner:
                     f"The column of folds has {len(named)} values. It needs two or more, and --folds must be as many."
                 )
             folds = len(named)
-        if folds is None or not 2 <= folds <= max(counts.positives for counts in plan.counts("train").values()):
+        pooled = replace(plan, splits=plan.splits | {"val": plan.pooled_rows()})
+        positives = (plan.counts("train") if each_alone else pooled.counts("val")).values()
+        if folds is None or not 2 <= folds <= max(counts.positives for counts in positives):
             _refuse_too_few_groups(plan)
             raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
-        for fold in range(folds):
+        if not each_alone:
+            shortages = _shortages(pooled, "val", regions)
+            _check_rare_labels(plan, regions, {"the data of the folds": shortages}, "Widen the region, or add data.")
+        for fold in range(folds) if each_alone else ():
             shortages = _shortages(self.fold(plan, fold, folds), "val", regions)
             _check_rare_labels(plan, regions, {f"one of {folds} folds": shortages}, "Lower --folds.")
         return folds

@@ -1,5 +1,6 @@
 """From scores and labels to results: the value, its interval and the threshold. It needs no Lightning."""
 
+from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, compare_models, evaluate
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._guarantee import Guarantee

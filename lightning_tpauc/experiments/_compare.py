@@ -19,6 +19,7 @@ from lightning_tpauc.experiments._schedule import Scheduler
 from lightning_tpauc.experiments._study import Outcomes
 from lightning_tpauc.experiments._wandb import WandbGroup
 from lightning_tpauc.experiments._workers import make_workers
+from lightning_tpauc.models import NETWORK
 from lightning_tpauc.reporting import save_figure, write_csv
 from lightning_tpauc.run import Config, Overrides, Stack, config_text, make_folder, timestamped
 
@@ -66,7 +67,7 @@ def _write_winner(request: Request, standings: Standings, folder: Path) -> Path 
     if (winner := standings.winner()) is None:
         return None
     candidate, setting = winner
-    settings = request.spec.settings() | {"model": candidate.models[setting]}
+    settings = request.spec.settings() | {"model": candidate.models[setting], "members": [NETWORK]}
     if request.spec.model.options["backbone"] != "tabular" or not settings["folds"]:  # whose preset is an ensemble
         del settings["folds"]
     path = folder / (f"winner-{request.name}.yaml" if request.name else "winner.yaml")

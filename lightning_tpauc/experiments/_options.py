@@ -15,6 +15,7 @@ from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, make_can
 from lightning_tpauc.experiments._report import Published
 from lightning_tpauc.experiments._study import Study, checked_folds
 from lightning_tpauc.functional import Regions
+from lightning_tpauc.models import NETWORK
 from lightning_tpauc.run import OURS, Options, RunSpec, Stack, check_evaluation, data_digest, parse_spec
 
 _FOLDS_HELP = "Folds of cross-validation, or 1 for none. By default 3 below 100 validation positives, else 1."
@@ -142,12 +143,15 @@ class Request:
             trainer=replace(self.spec.trainer, options=trainer | {"precision": self.spec.precision}),
             data=replace(self.spec.data, options=settings["data"]),
             folds=None,
+            members=(NETWORK,),
         )
 
     def study(self) -> Study:
         """Check everything that can be checked before training, and return what to run."""
         options, model = self.options, self.spec.model.options
         self._check_devices()
+        if self.spec.is_blend:
+            rank_zero_warn("`compare` trains only the network of `model` with each objective, and no other `members`.")
         self.spec.trainer.arguments()  # which builds the user's callbacks
         candidates = make_candidates(model, options["objectives"], options["search"], options["trials"])
         names = [candidate.name for candidate in candidates]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lightning_tpauc.experiments._data import data_of
-from lightning_tpauc.experiments._runs import RunFolder, Trial, samples_to_keep
+from lightning_tpauc.experiments._runs import RunFolder, Trial, Truth, samples_to_keep
 from lightning_tpauc.experiments._study import Study
 
 REFERENCES = ("boosted trees", "logistic regression")
@@ -52,12 +52,17 @@ def _estimator(name: str, kinds: list[int], seed: int) -> Any:
     return make_pipeline(make_column_transformer((encoder, coded), remainder="passthrough"), model)
 
 
-def _scores_of_label(estimator: Any, inputs: dict[str, np.ndarray], target: np.ndarray) -> dict[str, np.ndarray]:
+def _scores_of_label(
+    estimator: Any, inputs: dict[str, np.ndarray], target: np.ndarray, weights: Any
+) -> dict[str, np.ndarray]:
     """Fit on the rows where a label was measured, and score the held-out splits."""
     measured = ~np.isnan(target)
     if np.bincount(target[measured].astype(int), minlength=2).min() < 2:  # too few for the trees to stop early
         return {split: np.zeros(len(inputs[split])) for split in _HELD_OUT}
-    estimator.fit(inputs["train"][measured], target[measured])
+    options = (
+        {} if weights is None else {f"{estimator.steps[-1][0]}__sample_weight": weights[measured] / weights.mean()}
+    )
+    estimator.fit(inputs["train"][measured], target[measured], **options)
     return {split: estimator.decision_function(inputs[split]) for split in _HELD_OUT}
 
 
@@ -72,14 +77,11 @@ def fit_references(study: Study, folder: RunFolder) -> None:
             estimator, plan = _estimator(name, data.input_kinds or [], seed), data.plan()
             data.source.open(torch.device("cpu"))
             inputs = {split: np.asarray(data.source.load(rows)) for split, rows in plan.splits.items()}
-            target = plan.target(plan.splits["train"])
-            fitted = [_scores_of_label(estimator, inputs, own) for own in target.reshape(len(target), -1).T]
+            target, _, weights = Truth.of(plan, "train")
+            fitted = [_scores_of_label(estimator, inputs, own, weights) for own in target.reshape(len(target), -1).T]
         record, scores = {}, {}
         for split in _HELD_OUT:
             rows = plan.splits[split]
             scores[split] = np.stack([own[split] for own in fitted], 1).reshape(len(rows), *target.shape[1:])
-            record[split] = trial.signed_values(scores[split], plan.target(rows), plan.groups(rows))
-        rows = plan.splits["test"]
-        folder.keep(
-            trial, record, samples_to_keep([scores["test"]] * len(study.regions), plan.target(rows), plan.groups(rows))
-        )
+            record[split] = trial.signed_values(scores[split], Truth.of(plan, split))
+        folder.keep(trial, record, samples_to_keep([scores["test"]] * len(study.regions), Truth.of(plan, "test")))

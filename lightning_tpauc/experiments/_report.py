@@ -89,7 +89,7 @@ def _reference_verdict(standings: Standings) -> list[str]:
     if gain.mean <= 0:
         return [f"{about} Neither beats the winner on the test data."]
     finding = "wins clearly" if gain.low > 0 else "wins, though not clearly,"
-    advice = "Consider it" + ", or the preset tabular" * (winner[0].models[0]["backbone"] != "tabular")
+    advice = "Consider it, or the preset blend"
     return [f"{about} The reference {name!r} {finding} on the test data, by {_gain_text(gain)} points. {advice}."]
 
 

@@ -14,7 +14,7 @@ from scipy import stats
 from lightning_tpauc.evaluation import each_label
 from lightning_tpauc.experiments._candidates import BASELINE, Candidate
 from lightning_tpauc.experiments._references import reference_folder, reference_runs
-from lightning_tpauc.experiments._runs import Limits, Trial
+from lightning_tpauc.experiments._runs import Limits, Trial, Truth
 from lightning_tpauc.experiments._study import Outcomes, Study, Validation
 from lightning_tpauc.functional import UnreliableIntervalWarning, is_for_each
 from lightning_tpauc.run import Options
@@ -150,7 +150,7 @@ class Standings:
 
     def _label_values(self, run: Trial) -> dict[str, float]:
         kept = self._test_samples(run)
-        found = run.evaluate(kept["scores"][self._region], kept["target"], kept.get("groups"), self.limits)
+        found = run.evaluate(kept["scores"][self._region], Truth.kept_in(kept), self.limits)
         return {label: math.nan if each.shortage else each.tpauc for label, each in each_label(found).items()}
 
     @cached_property
@@ -176,9 +176,7 @@ class Standings:
             ours, theirs = map(self._test_samples, pair)
             options = {"resamples": _RESAMPLES, "confidence": 0.95}  # from whose interval the variance is read
             first, second = (
-                pair[0].evaluate(
-                    each["scores"][self._region], ours["target"], ours.get("groups"), self.limits, **options
-                )
+                pair[0].evaluate(each["scores"][self._region], Truth.kept_in(ours), self.limits, **options)
                 for each in (ours, theirs)
             )
             with warnings.catch_warnings():

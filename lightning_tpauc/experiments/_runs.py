@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,25 @@ Limits = tuple[Limit, Limit]  # min_tpr and max_fpr
 Record = dict[str, Any]
 
 RECORD_FORMAT = 1
+
+
+class Truth(NamedTuple):
+    """What is known of some samples, against which their scores are evaluated."""
+
+    target: Any
+    groups: Any = None
+    weights: Any = None
+
+    @classmethod
+    def of(cls, plan: Any, split: str) -> "Truth":
+        """Return that of a split."""
+        rows = plan.splits[split]
+        return cls(plan.target(rows), plan.groups(rows), plan.weights(rows))
+
+    @classmethod
+    def kept_in(cls, samples: dict[str, np.ndarray]) -> "Truth":
+        """Return that of ``samples_to_keep``."""
+        return cls(*map(samples.get, cls._fields))
 
 
 def ordering_value(found: AnyEvaluation) -> float:
@@ -63,15 +82,17 @@ class Trial:
     def data(self) -> Options:
         return self.spec.data.options
 
-    def evaluate(self, scores: Any, target: Any, groups: Any, limits: Limits, **more: Any) -> AnyEvaluation:
+    def evaluate(self, scores: Any, truth: Truth, limits: Limits, **more: Any) -> AnyEvaluation:
         """Evaluate scores in one region, as ``test`` would."""
-        return self.spec.evaluation.evaluate(
-            scores, target, Regions.of(*limits, **self.labelling), groups=groups, **more
+        regions, options = (
+            Regions.of(*limits, **self.labelling),
+            {"groups": truth.groups, "sample_weight": truth.weights},
         )
+        return self.spec.evaluation.evaluate(scores, truth.target, regions, **options | more)
 
-    def signed_values(self, scores: Any, target: Any, groups: Any) -> list[float]:
+    def signed_values(self, scores: Any, truth: Truth) -> list[float]:
         """Return the TPAUC in each region, or how far the scores are from it."""
-        return [ordering_value(self.evaluate(scores, target, groups, limits)) for limits in self.regions]
+        return [ordering_value(self.evaluate(scores, truth, limits)) for limits in self.regions]
 
     @cached_property
     def key(self) -> str:
@@ -113,10 +134,11 @@ class Trial:
         return replace(self, spec=spec, stop_epoch=math.floor(length))
 
 
-def samples_to_keep(scores: list[np.ndarray], target: np.ndarray, groups: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Return what is kept of a run's test: the scores for each region, their labels, and any groups."""
-    samples = {"scores": np.stack(scores).astype(np.float64), "target": target}
-    return samples if groups is None else samples | {"groups": groups.astype(str)}
+def samples_to_keep(scores: list[np.ndarray], truth: Truth) -> dict[str, np.ndarray]:
+    """Return what is kept of a run's test: the scores for each region, and what is known of the samples."""
+    truth = truth._replace(groups=None if truth.groups is None else truth.groups.astype(str))
+    known = {name: values for name, values in truth._asdict().items() if values is not None}
+    return {"scores": np.stack(scores).astype(np.float64)} | known
 
 
 class RunFolder:
@@ -156,6 +178,6 @@ class RunFolder:
         write_text(self.file(run, "json"), json.dumps({"format": RECORD_FORMAT, **record, **settings}))
 
     def test_samples(self, run: Trial) -> dict[str, np.ndarray]:
-        """Return a run's test ``scores``, with a row for each region, their ``target`` and any ``groups``."""
+        """Return a run's test ``scores``, with a row for each region, and their ``Truth``."""
         with np.load(self.file(run, "npz"), allow_pickle=False) as arrays:
             return dict(arrays)

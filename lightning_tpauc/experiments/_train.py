@@ -13,9 +13,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc.callbacks import BestCheckpoint, run_settings
+from lightning_tpauc.data import weight_of
 from lightning_tpauc.experiments._data import data_of
 from lightning_tpauc.experiments._format_1 import upgraded
-from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, ordering_value, samples_to_keep
+from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, Truth, ordering_value, samples_to_keep
 from lightning_tpauc.run import CheckpointOptions, RunSpec, Training, train
 
 _MINUTES_BETWEEN_SAVES = 1.0
@@ -27,17 +28,19 @@ class RegionValues(Callback):
 
     def __init__(self, trial: Trial, report: Callable[[int], None]) -> None:
         self._trial, self._report = trial, report
-        self._batches: list[tuple[Tensor, Tensor]] = []
+        self._batches: list[tuple[Tensor | None, ...]] = []
         self.history: list[dict[str, Any]] = []
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        self._batches.append(pl_module.tpauc_state.whole_batch)
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, *_: Any) -> None:
+        self._batches.append((*pl_module.tpauc_state.whole_batch, weight_of(batch)))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        scores, target = (torch.cat(parts) for parts in zip(*self._batches, strict=True))
+        sides: Any = zip(*self._batches, strict=True)
+        scores, target, weights = (None if parts[0] is None else torch.cat(parts) for parts in sides)
+        truth = Truth(target, None, weights)
         self._batches = []
         # As in `fit`, single rows choose the epoch, also where groups are evaluated.
-        found = [self._trial.evaluate(scores, target, None, limits, aggregate=None) for limits in self._trial.regions]
+        found = [self._trial.evaluate(scores, truth, limits, aggregate=None) for limits in self._trial.regions]
         values = list(map(ordering_value, found))
         self.history.append({"epoch": trainer.current_epoch, "step": max(trainer.global_step - 1, 0), "values": values})
         for place, each in enumerate(found):
@@ -79,10 +82,14 @@ def _spec_of(trial: Trial, gpu: int | None, place: Path, start: Path | None, wat
     )
 
 
+def _truth_of(loader: Any) -> Truth:
+    return Truth(loader.dataset.target, loader.dataset.groups, loader.dataset.weights)
+
+
 def _values(training: Training, trial: Trial, loader: Any, checkpoint: str | None = None) -> tuple[Any, list[float]]:
     """Return the scores of a split, and their value in each region."""
     scores = training.scores(training.model, loader, checkpoint)
-    return scores, trial.signed_values(scores, loader.dataset.target, loader.dataset.groups)
+    return scores, trial.signed_values(scores, _truth_of(loader))
 
 
 def _test(training: Training, trial: Trial, bests: Sequence[BestCheckpoint]) -> tuple[Record, Any]:
@@ -104,7 +111,7 @@ def _test(training: Training, trial: Trial, bests: Sequence[BestCheckpoint]) -> 
             best_scores, values = _values(training, trial, test, path)
             scores.append(best_scores)
             record["test"].append(values[region])
-    return record, samples_to_keep(scores, test.dataset.target, test.dataset.groups)
+    return record, samples_to_keep(scores, _truth_of(test))
 
 
 def carry_out(trial: Trial, folder: RunFolder, gpu: int | None, report: Callable[[int], None]) -> list[str]:

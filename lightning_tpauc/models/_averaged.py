@@ -35,6 +35,8 @@ class Averaged(nn.Module):
 
 def deployed_part(network: nn.Module) -> nn.Module:
     """Return a copy of a network without what only training needs."""
-    if isinstance(network, nn.ModuleList):
-        return type(network)(map(deployed_part, network))
-    return copy.deepcopy(network.average if isinstance(network, Averaged) else network)
+    holder = nn.ModuleList([copy.deepcopy(network)])
+    for name, part in list(holder.named_modules()):
+        if isinstance(part, Averaged):
+            holder.set_submodule(name, part.average)
+    return holder[0]

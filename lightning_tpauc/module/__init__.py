@@ -18,8 +18,16 @@ if TYPE_CHECKING:
     from lightning_tpauc.module._packages import TENSORBOARD_LOGGERS, WANDB_LOGGERS, OtherCallback
     from lightning_tpauc.module._padding import evaluation_loader
     from lightning_tpauc.module._record import PredictorRecord
-    from lightning_tpauc.module._stored import MEMBERS_KEY, check_use, ensemble_checkpoint, is_of_classifier
-    from lightning_tpauc.module._threshold import guarantees_of, threshold_entries
+    from lightning_tpauc.module._stored import (
+        MEMBERS_KEY,
+        blend_checkpoint,
+        blend_summary,
+        check_use,
+        checkpoint_without_weights,
+        ensemble_checkpoint,
+        is_of_classifier,
+    )
+    from lightning_tpauc.module._threshold import calibrations_of, guarantees_of, threshold_entries
     from lightning_tpauc.module._warmup import Warmup
 else:
     __getattr__ = lazy_exports(
@@ -33,8 +41,16 @@ else:
             "_packages": ["OtherCallback", "TENSORBOARD_LOGGERS", "WANDB_LOGGERS"],
             "_padding": ["evaluation_loader"],
             "_record": ["PredictorRecord"],
-            "_stored": ["MEMBERS_KEY", "check_use", "ensemble_checkpoint", "is_of_classifier"],
-            "_threshold": ["guarantees_of", "threshold_entries"],
+            "_stored": [
+                "MEMBERS_KEY",
+                "blend_checkpoint",
+                "blend_summary",
+                "checkpoint_without_weights",
+                "check_use",
+                "ensemble_checkpoint",
+                "is_of_classifier",
+            ],
+            "_threshold": ["calibrations_of", "guarantees_of", "threshold_entries"],
             "_warmup": ["Warmup"],
         },
     )

@@ -9,10 +9,10 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
-from lightning_tpauc.data import LongTailDataModule, check_image_size, split_batch
+from lightning_tpauc.data import LongTailDataModule, check_image_size, split_batch, weight_of
 from lightning_tpauc.functional import LeftOut, Limit, check_choice, check_open_share, check_positive
 from lightning_tpauc.losses import Objective, ObjectiveName, describe_objective
-from lightning_tpauc.models import Averaged, Ensemble
+from lightning_tpauc.models import Averaged
 from lightning_tpauc.module._finetuning import Finetuning, FrozenEpochs
 from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.module._network import NetworkModule
@@ -156,13 +156,15 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
 
     def training_step(self, batch: Any) -> Tensor:
         inputs, target, index = split_batch(batch)
-        preds = self(inputs)
+        preds, weight = self(inputs), weight_of(batch)
         if not self.embeds_inputs:
-            return self.tpauc_step(preds, target, index=index)
+            return self.tpauc_step(preds, target, index=index, sample_weight=weight)
         by_head = preds.reshape(len(preds), -1, *self.tpauc_state.label_shape)
         if self.tpauc_objective.needs_index:  # whose state has one place for each sample
-            return self.tpauc_step(by_head.mean(1), target, index=index)
-        return self.tpauc_step(by_head.flatten(0, 1), target.repeat_interleave(by_head.shape[1], 0))  # each alone
+            return self.tpauc_step(by_head.mean(1), target, index=index, sample_weight=weight)
+        heads = by_head.shape[1]  # each of which learns alone
+        weight = None if weight is None else weight.repeat_interleave(heads)
+        return self.tpauc_step(by_head.flatten(0, 1), target.repeat_interleave(heads, 0), sample_weight=weight)
 
     def on_train_epoch_start(self) -> None:
         if self._finetuning.is_on:
@@ -175,7 +177,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         inputs, target, _ = split_batch(batch)
-        return self.tpauc_step(self(inputs), target)
+        return self.tpauc_step(self(inputs), target, sample_weight=weight_of(batch))
 
     test_step = validation_step
 
@@ -187,7 +189,9 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         parameters: Any = self.parameters()
         if self._finetuning.is_on:
             parameters = self._finetuning.groups(self, self._backbone, options["learning_rate"])
-        made = make_optimization(self, parameters, **options)
+        # A table's network is small enough for the optimiser's many calls to count.
+        fused = self.embeds_inputs and self.device.type == "cpu" and self.trainer.precision == "32-true"
+        made = make_optimization(self, parameters, **options, fused=fused)
         if isinstance(network := self.network, Averaged):
             made["optimizer"].register_step_post_hook(lambda *_: network.update())
         return made
@@ -202,8 +206,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         entries = own_entries(checkpoint)
         entries["objective"] = describe_objective(self.tpauc_objective)
         entries["finished_warmup_epochs"] = None if self.tpauc_warming_up else self.tpauc_state.warmup_epochs
-        if isinstance(self.network, Ensemble):
-            entries["members"] = len(self.network)
+        entries.update(self._parts_as_stored)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint)
@@ -219,7 +222,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         self._trained_with = entries["objective"]
         self._keep_finished_warmup(checkpoint)
         is_a_table = "rules" in checkpoint.get("LongTailDataModule", {}).get("source", {})
-        self._build_as_stored(checkpoint["hyper_parameters"], is_a_table, entries.get("members"))
+        self._build_as_stored(checkpoint, is_a_table)
         checkpoint["state_dict"] = fitting_state(checkpoint, self)
         apply_new_options(checkpoint, self.hparams)
 

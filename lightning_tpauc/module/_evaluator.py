@@ -45,10 +45,12 @@ class Evaluator(ThresholdKeeper):
         metric: The metric of the latest validation or test.
         evaluations: The latest of "val" and of "test", over all ranks. A stage has none if its samples were too few.
         best: The validation of the best checkpoint.
+        shows_thresholds: Whether a validation in training is at its thresholds. Else only a saved one finds them.
     """
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
+    def __init__(self, *arguments: Any, shows_thresholds: bool = True, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self.shows_thresholds = shows_thresholds
         self.metric: TwoWayPartialAUC | None = None
         self.evaluations: dict[str, AnyEvaluation] = {}
         self.best: BestSoFar[AnyEvaluation] = BestSoFar()
@@ -76,6 +78,9 @@ class Evaluator(ThresholdKeeper):
             return
         if fitting:
             self._choose_on(evaluation, trainer)
+        if fitting and not self.shows_thresholds:
+            self.evaluations[stage] = evaluation
+            return
         regions = evaluation.regions
         deployed = guarantees_of(self._threshold_entries(), regions.names, self._options.deploy, regions)
         # A validation of weights that have never had a threshold for this region may suggest one. A test may not.

@@ -1,9 +1,11 @@
 """Giving each checkpoint its threshold, and the record from which a predictor is made."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._ranks import data_group
 from lightning_tpauc.data import Inputs, LongTailDataModule, forms_of, gathered_names
@@ -77,21 +79,13 @@ class ThresholdKeeper(Callback, OtherCallback):
 
     def _record_of(self, trainer: Trainer, module: Any, batch: Any) -> PredictorRecord:
         # The batch has been through the module's hooks, and inputs come before them.
-        inputs, grouped, batch_size = Inputs({} if changes_batches(module) else forms_of(batch)), False, None
+        inputs, regions = Inputs({} if changes_batches(module) else forms_of(batch)), module.tpauc_state.regions
         data = getattr(trainer, "datamodule", None)
         if isinstance(data, LongTailDataModule):
-            inputs = data.source.input_reader if data.source.input_reader.forms else inputs
-            grouped, batch_size = data.plan().catalog.groups is not None, data.batch_size
-        return PredictorRecord(
-            inputs.state(),
-            module.tpauc_state.regions,
-            self._options,
-            grouped,
-            batch_size,
-            self._model_options,
-            model_attributes=kept_arguments(module),
-            has_data_hooks=not isinstance(data, LongTailDataModule) and changes_batches(data),
-        )
+            record = PredictorRecord.of_data(data, inputs, regions, self._options)
+        else:
+            record = PredictorRecord(inputs.state(), regions, self._options, has_data_hooks=changes_batches(data))
+        return replace(record, model_options=self._model_options, model_attributes=kept_arguments(module))
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.watch, self._pixels = MetricWatch(pl_module), PixelGroups()
@@ -163,6 +157,10 @@ class ThresholdKeeper(Callback, OtherCallback):
             return None
         data = getattr(trainer, "datamodule", None)
         if isinstance(data, LongTailDataModule):
+            if weights is None and data.plan().catalog.weights is not None:
+                rank_zero_warn(
+                    "The data has sample weights, which the module ignores. Give `sample_weight=batch.weight`."
+                )
             evaluation = evaluation.with_flaw(data.flaw(of_folds=data.fold is not None and not trainer.testing))
         return evaluation.of_samples(*_samples_of(trainer))
 

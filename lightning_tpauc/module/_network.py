@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
 from lightning_tpauc.data import Tensors, is_empty, map_inputs
-from lightning_tpauc.models import Averaged, Backbone, Ensemble, build_model, image_size_of, resizing_of
+from lightning_tpauc.models import NETWORK, Averaged, Backbone, Blend, Ensemble, build_model, image_size_of, resizing_of
 from lightning_tpauc.module._finetuning import Finetuning, frozen_body
+from lightning_tpauc.module._record import CHECKPOINT_KEY
 
 _FROM_THE_DATA = ("input_kinds", "image_size")
 _NEEDS_OWN_NETWORK = "The inputs are a dict, which no named backbone takes. Pass a module that does as `backbone`."
@@ -41,6 +42,7 @@ class NetworkModule(LightningModule):
         if self.resizing and self._asked_size:  # which keeps the whole image
             self.resizing = self.resizing[0], None
         self._is_restored = False
+        self._parts_as_stored: dict[str, Any] = {}  # what a checkpoint says of its folds and its blend
         self.register_state_dict_post_hook(_note_input_shape)
         if shape is not None and not self.hparams["pretrained"]:
             self._build(shape, pretrained=False)
@@ -92,8 +94,11 @@ class NetworkModule(LightningModule):
             self.hparams["image_size"] = getattr(getattr(data, "source", None), "image_size", None)
         self._build(shape, self.hparams["pretrained"])
 
-    def _build_as_stored(self, stored: dict[str, Any], is_a_table: bool, members: int | None) -> None:
-        """Build the network that a checkpoint's hyperparameters describe."""
+    def _build_as_stored(self, checkpoint: dict[str, Any], is_a_table: bool) -> None:
+        """Build the network, the ensemble or the blend that a checkpoint describes."""
+        stored, entries = checkpoint["hyper_parameters"], checkpoint[CHECKPOINT_KEY]
+        if isinstance(self.network, Blend):
+            self.network = dict(self.network.members.items()).get(NETWORK)
         if "backbone" not in stored and "backbone" in self.hparams:
             raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
         learnt = {"input_kinds": stored.get("input_kinds"), "image_size": self._asked_size or stored.get("image_size")}
@@ -102,8 +107,13 @@ class NetworkModule(LightningModule):
         if self.network is None or differs or (is_a_table and stored["input_shape"] != self.hparams["input_shape"]):
             self.hparams.update(learnt)
             self._build(stored["input_shape"], pretrained=False)
-        if members and self.network is not None and not isinstance(self.network, Ensemble):
-            self.network = Ensemble(copy.deepcopy(self.network) for _ in range(members))
+        if "members" in entries and self.network is not None and not isinstance(self.network, Ensemble):
+            self.network = Ensemble(copy.deepcopy(self.network) for _ in range(entries["members"]))
+        if "blend" in entries:
+            state = {key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()}
+            kinds = [kind for kind, facts in entries["blend"].items() if any(facts["weights"])]
+            self.network = Blend.shaped_as(state, kinds, self.network).to(self.device).train(self.training)
+        self._parts_as_stored = {key: entries[key] for key in ("members", "blend") if key in entries}
         self._is_restored = True
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:

@@ -25,9 +25,10 @@ def make_optimization(
     learning_rate: float,
     weight_decay: float,
     schedule: Schedule,
+    fused: bool = False,
 ) -> dict[str, Any]:
     """Return what ``configure_optimizers`` should."""
-    options: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay, "foreach": True}
+    options: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay, "fused" if fused else "foreach": True}
     made = (
         optim.AdamW(parameters, **options)
         if optimizer == "adamw"

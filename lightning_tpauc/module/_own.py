@@ -16,7 +16,7 @@ from lightning.pytorch import LightningModule
 from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
-from lightning_tpauc.data import LABEL_KEYS, split_batch, tensors_of
+from lightning_tpauc.data import LABEL_KEYS, split_batch, tensors_of, weight_of
 from lightning_tpauc.functional import plain_tensor
 from lightning_tpauc.module._logits import comes_from_sigmoid, one_logit
 from lightning_tpauc.module._mixin import TPAUCMixin
@@ -170,4 +170,4 @@ class OwnModules(TPAUCMixin, LightningModule):
         return self(batch)
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
-        return self.tpauc_step(self(batch), split_batch(batch)[1])
+        return self.tpauc_step(self(batch), split_batch(batch)[1], sample_weight=weight_of(batch))

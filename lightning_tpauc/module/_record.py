@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from lightning_tpauc.data import Inputs
 from lightning_tpauc.evaluation import EvaluationOptions
 from lightning_tpauc.functional import Regions, typed_decimal
 
@@ -58,6 +59,12 @@ class PredictorRecord:
     model_options: Mapping[str, Any] = field(default_factory=dict)
     model_attributes: dict[str, Any] = field(default_factory=dict)
     has_data_hooks: bool = False
+
+    @classmethod
+    def of_data(cls, data: Any, inputs: Inputs, regions: Regions, evaluation: EvaluationOptions) -> "PredictorRecord":
+        """Return that of a run on a ``LongTailDataModule``. The ``inputs`` serve if its source knows none."""
+        inputs = data.source.input_reader if data.source.input_reader.forms else inputs
+        return cls(inputs.state(), regions, evaluation, data.plan().catalog.groups is not None, data.batch_size)
 
     def write_into(self, checkpoint: dict[str, Any]) -> None:
         """Make a checkpoint hold this record."""

@@ -3,7 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lightning_tpauc.module._record import CHECKPOINT_KEY
+import torch
+from lightning.pytorch import __version__ as lightning_version
+from torch import nn
+
+from lightning_tpauc.losses import describe_objective
+from lightning_tpauc.models import NETWORK, Blend
+from lightning_tpauc.module._record import CHECKPOINT_KEY, own_entries
 
 MEMBERS_KEY = "member_checkpoints"  # in an ensemble of a user's own modules
 _OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.")
@@ -65,3 +71,37 @@ def ensemble_checkpoint(members: Sequence[dict[str, Any]]) -> dict[str, Any]:
         if key.startswith("network.")
     }
     return joined | {"state_dict": weights}
+
+
+def checkpoint_without_weights(classifier: Any, data: Any, folds: int) -> dict[str, Any]:
+    """Return what the checkpoint of an ensemble holds, for a classifier that no Trainer has seen."""
+    options = dict(classifier.hparams) | {"input_shape": list(data.input_shape)}
+    checkpoint: dict[str, Any] = {"pytorch-lightning_version": lightning_version, "epoch": 0, "global_step": 0}
+    checkpoint |= {"state_dict": {}, "callbacks": {}, "hparams_name": "kwargs", "hyper_parameters": options}
+    objective = describe_objective(classifier.tpauc_objective)
+    own_entries(checkpoint).update(objective=objective, finished_warmup_epochs=None, members=folds)
+    return checkpoint
+
+
+def blend_checkpoint(
+    ensemble: dict[str, Any], fitted: Mapping[str, nn.Module], summary: dict[str, Any], bias: Any
+) -> dict[str, Any]:
+    """Add fitted members to the checkpoint of an ensemble of networks. Those without any weight are dropped.
+
+    Args:
+        ensemble: The checkpoint, which need not hold a network.
+        fitted: The other members, by their kinds.
+        summary: For every kind, its "weights" for the labels and its "tpauc".
+        bias: What each label starts from.
+    """
+    kept = {kind: facts["weights"] for kind, facts in summary.items() if any(facts["weights"])}
+    members = {kind: fitted.get(kind, nn.Identity()) for kind in kept}
+    state = Blend(members, torch.tensor(list(kept.values())), torch.tensor(bias)).state_dict(prefix="network.")
+    for key, value in ensemble["state_dict"].items() if NETWORK in kept else ():
+        state[f"network.members.{NETWORK}.{key.removeprefix('network.')}"] = value
+    return ensemble | {"state_dict": dict(state), CHECKPOINT_KEY: ensemble[CHECKPOINT_KEY] | {"blend": summary}}
+
+
+def blend_summary(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Return the ``summary`` of a blend, or nothing for any other checkpoint."""
+    return checkpoint.get(CHECKPOINT_KEY, {}).get("blend", {})

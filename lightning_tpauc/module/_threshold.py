@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning_tpauc.evaluation import (
     AnyEvaluation,
+    Calibration,
     Deploy,
     Evaluation,
     Guarantee,
@@ -16,8 +17,9 @@ from lightning_tpauc.functional import UNNAMED, Region, Regions, for_each_label,
 
 THRESHOLD_KEY = "tpauc_operating_point"  # the deployed threshold, with its rates and limits
 GUARANTEES_KEY = "tpauc_guarantees"  # the safest and the certified one, and which of them is deployed
-LABELS_KEY = "tpauc_labels"  # with many labels, those two entries for each
-THRESHOLD_KEYS = (THRESHOLD_KEY, GUARANTEES_KEY, LABELS_KEY)
+CALIBRATION_KEY = "tpauc_calibration"
+LABELS_KEY = "tpauc_labels"  # with many labels, those three entries for each
+THRESHOLD_KEYS = (THRESHOLD_KEY, GUARANTEES_KEY, CALIBRATION_KEY, LABELS_KEY)
 
 
 def _limits(region: Region) -> dict[str, float]:
@@ -29,7 +31,11 @@ def _label_entries(evaluation: Evaluation, deploy: Any) -> dict[str, Any]:
     if not evaluation.shortage:
         points = {"safest": evaluation.operating_point, "certified": evaluation.certified}
     record = {name: asdict(evaluation.judge(point and point.threshold)) for name, point in points.items()}
-    entries = {GUARANTEES_KEY: record | _limits(evaluation.region) | {"deploy": "safest" if deploy is None else deploy}}
+    entries: dict[str, Any] = {
+        GUARANTEES_KEY: record | _limits(evaluation.region) | {"deploy": "safest" if deploy is None else deploy}
+    }
+    calibration = Calibration.of(evaluation.rows.scores.counted)
+    entries[CALIBRATION_KEY] = None if calibration is None else calibration._asdict()
     threshold = _guarantee_of(entries, None, None).threshold
     if threshold is None or 0 in evaluation.counts:
         return entries | {THRESHOLD_KEY: None}
@@ -65,14 +71,26 @@ def _guarantee_of(entries: dict[str, Any], deploy: Any, region: Region | None) -
     return Guarantee(point.get("threshold"))
 
 
+def _entries_by_label(checkpoint: dict[str, Any], labels: list[str] | None) -> dict[str, dict[str, Any]]:
+    if labels is None:
+        return {UNNAMED: checkpoint}
+    return {label: (checkpoint.get(LABELS_KEY) or {}).get(label, {}) for label in labels}
+
+
+def calibrations_of(checkpoint: dict[str, Any], labels: list[str] | None) -> dict[str, Calibration]:
+    """Return the calibration of each label that has one."""
+    stored = {label: own.get(CALIBRATION_KEY) for label, own in _entries_by_label(checkpoint, labels).items()}
+    return {label: Calibration(**fields) for label, fields in stored.items() if fields}
+
+
 def guarantees_of(
     checkpoint: dict[str, Any], labels: list[str] | None, deploy: Deploy | None = None, regions: Regions | None = None
 ) -> dict[str, Guarantee]:
     """Return each label's threshold that a checkpoint deploys or is told to, unless it is for other ``regions``."""
     check_deploy(deploy)
-    stored = {UNNAMED: checkpoint} if labels is None else checkpoint.get(LABELS_KEY) or {}
-    names = labels or [UNNAMED]
+    stored = _entries_by_label(checkpoint, labels)
+    names = list(stored)
     return {
-        name: _guarantee_of(stored.get(name, {}), choice, None if regions is None else regions.by_name[name])
+        name: _guarantee_of(stored[name], choice, None if regions is None else regions.by_name[name])
         for name, choice in zip(names, for_each_label("deploy", deploy, names), strict=True)
     }

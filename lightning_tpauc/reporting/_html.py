@@ -5,6 +5,7 @@ import io
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -32,6 +33,7 @@ from lightning_tpauc.evaluation import (
     verdict,
     worst_first,
 )
+from lightning_tpauc.reporting._curves import points_figure
 from lightning_tpauc.reporting._figures import labels_figure, render, roc_figure, snapshot_figure
 from lightning_tpauc.reporting._snapshot import BinarySnapshot, HardSample, Snapshot
 
@@ -157,6 +159,17 @@ def _diagnostics(snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> 
     return [*parts, _image(render(figure), "The scores and the course of the run")]
 
 
+def _model(members: TextTable | None, points: Any) -> list[str]:
+    parts = [] if members is None else _tables({"Members, with their values on held-out samples": members})
+    if points is not None:
+        key = (
+            "A sample's score is a starting value plus the points of each column. A number has 0 points at its median, "
+            "and its curve stays level beyond its ends. The largest effects are drawn, and points.csv has all of them."
+        )
+        parts += [_paragraph(key, "note"), _image(render(points_figure(points)), "The points that each column gives")]
+    return ["<h2>The model</h2>", *parts] if parts else []
+
+
 def write_report(
     path: str | Path,
     title: str,
@@ -166,12 +179,15 @@ def write_report(
     tables: Mapping[str, TextTable] | None = None,
     snapshots: Sequence[Snapshot] = (),
     history: Sequence[Mapping[str, float]] = (),
+    members: TextTable | None = None,
+    points: Any = None,
 ) -> None:
-    """Write the page: each answer under its heading, further tables, the facts, and last the diagnostics."""
+    """Write the page: each answer under its heading, the model, further tables, the facts, and last the diagnostics."""
     parts: list[str] = []
     for heading, result in (answers or {}).items():
         parts += _answer(heading, result) if isinstance(result, Evaluation) else _labels_answer(heading, result)
     parts += [
+        *_model(members, points),
         *(["<h2>The models compared</h2>", *_tables(tables)] if tables else []),
         "<h2>About</h2>",
         facts_html(facts),

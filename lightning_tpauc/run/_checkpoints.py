@@ -27,7 +27,7 @@ def checkpoint_in(path: Path) -> Path:
     for name in ("best.ckpt", "last.ckpt"):
         if (path / "checkpoints" / name).is_file():
             return path / "checkpoints" / name
-    if (path / "fold-0").is_dir():
+    if (path / "fold-0").is_dir() or (path / "members").is_dir():
         raise FileNotFoundError(f"The folds in {path} are not finished. Resume them with that folder as --run_name.")
     raise FileNotFoundError(f"There is no checkpoint at {path}. Give a run's folder, or RUN/checkpoints/best.ckpt.")
 

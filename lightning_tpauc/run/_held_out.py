@@ -1,47 +1,59 @@
-"""The scores that folds give the samples which they did not train on."""
+"""The samples that folds leave out, and the file of their scores."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.functional import column_name
-from lightning_tpauc.run._run import Run
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.evaluation import AnyEvaluation, EvaluationOptions
+from lightning_tpauc.functional import Regions, column_name
 from lightning_tpauc.run._score_tables import columns_of, label_cells, write_columns
 
 
 class HeldOut(NamedTuple):
-    """Some samples by their ``rows`` in the catalog. ``names`` holds their "id", their "fold" and any "group"."""
+    """Samples in the order of the catalog.
 
+    Attributes:
+        rows: Their places there.
+        folds: The number of the fold that leaves each out.
+        subgroups: Those of ``by``, if the run has any.
+    """
+
+    data: LongTailDataModule
     rows: np.ndarray
-    scores: np.ndarray
-    target: np.ndarray
-    names: dict[str, np.ndarray]
+    folds: np.ndarray
+    subgroups: np.ndarray | None
 
     @classmethod
-    def of(cls, run: Run, fold: int | str) -> "HeldOut":
-        """Score the validation samples of a fold that has just been trained."""
-        assert run.training is not None
-        loader = run.training.data.val_dataloader()
-        samples, scores = loader.dataset, run.training.scores(run.predictor.scorer, loader).astype(np.float64)
-        names = {"fold": np.full(len(scores), fold, dtype=object)} | samples.names()
-        return cls(samples.rows, scores, samples.target, names)
+    def of(cls, data: LongTailDataModule, of_folds: Sequence[LongTailDataModule], by: str | int | None) -> "HeldOut":
+        """List the validation samples of each fold's DataModule."""
+        parts = [fold.plan().splits["val"] for fold in of_folds]
+        rows, folds = np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        order = rows.argsort()
+        return cls(data, rows[order], folds[order], None if by is None else data.source.subgroups(by)[rows[order]])
 
-    @classmethod
-    def joined(cls, folds: list["HeldOut"]) -> "HeldOut":
-        """Return the samples of all folds, in the order of the catalog."""
-        order = np.concatenate([fold.rows for fold in folds]).argsort()
-        rows, scores, target = (np.concatenate([fold[field] for fold in folds])[order] for field in range(3))
-        names = {role: np.concatenate([fold.names[role] for fold in folds])[order] for role in folds[0].names}
-        return cls(rows, scores, target, names)
+    @property
+    def target(self) -> np.ndarray:
+        return self.data.plan().target(self.rows)
 
-    def write(self, path: Path, labels: list[str], subgroups: np.ndarray | None) -> None:
+    def evaluate(self, scores: np.ndarray, options: EvaluationOptions, regions: Regions) -> AnyEvaluation:
+        """Evaluate scores that have a column for each label."""
+        plan, target = self.data.plan(), self.target
+        of_rows = {"groups": plan.groups(self.rows), "sample_weight": plan.weights(self.rows), "by": self.subgroups}
+        return options.evaluate(scores.reshape(target.shape), target, regions, **of_rows)
+
+    def write(self, path: Path, scores: np.ndarray, labels: list[str]) -> None:
         """Write oof.csv."""
-        columns: dict[str, Any] = {"id": self.names["id"]}
-        targets, scores = columns_of(self.target, len(labels)), columns_of(self.scores, len(labels))
-        for label, target, own in zip(labels, targets, scores, strict=True):
+        catalog, count = self.data.plan().catalog, int(self.folds.max()) + 1
+        columns: dict[str, Any] = {"id": catalog.typed.get("id", catalog.ids)[self.rows]}
+        for label, target, own in zip(labels, columns_of(self.target, len(labels)), scores.T, strict=True):
             columns[column_name("label", label)], columns[column_name("score", label)] = label_cells(target), own
-        columns |= self.names
-        if subgroups is not None:
-            columns["subgroup"] = subgroups
+        columns["fold"] = np.array(self.data.fold_names(count), dtype=object)[self.folds]
+        for name, values in (("group", catalog.typed.get("group", catalog.groups)), ("weight", catalog.weights)):
+            if values is not None:
+                columns[name] = values[self.rows]
+        if self.subgroups is not None:
+            columns["subgroup"] = self.subgroups
         write_columns(path, columns)

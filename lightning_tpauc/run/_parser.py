@@ -11,6 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_tpauc._shell import PROGRAM, HelpWanted
 from lightning_tpauc.evaluation import Aggregate, Deploy, EvaluationOptions
+from lightning_tpauc.models import NETWORK, MemberName
 from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_text
 from lightning_tpauc.run._frames import save_frame
 from lightning_tpauc.run._own_classes import chosen_part
@@ -77,6 +78,12 @@ def _add_shared_options(parser: LightningArgumentParser, folds_help: str) -> Non
     for name, (kind, words) in _EVALUATION.items():
         parser.add_argument(f"--{name}", type=kind, default=getattr(EvaluationOptions, name), help=words)
     parser.add_argument("--folds", type=int | None, help=folds_help)
+    parser.add_argument(
+        "--members",
+        type=list[MemberName],
+        default=[NETWORK],
+        help="The kinds of model that each fold fits, to be blended: network, trees, forest, linear, additive.",
+    )
     parser.add_argument("--config_format", type=int, default=CONFIG_FORMAT, help="The format of a saved config.")
 
 
@@ -182,6 +189,7 @@ def _spec_of(settings: Options, parts: dict[str, Part], stack: Stack) -> RunSpec
         cuda_precision=settings.pop("cuda_precision"),
         evaluation=EvaluationOptions(**{name: settings.pop(name) for name in _EVALUATION}),
         folds=settings.pop("folds"),
+        members=tuple(settings.pop("members")),
         asks_for_folds=stack.last("folds", outright=True) is not None,
         start=settings.pop("ckpt_path", None),
         run_name=settings.pop("run_name", None),

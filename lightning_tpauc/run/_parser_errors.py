@@ -27,6 +27,7 @@ _EXAMPLES = {
     "data.source.exclude": "'[name, visit date]'",
     "data.source.categorical": "'[site, ward]'",
     "model.hidden_sizes": "'[64, 64]'",
+    "members": "'[trees, forest]'",
     "objectives": "'[tpauc, logistic]'",
     "search": "'{learning_rate: [0.01, 0.1]}', with a space after the colon",
     "seeds": "5 or '[1, 2]'",

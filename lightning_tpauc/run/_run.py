@@ -11,13 +11,13 @@ import torch
 
 from lightning_tpauc._messages import brief_errors
 from lightning_tpauc.evaluation import Deploy
-from lightning_tpauc.functional import by_label, one_or_each
+from lightning_tpauc.functional import by_label, column_name, one_or_each
 from lightning_tpauc.module import TPAUCClassifier, is_of_classifier
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._own_classes import imported
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._training import Training
-from lightning_tpauc.serving import ModelMaker, Predictor, export
+from lightning_tpauc.serving import ModelMaker, Predictor, export, points_table
 
 
 def configured_model(path: str | os.PathLike[str], class_path: str | None = None) -> ModelMaker | None:
@@ -152,6 +152,20 @@ class Run:
         """
         with brief_errors():
             return self.predictor.evaluate(inputs, target, **options)
+
+    @property
+    def members(self) -> pd.DataFrame:
+        """Each kind of member of a blend, with its held-out ``tpauc`` and its ``weight``. A weight of 0 drops it."""
+        names = [column_name("weight", label) for label in self.predictor.guarantees]
+        rows = {kind: [facts["tpauc"], *facts["weights"]] for kind, facts in self.predictor.blend.items()}
+        return pd.DataFrame(list(rows.values()), pd.Index(rows, name="member"), ["tpauc", *names])
+
+    def points(self) -> pd.DataFrame:
+        """Return a linear or additive model of a table as points, whose sum for a sample is its score.
+
+        Each row has a ``column``, a ``kind``, a ``value`` and its ``points``. docs/models.md says how to add them up.
+        """
+        return points_table(self.predictor)
 
     def export(self, path: str | os.PathLike[str], *, example: Any = None) -> Path:
         """Write the model as .onnx or as a ``torch.export`` program (.pt2), and return the JSON file beside it.

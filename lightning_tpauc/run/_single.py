@@ -33,7 +33,7 @@ def open_run(spec: RunSpec, cleanup: ExitStack) -> tuple[Place, SavedConfig]:
 
 def report_of(spec: RunSpec, folder: Path) -> TPAUCReport:
     """Return the callback that shows a run."""
-    if spec.output == "fold":
+    if not spec.draws:
         return UndrawnReport(log_checkpoint=spec.wandb.log_checkpoint)
     return TPAUCReport(folder / "report.html", log_checkpoint=spec.wandb.log_checkpoint)
 
@@ -83,7 +83,8 @@ def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
             check_use(read_checkpoint(spec.start), "fit")
         check_data(spec, data, model, ["test", "fit"] if spec.then_test else ["fit"])
     place, saved = open_run(spec, cleanup)
-    evaluator = Evaluator(options=spec.evaluation, model_options=stored_options(spec.model, model))
+    model_options = stored_options(spec.model, model)
+    evaluator = Evaluator(options=spec.evaluation, model_options=model_options, shows_thresholds=spec.output == "run")
     watchers = [saved, evaluator, report_of(spec, place.folder), *_guards(spec), OneThreadIfSmall(), *spec.watchers]
     training = Training(spec, model, data, place, watchers, loggers_of(spec, place.folder, "fit", cleanup), saves=True)
     training.fit()

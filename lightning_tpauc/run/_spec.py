@@ -10,6 +10,7 @@ from lightning.pytorch import Callback
 
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.evaluation import EvaluationOptions
+from lightning_tpauc.models import NETWORK, MemberName
 from lightning_tpauc.module import TPAUCClassifier
 from lightning_tpauc.run._config_files import CONFIG_FORMAT
 from lightning_tpauc.run._parts import Options, Part
@@ -72,13 +73,14 @@ def _absolute(path: str) -> str:
 class RunSpec:
     """A config, parsed. ``train`` takes one, and a fold or a run of ``compare`` is the same with a few changes.
 
-    The attributes up to ``folds`` are the config's keys. The others are for this one call, and are not saved.
+    The attributes up to ``members`` are the config's keys. The others are for this one call, and are not saved.
 
     Attributes:
         asks_for_folds: Whether ``folds`` was given outright, and not by a file. A column of folds outranks a file.
         start: The checkpoint to start from.
         name: What a new folder is called, before its date.
-        output: A "run" writes everything, a "fold" no pictures, and a "trial" of ``compare`` only what it resumes from.
+        output: A "run" stands by itself, a "fold" is a part of one, and a "trial" writes only what it resumes from.
+        draws: Whether it draws pictures and a page.
         watchers: Callbacks that no config names.
     """
 
@@ -92,6 +94,7 @@ class RunSpec:
     cuda_precision: CudaPrecision | None = None
     evaluation: EvaluationOptions = EvaluationOptions()
     folds: int | None = None
+    members: tuple[MemberName, ...] = (NETWORK,)
 
     asks_for_folds: bool = False
     start: str | None = None
@@ -99,7 +102,17 @@ class RunSpec:
     name: str = "run"
     then_test: bool = False
     output: Literal["run", "fold", "trial"] = "run"
+    draws: bool = True
     watchers: tuple[Callback, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.members or len(set(self.members)) < len(self.members):
+            raise ValueError(f"`members` names each kind once, as in [trees, forest]; got {list(self.members)}.")
+
+    @property
+    def is_blend(self) -> bool:
+        """Whether it has any other member than the network."""
+        return self.members != (NETWORK,)
 
     @property
     def root(self) -> Path:
@@ -150,5 +163,6 @@ class RunSpec:
             "cuda_precision": self.cuda_precision,
             **asdict(self.evaluation),
             "folds": self.folds,
+            "members": list(self.members),
             "config_format": CONFIG_FORMAT,
         }

@@ -3,4 +3,5 @@
 from lightning_tpauc.serving._export import export
 from lightning_tpauc.serving._format_1 import record_of
 from lightning_tpauc.serving._models import ModelMaker, restored_model, stored_arguments
+from lightning_tpauc.serving._points import has_points, points_table
 from lightning_tpauc.serving._predictor import Predictor

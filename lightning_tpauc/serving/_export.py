@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from lightning_tpauc._files import atomic_write, check_writable, write_text
 from lightning_tpauc.data import IN_SECONDS, MISSING, EncoderModule, ImageInputs, TableInputs, forms_of, reading_of
@@ -32,15 +31,6 @@ _TOLERANCE = 1e-3  # of the largest score. Other kernels add in another order.
 Feed = dict[str, Tensor]
 
 
-class _WithoutAddcmul(TorchFunctionMode):
-    """The ONNX exporter of torch 2.6 fails on ``addcmul``, which the embeddings of numbers use."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.addcmul and not kwargs:
-            return args[0] + args[1] * args[2]
-        return func(*args, **kwargs or {})
-
-
 class _Served(nn.Module):
     """A predictor's arithmetic, on the CPU. It takes the tensors of a ``Feed`` in their order."""
 
@@ -53,8 +43,7 @@ class _Served(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         if self.encoder is not None:
-            with _WithoutAddcmul():
-                return self.network(self.encoder(*inputs)).reshape(self._shape)
+            return self.network(self.encoder(*inputs)).reshape(self._shape)
         batch = inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))
         return self.network(batch).reshape(self._shape)
 

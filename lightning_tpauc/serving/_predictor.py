@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +14,16 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from lightning_tpauc.data import Form, ImageInputs, Inputs, Reading, TableInputs, restored_inputs, warn_of_copies
-from lightning_tpauc.evaluation import AnyEvaluation, Deploy, Guarantee, MultilabelEvaluation, check_deploy
+from lightning_tpauc.evaluation import AnyEvaluation, Calibration, Deploy, Guarantee, MultilabelEvaluation, check_deploy
 from lightning_tpauc.functional import Regions, column_name, flagged, index_of, one_or_each
-from lightning_tpauc.module import OwnModules, PredictorRecord, TPAUCClassifier, guarantees_of
+from lightning_tpauc.module import (
+    OwnModules,
+    PredictorRecord,
+    TPAUCClassifier,
+    blend_summary,
+    calibrations_of,
+    guarantees_of,
+)
 from lightning_tpauc.serving._format_1 import record_of
 from lightning_tpauc.serving._models import ModelMaker, restored_model
 
@@ -77,12 +84,16 @@ class Predictor:
         model: The classifier, a user's module, or the modules of several folds.
         guarantees: Each label's threshold, and what is known of it.
         record: How the run is evaluated.
+        calibrations: Those of the labels that have one.
+        blend: If the model is a blend, each member's "tpauc" and "weights".
     """
 
     inputs: Inputs
     model: Any
     guarantees: dict[str, Guarantee]
     record: PredictorRecord
+    calibrations: dict[str, Calibration] = field(default_factory=dict)
+    blend: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_checkpoint(
@@ -92,7 +103,8 @@ class Predictor:
         check_deploy(deploy)
         record, model = record_of(checkpoint), restored_model(checkpoint, make)
         labels = (record.regions or model.tpauc_state.regions).names
-        return cls(_inputs_of(record, model), model, guarantees_of(checkpoint, labels, deploy), record)
+        guarantees, calibrations = guarantees_of(checkpoint, labels, deploy), calibrations_of(checkpoint, labels)
+        return cls(_inputs_of(record, model), model, guarantees, record, calibrations, blend_summary(checkpoint))
 
     @property
     def regions(self) -> Regions:
@@ -169,7 +181,7 @@ class Predictor:
         return found if "threshold" in options else found.deploying(one_or_each(self.guarantees))
 
     def _names_in(self, reading: Reading, given: dict[str, Any]) -> dict[str, Any]:
-        """Return the groups and the subgroups that the run is evaluated with, unless they are ``given``."""
+        """Return the groups, weights and subgroups that the run is evaluated with, unless they are ``given``."""
         names: dict[str, Any] = {"groups": given["groups"] if "groups" in given else reading.groups()}
         if names["groups"] is None:
             names["aggregate"] = None
@@ -179,6 +191,8 @@ class Predictor:
                     "independent sample. Give `groups=`, or `groups=None` if the rows are independent.",
                     stacklevel=4,
                 )
+        if "sample_weight" not in given:
+            names["sample_weight"] = reading.weights()
         by = self.record.evaluation.by
         if by is not None and "by" not in given:
             names["by"] = reading.subgroups(by)

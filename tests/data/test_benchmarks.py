@@ -1,10 +1,8 @@
 import hashlib
-import http.server
 import io
 import os
 import pickle
 import tarfile
-import threading
 import zipfile
 
 import numpy as np
@@ -16,33 +14,6 @@ import yaml
 from lightning_tpauc.data import CIFAR10, CIFAR100, LongTailDataModule, TinyImageNet
 from lightning_tpauc.run._presets import find_config
 from tests.support.files import write_class_folders
-
-
-@pytest.fixture
-def serve():
-    """Serves bytes on loopback. ``cut`` ends the response early."""
-    state = {"requests": 0}
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            state["requests"] += 1
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(state["body"])))
-            self.end_headers()
-            self.wfile.write(state["body"][: state["cut"]])
-
-    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    os.environ["no_proxy"] = "127.0.0.1"
-
-    def offer(name, body, cut=None):
-        state.update(body=body, cut=cut)
-        return f"http://127.0.0.1:{server.server_port}/{name}"
-
-    offer.state = state
-    yield offer
-    server.shutdown()
-    server.server_close()
 
 
 def md5(content):

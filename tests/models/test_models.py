@@ -71,3 +71,14 @@ def test_the_tabular_networks_dropout_drops_its_share_and_keeps_the_mean():
     outputs = dropout(torch.ones(8, 50_001))
     assert (outputs == 0).float().mean(1).tolist() == pytest.approx([0.25] * 8, abs=0.01)
     assert outputs.mean() == pytest.approx(1, abs=0.01) and dropout.eval()(outputs) is outputs
+
+
+def test_the_tabular_networks_shortcuts_give_what_its_libraries_would():
+    network = build_model("tabular", (4,), input_kinds=[0, 0, 0, 1]).eval()
+    for parameter in network.parameters():
+        parameter.data.normal_(std=0.2)
+    numbers = torch.cat([2 * torch.randn(200, 3), network.edges[:, None].expand(-1, 3)])
+    embedded = network.numbers(numbers).flatten(1)
+    assert network._embedded_numbers(numbers).allclose(embedded, atol=1e-3)
+    features = torch.cat([embedded, torch.ones(len(numbers), 1)], 1)
+    assert network._hidden(features).allclose(network.body(features[:, None].expand(-1, 4, -1)), atol=1e-4)

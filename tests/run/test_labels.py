@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 from lightning_tpauc import Run, compare, evaluate, train
 from tests.module.test_labels import Own
 from tests.support.files import LABELS, findings
-from tests.support.program import QUIET, checkpoint, exits, finish, logged, only, run, start
+from tests.support.program import QUIET, checkpoint, exits, finish, logged, only, run, start, words
 from tests.support.reference import polygon_value, scored_labels
 
 DATA = {"data.source.label": LABELS, "data.source.id": "note", "data.source.group": "patient"}
@@ -34,10 +34,6 @@ def values_in(scores, prefix="label_"):
     return [
         polygon_value(own[f"score_{name}"], own[prefix + name], LIMITS[name], 0.4) for name, own in measured.items()
     ]
-
-
-def words(options):
-    return [f"--{name}={json.dumps(value).strip(chr(34))}" for name, value in options.items()]
 
 
 def test_one_run_gives_each_label_its_score_its_threshold_and_its_columns(capsys):

@@ -11,6 +11,7 @@ def leave_pictures_blank(patch):
         (_outputs, "hardest_figure"),
         (_html, "snapshot_figure"),
         (_html, "roc_figure"),
+        (_html, "points_figure"),
         (_html, "labels_figure"),
     ):
         patch(module, name, lambda *_, **__: Figure(figsize=(0.1, 0.1)))

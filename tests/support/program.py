@@ -1,5 +1,6 @@
 """Running the command line, here or in processes of its own, and reading what it leaves."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -34,6 +35,11 @@ VISITS = {
     "data.source.group": "patient",
     "data.positive_classes": ["yes"],
 }
+
+
+def words(options):
+    """Return the options of `train` as those of a command."""
+    return [f"--{name}={json.dumps(value).strip(chr(34))}" for name, value in options.items()]
 
 
 def spec_of(*arguments):

@@ -48,6 +48,7 @@ class Reading(NamedTuple):
         groups: Gives each sample's group, or None if the inputs do not name it.
         subgroups: Gives, for a value of ``by``, each sample's subgroup or None.
         originals: Gives the sample that each one is a copy of, or None if that is not known.
+        weights: Gives each sample's weight, or None if the inputs have none.
     """
 
     batches: Iterable[Any]
@@ -55,6 +56,7 @@ class Reading(NamedTuple):
     groups: Callable[[], np.ndarray | None] = lambda: None
     subgroups: Callable[[str | int], np.ndarray | None] = lambda by: None
     originals: Callable[[], np.ndarray | None] = lambda: None
+    weights: Callable[[], np.ndarray | None] = lambda: None
 
 
 def is_numeric_array(raw: Any) -> bool:

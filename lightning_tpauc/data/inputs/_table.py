@@ -168,7 +168,20 @@ class TableInputs(Inputs):
             ids = table.as_typed(column) if is_file else raw.iloc[:, column].array
         columns = self.columns(table)
         reading = named_by(table, self.option("group"), self._features(table, columns).split(batch_size), ids)
-        return reading._replace(originals=lambda: row_originals(columns, self.rules))
+        return reading._replace(
+            originals=lambda: row_originals(columns, self.rules), weights=lambda: self._weights(table)
+        )
+
+    def _weights(self, table: RawTable) -> np.ndarray | None:
+        column = self.option("weight")
+        if column is not None and table.lookup(column) is None:
+            warnings.warn(
+                f"The run has sample weights in {column!r}, which these rows lack, so all count equally. Add the "
+                "column, or give `sample_weight=`.",
+                stacklevel=1,
+            )
+            return None
+        return None if column is None else table.weights(column)
 
     def _holds_raw_columns(self, array: np.ndarray) -> bool:
         """Tell the columns of a table from what the network takes."""

@@ -35,6 +35,7 @@ class Catalog:
         label_names: The names of several columns of labels.
         tag_separator: What stands between the tags, if each class is a list of them such as ``Mass|Nodule``.
         spellings: How the user wrote a class's name, where ``class_names`` has it in another way.
+        weights: What each sample counts, in training and in the evaluation.
 
     Examples:
         >>> catalog = Catalog(ids=np.arange(3), classes=np.array([0, 0, 1]), class_names=["sound", "faulty"])
@@ -54,6 +55,7 @@ class Catalog:
     label_names: list[str] | None = None
     tag_separator: str | None = None
     spellings: dict[str, str] = field(default_factory=dict)
+    weights: np.ndarray | None = None
 
 
 def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:

@@ -22,6 +22,7 @@ class Roles(NamedTuple):
     split: Column | None
     fold: Column | None
     time: Column | None = None
+    weight: Column | None = None
 
     def named(self) -> list[Column]:
         """Return those that are given."""
@@ -127,4 +128,6 @@ def catalog_of(
         catalog.splits = _splits(table, table.find(roles.split))
     if roles.time is not None:
         catalog.times = _times(table, table.find(roles.time), day_first)
+    if roles.weight is not None:
+        catalog.weights = table.weights(roles.weight)
     return catalog

@@ -53,6 +53,7 @@ class Table(InMemorySource):
         encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
         sheet: The sheet of a workbook. By default the one that has the named columns.
         tag_separator: What stands between the tags, if the column of labels holds lists such as `Mass|Nodule`.
+        weight: A column of sample weights, which count in training and in the evaluation.
 
     Examples:
         >>> import pandas as pd
@@ -82,12 +83,13 @@ class Table(InMemorySource):
         encoding: str | None = None,
         sheet: str | None = None,
         tag_separator: str | None = None,
+        weight: Column | None = None,
     ) -> None:
         self.path, self.label, self.exclude, self.categorical = path, label, exclude, categorical
         self.group, self.split, self.id, self.header, self.decimal = group, split, id, header, decimal
         self.fold, self.time, self.val_path, self.test_path = fold, time, val_path, test_path
         self.day_first, self.encoding, self.sheet = day_first, encoding, sheet
-        self.tag_separator = tag_separator
+        self.tag_separator, self.weight = tag_separator, weight
         check_label_options(label, tag_separator)
         if split is not None and (val_path is not None or test_path is not None):
             raise ValueError("Give the splits either by the column `split`, or as `val_path` and `test_path`.")
@@ -104,10 +106,10 @@ class Table(InMemorySource):
 
     @property
     def _roles(self) -> Roles:
-        return Roles(self.group, self.split, self.fold, self.time)
+        return Roles(self.group, self.split, self.fold, self.time, self.weight)
 
     def _reading_options(self) -> dict[str, Any]:
-        names = ("id", "group", "header", "decimal", "day_first", "encoding", "sheet")
+        names = ("id", "group", "header", "decimal", "day_first", "encoding", "sheet", "weight")
         return {name: getattr(self, name) for name in names}
 
     def catalog(self) -> Catalog:

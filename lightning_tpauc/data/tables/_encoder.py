@@ -115,6 +115,11 @@ def describe_rule(rule: ColumnRule) -> str:
     return f"{rule['name']} ({_CYCLES.get(rule.get('cycle', 0)) or type_of(rule)})"
 
 
+def title_of(rule: ColumnRule) -> str:
+    """Return the name of a rule's column, with the part of a date that the rule reads."""
+    return f"{rule['name']} ({_CYCLES[rule['cycle']]})" if "cycle" in rule else rule["name"]
+
+
 def type_of(rule: ColumnRule) -> str:
     """Return the type of a rule's column."""
     return rule.get("type") or ("category" if "categories" in rule else "date" if "day_first" in rule else "number")

@@ -170,6 +170,13 @@ class RawTable:
         """Return each row's group, such as its patient."""
         return self.text(self.find(column), as_labels=True)
 
+    def weights(self, column: Column) -> np.ndarray:
+        """Return a column of sample weights."""
+        weights = self.numbers(place := self.find(column))
+        if (bad := (weights < 0) | np.isinf(weights)).any():
+            raise ValueError(f"{self.where(place, int(bad.argmax()))}: a weight must be finite and not negative.")
+        return weights
+
     def subgroups(self, column: Column) -> np.ndarray:
         """Return each row's subgroup, such as its site, or "" if it names none."""
         return self.names_in(self.find(column), allow_missing=True)

@@ -1,0 +1,3 @@
+"""A run as a scikit-learn classifier."""
+
+from lightning_tpauc.estimator._estimator import TPAUCEstimator

@@ -1,0 +1,157 @@
+"""The classifier that scikit-learn sees."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+from typing_extensions import Self
+
+from lightning_tpauc.estimator._training import train_in_memory
+from lightning_tpauc.functional import UNNAMED, check_aligned, roc_points
+from lightning_tpauc.run import Run
+
+
+def _nearest_threshold(run: Run) -> float:
+    """Return the one that misses the limits by least on the held-out samples."""
+    held_out = run.evaluations.get("oof") or run.evaluations["val"]
+    (fpr, tpr), region = roc_points(held_out.tally), held_out.region
+    margins = np.minimum(tpr - region.min_tpr, region.max_fpr - fpr)[1:]
+    return held_out.tally.scores.flip(0)[margins.argmax()].item()
+
+
+class TPAUCEstimator(ClassifierMixin, BaseEstimator):
+    """A scikit-learn classifier of two classes, which trains a preset for tables. It writes no file.
+
+    Args:
+        config: A preset such as "blend", "additive" or "tabular", or anything else that ``train`` takes as its config.
+        min_tpr: The lowest true positive rate that counts. By default the config's.
+        max_fpr: The highest false positive rate that counts. By default the config's.
+        options: Other options of ``train`` by their dotted names, such as ``{"members": ["trees"]}``.
+        pos_label: The class that you screen for. By default the later of the two in sorted order.
+        random_state: Seeds the folds and the members. By default the config's seeds are used.
+        verbose: Whether to show the progress.
+
+    Attributes:
+        run_: The ``Run``, with its guarantee, its held-out evaluation and its export.
+        threshold_: The run's threshold. If the run has none, the one that comes nearest to the limits.
+        classes_: The two classes.
+
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+        >>> model = TPAUCEstimator("additive", min_tpr=0.9, max_fpr=0.1, pos_label=0).fit(X, y)
+        >>> model.predict(X[:2]).tolist(), model.run_.guarantee.certified
+        ([0, 0], True)
+    """
+
+    def __init__(
+        self,
+        config: Any = "blend",
+        *,
+        min_tpr: float | None = None,
+        max_fpr: float | None = None,
+        options: Mapping[str, Any] | None = None,
+        pos_label: Any = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.config = config
+        self.min_tpr = min_tpr
+        self.max_fpr = max_fpr
+        self.options = options
+        self.pos_label = pos_label
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
+        """A DataFrame keeps its columns' types. Columns without names are called x0, x1 and so on."""
+        if isinstance(X, pd.DataFrame):
+            frame = validate_data(self, X, reset=reset, skip_check_array=True)
+        else:
+            frame = pd.DataFrame(validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False))
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(self.n_features_in_)])
+        return frame.infer_objects().set_axis(list(names), axis=1).reset_index(drop=True)
+
+    def _target(self, y: Any) -> np.ndarray:
+        if y is None:
+            raise ValueError("TPAUCEstimator requires y to be passed, but the target y is None.")
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        if len(self.classes_) != 2:
+            found = "1 class" if len(self.classes_) == 1 else f"{len(self.classes_)} classes"
+            raise ValueError(
+                f"Only binary classification is supported, and `y` has {found}. For many labels, use `train`."
+            )
+        if self.pos_label is not None and self.pos_label not in self.classes_.tolist():
+            raise ValueError(f"`pos_label` is {self.pos_label!r}, and the classes are {self.classes_.tolist()}.")
+        self._positive = 1 if self.pos_label is None else self.classes_.tolist().index(self.pos_label)
+        return (y == self.classes_[self._positive]).astype(np.int64)
+
+    def _options(self) -> dict[str, Any]:
+        given = {"model.min_tpr": self.min_tpr, "model.max_fpr": self.max_fpr}
+        seed = self.random_state
+        if seed is not None and not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        given |= {"seed_everything": seed, "data.seed": seed}
+        return {name: value for name, value in given.items() if value is not None} | dict(self.options or {})
+
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Train on all rows, of which the config's folds or its validation share choose the threshold.
+
+        Args:
+            X: A DataFrame or an array. It may have gaps, categories and dates.
+            y: The class of each row.
+            groups: A name for each row, such as its patient. The rows of a group stay in one fold.
+            sample_weight: What each row counts.
+        """
+        frame, columns = self._frame(X, reset=True), {"label": self._target(y)}
+        rows = X.iloc[:, 0] if isinstance(X, pd.DataFrame) else None
+        check_aligned(X=rows, y=y, groups=groups, sample_weight=sample_weight)
+        for role, values in (("group", groups), ("weight", sample_weight)):
+            if values is not None:
+                columns[role] = column_or_1d(values)
+        check_consistent_length(frame, *columns.values())
+        roles = {role: f"the estimator's {role}" for role in columns}
+        frame = frame.assign(**{roles[role]: values for role, values in columns.items()})
+        self.run_ = train_in_memory(self.config, self._options(), frame, roles, self.verbose)
+        self.threshold_ = self.run_.threshold
+        if self.threshold_ is None:
+            self.threshold_ = _nearest_threshold(self.run_)
+            warnings.warn(
+                f"The run has no threshold, so `predict` uses the one nearest to the limits. {self.run_.guarantee}",
+                stacklevel=2,
+            )
+        return self
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "run_")
+        return self.run_.predict(self._frame(X, reset=False)).score.to_numpy(copy=True)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the run's scores. As in scikit-learn a higher one speaks for ``classes_[1]``, whatever is positive."""
+        scores = self._scores(X)
+        return scores if self._positive else -scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the positive class where the score reaches ``threshold_``, which is in general not 0."""
+        flagged = self._scores(X) >= self.threshold_
+        return self.classes_[np.where(flagged, self._positive, 1 - self._positive)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class, calibrated on the held-out samples for the prevalence of training."""
+        scores = self._scores(X)
+        positive = self.run_.predictor.calibrations[UNNAMED].probabilities(scores)
+        return np.stack([1 - positive, positive] if self._positive else [positive, 1 - positive], 1)

@@ -1,0 +1,34 @@
+"""The weights with which members' logits are added up."""
+
+import numpy as np
+
+_PULL = 20.0  # towards equal weights, against a loss that is summed over the rows
+_LEAST_WEIGHT = 0.01
+
+
+def blend_weights(scores: np.ndarray, target: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the weights, of which none is negative, and the bias that give one label the lowest cross-entropy.
+
+    Args:
+        scores: Held-out logits, of the shape (rows, members).
+        target: 0 or 1 for each row.
+        masses: What each row counts, which is 1 on average where it was measured.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    members = scores.shape[1]
+    equal = np.full(members, 1 / members)
+    if members == 1 or not masses @ target or not masses @ (1 - target):
+        return equal, 0.0
+
+    def loss(variables: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, bias = variables[:-1], variables[-1]
+        logits, spread = scores @ weights + bias, weights - weights.mean()
+        slopes = masses * (expit(logits) - target)
+        value = masses @ (np.logaddexp(0, logits) - target * logits) + _PULL * spread @ spread
+        return value, np.append(slopes @ scores + 2 * _PULL * spread, slopes.sum())
+
+    found = minimize(loss, np.append(equal, 0), jac=True, bounds=[*[(0, None)] * members, (None, None)]).x
+    weights = np.where(found[:-1] < _LEAST_WEIGHT * found[:-1].sum(), 0, found[:-1])
+    return (weights, float(found[-1])) if weights.any() else (equal, 0.0)  # scores that tell nothing still rank

@@ -1,0 +1,20 @@
+"""Each kind of member by its name."""
+
+from collections.abc import Callable
+from functools import partial
+
+from lightning_tpauc.members._linear import fit_additive
+from lightning_tpauc.members._problem import FoldedProblem, Member
+from lightning_tpauc.members._trees import fit_boosted_trees, fit_forest
+
+_FITTERS: dict[str, Callable[[FoldedProblem], Member]] = {
+    "trees": fit_boosted_trees,
+    "forest": fit_forest,
+    "linear": partial(fit_additive, curved=False),
+    "additive": partial(fit_additive, curved=True),
+}
+
+
+def fit_member(kind: str, problem: FoldedProblem) -> Member:
+    """Fit one kind of member on every fold, for every label."""
+    return _FITTERS[kind](problem)

@@ -1,0 +1,137 @@
+"""A linear or an additive model, fitted whole. Held-out rows choose its penalty, and the band may reweigh it."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_tpauc.losses import BandWeighting, Batch
+from lightning_tpauc.members._logistic import Design, cross_entropy, fit_logistic
+from lightning_tpauc.members._problem import FoldedProblem, Member
+from lightning_tpauc.models import Additive, Pieces
+
+PENALTIES = [10 ** (power / 2) for power in range(8, -7, -1)]
+_PIECES, _EXTREME_SHARE = 6, 0.002
+_BAND_ROUNDS = 5
+_MOST_NUMBERS, _ROWS_AT_A_TIME = 1_000_000_000, 4096
+
+
+def _knots(values: np.ndarray) -> np.ndarray:
+    """Return where a curve may bend: at even shares of the rows. A common value counts as one piece at most."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= _PIECES + 1:
+        return distinct
+    if counts.max() > len(values) / _PIECES:
+        counts = counts.clip(max=(len(values) - counts.max()) / (_PIECES - 1))
+    levels = np.linspace(_EXTREME_SHARE, 1 - _EXTREME_SHARE, _PIECES + 1) * counts.sum()
+    return np.unique(distinct[counts.cumsum().searchsorted(levels)])
+
+
+def pieces_of(problem: FoldedProblem, curved: bool) -> Pieces:
+    """Return a ramp from 0 to 1 between each two knots of each number, or else the number in standard deviations."""
+    pieces: list[tuple[float, ...]] = []
+    for column, kind in enumerate(problem.kinds):
+        values = problem.features[:, column]
+        if kind > 1 or values.min() == values.max():
+            continue
+        if kind == 1:
+            pieces.append((column, values.min(), 1 / np.ptp(values), -math.inf, math.inf))
+        elif curved:
+            knots = _knots(values)
+            pieces += [(column, low, 1 / (high - low), 0, 1) for low, high in zip(knots, knots[1:], strict=False)]
+        else:
+            pieces.append((column, values.mean(dtype=float), 1 / values.std(dtype=float), -math.inf, math.inf))
+    columns, *others = torch.tensor(pieces, dtype=torch.float64).reshape(-1, len(Pieces._fields)).T
+    return Pieces(columns.long(), *(field.float() for field in others))
+
+
+def design_of(problem: FoldedProblem, pieces: Pieces) -> tuple[Design, np.ndarray]:
+    """Return the regressors, and where the codes of each column of categories start among the sparse ones."""
+    from scipy.sparse import csr_array
+
+    rows, width = len(problem.features), len(pieces.columns)
+    if rows * width > _MOST_NUMBERS:
+        raise ValueError(
+            f"A linear or additive model of {rows:,} rows and {width:,} terms is over the limit of {_MOST_NUMBERS:,} "
+            "numbers. Exclude some columns, or use other `members`."
+        )
+    dense = torch.ones(rows, width + 1)
+    for part, features in zip(
+        dense.split(_ROWS_AT_A_TIME), torch.from_numpy(problem.features).split(_ROWS_AT_A_TIME), strict=True
+    ):
+        part[:, :-1] = pieces.of(features)
+    first_codes = np.cumsum([0, *(problem.kinds[column] for column in problem.coded)])
+    codes = (problem.features[:, problem.coded].astype(np.int64) + first_codes[:-1]).ravel()
+    entries = np.ones(len(codes), np.float32), codes, np.arange(rows + 1) * len(problem.coded)
+    return Design(dense, csr_array(entries, (rows, first_codes[-1]))), first_codes[:-1]
+
+
+class LabelFit:
+    """The coefficients of one label in every fold, each in a row.
+
+    Attributes:
+        penalty: The one with the lowest cross-entropy on the held-out rows of all folds.
+    """
+
+    def __init__(self, problem: FoldedProblem, design: Design, label: int) -> None:
+        self._design, self._region = design, problem.regions[label]
+        self._target = torch.from_numpy(np.nan_to_num(problem.target[:, label])).float()
+        masses = torch.from_numpy(problem.masses(label)).float()
+        is_left_out = torch.from_numpy(problem.held_out_in) == torch.arange(problem.folds)[:, None]
+        self._training, self._held_out = masses * ~is_left_out, masses * is_left_out
+        self.coefficients = torch.zeros(problem.folds, design.width, dtype=torch.float64)
+        positives = self._training @ self._target
+        share = (positives + 0.5) / (self._training.sum(1) + 1)
+        self.coefficients[:, design.dense.shape[1] - 1] = share.logit()
+        self.penalty = PENALTIES[0]
+        if positives.sum() > 0 and (self._training @ (1 - self._target)).sum() > 0:
+            self._choose_penalty()
+            if problem.with_band:
+                self._fit_for_the_region()
+
+    def logits(self) -> Tensor:
+        """Return each fold's logits of all rows."""
+        return self._design.times(self.coefficients.float())
+
+    def _choose_penalty(self) -> None:
+        """Loosen it until the held-out rows clearly lose. Each fit starts from the one before."""
+        coefficients, lowest = self.coefficients, math.inf
+        for penalty in PENALTIES:
+            coefficients = fit_logistic(self._design, self._target, self._training, penalty, coefficients)
+            loss = cross_entropy(self._design.times(coefficients.float()), self._target, self._held_out).item()
+            if loss > lowest + 0.5:
+                return
+            if loss < lowest:
+                self.coefficients, self.penalty, lowest = coefficients, penalty, loss
+
+    def _fit_for_the_region(self) -> None:
+        band = BandWeighting(self._region.min_tpr, self._region.max_fpr)
+        classes = torch.stack([self._target, 1 - self._target])[:, None].expand(-1, len(self._training), -1)
+        weights = torch.ones_like(self._training)
+        for _ in range(_BAND_ROUNDS):
+            batch = Batch(
+                self.logits(), classes, None, from_logits=True, distributed=False, sample_weight=self._training
+            )
+            weights = (weights + band.weigh(batch)) / 2  # a whole step would swing to and fro
+            masses = self._training * weights
+            self.coefficients = fit_logistic(self._design, self._target, masses, self.penalty, self.coefficients)
+
+
+@torch.no_grad()
+def fit_additive(problem: FoldedProblem, curved: bool) -> Member:
+    """Fit curves, or else straight lines. The folds share their pieces, so their mean is one such model too."""
+    pieces = pieces_of(problem, curved)
+    design, first_codes = design_of(problem, pieces)
+    held_out, means = np.full(problem.target.shape, np.nan), []
+    rows = np.flatnonzero(problem.held_out_in >= 0)
+    for label in range(len(problem.regions)):
+        fit = LabelFit(problem, design, label)
+        held_out[rows, label] = fit.logits()[problem.held_out_in[rows], rows].numpy()
+        means.append(fit.coefficients.mean(0).float())
+    width = len(pieces.columns)
+    weights, bias, code_values = torch.stack(means, 1).tensor_split([width, width + 1])
+    tensors: dict[str, Any] = {"weights": weights, "bias": bias[0], "code_values": code_values}
+    tensors |= {"coded": torch.tensor(problem.coded), "first_codes": torch.from_numpy(first_codes)}
+    return Member(Additive(**pieces._asdict(), **tensors), held_out)

@@ -1,0 +1,163 @@
+"""Boosted trees and a forest, which scikit-learn grows."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from lightning_tpauc._internals import boosted_nodes
+from lightning_tpauc.members._nodes import Grown, Tree, tree_tensors
+from lightning_tpauc.members._problem import FoldedProblem, Member
+from lightning_tpauc.models import Forest, Trees
+
+_ROWS_OF_A_PRIOR = 10  # with which a category's share of positives is drawn towards that of all rows
+_PARTS_FOR_CATEGORIES = 5
+_MANY_ROWS = 20_000
+_ROWS_OF_A_FOREST_TREE = 50_000
+_ROWS_AT_A_TIME = 4096
+
+
+class Rows(NamedTuple):
+    """Some rows of one label, as the trees see them."""
+
+    features: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray | None
+
+
+def _shares_of_positives(codes: np.ndarray, size: int, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    prior = _ROWS_OF_A_PRIOR * np.average(target, weights=weights)
+    shares = (np.bincount(codes, weights * target, size) + prior) / (
+        np.bincount(codes, weights, size) + _ROWS_OF_A_PRIOR
+    )
+    return shares.astype(np.float32)
+
+
+def _ranked_categories(rows: Rows, problem: FoldedProblem) -> list[np.ndarray]:
+    """Put each category's share of positives in place of its code, and return those shares.
+
+    In a column of many small categories, a row's own label would show in that share. Such a row gets the share of the
+    other parts of the rows instead.
+    """
+    weights, tables = np.ones(len(rows.target)) if rows.weights is None else rows.weights, []
+    parts = np.random.default_rng(problem.seed).permutation(len(weights)) % _PARTS_FOR_CATEGORIES
+    for column in problem.coded:
+        codes, size = rows.features[:, column].astype(np.int64), problem.kinds[column]
+        tables.append(_shares_of_positives(codes, size, rows.target, weights))
+        rows.features[:, column] = tables[-1][codes]
+        for part in range(_PARTS_FOR_CATEGORIES) if size > max(20, math.sqrt(len(codes)) / 2) else ():
+            shares = _shares_of_positives(codes, size, rows.target, weights * (parts != part))
+            rows.features[parts == part, column] = shares[codes[parts == part]]
+    return tables
+
+
+def boosting(train: Rows, held_out: Rows, seed: int) -> tuple[Any, int]:
+    """Return a fitted booster, and how many of its rounds do best on the held-out rows."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    is_large, can_stop = len(train.target) > _MANY_ROWS, len(held_out.target) > 0
+    booster = HistGradientBoostingClassifier(
+        learning_rate=0.08 if is_large else 0.05,
+        max_iter=400 if can_stop else 100,
+        max_depth=10,
+        min_samples_leaf=min(20, max(1, len(train.target) // 20)),
+        l2_regularization=1.0,
+        max_features=0.5,
+        early_stopping=can_stop,
+        n_iter_no_change=25,
+        random_state=seed,
+    )
+    if not can_stop:
+        return booster.fit(*train), booster.max_iter
+    booster.fit(*train, X_val=held_out.features, y_val=held_out.target, sample_weight_val=held_out.weights)
+    return booster, max(1, int(booster.validation_score_.argmax()))
+
+
+def forest(train: Rows, labels: int, seed: int) -> Any:
+    """Return fitted extra trees. Their number and size bound the checkpoint, and the time that scoring takes."""
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    rows = len(train.target)
+    drawn = min(rows, _ROWS_OF_A_FOREST_TREE)
+    trees = int(np.clip(600_000 / drawn / math.sqrt(labels), 30 / math.sqrt(labels), 100 / math.sqrt(labels)))
+    options: dict[str, Any] = {"bootstrap": True, "max_samples": drawn} if drawn < rows else {}
+    if train.weights is not None:  # a light row that had a leaf to itself would count as much as any other
+        options["min_weight_fraction_leaf"] = min(0.5, 1 / drawn)
+    model = ExtraTreesClassifier(
+        max(trees, 8),
+        criterion="entropy",
+        max_features=0.5,
+        max_depth=24,
+        min_samples_leaf=1 + drawn // 8000,
+        n_jobs=torch.get_num_threads(),
+        random_state=seed,
+        **options,
+    )
+    return model.fit(*train)
+
+
+def _share_of_positives(rows: Rows) -> float:
+    """Return it with half a row of each class added, so that it has a logit."""
+    return (rows.target.sum() + 0.5) / (len(rows.target) + 1)
+
+
+def _grow_boosted(train: Rows, held_out: Rows, problem: FoldedProblem, seed: int) -> list[Tree]:
+    if len(np.unique(train.target)) < 2:
+        share = _share_of_positives(train)
+        return [Tree.of_one_leaf(math.log(share / (1 - share)))]
+    booster, rounds = boosting(train, held_out, seed)
+    start, nodes = boosted_nodes(booster)
+    return [Tree.of_one_leaf(start), *map(Tree.of_boosting, nodes[:rounds])]
+
+
+def _grow_forest(train: Rows, held_out: Rows, problem: FoldedProblem, seed: int) -> list[Tree]:
+    if len(np.unique(train.target)) < 2:
+        return [Tree.of_one_leaf(_share_of_positives(train))]
+    trees = forest(train, len(problem.regions), seed).estimators_
+    return [Tree.of_forest(each.tree_, 1 / len(trees)) for each in trees]
+
+
+Grower = Callable[[Rows, Rows, FoldedProblem, int], list[Tree]]
+
+
+def seen_by_trees(problem: FoldedProblem, fold: int, label: int) -> tuple[Rows, Rows, list[np.ndarray]]:
+    """Return a fold's training rows and its held-out rows, and the numbers that stand for their categories."""
+    train, held_out = (
+        Rows(problem.features[rows], problem.target[rows, label].astype(np.int64), problem.weights_of(rows))
+        for rows in problem.rows_of(fold, label)
+    )
+    if not len(train.target):
+        return train, held_out, [np.zeros(problem.kinds[column]) for column in problem.coded]
+    tables = _ranked_categories(train, problem)
+    for column, table in zip(problem.coded, tables, strict=True):
+        held_out.features[:, column] = table[held_out.features[:, column].astype(np.int64)]
+    return train, held_out, tables
+
+
+@torch.no_grad()
+def _fit(problem: FoldedProblem, grow: Grower, kind: type[Trees]) -> Member:
+    labels, everything = len(problem.regions), []
+    layout = problem.features.shape[1], problem.coded, labels
+    scores = np.full(problem.target.shape, np.nan)
+    for fold in range(problem.folds):
+        grown = []
+        for label in range(labels):
+            train, held_out, tables = seen_by_trees(problem, fold, label)
+            grown.append(Grown(label, grow(train, held_out, problem, (problem.seed + fold) % 2**32), tables))
+        module, is_left_out = kind(**tree_tensors(grown, *layout, share=1)), problem.held_out_in == fold
+        batches = torch.from_numpy(problem.features[is_left_out]).split(_ROWS_AT_A_TIME)
+        scores[is_left_out] = torch.cat(list(map(module, batches))).numpy()
+        everything += grown
+    return Member(kind(**tree_tensors(everything, *layout, share=1 / problem.folds)), scores)
+
+
+def fit_boosted_trees(problem: FoldedProblem) -> Member:
+    """Boost until the fold's held-out rows gain no more."""
+    return _fit(problem, _grow_boosted, Trees)
+
+
+def fit_forest(problem: FoldedProblem) -> Member:
+    """Grow extremely randomised trees (Geurts, Ernst and Wehenkel, 2006)."""
+    return _fit(problem, _grow_forest, Forest)

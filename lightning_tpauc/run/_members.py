@@ -1,0 +1,145 @@
+"""A run's members that are fitted whole, and the blend of all its members."""
+
+import hashlib
+import json
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities import rank_zero_info
+
+from lightning_tpauc.callbacks import AtomicCheckpointIO
+from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.evaluation import TextTable
+from lightning_tpauc.functional import Regions
+from lightning_tpauc.losses import BandLoss, CrossEntropyLoss, of_one_label
+from lightning_tpauc.members import FoldedProblem, Member, blend_weights, fit_member
+from lightning_tpauc.models import FITTED_KINDS, NETWORK
+from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc.run._held_out import HeldOut
+from lightning_tpauc.run._spec import RunSpec
+
+
+def check_members(spec: RunSpec, model: Any) -> None:
+    """Refuse a model that cannot hold the spec's members, or that asks them for an objective which they lack."""
+    if not isinstance(model, TPAUCClassifier):
+        raise ValueError(
+            f"{type(model).__name__} cannot be blended with other `members`. Give its network as `model.backbone`, or "
+            "set `members` to [network]."
+        )
+    objective = type(of_one_label(model.tpauc_objective))
+    takes_band = bool({"linear", "additive"} & set(spec.members))
+    if NETWORK not in spec.members and objective is not CrossEntropyLoss and not (objective is BandLoss and takes_band):
+        raise ValueError(
+            "Trees are fitted with `bce`, and linear and additive members with `bce` or `band`. Change "
+            "`model.objective`, or add `network` to `members`."
+        )
+
+
+def _masses(weights: np.ndarray | None) -> np.ndarray | None:
+    """Only the ratios of weights count, so a penalty means the same with them as without."""
+    if weights is None:
+        return None
+    if not weights.any():
+        raise ValueError("Every sample weight is zero. Give the samples that should count a weight above that.")
+    weights = weights / weights.max()
+    return weights / weights[weights > 0].mean()
+
+
+def _problem(spec: RunSpec, model: Any, data: LongTailDataModule, held_out: HeldOut, regions: Regions) -> FoldedProblem:
+    plan = data.plan()
+    rows = np.sort(plan.pooled_rows())
+    features, held_out_in = data.flat_inputs(rows), np.full(len(rows), -1)
+    if not (is_finite := np.isfinite(features).all(1)).all():
+        sample = plan.catalog.ids[rows][~is_finite].tolist()[0]
+        raise ValueError(
+            f"The sample {sample!r} holds NaN or an infinite value. Fill it in, or give a table with gaps."
+        )
+    held_out_in[rows.searchsorted(held_out.rows)] = held_out.folds
+    return FoldedProblem(
+        features,
+        data.input_kinds or [0] * features.shape[1],
+        plan.target(rows).reshape(len(rows), -1).astype(np.float32),
+        _masses(plan.weights(rows)),
+        held_out_in,
+        list(regions.by_name.values()),
+        with_band=isinstance(of_one_label(model.tpauc_objective), BandLoss),
+        seed=spec.seed_everything or 0,
+    )
+
+
+def _key(problem: FoldedProblem) -> str:
+    """Return a digest of all that decides a member."""
+    facts = [problem.kinds, problem.regions, problem.with_band, problem.seed]
+    digest = hashlib.sha256(json.dumps(facts, default=vars).encode())
+    for array in (problem.features, problem.target, problem.weights, problem.held_out_in):
+        digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _fitted_once(kind: str, problem: FoldedProblem, key: str, path: Path) -> Member:
+    files = AtomicCheckpointIO()
+    if path.is_file() and (stored := files.load_checkpoint(path))["key"] == key:
+        return Member(FITTED_KINDS[kind](**stored["state"]), stored["held_out"].numpy())
+    start = time.monotonic()
+    member = fit_member(kind, problem)
+    state, held_out = dict(member.module.state_dict()), torch.from_numpy(member.held_out)
+    files.save_checkpoint({"key": key, "state": state, "held_out": held_out}, path)
+    rank_zero_info(f"Fitted the member `{kind}` in {time.monotonic() - start:.1f} s.")
+    return member
+
+
+def fit_whole_members(
+    spec: RunSpec, model: Any, data: LongTailDataModule, held_out: HeldOut, regions: Regions, folder: Path
+) -> dict[str, Member]:
+    """Return all members but the network, with the scores of ``held_out``. Each is kept, so that a run resumes."""
+    kinds = [kind for kind in spec.members if kind != NETWORK]
+    if not kinds:
+        return {}
+    problem = _problem(spec, model, data, held_out, regions)
+    key = _key(problem)
+    members: dict[str, Member] = {}
+    for kind in kinds:
+        module, scores = _fitted_once(kind, problem, key, folder / "members" / f"{kind}.pt")
+        members[kind] = Member(module, scores[problem.held_out_in >= 0])
+    return members
+
+
+class Blended(NamedTuple):
+    """The held-out ``scores`` of a blend, each member's "tpauc" and "weights", and each label's ``bias``."""
+
+    scores: np.ndarray
+    summary: dict[str, dict[str, Any]]
+    bias: list[float]
+
+
+def blended(spec: RunSpec, scores: dict[str, np.ndarray], held_out: HeldOut, regions: Regions) -> Blended:
+    """Weigh the members for each label, by their held-out scores."""
+    by_label = np.stack([scores[kind] for kind in spec.members], 2).transpose(1, 0, 2)
+    targets, masses = (
+        held_out.target.reshape(len(held_out.rows), -1).T,
+        _masses(held_out.data.plan().weights(held_out.rows)),
+    )
+    fitted = [
+        blend_weights(own, np.nan_to_num(target), ~np.isnan(target) * (1.0 if masses is None else masses))
+        for own, target in zip(by_label, targets, strict=True)
+    ]
+    weights, bias = (np.array(side, np.float32) for side in zip(*fitted, strict=True))  # as the checkpoint has them
+    summary: dict[str, Any] = {
+        kind: {"tpauc": held_out.evaluate(scores[kind], spec.evaluation, regions).tpauc, "weights": own.tolist()}
+        for kind, own in zip(spec.members, weights.T, strict=True)
+    }
+    return Blended((by_label * weights[:, None]).sum(2).T + bias, summary, bias.tolist())
+
+
+def members_table(summary: dict[str, dict[str, Any]]) -> TextTable | None:
+    """Return each member's value and weight, if there are several. Of many labels they are the means."""
+    if len(summary) < 2:
+        return None
+    rows = [
+        [kind, f"{facts['tpauc']:.4f}", f"{np.mean(facts['weights']):.2f}" if any(facts["weights"]) else "0, dropped"]
+        for kind, facts in summary.items()
+    ]
+    return ["member", "TPAUC", "weight"], rows
