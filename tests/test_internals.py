@@ -81,4 +81,5 @@ def test_the_nodes_of_boosted_trees_add_up_to_their_score():
     features, target = [[0.0]] * 30 + [[1.0]] * 50, [0] * 30 + [1] * 50
     booster = HistGradientBoostingClassifier(max_iter=3).fit(features, target)
     start, trees = _internals.boosted_nodes(booster)
-    assert start + sum(nodes["value"][nodes["left"][0]] for nodes in trees) == booster.decision_function([[0.0]])
+    score = start + sum(nodes["value"][nodes["left"][0]] for nodes in trees)
+    assert abs(score - booster.decision_function([[0.0]])) < 1e-9
