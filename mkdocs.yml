@@ -40,6 +40,7 @@ plugins:
               # What the packages share with each other, and is not public.
               - "!^all_samples$"
               - "!^flaw$"
+              - "!^flat_inputs$"
               - "!^originals$"
               - "!^with_flaw$"
               - "!^batches$"

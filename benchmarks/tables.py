@@ -17,6 +17,9 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from benchmarks.measure import is_tiny, print_table
@@ -27,23 +30,28 @@ from lightning_tpauc.data import LongTailDataModule, Table
 
 MODELS = ("`blend`", "`tabular`", "LightGBM", "LightGBM, tuned")
 Trial = Callable[[Path, float, int], dict[str, float]]
+_LOG_LOSS = "log loss over that of calibrated LightGBM"
 _TUNED = {"n_estimators": 2000, "learning_rate": 0.05, "subsample": 0.8, "subsample_freq": 1, "colsample_bytree": 0.8}
 
 
 def trees(
     inputs: pd.DataFrame, target: np.ndarray, test: pd.DataFrame, seed: int, groups: Any = None
 ) -> list[np.ndarray]:
-    """Return the scores of the defaults, and the mean logit of three subsampled folds that stop early."""
+    """Return the scores of the defaults, and the calibrated mean logit of three subsampled folds that stop early."""
     shared = {"verbose": -1, "n_jobs": torch.get_num_threads(), "random_state": seed}
     default, folds = lightgbm.LGBMClassifier(**shared).fit(inputs, target), []
     splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
+    held_out = np.zeros((len(target), 1))
     for fit, val in splitter(3, shuffle=True, random_state=seed).split(inputs, target, groups):
         stopping = {
             "eval_set": [(inputs.iloc[val], target[val])],
             "callbacks": [lightgbm.early_stopping(50, verbose=False)],
         }
         folds.append(lightgbm.LGBMClassifier(**shared, **_TUNED).fit(inputs.iloc[fit], target[fit], **stopping))
-    return [default.predict(test, raw_score=True), np.mean([fold.predict(test, raw_score=True) for fold in folds], 0)]
+        held_out[val, 0] = folds[-1].predict(inputs.iloc[val], raw_score=True)
+    mean = np.mean([fold.predict(test, raw_score=True) for fold in folds], 0)
+    calibration = LogisticRegression(C=1e6).fit(held_out, target)
+    return [default.predict(test, raw_score=True), calibration.decision_function(mean[:, None])]
 
 
 def split(path: Path, side: float, seed: int) -> tuple[pd.DataFrame, np.ndarray, dict[str, float]]:
@@ -67,14 +75,16 @@ def trial(path: Path, side: float, seed: int) -> dict[str, float]:
         # The blend's networks are those that `tabular` would train.
         networks = [Run.load(fold).predict(frame[is_test]).score for fold in run.folder.glob("fold-*")]
         scores = [run.predict(frame[is_test]).score, sum(networks)]
+        chances = run.predictor.calibrations[""].probabilities(scores[0].to_numpy())
     scores += trees(inputs[~is_test], frame.y.to_numpy()[~is_test], inputs[is_test], seed)
-    return {
-        model: 100 * evaluate(own, frame.y[is_test], **region).tpauc for model, own in zip(MODELS, scores, strict=True)
-    }
+    values = [100 * evaluate(own, frame.y[is_test], **region).tpauc for own in scores]
+    ratio = log_loss(frame.y[is_test], chances) / log_loss(frame.y[is_test], expit(scores[-1]))
+    return dict(zip(MODELS, values, strict=True)) | {_LOG_LOSS: ratio}
 
 
 def print_results(results: pd.DataFrame, sides: pd.Series, pairs: list[tuple[str, str]]) -> None:
     """Print each table's means, and the lead of the first model of each pair over the second."""
+    losses = results.pop(_LOG_LOSS).groupby(results.table).mean() if _LOG_LOSS in results else None
     means = results.groupby("table", sort=False).mean()
     rows = [[name, sides[name], *(f"{value:.1f}" for value in row)] for name, row in means.iterrows()]
     rows.append(["mean", "", *(f"{value:.1f}" for value in means.mean())])
@@ -86,6 +96,8 @@ def print_results(results: pd.DataFrame, sides: pd.Series, pairs: list[tuple[str
         worst = f"{gaps.mean().min():+.1f} ({gaps.mean().idxmin()})"
         leads.append([f"{ours} over {rival}", f"{gaps.mean().mean():+.1f} ± {2 * error:.1f}", worst])
     print_table("Leads, with two standard errors over the seeds", ["models", "mean", "worst table"], leads)
+    if losses is not None:
+        print(f"\nThe blend's {_LOG_LOSS}: {losses.mean():.3f}, and at most {losses.max():.3f} ({losses.idxmax()}).")
 
 
 def compare(description: str, trial: Trial, column: str, pairs: list[tuple[str, str]]) -> None:

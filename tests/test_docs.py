@@ -60,7 +60,7 @@ def run_briefly(command, *options):
             if "finetune" in options
             else SMALL_IMAGES
         )
-        options += ("--folds=1",) * ("tabular" in options) + (
+        options += ("--folds=1",) * bool({"tabular", "blend"} & set(options)) + (
             *BRIEF,
             *(small if "--data.source.root" in options else ()),
         )

@@ -74,3 +74,9 @@ def newly_loaded(first, then):
 )
 def test_light_uses_load_no_further_library(first, then):
     assert newly_loaded(first, then) == {"lightning_tpauc"}
+
+
+def test_the_wheel_lists_every_package():
+    listed = (ROOT / "setup.cfg").read_text(encoding="utf-8").split()
+    packages = [".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("lightning_tpauc/**/__init__.py")]
+    assert [name for name in packages if name not in listed] == []

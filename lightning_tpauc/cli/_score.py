@@ -118,9 +118,10 @@ def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pair
 def _checked(args: argparse.Namespace) -> argparse.Namespace:
     """Refuse the mistakes that can be found before the file is read."""
     if args.file is None:
-        if len(args.label) == 1:
+        holders = [columns for columns in (args.label, args.score) if columns[1:] and Path(columns[-1]).exists()]
+        if not holders:
             raise ValueError("the following arguments are required: file. Give it first. See --help.")
-        args.file = args.label.pop()  # it came straight after --label
+        args.file = holders[0].pop()  # it came straight after those columns
     if args.seed < 0:
         raise ValueError(f"--seed cannot be negative, got {args.seed}.")
     if args.aggregate and not args.group:
@@ -157,7 +158,8 @@ def _score_models(args: argparse.Namespace, scores: list[Any], options: dict[str
 
 
 def _score_labels(args: argparse.Namespace, scores: list[Any], options: dict[str, Any]) -> None:
-    options |= {"left_out": args.left_out, "joint_guarantee": args.joint_guarantee}
+    left_out = "rare" if args.left_out == ["rare"] and "rare" not in options["labels"] else args.left_out
+    options |= {"left_out": left_out, "joint_guarantee": args.joint_guarantee}
     found = evaluate(np.stack(scores, 1), task="multilabel", **options)
     if found.shortage:
         raise ValueError(f"{args.file} has too few samples: {found.shortage}.")

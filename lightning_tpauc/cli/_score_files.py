@@ -9,6 +9,7 @@ import numpy as np
 
 from lightning_tpauc._files import FORMULA_STARTS
 from lightning_tpauc.data import RawTable, read_label_columns, read_positives, read_table
+from lightning_tpauc.evaluation import labels_named_in
 
 _GUARDED = tuple(f"'{start}" for start in FORMULA_STARTS)
 
@@ -43,7 +44,7 @@ def _target(table: RawTable, args: argparse.Namespace) -> tuple[np.ndarray, list
     columns = list(map(table.find, args.label))
     if len(columns) > 1:
         target = read_label_columns(table, columns, args.positive, args.negative, args.unmeasured)
-        return target, [str(table.name(column)) for column in columns]
+        return target, labels_named_in(map(table.name, columns))
     target, negatives = read_positives(table, columns[0], args.positive)
     if args.positive and len(negatives) > 1:
         warnings.warn(f"These {len(negatives)} labels all count as negative: {negatives[:20]}.", stacklevel=1)

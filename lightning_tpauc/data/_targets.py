@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc.data._classes import find_class, reaches
 from lightning_tpauc.data.sources._listing import Catalog, number_classes
@@ -95,18 +96,25 @@ class Labelling:
         if self.positive_threshold is not None:
             meanings[open_places] = reaches([names[place] for place in open_places], self.positive_threshold)
         else:
-            positives = [find_class(catalog, wanted) for wanted in self.positive_classes]
+            positives = self._positives(catalog)
             others = [place for place in open_places if place not in positives]
             self._refuse_guess(catalog, others, has_gaps=bool(gaps))
             meanings[positives], meanings[others] = 1, 0
         meanings[negatives] = 0
-        if not ((meanings == 0).any() and (meanings == 1).any()):
+        if self.expected is None and not ((meanings == 0).any() and (meanings == 1).any()):
             advice = """ If an empty cell means negative, set `negative_classes` to [""].""" if gaps else ""
             raise ValueError(
                 f"{'Every' if (meanings == 1).any() else 'No'} class is positive, with labels from {names[0]!r} to "
                 f"{names[-1]!r}. Change `positive_classes` or `positive_threshold`.{advice}"
             )
         return meanings
+
+    def _positives(self, catalog: Catalog) -> list[int]:
+        """Columns of many labels need not hold every positive code, and new data for a model need hold none."""
+        present = _present(catalog, self.positive_classes)
+        if catalog.label_names is not None and (present or self.expected is not None):
+            return present
+        return [find_class(catalog, wanted) for wanted in self.positive_classes]
 
     def _refuse_guess(self, catalog: Catalog, others: list[int], has_gaps: bool) -> None:
         """With one label, all other classes are negative, unless the negative ones are named."""
@@ -150,6 +158,12 @@ class Labelling:
         columns = {place: column for column, place in enumerate(chosen.values())}
         unmeasured = set(_present(tags, self.unmeasured_classes))
         empty_is_negative = any(name in ("", None) for name in self.negative_classes)
+        if [] in lists and not empty_is_negative and not {"", None} & set(self.unmeasured_classes):
+            empty = np.array([not cell for cell in lists])[classes].sum()
+            rank_zero_warn(
+                f"{empty:,} rows have no tag, and count as not measured. If an empty cell means that nothing was found, "
+                """set `negative_classes` to [""]. If not, set `unmeasured_classes` to [""]."""
+            )
         meanings = np.zeros((len(lists), len(chosen)), np.float32)
         for row, own in enumerate({places[label_key(tag)] for tag in cell} for cell in lists):
             if own & unmeasured or not (own or empty_is_negative):

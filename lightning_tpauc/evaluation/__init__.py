@@ -2,6 +2,7 @@
 
 from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, compare_models, evaluate
+from lightning_tpauc.evaluation._evaluate_labels import labels_named_in
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._guarantee import Guarantee
 from lightning_tpauc.evaluation._label_plot import draw_labels, labels_plot_size

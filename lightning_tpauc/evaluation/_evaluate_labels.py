@@ -1,6 +1,7 @@
 """Turning the scores and the targets of many labels into one binary evaluation for each."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,13 +26,21 @@ from lightning_tpauc.functional import (
 )
 
 
+def labels_named_in(columns: Iterable[Any]) -> list[str]:
+    """Return the labels that some columns hold. In the files that a run writes, label_NAME holds NAME."""
+    names = checked_names(columns)
+    if all(name.startswith("label_") and name != "label_" for name in names):
+        return [name.removeprefix("label_") for name in names]
+    return names
+
+
 def label_names(labels: Sequence[Any] | None, preds: Any, target: Any) -> list[str]:
     """Return the names that were given, or else the target's columns, or else numbers."""
     shapes = [tuple(each.shape) if hasattr(each, "shape") else np.shape(each) for each in (preds, target)]
     if any(len(shape) != 2 for shape in shapes):
         raise ValueError(f"For several labels, `preds` and `target` need the shape (samples, labels), got {shapes}.")
     if labels is None:
-        return checked_names(getattr(target, "columns", range(shapes[1][1])))
+        return labels_named_in(getattr(target, "columns", range(shapes[1][1])))
     return checked_names(labels)
 
 
@@ -40,11 +49,17 @@ def columns_by_name(values: Any, names: list[str], role: str, stem: str) -> Any:
     if not hasattr(values, "iloc"):
         return values
     columns = list(map(str, values.columns))
-    for wanted in (names, [column_name(stem, name) for name in names]):
+    for wanted in ([column_name(stem, name) for name in names], names):  # beside score_NAME, NAME is the label
         if set(wanted) <= set(columns):
             return values.iloc[:, list(map(columns.index, wanted))].set_axis(names, axis=1)
     if any(name in values.columns for name in names):
         raise ValueError(f"`{role}` has no column for the label {min(set(names) - set(columns))!r}. Add it.")
+    if any(isinstance(column, str) for column in values.columns):
+        warnings.warn(
+            f"The columns of `{role}` are not named after the labels, so they are taken in the order of {names[:10]}. "
+            "Rename them, or give `.to_numpy()` if that order is right.",
+            stacklevel=3,
+        )
     return values
 
 

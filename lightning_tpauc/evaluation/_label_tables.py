@@ -1,5 +1,6 @@
 """The evaluation of many labels in words and tables, with the worst label first."""
 
+import math
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -44,7 +45,9 @@ def labels_facts(result: LabelFindings) -> dict[str, str]:
     """Describe the mean, and what the guarantees mean together."""
     regions, first = result.regions, next(iter(result.labels.values()))
     facts = {"Region": region_text(regions.first) if regions.are_alike else "each label has its own"}
-    facts["Mean over"] = f"{len(result.labels) - len(result.left_out)} labels, on {len(result.measured):,} samples"
+    labels = len(result.labels) - len(result.left_out)
+    size = f"{len(result.row_units.unique()):,} groups" if result.aggregate else f"{len(result.measured):,} samples"
+    facts["Mean over"] = f"{labels} {'label' if labels == 1 else 'labels'}, on {size}"
     if result.left_out:
         facts["Left out of the mean"] = listed(result.left_out)
     level = f"{100 * result.confidence:g}% confidence"
@@ -62,7 +65,7 @@ def _cells(each: Evaluation) -> list[str]:
     rates, threshold = each.rates, ["none", "", ""]
     if rates is not None:
         threshold = [threshold_text(rates.threshold, each.scores.counted.scores)]
-        threshold += [f"{rates.tpr.value:.3f}", f"{rates.fpr.value:.3f}"]
+        threshold += ["" if math.isnan(rate.value) else f"{rate.value:.3f}" for rate in (rates.tpr, rates.fpr)]
     certified = _SHORTFALLS.get(each.guarantee.shortfall, "no")
     return [*(f"{count:,.12g}" for count in each.counts), value, *threshold, certified]
 

@@ -33,6 +33,8 @@ def threshold_text(threshold: float, scores: Tensor) -> str:
     """Round a threshold to the fewest digits, from four on, at which it flags the same ones of these scores."""
     if isinstance(threshold, int) or not math.isfinite(threshold) or not scores.is_floating_point():
         return str(threshold)
+    if not len(scores):
+        return f"{threshold:.4g}"
     called = flagged(scores, threshold)
     edges = torch.stack(
         [reduce(side) for reduce, side in ((torch.max, scores[~called]), (torch.min, scores[called])) if len(side)]

@@ -78,6 +78,8 @@ def for_each_label(option: str, value: Any, names: Sequence[str]) -> list[Any]:
     given = {str(name): item for name, item in value.items()}
     refuse_unknown_labels(option, given.keys() - {_OTHERS}, names)
     missing = [name for name in names if name not in given]
+    if missing and _OTHERS in names:
+        raise ValueError(f"`{option}` has no value for the label {missing[0]!r}. Add it: {_OTHERS!r} is a label here.")
     if missing and _OTHERS not in given:
         raise ValueError(f"`{option}` has no value for the label {missing[0]!r}. Add it, or add one for {_OTHERS!r}.")
     return [given[name if name in given else _OTHERS] for name in names]

@@ -186,11 +186,17 @@ def long_tail_figure(classes: Sequence[Mapping[str, Any]]) -> Figure:
 
 def label_counts_figure(labels: Sequence[Mapping[str, Any]]) -> Figure:
     """Draw the positives of each label, with the part of them that is trained on."""
-    rows = [{split: row[split]["positives"] for split in ("train", "val", "test")} for row in labels]
-    figure = long_tail_figure(
-        [own | {"name": row["name"], "positive": True} for own, row in zip(rows, labels, strict=True)]
-    )
-    figure.axes[0].set(title="Positives of each label", xlabel="label")
+    rows = [
+        {split: row[split]["positives"] for split in ("train", "val", "test")} | {"name": row["name"], "positive": True}
+        for row in labels
+    ]
+    rows.sort(key=lambda row: -row["train"])
+    figure = long_tail_figure(rows)
+    if 40 < len(rows) <= 200:
+        figure.set_figwidth(3 + 0.14 * len(rows))
+        names = [plot_label(row["name"], 24) for row in rows]
+        figure.axes[0].set_xticks(range(len(rows)), names, rotation=90, fontsize="small")
+    figure.axes[0].set(title="Positives of each label, with the rarest last", xlabel="label")
     return figure
 
 

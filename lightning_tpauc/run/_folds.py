@@ -182,6 +182,8 @@ def fit_folds(
 ) -> Run:
     """Fit every member on every fold, and make this run their blend. Each network is a run in a folder of its own."""
     folder, regions = _open(spec, data, model, folds, cleanup), regions_on(data, model)
+    if NETWORK not in spec.members:  # the others take a category as one code, which is far smaller than one-hot
+        data.source.input_reader.suit(coded=True)
     of_folds = [data.for_fold(fold, folds) for fold in range(folds)] if folds > 1 else [copy.copy(data)]
     held_out = HeldOut.of(data, of_folds, spec.evaluation.by)
     # These go first, since a network starts the other processes, which would have to wait.

@@ -34,6 +34,7 @@ def of_cells(cells, *positives, **options):
         (["1", "0", "-1", ""], {"positive_classes": [1], "unmeasured_classes": [-1]}, [1, 0, NAN, NAN]),
         (["1", "0", "-1", ""], {"positive_classes": [1, -1]}, [1, 0, 1, NAN]),
         (["1", "0", "-1", ""], {"positive_classes": [1], "negative_classes": [-1, ""]}, [1, 0, 0, 0]),
+        (["1", "0", ""], {"positive_classes": [1, -1]}, [1, 0, NAN]),
         (["0.2", "3", ""], {"positive_threshold": 1}, [0, 1, NAN]),
     ],
 )
@@ -99,3 +100,14 @@ def test_batches_give_rare_labels_positives_on_any_number_of_processes(world):
     assert all(len(set(batch)) == 48 for batch in batches)
     alone = np.reshape(list(StratifiedSampler(target, 48)), (-1, 48))
     assert (np.sort(batches) == np.sort(alone)).all()
+
+
+def test_beside_gaps_the_only_other_code_is_not_guessed():
+    with pytest.raises(ValueError, match="not clear what the label 'uncertain'"):
+        targets(of_cells(["1", "uncertain", ""], [1]))
+
+
+def test_rows_without_tags_are_counted_aloud():
+    Path("tags.csv").write_text("x,tags\n1,a|b\n2,\n3,b\n")
+    with pytest.warns(UserWarning, match="1 rows have no tag"):
+        targets(LongTailDataModule(Table("tags.csv", "tags", tag_separator="|")))

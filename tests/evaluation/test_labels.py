@@ -120,3 +120,24 @@ def test_the_plot_has_the_worst_label_first_and_keeps_names_as_text():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         of_labels(*scored_labels(50), **options)
+
+
+def test_the_columns_that_a_run_writes_are_matched_by_name():
+    preds, target = scored_labels(400)
+    truth, scores = pd.DataFrame(target.numpy(), columns=NAMES), pd.DataFrame(preds.numpy(), columns=NAMES)
+    expected, scores = of_labels(preds, target).tpauc, scores.add_prefix("score_").iloc[:, ::-1]
+    assert of_labels(truth.join(scores), truth).tpauc == expected
+    assert of_labels(scores, truth.add_prefix("label_"), labels=None).tpauc == expected
+    with pytest.warns(UserWarning, match="taken in the order of"):
+        of_labels(scores, truth.rename(columns=str.upper))
+
+
+def test_a_label_that_was_never_measured_is_shown_at_its_threshold():
+    preds, target = scored_labels(400)
+    target[:, 1] = torch.nan
+    assert "0.125" in of_labels(preds, target, threshold=0.125)._repr_html_()
+
+
+def test_a_label_may_be_called_others():
+    with pytest.raises(ValueError, match="no value for the label 'a'"):
+        of_labels(*scored_labels(400), labels=["a", "b", "others"], min_tpr={"others": 0.5})

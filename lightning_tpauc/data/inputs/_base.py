@@ -110,8 +110,8 @@ class Inputs:
         """Return the inputs whose ``state`` this is."""
         return cls({name: Form(*form) for name, form in state["forms"].items()})
 
-    def suit(self, image_size: int | None = None, embedded: bool = False) -> None:
-        """Hear the side at which the model sees images, or that it embeds a table's columns."""
+    def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
+        """Hear the side at which the model sees images, that it embeds all columns, or that it takes their codes."""
 
     def kinds(self) -> list[int] | None:
         """Return, for each feature of a table, 0 for a number, 1 for a flag, or else how many codes it has."""

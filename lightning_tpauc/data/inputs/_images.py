@@ -135,7 +135,7 @@ class ImageInputs(Inputs):
         inputs._forms = {"": Form(shape)}
         return inputs
 
-    def suit(self, image_size: int | None = None, embedded: bool = False) -> None:
+    def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
         self.side = self.image_size or image_size or self.side
 
     def decode(self, images: Sequence[Any]) -> Tensor:

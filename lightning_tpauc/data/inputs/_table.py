@@ -46,7 +46,7 @@ class TableInputs(Inputs):
     kind = "table"
 
     def __init__(self, **options: Any) -> None:
-        self.options, self._embedded = options, False
+        self.options, self._ranked, self._coded = options, False, False
         self.rules: list[ColumnRule] = []
         self.layout: dict[str, Any] = {}
 
@@ -69,8 +69,9 @@ class TableInputs(Inputs):
         self.rules, self.layout = rules, layout
         vars(self).pop("encoder", None)
 
-    def suit(self, image_size: int | None = None, embedded: bool = False) -> None:
-        self._embedded |= embedded
+    def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
+        self._ranked |= embedded
+        self._coded |= embedded or coded
 
     def kinds(self) -> list[int]:
         return [kind for rule in self.rules for kind in feature_kinds(rule)]
@@ -88,7 +89,7 @@ class TableInputs(Inputs):
         self, table: RawTable, features: list[int], categorical: set[int], labels: list[int], rows: np.ndarray
     ) -> None:
         """Learn the rules of the ``features`` columns from the training rows."""
-        options = {"embedded": self._embedded, "day_first": self.option("day_first")}
+        options = {"ranked": self._ranked, "coded": self._coded, "day_first": self.option("day_first")}
         fitted = [
             (column, rule)
             for column in features

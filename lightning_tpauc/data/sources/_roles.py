@@ -1,5 +1,6 @@
 """The columns of a table that say what a sample is, and are no features: its label, group, split and so on."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ def check_label_options(label: Column | Sequence[Column], tag_separator: str | N
 def has_labels(table: RawTable, columns: Sequence[int | None], may_have_gaps: bool) -> bool:
     """Say whether new data for a trained model has its labels."""
     if None in columns:
+        if set(columns) != {None}:
+            warnings.warn(f"{table.path} has only some of the labels' columns, so no label is read.", stacklevel=1)
         return False
     cells = [cell for column in columns for cell in table.values(column or 0)[0]]
     return any(cells) if may_have_gaps else all(cells)

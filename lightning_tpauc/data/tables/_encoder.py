@@ -80,19 +80,26 @@ def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
 
 
 def fit_column(
-    table: RawTable, column: int, rows: np.ndarray, *, categorical: bool, embedded: bool, day_first: bool | None
+    table: RawTable,
+    column: int,
+    rows: np.ndarray,
+    *,
+    categorical: bool,
+    ranked: bool,
+    coded: bool,
+    day_first: bool | None,
 ) -> list[ColumnRule]:
-    """Return the rules of one column, for a network that has ``embedded`` inputs or for any other."""
+    """Return the rules of one column, with ``ranked`` numbers as normal scores and ``coded`` categories as one code."""
     name = table.name(column)
     if categorical:
-        return [category_rule(table, column, rows, coded=embedded, as_typed=True)]
+        return [category_rule(table, column, rows, coded=coded, as_typed=True)]
     if table.is_numeric(column):
-        return [_number_rule(name, _finite_numbers(table, column)[rows], embedded) | {"type": "number"}]
+        return [_number_rule(name, _finite_numbers(table, column)[rows], ranked) | {"type": "number"}]
     if holds_dates(table, column):
-        return _date_rules(table, column, rows, embedded, day_first)
+        return _date_rules(table, column, rows, ranked, day_first)
     if kind := duration_type(table, column):
-        return [_number_rule(name, read_seconds(table, column)[rows], embedded) | {"type": kind}]
-    return [category_rule(table, column, rows, coded=embedded, as_typed=False)]
+        return [_number_rule(name, read_seconds(table, column)[rows], ranked) | {"type": kind}]
+    return [category_rule(table, column, rows, coded=coded, as_typed=False)]
 
 
 def _date_rules(

@@ -76,7 +76,7 @@ def read_label_columns(
 
 def unclear_codes(others: Sequence[str], has_gaps: bool, has_negatives: bool) -> list[str]:
     """Return those of the codes that nobody has named which cannot be taken for negative without a guess."""
-    if len(others) == 1 and not has_negatives and not (has_gaps and is_number(others[0])):
+    if len(others) == 1 and not has_negatives and not has_gaps:
         return []  # it is the other class
     return [code for code in others if code == "-1" or code not in _NEGATIVE]
 
