@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -63,6 +64,18 @@ def compared(work: str, ours: float | None, peer_name: str, peer: float | None) 
         return [work, seconds(ours), f"{peer_name}: {seconds(peer)}", NOT_RUN]
     ratio = f"{peer / ours:,.1f}× faster" if peer > 1.5 * ours else f"{ours / peer:.2f}× the time"
     return [work, seconds(ours), f"{peer_name}: {seconds(peer)}", ratio]
+
+
+def reach(values: Any) -> float:
+    """Return half the width of the 95% t interval of a Series' mean."""
+    from scipy import stats
+
+    return stats.t.isf(0.025, len(values) - 1) * values.sem() if len(values) > 1 else float("nan")
+
+
+def with_interval(changes: Any) -> str:
+    """Give a mean change with its 95% t interval."""
+    return f"{changes.mean():+.1f} ± {reach(changes):.1f}"
 
 
 COMPARISON = ("work", "ours", "peer", "ratio")

@@ -1,6 +1,5 @@
-"""The data that the objectives are tried on: tables, CIFAR-10-LT, and its features under a frozen network."""
+"""The data that the objectives are tried on: tables, CIFAR, and its features under a frozen encoder."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,15 +8,18 @@ import pandas as pd
 import torch
 from sklearn.model_selection import train_test_split
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from benchmarks.measure import is_tiny
 from benchmarks.trials import Problem
-from lightning_tpauc._files import atomic_write
-from lightning_tpauc.data import CIFAR10, LongTailDataModule
+from lightning_tpauc.data import CIFAR10, CIFAR100, LongTailDataModule
 
 SUBSETS = {"cifar10-lt-1": 2, "cifar10-lt-2": 1, "cifar10-lt-3": 3}  # the positive class of each
-NETWORK, SIDE = "resnet18.a1_in1k", 96
+ALL_SUBSETS = {name: (CIFAR10, [positive]) for name, positive in SUBSETS.items()} | {
+    "cifar100-lt-1": (CIFAR100, [6, 7, 14, 18, 24]),
+    "cifar100-lt-2": (CIFAR100, [0, 51, 53, 57, 83]),
+    "cifar100-lt-3": (CIFAR100, [15, 19, 21, 32, 38]),
+}
+ENCODER, SIDE = "hf/facebook/dinov2-small", 112
 
 
 def _standardised(inputs: Tensor, train: Tensor) -> Tensor:
@@ -58,21 +60,17 @@ def images(root: Path, subset: str, seed: int) -> Problem:
     return Problem(4 * pixels - 2, target, [torch.from_numpy(part.rows) for part in parts], 0.3)
 
 
-def compute_features(root: Path, path: Path) -> None:
-    """Keep the pooled features of timm's ResNet-18 in a file. That downloads its weights."""
-    import timm
-
-    network = timm.create_model(NETWORK, pretrained=True, num_classes=0).eval()
-    mean, std = (torch.tensor(network.pretrained_cfg[name])[:, None, None] for name in ("mean", "std"))
-    with torch.inference_mode():
-        parts = [
-            network((interpolate(batch, SIDE, mode="bilinear") - mean) / std) for batch in _cifar(root)[1].split(128)
-        ]
-    with atomic_write(path) as file:
-        np.save(file, torch.cat(parts).numpy())
+def encoded(root: Path, subset: str, seed: int) -> LongTailDataModule:
+    """The preset's long tail and split, as the features of `probe`'s encoder. They are computed once, and cached."""
+    source, classes = ALL_SUBSETS[subset]
+    imbalance = "none" if is_tiny() else None
+    data = LongTailDataModule(source(str(root)), classes, seed=seed, imbalance=imbalance, encoder=ENCODER)
+    data.source.suggest_image_size(SIDE)
+    return data
 
 
-def features(root: Path, path: Path, subset: str, seed: int) -> Problem:
-    problem = images(root, subset, seed)
-    inputs = torch.from_numpy(np.load(path, allow_pickle=False))
-    return replace(problem, inputs=_standardised(inputs, problem.splits[0]))
+def features(root: Path, subset: str, seed: int) -> Problem:
+    data = encoded(root, subset, seed)
+    rows, sizes = data.plan().all_rows(), [len(part) for part in data.plan().splits.values()]
+    inputs, target = torch.from_numpy(data.flat_inputs(rows)), torch.from_numpy(data.plan().target(rows)) == 1
+    return Problem(inputs, target, torch.arange(len(rows)).split(sizes), 0.3)

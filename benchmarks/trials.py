@@ -4,16 +4,25 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from benchmarks.measure import sized
-from lightning_tpauc.functional import two_way_partial_auc
+from lightning_tpauc.functional import Region, two_way_partial_auc
 from lightning_tpauc.losses import make_objective
+from lightning_tpauc.members import FoldedProblem, fit_member
 
 OBJECTIVES = ("bce", "band", "tpauc", "scaled-sigmoid+bce", "sota-s", "pauci")
+
+
+class Arm(NamedTuple):
+    objective: str
+    rate: float
+    decay: float
 
 
 @dataclass
@@ -33,10 +42,11 @@ class Problem:
     def _training_classes(self) -> list[Tensor]:
         return [self.splits[0][self.target[self.splits[0]] == label] for label in (True, False)]
 
-    def batch(self, step: int, seed: int, size: int) -> Tensor:
-        """Return the rows of a step: a quarter of them positives, drawn with replacement."""
+    def batch(self, step: int, seed: int, size: int, positives: int | None = None) -> Tensor:
+        """Return the rows of a step, drawn with replacement. The positives come first, and by default are a quarter."""
+        positives = positives or size // 4
         random = torch.Generator().manual_seed(seed * 100_000 + step)
-        classes = zip(self._training_classes, (size // 4, size - size // 4), strict=True)
+        classes = zip(self._training_classes, (positives, size - positives), strict=True)
         return torch.cat([rows[torch.randint(len(rows), (count,), generator=random)] for rows, count in classes])
 
     def values(self, score: Callable[[Tensor], Tensor]) -> list[list[float]]:
@@ -64,12 +74,18 @@ def _rate_factor(step: int, steps: int) -> float:
 class _Stack(nn.Module):
     """Many linear models or MLPs in one product. Each is its start plus its rate times what Adam learns at rate 1."""
 
-    def __init__(self, sizes: Sequence[int], rates: Sequence[float]) -> None:
+    def __init__(self, sizes: Sequence[int], rates: Sequence[float], decays: Sequence[float]) -> None:
         super().__init__()
         layers = [nn.Linear(inputs, outputs) for inputs, outputs in zip(sizes, sizes[1:], strict=False)]
         self.starts = [part.detach() for layer in layers for part in (layer.weight, layer.bias[:, None])]
         self.changes = nn.ParameterList(torch.zeros(len(rates), *start.shape) for start in self.starts)
-        self.rates = torch.tensor(rates)[:, None, None]
+        self.rates, self.decays = torch.tensor([rates, decays])[..., None, None]
+
+    @torch.no_grad()
+    def decay(self, factor: float) -> None:
+        """Shrink the weights as AdamW does, at a ``factor`` of each rate."""
+        for start, change in zip(self.starts, self.changes, strict=True):
+            change.sub_(self.decays * start.addcmul(self.rates, change), alpha=factor)
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight, bias, *head = (
@@ -79,12 +95,12 @@ class _Stack(nn.Module):
         return (head[1].baddbmm(head[0], outputs.relu()) if head else outputs)[:, 0]
 
 
-def train_dense(problem: Problem, units: int, arms: Sequence[tuple[str, float]], seed: int) -> list[list[float]]:
-    """Train a model with that many hidden units, or a linear one, for each pair of an objective and a rate."""
+def train_dense(problem: Problem, units: int, arms: Sequence[Arm], seed: int) -> list[list[float]]:
+    """Train a model with that many hidden units, or a linear one, for each arm."""
     torch.manual_seed(seed)
     steps, width = sized(500, 5), problem.inputs.shape[1]
-    models = _Stack([width, units, 1] if units else [width, 1], [rate for _, rate in arms])
-    objectives, warmup = [problem.objective(name) for name, _ in arms], nn.BCEWithLogitsLoss(reduction="none")
+    models = _Stack([width, units, 1] if units else [width, 1], [arm.rate for arm in arms], [arm.decay for arm in arms])
+    objectives, warmup = [problem.objective(arm.objective) for arm in arms], nn.BCEWithLogitsLoss(reduction="none")
     optimizer = torch.optim.Adam(models.parameters(), eps=1e-12, fused=True)
     for step in range(steps):
         rows, optimizer.param_groups[0]["lr"] = problem.batch(step, seed, 512), _rate_factor(step, steps)
@@ -96,8 +112,19 @@ def train_dense(problem: Problem, units: int, arms: Sequence[tuple[str, float]],
             losses = torch.stack([objective(preds, target, index=rows) for objective, preds in pairs])
         optimizer.zero_grad()
         losses.sum().backward()
+        models.decay(_rate_factor(step, steps))
         optimizer.step()
     return problem.values(models)
+
+
+def fit_whole(problem: Problem, with_band: bool) -> nn.Module:
+    """Return the member `linear`, fitted on the training split with the penalty that the validation split chooses."""
+    train, val, _ = problem.splits
+    rows, held_out_in = torch.cat([train, val]), np.repeat([-1, 0], [len(train), len(val)])
+    inputs, target = problem.inputs[rows].numpy(), problem.target[rows, None].float().numpy()
+    regions = [Region(**problem.region)]
+    whole = FoldedProblem(inputs, [0] * inputs.shape[1], target, None, held_out_in, regions, with_band, seed=0)
+    return fit_member("linear", whole).module
 
 
 def _convolutional() -> nn.Module:

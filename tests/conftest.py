@@ -1,6 +1,7 @@
 import http.server
 import os
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ settings.load_profile("seeded")
 
 # Subprocesses inherit these. One thread each, because tests run side by side.
 os.environ.update(OMP_NUM_THREADS="1", MPLBACKEND="Agg", HF_HUB_OFFLINE="1", WANDB_ERROR_REPORTING="false")
+os.environ["HF_HUB_CACHE"] = str(Path(__file__).with_name("no-models"))  # so that none that was downloaded is found
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # without which CUDA has no deterministic products
 torch.set_num_threads(1)
 
@@ -51,7 +53,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # waiting for the disk is a tenth of a short run
     for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_MODE", "LIGHTNING_TPAUC_DEBUG"):
         os.environ.pop(name, None)
-    for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+    for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "LIGHTNING_TPAUC_CACHE"):
         os.environ[name] = str(tmp_path / ".wandb-home" / name)
     yield
     os.environ.clear()

@@ -12,11 +12,13 @@ import pandas as pd
 import pytest
 import torch
 
-from benchmarks import commands, growth, large_tables, measure, startup, suite, trials
+from benchmarks import commands, growth, large_tables, measure, paper_heads, problems, startup, suite, trials
+from lightning_tpauc import losses
 from lightning_tpauc.losses import make_objective
-from tests.support.files import LABELS, findings, patients, write_class_folders
+from tests.support import hub
+from tests.support.files import LABELS, abstracts, findings, patients, write_class_folders
 from tests.support.program import finish, start
-from tests.support.reference import scored
+from tests.support.reference import polygon_value, scored
 
 
 @pytest.fixture
@@ -45,6 +47,13 @@ def cifar():
     for part in ("train", "test"):
         write_class_folders(Path("cifar", part), {name: 12 if name in "bcd" else 2 for name in "abcdefghij"})
     return "cifar"
+
+
+@pytest.fixture
+def tiny_encoder(monkeypatch):
+    monkeypatch.setattr(problems, "ENCODER", hub.image_model())
+    monkeypatch.setattr(problems, "SIDE", 16)
+    monkeypatch.setattr(problems, "SUBSETS", {"cifar10-lt-1": 2})
 
 
 @pytest.fixture
@@ -96,16 +105,13 @@ def test_the_time_of_a_fit(rows_of, monkeypatch):
     assert sizes["`blend`"] > sizes["`tabular`"] == sizes["the peer's `tabular`"] > sizes["`additive`"]
 
 
-def test_the_objectives_against_bce(rows_of, cifar, monkeypatch):
-    import timm
-
-    untrained = timm.create_model("test_resnet", num_classes=0)
-    monkeypatch.setattr(timm, "create_model", lambda *_, **__: untrained)
+def test_the_objectives_against_bce(rows_of, cifar, tiny_encoder):
     patients()[["marker", "site"]].assign(y=patients().outcome == "yes").to_parquet("visits.parquet")
     Path("regions.csv").write_text("table,linear,mlp\nvisits,0.5,0.4\n")
     arguments = ["--tables=.", f"--cifar={cifar}", "--out=out", "--seeds=1", "--jobs=1"]
     rows = rows_of("benchmarks.objectives", *arguments)
-    assert len(rows) == 6 + 9 and all(len(row) == 7 for row in rows) and float(rows[0][1]) > 50
+    assert len(rows) == 6 + 2 + 5 and float(rows[0][1]) > 50
+    assert float(rows[0][1]) - float(rows[6][1]) == pytest.approx(float(rows[6][2].split()[0]), abs=0.11)
     assert rows_of("benchmarks.objectives", *arguments) == rows
 
 
@@ -116,14 +122,50 @@ def test_a_stack_of_models_trains_as_each_would_alone(monkeypatch):
     problem = trials.Problem(inputs, target == 1, torch.arange(600).chunk(3), 0.5)
     torch.manual_seed(7)
     model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 1))
-    optimizer, loss = torch.optim.Adam(model.parameters()), make_objective("band", **problem.region, warmup_steps=1)
+    optimizer, loss = (
+        torch.optim.AdamW(model.parameters(), weight_decay=0.5),
+        make_objective("band", **problem.region, warmup_steps=1),
+    )
     for step in range(5):
         rows, optimizer.param_groups[0]["lr"] = problem.batch(step, 7, 512), 0.2 * trials._rate_factor(step, 5)
         optimizer.zero_grad()
         loss(model(inputs[rows]), target[rows]).backward()
         optimizer.step()
-    stacked = trials.train_dense(problem, 4, [("tpauc", 0.5), ("band", 0.2)], 7)
+    stacked = trials.train_dense(problem, 4, [trials.Arm("tpauc", 0.5, 0), trials.Arm("band", 0.2, 0.5)], 7)
     assert stacked[1] == pytest.approx(problem.values(lambda x: model(x).T)[0]) and stacked[0] != stacked[1]
+
+
+def test_the_stack_of_the_papers_heads_has_the_packages_losses_and_values():
+    logits, target = 2 * torch.randn(len(paper_heads.SETTINGS), 40), torch.arange(40) < 12
+    stacked, counts = paper_heads.Losses((90, 700), 12, 40)(logits, epoch=10), (90, 700)
+    for setting, own, loss in zip(paper_heads.SETTINGS, logits, stacked, strict=True):
+        if setting.method in ("poly", "exp") and setting.warmup <= 10:
+            poly = setting.method == "poly"
+            kind = losses.PolynomialWeighting if poly else losses.ExponentialWeighting
+            objective = losses.TPAUCLoss(kind(1 + 1 / setting.strength if poly else setting.strength))
+        elif setting.overlap:
+            objective = losses.ClassBalancedLoss(counts, overlap=setting.overlap, focusing=setting.focusing)
+        elif setting.method == "focal":
+            objective = losses.FocalLoss(setting.focusing)
+        else:
+            objective = make_objective("sqauc" if setting.warmup else setting.method, class_counts=counts)
+        assert loss.item() == pytest.approx(objective(own, target).item(), rel=1e-4), setting
+    scores = logits[:3] + 3 * target
+    expected = [[polygon_value(own, target, round(1 - share, 9), share) for own in scores] for share in (0.3, 0.4, 0.5)]
+    assert np.allclose(paper_heads.values_of(scores, target), expected, atol=1e-6)
+
+
+def test_table_1_and_the_presets_of_encoders(rows_of, cifar, tiny_encoder):
+    for part in ("train", "test"):
+        write_class_folders(Path("cifar", part), {"c": 20})
+    rows = rows_of("benchmarks.table1", cifar, "out", "--seeds", "0", "--subsets", "cifar10-lt-1")
+    sqauc, poly = (float(cell.split()[0]) for cell in rows[2][5:7])
+    assert len(rows) == 3 + 7 and float(rows[3][3].split()[0]) == pytest.approx(poly - sqauc, abs=0.11)
+    for review in ("nudging", "depression"):
+        abstracts().to_parquet(f"{review}.parquet")
+    rows = rows_of("benchmarks.encoders", f"--cifar={cifar}", "--reviews=.", "--seeds", "0")
+    ours, peer = (float(row[1]) for row in rows[3:5])
+    assert len(rows) == 6 and ours > 30 and ours == pytest.approx(peer, abs=10)
 
 
 def test_the_simulations_of_thresholds(rows_of):

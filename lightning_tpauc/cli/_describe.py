@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lightning_tpauc.data import SPLITS, LongTailDataModule, Table, describe_rule
+from lightning_tpauc.data import SPLITS, LongTailDataModule, describe_rule
 from lightning_tpauc.evaluation import printable
 from lightning_tpauc.functional import UNNAMED, Regions
 from lightning_tpauc.reporting import label_counts_figure, long_tail_figure, save_figure
-from lightning_tpauc.run import Stack, build_data, build_model, parse_spec
+from lightning_tpauc.run import Stack, build_data, build_model, parse_spec, suit
 
 _MOST_LISTED = 200
 
@@ -65,10 +65,10 @@ def run(command: str, arguments: Sequence[str]) -> None:
     model, data = build_model(spec.model), build_data(spec.data)
     if not isinstance(data, LongTailDataModule):
         raise ValueError(f"`describe` counts the samples of a source, and {type(data).__name__} has none.")
-    data.suit(model)
+    suit(data, model, spec)
     data.prepare_data()
     counts = data.describe()
-    kinds = data.input_kinds  # which finds the mistakes in a table's columns that `fit` would
+    table = data.fitted_table()  # which finds the mistakes in a table's columns that `fit` would
     if options["plot"]:
         figure = label_counts_figure(counts["labels"]) if data.labels else long_tail_figure(counts["classes"])
         save_figure(figure, options["plot"])
@@ -81,8 +81,10 @@ def run(command: str, arguments: Sequence[str]) -> None:
         _print_classes(counts["classes"])
     regions = model.tpauc_state.regions_for(data.labels)
     _print_splits(data, counts, regions)
-    if kinds and isinstance(data.source, Table):
-        rules = data.source.rules
+    if table is not None and table.text:
+        print(f"\nText: {printable(', '.join(map(str, table.text)))}")
+    if table is not None and table.rules:
+        rules = table.rules
         more = f", and {len(rules) - _MOST_LISTED:,} more" * (len(rules) > _MOST_LISTED)
         print(f"\nFeatures: {printable(', '.join(map(describe_rule, rules[:_MOST_LISTED])))}{more}")
     if list(regions.by_name) == (data.labels or [UNNAMED]):

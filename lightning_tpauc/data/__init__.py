@@ -7,6 +7,7 @@ from lightning_tpauc._lazy import lazy_exports
 __all__ = [
     "CIFAR10",
     "CIFAR100",
+    "Arrays",
     "Catalog",
     "Digits",
     "EvaluationSampler",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from lightning_tpauc.data._plan import ClassCounts
     from lightning_tpauc.data._sampler import EvaluationSampler, StratifiedSampler
     from lightning_tpauc.data.inputs import (
+        EncodedInputs,
         Form,
         ImageInputs,
         Inputs,
@@ -48,8 +50,10 @@ if TYPE_CHECKING:
     from lightning_tpauc.data.sources import (
         CIFAR10,
         CIFAR100,
+        Arrays,
         Catalog,
         Digits,
+        EncodedSource,
         ImageFolder,
         ImageTable,
         Source,
@@ -86,6 +90,8 @@ else:
             "sources": [
                 "CIFAR10",
                 "CIFAR100",
+                "Arrays",
+                "EncodedSource",
                 "Catalog",
                 "Digits",
                 "ImageFolder",
@@ -97,6 +103,7 @@ else:
             ],
             "sources._listing": ["SPLITS"],
             "inputs": [
+                "EncodedInputs",
                 "Form",
                 "ImageInputs",
                 "Inputs",

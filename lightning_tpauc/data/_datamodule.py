@@ -34,7 +34,7 @@ from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import named_folds
 from lightning_tpauc.data._targets import Labelling
 from lightning_tpauc.data.inputs import ImageInputs
-from lightning_tpauc.data.sources import Catalog, Source, TorchDataset
+from lightning_tpauc.data.sources import Catalog, EncodedSource, Source, Table, TorchDataset, needs_encoding
 from lightning_tpauc.functional import UNNAMED, Regions, float64_device, works_on
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
@@ -75,6 +75,8 @@ class LongTailDataModule(LightningDataModule):
         num_workers: Processes that load batches. Only sources that read image files gain from them.
         return_indices: Give batches of (x, y, index), for objectives that keep a state for each sample.
         fold: One fold of a cross-validation, as its number from 0 and the number of folds. `--folds` sets it.
+        encoder: A pretrained network that turns each image or text into columns, once: hf/NAME, timm/NAME or
+            torchvision/NAME. It is downloaded on first use, and never trained.
 
     Examples:
         >>> from lightning_tpauc.data import Digits
@@ -104,6 +106,7 @@ class LongTailDataModule(LightningDataModule):
         num_workers: int = 0,
         return_indices: bool = False,
         fold: tuple[int, int] | None = None,
+        encoder: str | None = None,
     ) -> None:
         super().__init__()
         self.source = TorchDataset(source) if isinstance(source, Dataset) else source
@@ -131,6 +134,24 @@ class LongTailDataModule(LightningDataModule):
         self._made_plan: Plan | None = None
         self._train_batches: TrainingBatches | None = None
         self._restored: dict[str, Any] = {}
+        self.encoder = encoder
+
+    @property
+    def encoder(self) -> str | None:
+        """The name of the frozen encoder, if there is one."""
+        return self.source.encoder_name if isinstance(self.source, EncodedSource) else None
+
+    @encoder.setter
+    def encoder(self, name: str | None) -> None:
+        if name is not None and self._augments:
+            raise ValueError(
+                "An `encoder` sees each image once, so there is no augmentation. Set `flip` to false, and `shift` and "
+                "`rotation` to 0."
+            )
+        source = self.source.inner if isinstance(self.source, EncodedSource) else self.source
+        if name is not None or needs_encoding(source):
+            source, self._made_plan = EncodedSource(source, name), None
+        self.source = source
 
     def plan(self, catalog: Catalog | None = None) -> Plan:
         """Return the positive classes and the splits, which are decided once."""
@@ -165,12 +186,20 @@ class LongTailDataModule(LightningDataModule):
         self._fit_source()
         return self.source.input_shape()
 
-    def _fit_source(self) -> None:
+    def _fit_source(self, source: Source | None = None) -> None:
         # The folds of an ensemble share one preprocessing, which sees no label.
-        plan = self.plan()
+        plan, source = self.plan(), source or self.source
         rows = plan.splits["train"] if self.fold is None else np.sort(plan.pooled_rows())
-        self.source.fit(rows)
-        self.source.inspect(rows, plan.target(rows))
+        source.fit(rows)
+        source.inspect(rows, plan.target(rows))
+
+    def fitted_table(self) -> Table | None:
+        """Return the source of the ordinary columns with its rules, if there is one. No encoder is run."""
+        table = self.source.table if isinstance(self.source, EncodedSource) else self.source
+        if not isinstance(table, Table):
+            return None
+        self._fit_source(table)
+        return table
 
     @cached_property
     def _has_copies(self) -> bool:
@@ -189,13 +218,16 @@ class LongTailDataModule(LightningDataModule):
 
     @property
     def input_kinds(self) -> list[int] | None:
-        """What each feature of a table is: 0 for a number, 1 for a flag, or else how many codes it has."""
+        """What each feature of a table is: 0 for a number, 1 for a flag, or else how many codes it has.
+
+        An encoder's features are -1, and a text's terms are -2.
+        """
         self._fit_source()
         return self.source.input_kinds()
 
     def suit(self, model: Any) -> None:
         """Tell the source what a model takes, before it prepares any input."""
-        if size := getattr(model, "image_size", None):
+        if size := getattr(model, "asked_image_size" if self.encoder else "image_size", None):
             self.source.suggest_image_size(size)
         if isinstance(reader := self.source.input_reader, ImageInputs) and getattr(model, "resizing", None):
             reader.suit_resizing(*model.resizing)
@@ -275,6 +307,9 @@ class LongTailDataModule(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         module = self.trainer and self.trainer.lightning_module
         self.suit(module)
+        if isinstance(self.source, EncodedSource) and self.trainer:
+            strategy = self.trainer.strategy
+            self.source.devices = getattr(strategy, "parallel_devices", None) or [strategy.root_device]
         if stage == "predict":  # the data may be new, and reading it needs the checkpoint, which is restored later
             return
         self.plan()
@@ -287,6 +322,8 @@ class LongTailDataModule(LightningDataModule):
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
         holds_data = not self.num_workers and float64_device(device) == device and works_on(device, try_resampling)
         self.source.open(device if holds_data else torch.device("cpu"))
+        if isinstance(self.source, EncodedSource):
+            self.source.preload(rows)
         groups = None if catalog.groups is None else catalog.groups[rows]
         weights = None if catalog.weights is None else catalog.weights[rows]
         loading = self._augmentation, self.return_indices

@@ -161,8 +161,8 @@ class Labelling:
         if [] in lists and not empty_is_negative and not {"", None} & set(self.unmeasured_classes):
             empty = np.array([not cell for cell in lists])[classes].sum()
             rank_zero_warn(
-                f"{empty:,} rows have no tag, and count as not measured. If an empty cell means that nothing was found, "
-                """set `negative_classes` to [""]. If not, set `unmeasured_classes` to [""]."""
+                f"{empty:,} rows have no tag, and count as not measured. If an empty cell means that nothing was "
+                """found, set `negative_classes` to [""]. If not, set `unmeasured_classes` to [""]."""
             )
         meanings = np.zeros((len(lists), len(chosen)), np.float32)
         for row, own in enumerate({places[label_key(tag)] for tag in cell} for cell in lists):

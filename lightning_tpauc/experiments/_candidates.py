@@ -79,6 +79,11 @@ def _budget(grids: Mapping[str, Search], trials: int | None) -> int:
     return budget
 
 
+def default_search(model: Options) -> dict[str, list[float]]:
+    """Return three learning rates around the config's."""
+    return {"learning_rate": [float(f"{model['learning_rate'] * factor:.6g}") for factor in _RATE_FACTORS]}
+
+
 def make_candidates(
     model: Options,
     objectives: Sequence[str] | Mapping[str, Options | None] | None,
@@ -97,7 +102,7 @@ def make_candidates(
         objectives = _default_entries(model)
     entries = _with_baseline(objectives if isinstance(objectives, Mapping) else dict.fromkeys(objectives))
     if search is None:
-        search = {"learning_rate": [float(f"{model['learning_rate'] * factor:.6g}") for factor in _RATE_FACTORS]}
+        search = default_search(model)
     if {"objective", "warmup_objective"} & set(search):
         raise ValueError("--search applies to the baseline too, so it cannot change the loss. Use --objectives.")
     grids = {name: {**search, **entry.pop("search", {})} for name, entry in entries.items()}

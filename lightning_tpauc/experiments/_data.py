@@ -27,7 +27,10 @@ def _planned_data(
 def data_of(trial: Trial) -> LongTailDataModule:
     """Return a DataModule of the trial's own, whose source may already be in memory."""
     model = trial.spec.model.build()
-    inputs, labels = (model.embeds_inputs, model.image_size, model.resizing), tuple(trial.labelling.get("labels", ()))
+    inputs, labels = (
+        (model.embeds_inputs, model.image_size, model.asked_image_size, model.resizing),
+        tuple(trial.labelling.get("labels", ())),
+    )
     data = copy.copy(_planned_data(json.dumps(trial.data), trial.data_digest, trial.fold, labels, inputs))
     data.suit(model)
     return data

@@ -11,7 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._shell import shell_command
-from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, make_candidates
+from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, Search, default_search, make_candidates
 from lightning_tpauc.experiments._report import Published
 from lightning_tpauc.experiments._study import Study, checked_folds
 from lightning_tpauc.functional import Regions
@@ -20,6 +20,7 @@ from lightning_tpauc.run import OURS, Options, RunSpec, Stack, check_evaluation,
 
 _FOLDS_HELP = "Folds of cross-validation, or 1 for none. By default 3 below 100 validation positives, else 1."
 _MOST_RUNS = 200_000
+_DECAYS_OF_A_HEAD = (1.0, 10.0)
 _OPTIONS: dict[str, dict[str, Any]] = {
     "out": {"type": str | None, "help": "The folder of the results. Give it again to resume."},
     "objectives": {
@@ -34,7 +35,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "search": {
         "type": dict | None,
         "help": "Values of the model's options to try, such as '{weight_decay: [0, 0.1]}', or '{}' for no tuning. By "
-        "default the learning rate times 0.1, 1 and 3.",
+        "default the learning rate times 0.1, 1 and 3, and with an encoder also three weight decays.",
     },
     "trials": {"type": int | None, "help": "Try only this many settings of the search, drawn at random."},
     "regions": {
@@ -127,6 +128,14 @@ class Request:
             raise ValueError("--seeds takes a count above 0, or a list of different seeds from 0 to 2^32 - 1.")
         return seeds
 
+    def _search(self) -> Search | None:
+        """A head on an encoder's many features overfits unless its weight decay is searched too."""
+        if self.options["search"] is not None or self.spec.data.options["encoder"] is None:
+            return self.options["search"]
+        model = self.spec.model.options
+        decays = sorted({model["weight_decay"], *_DECAYS_OF_A_HEAD})
+        return default_search(model) | {"weight_decay": decays}
+
     def _check_devices(self) -> None:
         jobs, trainer = self.options["jobs"], self.spec.trainer.options
         if jobs is not None and jobs < 1:
@@ -153,7 +162,7 @@ class Request:
         if self.spec.is_blend:
             rank_zero_warn("`compare` trains only the network of `model` with each objective, and no other `members`.")
         self.spec.trainer.arguments()  # which builds the user's callbacks
-        candidates = make_candidates(model, options["objectives"], options["search"], options["trials"])
+        candidates = make_candidates(model, options["objectives"], self._search(), options["trials"])
         names = [candidate.name for candidate in candidates]
         if options["against"] not in (None, *names):
             rank_zero_warn(f"`against` names {options['against']!r}, which is not among {names}, so it is left out.")

@@ -1,4 +1,4 @@
-"""The usual tools for a table, with no tuning, on the splits of a comparison."""
+"""The usual tools for a table or for an encoder's features, on the splits of a comparison."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,11 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.experiments._data import data_of
 from lightning_tpauc.experiments._runs import RunFolder, Trial, Truth, samples_to_keep
 from lightning_tpauc.experiments._study import Study
+from lightning_tpauc.functional import Regions
+from lightning_tpauc.members import fit_member
+from lightning_tpauc.run import HeldOut, folded_problem
 
-REFERENCES = ("boosted trees", "logistic regression")
+_UNTUNED = ("boosted trees", "logistic regression")
+_FITTED_WHOLE = "linear model, fitted whole"
 _MOST_TREE_CATEGORIES = 255
 _HELD_OUT = ("val", "test")
 
@@ -23,15 +28,21 @@ def reference_folder(runs: RunFolder) -> RunFolder:
 
 
 def reference_runs(study: Study) -> Iterator[tuple[str, int, Trial]]:
-    """Yield each reference's name, seed and trial, if the data is a table. Its ``model`` only says how that is read."""
-    if study.spec.data.options["source"]["class_path"] != "lightning_tpauc.data.Table":
+    """Yield each reference's name, seed and trial, if the data has any. Its ``model`` only says how that is read."""
+    options = study.spec.data.options
+    if options["encoder"] is not None:
+        names = [_FITTED_WHOLE]
+    elif options["source"]["class_path"] == "lightning_tpauc.data.Table":
+        names = [*_UNTUNED, _FITTED_WHOLE]
+    else:
         return
     backbone = "tabular" if study.candidates[0].models[0]["backbone"] == "tabular" else "linear"
+    sizing = {"image_size": study.spec.model.options["image_size"]} if options["encoder"] else {}
     for seed in study.seeds:
-        spec = study.spec_of({"backbone": backbone, "min_tpr": 0, "max_fpr": 1}, seed)
+        spec = study.spec_of({"backbone": backbone, "min_tpr": 0, "max_fpr": 1} | sizing, seed)
         spec = replace(spec, trainer=replace(spec.trainer, options={}))
         reading = Trial(spec, study.digest, study.regions, labelling=study.labelling)
-        yield from ((name, seed, replace(reading, reference=name)) for name in REFERENCES)
+        yield from ((name, seed, replace(reading, reference=name)) for name in names)
 
 
 def _estimator(name: str, kinds: list[int], seed: int) -> Any:
@@ -66,6 +77,21 @@ def _scores_of_label(
     return {split: estimator.decision_function(inputs[split]) for split in _HELD_OUT}
 
 
+def _untuned_scores(name: str, data: LongTailDataModule, seed: int) -> dict[str, np.ndarray]:
+    estimator, plan = _estimator(name, data.input_kinds or [], seed), data.plan()
+    inputs = {split: data.flat_inputs(rows) for split, rows in plan.splits.items()}
+    target, _, weights = Truth.of(plan, "train")
+    fitted = [_scores_of_label(estimator, inputs, own, weights) for own in target.reshape(len(target), -1).T]
+    return {split: np.stack([own[split] for own in fitted], 1) for split in _HELD_OUT}
+
+
+def _whole_scores(data: LongTailDataModule, seed: int) -> dict[str, np.ndarray]:
+    """Fit the member `linear` with cross-entropy. The validation split chooses its penalty."""
+    regions = Regions.of(0, 1, labels=data.labels)
+    module = fit_member("linear", folded_problem(data, HeldOut.of(data, [data], None), regions, False, seed)).module
+    return {split: module(torch.from_numpy(data.flat_inputs(data.plan().splits[split]))).numpy() for split in _HELD_OUT}
+
+
 def fit_references(study: Study, folder: RunFolder) -> None:
     """Fit those that are missing on the training split, and keep their results as a run's are kept."""
     for name, seed, trial in reference_runs(study):
@@ -74,14 +100,8 @@ def fit_references(study: Study, folder: RunFolder) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the comparison's own runs have said what there is to say of the data
             data = data_of(trial)
-            estimator, plan = _estimator(name, data.input_kinds or [], seed), data.plan()
-            data.source.open(torch.device("cpu"))
-            inputs = {split: np.asarray(data.source.load(rows)) for split, rows in plan.splits.items()}
-            target, _, weights = Truth.of(plan, "train")
-            fitted = [_scores_of_label(estimator, inputs, own, weights) for own in target.reshape(len(target), -1).T]
-        record, scores = {}, {}
-        for split in _HELD_OUT:
-            rows = plan.splits[split]
-            scores[split] = np.stack([own[split] for own in fitted], 1).reshape(len(rows), *target.shape[1:])
-            record[split] = trial.signed_values(scores[split], Truth.of(plan, split))
+            found = _whole_scores(data, seed) if name == _FITTED_WHOLE else _untuned_scores(name, data, seed)
+        plan = data.plan()
+        scores = {split: own.reshape(plan.target(plan.splits[split]).shape) for split, own in found.items()}
+        record = {split: trial.signed_values(scores[split], Truth.of(plan, split)) for split in _HELD_OUT}
         folder.keep(trial, record, samples_to_keep([scores["test"]] * len(study.regions), Truth.of(plan, "test")))

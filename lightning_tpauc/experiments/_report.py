@@ -84,12 +84,12 @@ def _reference_verdict(standings: Standings) -> list[str]:
         return []
     name, gain = max(gains.items(), key=lambda item: item[1].mean)
     about = (
-        "The references are scikit-learn's, with no tuning, and their validation values are of the validation split."
+        "The references are plain models beside the objectives. Their validation values are of the validation split."
     )
     if gain.mean <= 0:
-        return [f"{about} Neither beats the winner on the test data."]
+        return [f"{about} None beats the winner on the test data."]
     finding = "wins clearly" if gain.low > 0 else "wins, though not clearly,"
-    advice = "Consider it, or the preset blend"
+    advice = "Consider it, or the preset blend, probe or text"
     return [f"{about} The reference {name!r} {finding} on the test data, by {_gain_text(gain)} points. {advice}."]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from lightning_tpauc.members._linear import fit_additive
+from lightning_tpauc.members._linear import fit_additive, fit_ngrams
 from lightning_tpauc.members._problem import FoldedProblem, Member
 from lightning_tpauc.members._trees import fit_boosted_trees, fit_forest
 
@@ -12,6 +12,7 @@ _FITTERS: dict[str, Callable[[FoldedProblem], Member]] = {
     "forest": fit_forest,
     "linear": partial(fit_additive, curved=False),
     "additive": partial(fit_additive, curved=True),
+    "ngrams": fit_ngrams,
 }
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_tpauc.losses import BandWeighting, Batch
 from lightning_tpauc.members._logistic import Design, cross_entropy, fit_logistic
 from lightning_tpauc.members._problem import FoldedProblem, Member
-from lightning_tpauc.models import Additive, Pieces
+from lightning_tpauc.models import ENCODED, TERM, Additive, Pieces, Terms
 
 PENALTIES = [10 ** (power / 2) for power in range(8, -7, -1)]
 _PIECES, _EXTREME_SHARE = 6, 0.002
@@ -32,9 +32,13 @@ def _knots(values: np.ndarray) -> np.ndarray:
 def pieces_of(problem: FoldedProblem, curved: bool) -> Pieces:
     """Return a ramp from 0 to 1 between each two knots of each number, or else the number in standard deviations."""
     pieces: list[tuple[float, ...]] = []
+    encoded = problem.kinds.count(ENCODED)
     for column, kind in enumerate(problem.kinds):
+        if kind == ENCODED:  # which together vary as much as one number, so that one penalty suits both
+            pieces.append((column, 0, encoded**-0.5, -math.inf, math.inf))
+            continue
         values = problem.features[:, column]
-        if kind > 1 or values.min() == values.max():
+        if kind > 1 or kind == TERM or values.min() == values.max():
             continue
         if kind == 1:
             pieces.append((column, values.min(), 1 / np.ptp(values), -math.inf, math.inf))
@@ -120,18 +124,38 @@ class LabelFit:
 
 
 @torch.no_grad()
-def fit_additive(problem: FoldedProblem, curved: bool) -> Member:
-    """Fit curves, or else straight lines. The folds share their pieces, so their mean is one such model too."""
-    pieces = pieces_of(problem, curved)
-    design, first_codes = design_of(problem, pieces)
+def _fit_labels(problem: FoldedProblem, design: Design) -> tuple[Tensor, np.ndarray]:
+    """Return the folds' mean coefficients with a column for each label, and the held-out logits."""
     held_out, means = np.full(problem.target.shape, np.nan), []
     rows = np.flatnonzero(problem.held_out_in >= 0)
     for label in range(len(problem.regions)):
         fit = LabelFit(problem, design, label)
         held_out[rows, label] = fit.logits()[problem.held_out_in[rows], rows].numpy()
         means.append(fit.coefficients.mean(0).float())
+    return torch.stack(means, 1), held_out
+
+
+def fit_additive(problem: FoldedProblem, curved: bool) -> Member:
+    """Fit curves, or else straight lines. The folds share their pieces, so their mean is one such model too."""
+    pieces = pieces_of(problem, curved)
+    design, first_codes = design_of(problem, pieces)
+    coefficients, held_out = _fit_labels(problem, design)
     width = len(pieces.columns)
-    weights, bias, code_values = torch.stack(means, 1).tensor_split([width, width + 1])
+    weights, bias, code_values = coefficients.tensor_split([width, width + 1])
     tensors: dict[str, Any] = {"weights": weights, "bias": bias[0], "code_values": code_values}
     tensors |= {"coded": torch.tensor(problem.coded), "first_codes": torch.from_numpy(first_codes)}
     return Member(Additive(**pieces._asdict(), **tensors), held_out)
+
+
+def fit_ngrams(problem: FoldedProblem) -> Member:
+    """Fit a coefficient for each term of the vocabulary."""
+    from scipy.sparse import csr_array
+
+    first = problem.kinds.index(TERM)
+    terms, weights = np.hsplit(problem.features[:, first:], 2)
+    rows, slots = weights.nonzero()
+    entries = weights[rows, slots], (rows, terms[rows, slots].astype(np.int64))
+    design = Design(torch.ones(len(terms), 1), csr_array(entries, (len(terms), problem.terms)))
+    coefficients, held_out = _fit_labels(problem, design)
+    columns = torch.arange(first, len(problem.kinds))
+    return Member(Terms(columns=columns, coefficients=coefficients[1:], bias=coefficients[0]), held_out)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_tpauc.functional import Region
-from lightning_tpauc.models import Fitted
+from lightning_tpauc.models import TERM, Fitted
 
 
 class Member(NamedTuple):
@@ -22,12 +22,13 @@ class FoldedProblem:
 
     Attributes:
         features: float32, of the shape (rows, features).
-        kinds: For each feature, 0 for a number, 1 for a flag, or else how many codes it has.
+        kinds: For each feature, 0 for a number, 1 for a flag, ``ENCODED``, ``TERM``, or else how many codes it has.
         target: 1, 0 or NaN, of the shape (rows, labels).
         weights: Each row's weight, with a mean of 1, if the rows have weights.
         held_out_in: The fold that leaves each row out, or -1 for a row that always trains.
         regions: That of each label.
         with_band: Whether a model that is fitted by reweighting is to be fitted for its region.
+        terms: The size of the vocabulary, if there is text.
     """
 
     features: np.ndarray
@@ -38,6 +39,7 @@ class FoldedProblem:
     regions: list[Region]
     with_band: bool
     seed: int
+    terms: int = 0
 
     @property
     def folds(self) -> int:
@@ -47,6 +49,11 @@ class FoldedProblem:
     def coded(self) -> list[int]:
         """The features that hold the code of a category."""
         return [place for place, kind in enumerate(self.kinds) if kind > 1]
+
+    @property
+    def without_terms(self) -> np.ndarray:
+        """The features that all members but the n-grams read."""
+        return self.features[:, : len(self.kinds) - self.kinds.count(TERM)]
 
     def masses(self, label: int) -> np.ndarray:
         """Return what each row counts for a label, which is nothing where that was not measured."""

@@ -125,7 +125,7 @@ Grower = Callable[[Rows, Rows, FoldedProblem, int], list[Tree]]
 def seen_by_trees(problem: FoldedProblem, fold: int, label: int) -> tuple[Rows, Rows, list[np.ndarray]]:
     """Return a fold's training rows and its held-out rows, and the numbers that stand for their categories."""
     train, held_out = (
-        Rows(problem.features[rows], problem.target[rows, label].astype(np.int64), problem.weights_of(rows))
+        Rows(problem.without_terms[rows], problem.target[rows, label].astype(np.int64), problem.weights_of(rows))
         for rows in problem.rows_of(fold, label)
     )
     if not len(train.target):

@@ -1,10 +1,11 @@
-"""torchvision's and timm's networks, each with the input size and normalisation that it needs."""
+"""The networks of torchvision, timm and the Hugging Face hub, with the images that each needs."""
 
 import re
 import sys
 import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -12,6 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._shell import can_redraw
+from lightning_tpauc.models._hub import HUB, hub_body
+from lightning_tpauc.models._hub_images import HubImageNetwork, image_model_config
+
+HubConfig = dict[str, Any] | None  # what `image_model_config` gave
 
 
 class InputFormat(NamedTuple):
@@ -29,6 +34,7 @@ class Backbone(nn.Module):
 
     Attributes:
         frozen: Whether the body keeps its batch statistics and drops nothing, as in evaluation.
+        interpolation: How images of another size are resized.
     """
 
     mean: Tensor
@@ -37,6 +43,7 @@ class Backbone(nn.Module):
     def __init__(self, network: nn.Module, inputs: InputFormat) -> None:
         super().__init__()
         self.network, self.size, self.frozen = network, inputs.size, False
+        self.interpolation = "bilinear"
         self.register_buffer("mean", torch.tensor(inputs.mean).reshape(-1, 1, 1))
         self.register_buffer("std", torch.tensor(inputs.std).reshape(-1, 1, 1))
 
@@ -69,8 +76,16 @@ class Backbone(nn.Module):
         if images.ndim == 2:
             return self.heads()[0](images)
         if images.shape[-2:] != (self.size, self.size):
-            images = nn.functional.interpolate(images, self.size, mode="bilinear", antialias=True)
+            images = nn.functional.interpolate(images, self.size, mode=self.interpolation, antialias=True)
         return self.network((images - self.mean) / self.std)
+
+
+def library_and_name(backbone: str) -> tuple[str, str]:
+    """Split the name of a pretrained network."""
+    library, _, name = backbone.partition("/")
+    if library not in ("timm", "torchvision", HUB) or not name:
+        raise ValueError(f"A pretrained network is 'timm/NAME', 'torchvision/NAME' or 'hf/NAME', got {backbone!r}.")
+    return library, str(Path(name).expanduser()) if name.startswith("~") else name
 
 
 def _last_layer(network: nn.Module) -> tuple[str, Any]:
@@ -114,8 +129,10 @@ def _timm_config(name: str) -> Any:
         raise ValueError(f"timm has no weights {name!r}: {error}") from None
 
 
-def input_format(library: str, name: str) -> InputFormat:
+def input_format(library: str, name: str, hub_config: HubConfig = None) -> InputFormat:
     """Return what a backbone needs. Only for a model of the hub that timm does not know is its config downloaded."""
+    if library == HUB:
+        return InputFormat(**(hub_config or image_model_config(name))["format"])
     if library == "torchvision":
         transform = _torchvision_weights(name).transforms()
         return InputFormat(transform.crop_size[0], transform.mean, transform.std)
@@ -137,7 +154,9 @@ def _torchvision_network(name: str, pretrained: bool, outputs: int) -> nn.Module
     if special:
         network.aux_logits, network.aux1, network.aux2, network.AuxLogits = False, None, None, None
     path, head = _last_layer(network)
-    if isinstance(head, nn.Linear):
+    if not outputs:
+        network.set_submodule(path, nn.Identity())
+    elif isinstance(head, nn.Linear):
         network.set_submodule(path, nn.Linear(head.in_features, outputs))
     else:  # SqueezeNet ends in a convolution and a ReLU, which would forbid negative logits
         network.set_submodule(path, nn.Conv2d(head.in_channels, outputs, 1))
@@ -145,25 +164,34 @@ def _torchvision_network(name: str, pretrained: bool, outputs: int) -> nn.Module
     return network
 
 
-def _build(library: str, name: str, pretrained: bool, inputs: InputFormat, outputs: int, resized: bool) -> Backbone:
-    if library == "torchvision":
-        return Backbone(_torchvision_network(name, pretrained, outputs), inputs)
-    # timm fits a transformer's position embeddings to the size that it is told.
-    told = {"img_size": inputs.size} if resized and _timm_config(name).fixed_input_size else {}
-    return Backbone(_timm().create_model(_timm_name(name), pretrained=pretrained, num_classes=outputs, **told), inputs)
+def build_backbone(
+    library: str, name: str, pretrained: bool, size: int | None, outputs: int, hub_config: HubConfig = None
+) -> Backbone:
+    """Build a backbone for images of ``size`` if it can. With 0 ``outputs`` it gives its features.
 
+    Only ``pretrained`` downloads weights, and with its ``hub_config`` a model of the hub needs no other download.
+    """
+    config = (hub_config or image_model_config(name)) if library == HUB else {}
+    inputs = input_format(library, name, config)
 
-def build_backbone(library: str, name: str, pretrained: bool, size: int | None, outputs: int) -> Backbone:
-    """Build a backbone for images of ``size`` if it can. Only ``pretrained`` downloads anything."""
-    inputs = input_format(library, name)
-    if size is not None and size != inputs.size:
-        try:
-            with torch.no_grad():
-                backbone = _build(library, name, pretrained, inputs._replace(size=size), outputs, resized=True)
-                backbone.eval()(torch.zeros(1, 3, size, size))
-            return backbone.train()
-        except (AssertionError, RuntimeError, TypeError, ValueError):
-            warnings.warn(
-                f"{name} cannot take images of {size} pixels, so they are resized to {inputs.size}.", stacklevel=1
-            )
-    return _build(library, name, pretrained, inputs, outputs, resized=False)
+    def built(side: int) -> Backbone:
+        if library == HUB:
+            network: nn.Module = HubImageNetwork(hub_body(name, config["architecture"], pretrained), side, outputs)
+        elif library == "torchvision":
+            network = _torchvision_network(name, pretrained, outputs)
+        else:  # timm fits a transformer's position embeddings to the size that it is told
+            told = {"img_size": side} if side != inputs.size and _timm_config(name).fixed_input_size else {}
+            network = _timm().create_model(_timm_name(name), pretrained=pretrained, num_classes=outputs, **told)
+        return Backbone(network, inputs._replace(size=side))
+
+    if size is None or size == inputs.size:
+        return built(inputs.size)
+    try:
+        with torch.no_grad():
+            backbone = built(size)
+            backbone.eval()(torch.zeros(1, 3, size, size))
+        return backbone.train()
+    except (AssertionError, RuntimeError, TypeError, ValueError):
+        backbone = built(inputs.size)
+    warnings.warn(f"{name} cannot take images of {size} pixels, so they are resized to {inputs.size}.", stacklevel=1)
+    return backbone

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from torch import nn
 
-from lightning_tpauc.models._backbones import build_backbone, input_format
+from lightning_tpauc.models._backbones import HubConfig, build_backbone, input_format, library_and_name
+from lightning_tpauc.models._hub import HUB
+from lightning_tpauc.models._hub_images import image_model_config
 from lightning_tpauc.models._resnet import ResNet20
 from lightning_tpauc.models._tabular import TabularNetwork
 
@@ -14,22 +17,31 @@ _SMALL_IMAGE = 32
 
 
 def _library_and_name(backbone: str) -> tuple[str, str]:
-    library, _, name = backbone.partition("/")
-    if library not in ("timm", "torchvision") or not name:
+    if "/" not in backbone:
         raise ValueError(
-            f"`backbone` must be {', '.join(map(repr, _OWN))}, 'timm/NAME' or 'torchvision/NAME', got {backbone!r}."
+            f"`backbone` must be {', '.join(map(repr, _OWN))}, 'timm/NAME', 'torchvision/NAME' or 'hf/NAME', got "
+            f"{backbone!r}."
         )
-    return library, name
+    return library_and_name(backbone)
 
 
-def image_size_of(backbone: str) -> int:
+def hub_config_of(backbone: str, stored: HubConfig) -> HubConfig:
+    """Return what builds a backbone of the hub without the hub. It is fetched unless it has been ``stored``."""
+    if not backbone.startswith(f"{HUB}/"):
+        return None
+    if stored is not None and stored["backbone"] == backbone:
+        return stored
+    return image_model_config(library_and_name(backbone)[1]) | {"backbone": backbone}
+
+
+def image_size_of(backbone: str, hub_config: HubConfig = None) -> int:
     """Return the side that image files should be read at for a network."""
-    return _SMALL_IMAGE if backbone in _OWN else input_format(*_library_and_name(backbone)).size
+    return _SMALL_IMAGE if backbone in _OWN else input_format(*_library_and_name(backbone), hub_config).size
 
 
-def resizing_of(backbone: str) -> tuple[str, float | None] | None:
+def resizing_of(backbone: str, hub_config: HubConfig = None) -> tuple[str, float | None] | None:
     """Return the interpolation and the crop of a pretrained network's images."""
-    return None if backbone in _OWN else input_format(*_library_and_name(backbone))[3:]
+    return None if backbone in _OWN else input_format(*_library_and_name(backbone), hub_config)[3:]
 
 
 def build_model(
@@ -42,18 +54,20 @@ def build_model(
     image_size: int | None = None,
     input_kinds: Sequence[int] | None = None,
     num_labels: int = 1,
+    hub_config: dict[str, Any] | None = None,
 ) -> nn.Module:
     """Build a network that gives logits of shape (N, num_labels). In training, the tabular one has several heads.
 
     Args:
-        backbone: linear, mlp, tabular, resnet20, timm/NAME or torchvision/NAME.
+        backbone: linear, mlp, tabular, resnet20, timm/NAME, torchvision/NAME or hf/NAME.
         input_shape: The shape of one input.
         pretrained: Download and start from the library's weights.
         hidden_sizes: The MLP's layers.
         dropout: The MLP's dropout after each of them. Both options also shape the tabular network.
-        image_size: The side at which a backbone of timm or torchvision sees images. By default its own.
+        image_size: The side at which a backbone of those three libraries sees images. By default its own.
         input_kinds: For the tabular network, what ``LongTailDataModule.input_kinds`` gives. By default all are numbers.
         num_labels: The logits of each sample.
+        hub_config: For hf/NAME, what a classifier has stored under this name. By default it is read from the hub.
 
     Examples:
         >>> import torch
@@ -76,4 +90,4 @@ def build_model(
         )
     if backbone == "resnet20":
         return ResNet20(input_shape[0], num_labels)
-    return build_backbone(*_library_and_name(backbone), pretrained, image_size, num_labels)
+    return build_backbone(*_library_and_name(backbone), pretrained, image_size, num_labels, hub_config)

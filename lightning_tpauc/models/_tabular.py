@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc.models._terms import TERM
+
 _HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
 _WIDEST_EMBEDDING, _ALL_EMBEDDINGS = 8, 512  # the second bounds the time that a wide table takes
 
@@ -52,7 +54,8 @@ class TabularNetwork(nn.Module):
                 f"The tabular network needs `hidden_sizes` of one width, such as [128, 128]; got {hidden_sizes}."
             )
         width = min(_WIDEST_EMBEDDING, _ALL_EMBEDDINGS // max(1, list(kinds).count(0)))
-        roles = [min(kind, 2) if kind or width > 1 else 1 for kind in kinds]  # very many numbers go in as they are
+        # An encoder's features, and very many numbers, go in as they are, as flags do.
+        roles = [2 if kind > 1 else 0 if kind == 0 and width > 1 else 1 for kind in kinds if kind != TERM]
         self.sizes, codes = [roles.count(role) for role in range(3)], [kind for kind in kinds if kind > 1]
         self.register_buffer("order", torch.tensor(roles).argsort(stable=True))
         self.register_buffer("first_codes", torch.tensor([0, *accumulate(codes)][:-1], dtype=torch.int64))

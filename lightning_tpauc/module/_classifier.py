@@ -28,8 +28,8 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
     """A classifier that trains for the two-way partial AUC. Calling it gives a logit for each sample and label.
 
     Args:
-        backbone: linear, mlp, tabular, resnet20, timm/NAME or torchvision/NAME; or a module that gives those
-            logits. Such a module may take a dict of tensors.
+        backbone: linear, mlp, tabular, resnet20, timm/NAME, torchvision/NAME or hf/NAME; or a module that gives
+            those logits. Such a module may take a dict of tensors.
         min_tpr: The lowest true positive rate that counts, from 0 to 1. Many labels may have a dict by label.
         max_fpr: The highest false positive rate that counts, from 0 to 1. Many labels may have a dict by label.
         objective: A name, such as band, tpauc, scaled-sigmoid or bce; or an objective.
@@ -45,13 +45,14 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         dropout: Their dropout.
         input_shape: The shape of one input. By default it is asked of the DataModule.
         input_kinds: What each input of the tabular network is. By default it is asked of the DataModule.
-        image_size: The side at which a backbone of timm or torchvision sees images. By default the source's
-            `image_size`, or else the backbone's own.
+        image_size: The side at which a pretrained backbone or an encoder sees images. By default the source's
+            `image_size`, or else its own.
         frozen_epochs: Train only such a backbone's head for this many epochs, or for all.
         body_rate_factor: The learning rate of its body, as a multiple of that of its head.
         weight_averaging: Score with a moving average of the weights, which keeps this share at each step, such as 0.99.
         labels: The names of many labels. By default they are asked of the DataModule.
         left_out: Labels that are trained but do not count in the mean, or rare for any that are too rare.
+        hub_config: What builds a backbone hf/NAME without the hub. It is read from there, and a checkpoint keeps it.
 
     Examples:
         >>> import torch
@@ -87,6 +88,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         weight_averaging: float | None = None,
         labels: Sequence[str | int] | None = None,
         left_out: LeftOut = None,
+        hub_config: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         # Modules and NumPy scalars among the hyperparameters would stop a checkpoint from loading with weights_only.
@@ -107,8 +109,8 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         self._finetuning = Finetuning(self.hparams["frozen_epochs"], self.hparams["body_rate_factor"])
         if self._finetuning.is_on and not (isinstance(backbone, str) and "/" in backbone):
             raise ValueError(
-                "`frozen_epochs` and `body_rate_factor` are for a backbone of timm or torchvision. For this one, set "
-                "them to 0 and 1."
+                "`frozen_epochs` and `body_rate_factor` are for a backbone of timm, torchvision or hf. For this one, "
+                "set them to 0 and 1."
             )
         if weight_decay < 0 or not 0 <= dropout < 1 or min(hidden_sizes, default=1) < 1:
             raise ValueError(

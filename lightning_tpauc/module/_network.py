@@ -13,7 +13,18 @@ from torch import Tensor, nn
 
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
 from lightning_tpauc.data import Tensors, is_empty, map_inputs
-from lightning_tpauc.models import NETWORK, Averaged, Backbone, Blend, Ensemble, build_model, image_size_of, resizing_of
+from lightning_tpauc.models import (
+    NETWORK,
+    TERM,
+    Averaged,
+    Backbone,
+    Blend,
+    Ensemble,
+    build_model,
+    hub_config_of,
+    image_size_of,
+    resizing_of,
+)
 from lightning_tpauc.module._finetuning import Finetuning, frozen_body
 from lightning_tpauc.module._record import CHECKPOINT_KEY
 
@@ -34,12 +45,15 @@ class NetworkModule(LightningModule):
         """Take a module, or build a named network now if its inputs are known."""
         shape = self.hparams["input_shape"]
         self.network = self._averaged(backbone) if isinstance(backbone, nn.Module) else None
-        self.embeds_inputs, self._asked_size = backbone == "tabular", self.hparams["image_size"]
-        self.image_size = self._asked_size or (image_size_of(backbone) if isinstance(backbone, str) else None)
+        self.embeds_inputs, self.asked_image_size = backbone == "tabular", self.hparams["image_size"]
+        self.image_size, self.resizing = self.asked_image_size, None
+        if isinstance(backbone, str):
+            hub_config = self.hparams["hub_config"] = hub_config_of(backbone, self.hparams["hub_config"])
+            self.image_size = self.asked_image_size or image_size_of(backbone, hub_config)
+            self.resizing = resizing_of(backbone, hub_config)
         if shape is not None and len(shape) == 3:  # a loaded model wants the size that it was trained at
             self.image_size = int(shape[-1])
-        self.resizing = resizing_of(backbone) if isinstance(backbone, str) else None
-        if self.resizing and self._asked_size:  # which keeps the whole image
+        if self.resizing and self.asked_image_size:  # which keeps the whole image
             self.resizing = self.resizing[0], None
         self._is_restored = False
         self._parts_as_stored: dict[str, Any] = {}  # what a checkpoint says of its folds and its blend
@@ -64,7 +78,7 @@ class NetworkModule(LightningModule):
     def _build(self, input_shape: Sequence[int], pretrained: bool) -> None:
         if "backbone" in self.hparams:
             self.hparams["input_shape"] = [int(size) for size in input_shape]
-            options = {name: self.hparams[name] for name in ("hidden_sizes", "dropout", *_FROM_THE_DATA)}
+            options = {name: self.hparams[name] for name in ("hidden_sizes", "dropout", "hub_config", *_FROM_THE_DATA)}
             options["num_labels"] = len(self.hparams["labels"] or [None])
             network = build_model(self.hparams["backbone"], input_shape, pretrained=pretrained, **options)
             if isinstance(network, Backbone) and self._finetuning.frozen_epochs == "all":
@@ -88,9 +102,11 @@ class NetworkModule(LightningModule):
         shape = self.hparams["input_shape"] or getattr(data, "input_shape", None)
         if shape is None:
             raise ValueError("Without a `LongTailDataModule`, pass `input_shape`, or a module as `backbone`.")
+        if not self.embeds_inputs and TERM in (getattr(data, "input_kinds", None) or ()):
+            raise ValueError("Beside the member `ngrams`, a network needs the backbone `tabular`.")
         if self.embeds_inputs and self.hparams["input_kinds"] is None:
             self.hparams["input_kinds"] = getattr(data, "input_kinds", None)
-        if "/" in self.hparams["backbone"] and self._asked_size is None:
+        if "/" in self.hparams["backbone"] and self.asked_image_size is None:
             self.hparams["image_size"] = getattr(getattr(data, "source", None), "image_size", None)
         self._build(shape, self.hparams["pretrained"])
 
@@ -101,7 +117,10 @@ class NetworkModule(LightningModule):
             self.network = dict(self.network.members.items()).get(NETWORK)
         if "backbone" not in stored and "backbone" in self.hparams:
             raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
-        learnt = {"input_kinds": stored.get("input_kinds"), "image_size": self._asked_size or stored.get("image_size")}
+        learnt = {
+            "input_kinds": stored.get("input_kinds"),
+            "image_size": self.asked_image_size or stored.get("image_size"),
+        }
         differs = any(self.hparams[name] != value for name, value in learnt.items())
         # A table's width follows its rules, and the checkpoint's take the place of those that were just learnt.
         if self.network is None or differs or (is_a_table and stored["input_shape"] != self.hparams["input_shape"]):

@@ -8,12 +8,13 @@ __all__ = ["Run", "train"]
 
 if TYPE_CHECKING:
     from lightning_tpauc.run._apply import evaluate_command
-    from lightning_tpauc.run._building import build_data, build_model, check_evaluation, data_digest
+    from lightning_tpauc.run._building import build_data, build_model, check_evaluation, data_digest, suit
     from lightning_tpauc.run._commands import parse_command
     from lightning_tpauc.run._config_files import config_text
     from lightning_tpauc.run._folder import make_folder, timestamped
     from lightning_tpauc.run._folds import OPTIMISM
-    from lightning_tpauc.run._members import members_table
+    from lightning_tpauc.run._held_out import HeldOut
+    from lightning_tpauc.run._members import folded_problem, members_table
     from lightning_tpauc.run._parser import parse_spec
     from lightning_tpauc.run._parts import Options, Part
     from lightning_tpauc.run._predict import Predicted, has_no_data_config, predict_alone, predict_command
@@ -29,11 +30,12 @@ else:
         __name__,
         {
             "_apply": ["evaluate_command"],
-            "_building": ["build_data", "build_model", "check_evaluation", "data_digest"],
+            "_building": ["build_data", "build_model", "check_evaluation", "data_digest", "suit"],
             "_commands": ["parse_command"],
             "_folder": ["make_folder", "timestamped"],
             "_folds": ["OPTIMISM"],
-            "_members": ["members_table"],
+            "_held_out": ["HeldOut"],
+            "_members": ["folded_problem", "members_table"],
             "_parser": ["parse_spec"],
             "_parts": ["Options", "Part"],
             "_predict": ["Predicted", "has_no_data_config", "predict_alone", "predict_command"],

@@ -37,7 +37,7 @@ def evaluate_command(command: str, arguments: Sequence[str]) -> Evaluated:
     model = restored_model(checkpoint, spec.model.build) if MEMBERS_KEY in checkpoint else build_model(spec.model)
     name_labels(model, labels)
     data = build_data(spec.data)
-    suit(data, model)
+    suit(data, model, spec)
     if is_first_process():
         check_data(spec, data, model, [command])
     with ExitStack() as cleanup:

@@ -10,8 +10,9 @@ import numpy as np
 from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
 from torch import Tensor, device, dtype
 
-from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.data import EncodedSource, LongTailDataModule
 from lightning_tpauc.functional import Regions, for_each_label
+from lightning_tpauc.models import NETWORK
 from lightning_tpauc.module import TPAUCClassifier, check_mixin
 from lightning_tpauc.run._parts import Options, Part, defaults_of
 from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
@@ -64,10 +65,16 @@ def build_data(part: Part) -> Any:
     return data
 
 
-def suit(data: Any, model: Any) -> None:
-    """Tell this package's DataModule what the model takes."""
-    if isinstance(data, LongTailDataModule):
-        data.suit(model)
+def suit(data: Any, model: Any, spec: RunSpec) -> None:
+    """Tell this package's DataModule what the model and the other members take."""
+    if not isinstance(data, LongTailDataModule):
+        return
+    data.suit(model)
+    if NETWORK not in spec.members:  # the others take a category as one code, which is far smaller than one-hot
+        data.source.input_reader.suit(coded=True)
+    if isinstance(data.source, EncodedSource):
+        data.source.with_terms |= "ngrams" in spec.members
+        data.source.devices = spec.devices
 
 
 def with_what_data_says(spec: RunSpec) -> RunSpec:

@@ -7,10 +7,11 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lightning_tpauc.models import HUB
 from lightning_tpauc.module import is_of_classifier
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._parser import HELP, Parsed, parse_spec
-from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
+from lightning_tpauc.run._spec import RunSpec, files_among
 from lightning_tpauc.run._stack import Flag, Stack
 from lightning_tpauc.serving import stored_arguments
 
@@ -51,13 +52,14 @@ def describes_a_run(stack: Stack) -> bool:
 
 
 def _without_files_of_training(spec: RunSpec, run: Path) -> None:
-    """A new table stands alone, without the files that held the run's own validation and test splits."""
+    """A new file stands alone, without those that held the run's own splits or labels."""
     source = spec.source_options
-    if not any(source.get(name) for name in TABLE_FILES[1:]):
+    others = [name for name in files_among(source)[1:] if source.get(name)]
+    if not others:
         return
     trained = saved_settings(run)["data"].get("source", {}).get("init_args", {})
     if str(Path(source["path"]).expanduser().absolute()) != trained.get("path"):
-        source.update({name: None for name in TABLE_FILES[1:] if source[name] == trained.get(name)})
+        source.update({name: None for name in others if source[name] == trained.get(name)})
 
 
 def _with_stored_arguments(spec: RunSpec) -> RunSpec:
@@ -69,6 +71,14 @@ def _with_stored_arguments(spec: RunSpec) -> RunSpec:
     stored = stored_arguments(model.kind, checkpoint)
     open_names = [name for name in stored if name in model.options and name not in chosen]
     return replace(spec, model=model.with_options(**{name: stored[name] for name in open_names}))
+
+
+def _with_stored_hub_config(spec: RunSpec) -> RunSpec:
+    """Build a backbone of the hub as the checkpoint has it, whatever has become of it there."""
+    if not str(spec.model.options.get("backbone")).startswith(f"{HUB}/") or "hub_config" not in spec.model.options:
+        return spec
+    stored = read_checkpoint(str(spec.start)).get("hyper_parameters", {})
+    return replace(spec, model=spec.model.with_options(hub_config=stored.get("hub_config")))
 
 
 def _named_run(stack: Stack) -> Path | None:
@@ -117,4 +127,4 @@ def parse_command(command: str, stack: Stack, *, model: Any = None, data: Any = 
         _without_files_of_training(spec, run)
     elif command != "fit":
         spec = _with_stored_arguments(spec)
-    return Parsed(spec, extras)
+    return Parsed(spec if command == "fit" else _with_stored_hub_config(spec), extras)

@@ -64,7 +64,7 @@ def count_folds(spec: RunSpec, data: Any, model: Any) -> int:
             "To resume them, give the same --run_name again."
         )
     if spec.is_blend:
-        check_members(spec, model)
+        check_members(spec, model, data)
     data.prepare_data()
     if not has_folds:
         data.check_splits(regions_on(data, model), "validate")
@@ -182,8 +182,6 @@ def fit_folds(
 ) -> Run:
     """Fit every member on every fold, and make this run their blend. Each network is a run in a folder of its own."""
     folder, regions = _open(spec, data, model, folds, cleanup), regions_on(data, model)
-    if NETWORK not in spec.members:  # the others take a category as one code, which is far smaller than one-hot
-        data.source.input_reader.suit(coded=True)
     of_folds = [data.for_fold(fold, folds) for fold in range(folds)] if folds > 1 else [copy.copy(data)]
     held_out = HeldOut.of(data, of_folds, spec.evaluation.by)
     # These go first, since a network starts the other processes, which would have to wait.

@@ -11,26 +11,30 @@ import torch
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc.callbacks import AtomicCheckpointIO
-from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.data import EncodedInputs, LongTailDataModule
 from lightning_tpauc.evaluation import TextTable
 from lightning_tpauc.functional import Regions
 from lightning_tpauc.losses import BandLoss, CrossEntropyLoss, of_one_label
 from lightning_tpauc.members import FoldedProblem, Member, blend_weights, fit_member
-from lightning_tpauc.models import FITTED_KINDS, NETWORK
+from lightning_tpauc.models import FITTED_KINDS, NETWORK, TERM
 from lightning_tpauc.module import TPAUCClassifier
 from lightning_tpauc.run._held_out import HeldOut
 from lightning_tpauc.run._spec import RunSpec
 
 
-def check_members(spec: RunSpec, model: Any) -> None:
+def check_members(spec: RunSpec, model: Any, data: LongTailDataModule) -> None:
     """Refuse a model that cannot hold the spec's members, or that asks them for an objective which they lack."""
     if not isinstance(model, TPAUCClassifier):
         raise ValueError(
             f"{type(model).__name__} cannot be blended with other `members`. Give its network as `model.backbone`, or "
             "set `members` to [network]."
         )
+    if "ngrams" in spec.members and not getattr(data.source, "text", None):
+        raise ValueError(
+            "The member `ngrams` reads text. Name its columns, as in --data.source.text '[title, abstract]'."
+        )
     objective = type(of_one_label(model.tpauc_objective))
-    takes_band = bool({"linear", "additive"} & set(spec.members))
+    takes_band = bool({"linear", "additive", "ngrams"} & set(spec.members))
     if NETWORK not in spec.members and objective is not CrossEntropyLoss and not (objective is BandLoss and takes_band):
         raise ValueError(
             "Trees are fitted with `bce`, and linear and additive members with `bce` or `band`. Change "
@@ -48,7 +52,10 @@ def _masses(weights: np.ndarray | None) -> np.ndarray | None:
     return weights / weights[weights > 0].mean()
 
 
-def _problem(spec: RunSpec, model: Any, data: LongTailDataModule, held_out: HeldOut, regions: Regions) -> FoldedProblem:
+def folded_problem(
+    data: LongTailDataModule, held_out: HeldOut, regions: Regions, with_band: bool, seed: int
+) -> FoldedProblem:
+    """Return all samples outside the test split, as a member is fitted on them."""
     plan = data.plan()
     rows = np.sort(plan.pooled_rows())
     features, held_out_in = data.flat_inputs(rows), np.full(len(rows), -1)
@@ -58,6 +65,8 @@ def _problem(spec: RunSpec, model: Any, data: LongTailDataModule, held_out: Held
             f"The sample {sample!r} holds NaN or an infinite value. Fill it in, or give a table with gaps."
         )
     held_out_in[rows.searchsorted(held_out.rows)] = held_out.folds
+    inputs = data.source.input_reader
+    vocabulary = inputs.vocabulary if isinstance(inputs, EncodedInputs) else None
     return FoldedProblem(
         features,
         data.input_kinds or [0] * features.shape[1],
@@ -65,8 +74,9 @@ def _problem(spec: RunSpec, model: Any, data: LongTailDataModule, held_out: Held
         _masses(plan.weights(rows)),
         held_out_in,
         list(regions.by_name.values()),
-        with_band=isinstance(of_one_label(model.tpauc_objective), BandLoss),
-        seed=spec.seed_everything or 0,
+        with_band,
+        seed,
+        terms=0 if vocabulary is None else len(vocabulary.rarities),
     )
 
 
@@ -98,7 +108,10 @@ def fit_whole_members(
     kinds = [kind for kind in spec.members if kind != NETWORK]
     if not kinds:
         return {}
-    problem = _problem(spec, model, data, held_out, regions)
+    with_band = isinstance(of_one_label(model.tpauc_objective), BandLoss)
+    problem = folded_problem(data, held_out, regions, with_band, spec.seed_everything or 0)
+    if set(problem.kinds) == {TERM}:  # so the other members have nothing to read
+        kinds = ["ngrams"]
     key = _key(problem)
     members: dict[str, Member] = {}
     for kind in kinds:
@@ -117,7 +130,8 @@ class Blended(NamedTuple):
 
 def blended(spec: RunSpec, scores: dict[str, np.ndarray], held_out: HeldOut, regions: Regions) -> Blended:
     """Weigh the members for each label, by their held-out scores."""
-    by_label = np.stack([scores[kind] for kind in spec.members], 2).transpose(1, 0, 2)
+    kinds = [kind for kind in spec.members if kind in scores]
+    by_label = np.stack([scores[kind] for kind in kinds], 2).transpose(1, 0, 2)
     targets, masses = (
         held_out.target.reshape(len(held_out.rows), -1).T,
         _masses(held_out.data.plan().weights(held_out.rows)),
@@ -129,7 +143,7 @@ def blended(spec: RunSpec, scores: dict[str, np.ndarray], held_out: HeldOut, reg
     weights, bias = (np.array(side, np.float32) for side in zip(*fitted, strict=True))  # as the checkpoint has them
     summary: dict[str, Any] = {
         kind: {"tpauc": held_out.evaluate(scores[kind], spec.evaluation, regions).tpauc, "weights": own.tolist()}
-        for kind, own in zip(spec.members, weights.T, strict=True)
+        for kind, own in zip(kinds, weights.T, strict=True)
     }
     return Blended((by_label * weights[:, None]).sum(2).T + bias, summary, bias.tolist())
 

@@ -64,22 +64,15 @@ def _class_path_in(layer: Document | Flag, key: str) -> str | None:
     return section.get("class_path") if isinstance(section, dict) else None
 
 
-def _own_copy(source: Source) -> Source:
-    """Share the samples, but not what a run learns of them, which must not reach the next run."""
-    copied = copy.copy(source)
-    copied.input_reader = copy.deepcopy(source.input_reader)
-    return copied
-
-
 def _given_part(key: str, given: Any) -> Part:
     if key == "data" and isinstance(given, Dataset | Source):
-        source = _own_copy(given) if isinstance(given, Source) else given
+        source = given.unshared() if isinstance(given, Source) else given
         return Part(LongTailDataModule, objects={"source": source}, is_from_python=True)
     if key == "data" and isinstance(given, LightningDataModule):
         built = given
         if isinstance(given, LongTailDataModule):
             built = copy.copy(given)
-            built.source = _own_copy(given.source)
+            built.source = given.source.unshared()
         return Part(type(given), built=built, is_from_python=True)
     if isinstance(given, nn.Module):
         raise TypeError(
@@ -111,6 +104,12 @@ def _options_for(part: Part, key: str, layer: Document, final_path: str | None) 
     return {} if is_for_ours and not is_ours else options
 
 
+def _keep_encoder(built: Any, section: Any) -> None:
+    """A DataModule that is built already takes no options, but without its encoder a preset would be another model."""
+    if isinstance(built, LongTailDataModule) and built.encoder is None and isinstance(section, dict):
+        built.encoder = section.get("encoder")
+
+
 def chosen_part(stack: Stack, key: str, given: Any = None) -> tuple[Part, Stack]:
     """Return the "model" or the "data" without its options, and the stack with those as plain keys."""
     layers = [_as_document(layer, key) for layer in stack.layers]
@@ -123,6 +122,7 @@ def chosen_part(stack: Stack, key: str, given: Any = None) -> tuple[Part, Stack]
         if isinstance(layer, Document) and key in layer.settings:
             others = {name: value for name, value in layer.settings.items() if name != key}
             options = _options_for(part, key, layer, final_path)
+            _keep_encoder(part.built, layer.settings[key])
             layers[place] = Document.of(others | {key: options} if options else others, layer.origin)
     layers = [layer for layer in layers if isinstance(layer, Flag) or layer.settings]
     if part.built is not None:

@@ -13,6 +13,7 @@ from lightning_tpauc._shell import PROGRAM, HelpWanted
 from lightning_tpauc.evaluation import Aggregate, Deploy, EvaluationOptions
 from lightning_tpauc.models import NETWORK, MemberName
 from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_text
+from lightning_tpauc.run._encoding import with_settled_encoder
 from lightning_tpauc.run._frames import save_frame
 from lightning_tpauc.run._own_classes import chosen_part
 from lightning_tpauc.run._parser_errors import short_errors
@@ -82,7 +83,7 @@ def _add_shared_options(parser: LightningArgumentParser, folds_help: str) -> Non
         "--members",
         type=list[MemberName],
         default=[NETWORK],
-        help="The kinds of model that each fold fits, to be blended: network, trees, forest, linear, additive.",
+        help="The kinds of model that each fold fits, to be blended: network, trees, forest, linear, additive, ngrams.",
     )
     parser.add_argument("--config_format", type=int, default=CONFIG_FORMAT, help="The format of a saved config.")
 
@@ -216,7 +217,7 @@ def parse_spec(
     if prints:
         stack = replace(stack, layers=[each for each in stack.layers if each != Flag("--print_config")])
     settings = _ParsingCLI(command, stack, parts, add_options, folds_help).settings()
-    spec = _spec_of(settings, parts, stack)
+    spec = with_settled_encoder(_spec_of(settings, parts, stack))
     if prints:
         print(config_text(spec.settings()), end="")
         raise SystemExit(0)

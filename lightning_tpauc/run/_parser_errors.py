@@ -25,6 +25,8 @@ _START = "start from a preset: `--config table` for a table, `--config images` f
 _EXAMPLES = {
     "data.positive_classes": "'[1]' or '[yes]'",
     "data.source.exclude": "'[name, visit date]'",
+    "data.source.text": "'[title, abstract]'",
+    "data.source.features": "'[age, sex]'",
     "data.source.categorical": "'[site, ward]'",
     "model.hidden_sizes": "'[64, 64]'",
     "members": "'[trees, forest]'",

@@ -91,7 +91,7 @@ def predict_command(arguments: Sequence[str]) -> Predicted:
     predictor = Predictor.from_checkpoint(checkpoint, spec.model.build, spec.evaluation.deploy)
     seed(spec)
     data = build_data(spec.data)
-    suit(data, predictor.model)
+    suit(data, predictor.model, spec)
     if isinstance(data, LongTailDataModule):
         data.source.prepare()
         _restore(data, checkpoint)

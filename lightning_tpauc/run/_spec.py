@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback
+from lightning.pytorch.accelerators import CPUAccelerator, CUDAAccelerator, MPSAccelerator
 
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.evaluation import EvaluationOptions
@@ -63,6 +64,11 @@ def class_path_of(kind: Any) -> str:
     """Return the name by which a class or a function would be imported."""
     named = kind if hasattr(kind, "__qualname__") else type(kind)
     return f"{named.__module__}.{named.__qualname__}"
+
+
+def files_among(source: Options) -> list[str]:
+    """Return the options of a source that can name a file: first ``path``, and then those that go with it."""
+    return [*TABLE_FILES, *(name for name in ("label", "group") if str(source.get(name)).endswith(".npy"))]
 
 
 def _absolute(path: str) -> str:
@@ -131,6 +137,15 @@ class RunSpec:
         return self.trainer.options["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
 
     @property
+    def devices(self) -> list[torch.device]:
+        """Those of this machine that the Trainer would take."""
+        options = self.trainer.options
+        uses_mps = options["accelerator"] in ("auto", "gpu", "mps") and MPSAccelerator.is_available()
+        kind: Any = CUDAAccelerator if self.uses_cuda else MPSAccelerator if uses_mps else CPUAccelerator
+        wanted = kind.auto_device_count() if options["devices"] == "auto" else options["devices"]
+        return kind.get_parallel_devices(kind.parse_devices(wanted))
+
+    @property
     def precision(self) -> Any:
         """The Trainer's precision on this machine."""
         wanted = self.cuda_precision
@@ -149,7 +164,7 @@ class RunSpec:
         if trainer.get("default_root_dir"):
             trainer["default_root_dir"] = str(self.root)
         source = data.get("source", {}).get("init_args", {})
-        for name in ("root", *TABLE_FILES):
+        for name in ("root", *files_among(source)):
             if isinstance(source.get(name), str):
                 source[name] = _absolute(source[name])
         return {

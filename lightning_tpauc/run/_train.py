@@ -54,7 +54,7 @@ def train(
         module, datamodule = build_model(spec.model), build_data(spec.data)
         check_hyperparameters(module)
         check_hyperparameters(datamodule)
-        suit(datamodule, module)
+        suit(datamodule, module, spec)
         if folds := count_folds(spec, datamodule, module):
             return fit_folds(spec, datamodule, module, folds, train, cleanup)
         return fit_single(spec, module, datamodule, cleanup)

@@ -4,25 +4,35 @@ import copy
 import io
 import json
 import logging
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._files import atomic_write, check_writable, write_text
-from lightning_tpauc.data import IN_SECONDS, MISSING, EncoderModule, ImageInputs, TableInputs, forms_of, reading_of
+from lightning_tpauc.data import (
+    IN_SECONDS,
+    MISSING,
+    EncodedInputs,
+    ImageInputs,
+    Inputs,
+    TableInputs,
+    forms_of,
+    reading_of,
+)
 from lightning_tpauc.functional import UNNAMED
 from lightning_tpauc.models import deployed_part
 from lightning_tpauc.module import TPAUCClassifier
 from lightning_tpauc.serving._predictor import Predictor
-from lightning_tpauc.serving._trials import Trial, table_trial, tensor_trial
+from lightning_tpauc.serving._trials import Trial, image_table_trial, table_trial, tensor_trial
 
 EXPORT_FORMAT = 1
 _FORMAT_WITH_MORE = 2  # for `labels`, and for columns that a reader of format 1 would get wrong
@@ -31,21 +41,47 @@ _TOLERANCE = 1e-3  # of the largest score. Other kernels add in another order.
 Feed = dict[str, Tensor]
 
 
+class _Parts(NamedTuple):
+    """What a run reads: the ordinary columns of a ``table``, ``images``, and how those become ``encoded``."""
+
+    table: TableInputs | None
+    images: Inputs | None
+    encoded: EncodedInputs | None
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "_Parts":
+        if not isinstance(inputs, EncodedInputs):
+            return cls(inputs, None, None) if isinstance(inputs, TableInputs) else cls(None, inputs, None)
+        if inputs.images is None:
+            raise ValueError(
+                "A model of text cannot be exported, since neither format can split a text into words. Serve it with "
+                "`Run.load(CHECKPOINT).predict(frame)`, which needs only that one file and no network."
+            )
+        return cls(inputs.table, inputs.images, inputs)
+
+
 class _Served(nn.Module):
     """A predictor's arithmetic, on the CPU. It takes the tensors of a ``Feed`` in their order."""
 
-    def __init__(self, predictor: Predictor, encoder: EncoderModule | None, keys: list[str] | None) -> None:
+    def __init__(self, predictor: Predictor, parts: _Parts, keys: list[str] | None) -> None:
         super().__init__()
         scorer: Any = predictor.scorer
         network: Any = deployed_part(scorer.network if isinstance(predictor.scorer, TPAUCClassifier) else scorer)
         self.network = network.to("cpu", torch.float32, memory_format=torch.contiguous_format)
-        self.encoder, self._keys, self._shape = encoder, keys, (-1, *scorer.tpauc_state.label_shape)
+        self.encoder = parts.table.encoder if parts.table else None
+        self.frozen = copy.deepcopy(parts.encoded.network).cpu() if parts.encoded else None
+        self._encoded, self._keys, self._shape = parts.encoded, keys, (-1, *scorer.tpauc_state.label_shape)
+
+    def _batch(self, inputs: tuple[Tensor, ...]) -> Any:
+        if self._encoded is not None and self.frozen is not None:
+            columns = None if self.encoder is None else self.encoder(*inputs[1:])
+            return self._encoded.joined(columns, self.frozen(inputs[0]), [])
+        if self.encoder is not None:
+            return self.encoder(*inputs)
+        return inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        if self.encoder is not None:
-            return self.network(self.encoder(*inputs)).reshape(self._shape)
-        batch = inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))
-        return self.network(batch).reshape(self._shape)
+        return self.network(self._batch(inputs)).reshape(self._shape)
 
 
 def _as_onnx(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Callable[[Feed], Any]]:
@@ -78,25 +114,26 @@ def _decisions(predictor: Predictor) -> dict[str, Any]:
     return {"format": _FORMAT_WITH_MORE, "labels": [{"name": name} | facts for name, facts in labels.items()]}
 
 
-def _description(predictor: Predictor, encoder: EncoderModule | None, inputs: Feed) -> str:
+def _description(predictor: Predictor, parts: _Parts, inputs: Feed) -> str:
+    encoder = parts.table.encoder if parts.table else None
     described: list[dict[str, Any]] = [
         {"name": name, "dtype": str(value.dtype).removeprefix("torch."), "shape": [None, *value.shape[1:]]}
-        | ({"columns": encoder.columns[name]} if encoder else {})
+        | ({"columns": encoder.columns[name]} if encoder and name in encoder.columns else {})
         for name, value in inputs.items()
     ]
     categories = {
         rule["name"]: rule["categories"] for rule in (encoder.rules if encoder else ()) if "categories" in rule
     }
     facts: dict[str, Any] = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
-    if encoder:
+    if encoder and parts.table:
         dates = dict.fromkeys(rule["name"] for rule in encoder.rules if "day_first" in rule)
         facts |= {"missing": sorted(MISSING), "dates": list(dates)}
-        decimal = predictor.inputs.layout.get("decimal") if isinstance(predictor.inputs, TableInputs) else None
+        decimal = parts.table.layout.get("decimal")
         facts["columns"] = {rule["name"]: reading_of(rule, decimal) for rule in encoder.rules if "cycle" not in rule}
-        if any(rule.get("as_typed") or rule.get("type") in IN_SECONDS for rule in encoder.rules):
+        if parts.images or any(rule.get("as_typed") or rule.get("type") in IN_SECONDS for rule in encoder.rules):
             facts["format"] = _FORMAT_WITH_MORE
-    if isinstance(predictor.inputs, ImageInputs):
-        facts["resize"] = {name: getattr(predictor.inputs.sizing, name) for name in ("side", "interpolation", "crop")}
+    if isinstance(parts.images, ImageInputs):
+        facts["resize"] = {name: getattr(parts.images.sizing, name) for name in ("side", "interpolation", "crop")}
     return json.dumps(facts | _decisions(predictor), indent=2)
 
 
@@ -123,12 +160,16 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _trials(predictor: Predictor, encoder: EncoderModule | None, example: Any) -> list[Trial]:
+def _trials(predictor: Predictor, parts: _Parts, example: Any, folder: Path) -> list[Trial]:
     """Return the samples to trace with, and then those of other batch sizes to check with."""
     random = np.random.default_rng(0)
-    if encoder is not None:
-        return [table_trial(encoder, rows, random) for rows in (3, 1, 64)]
-    forms = forms_of(example) or predictor.inputs.forms or forms_of(predictor.model.example_input_array)
+    if parts.table and isinstance(parts.images, ImageInputs):
+        return [image_table_trial(parts.table.encoder, parts.images, rows, random, folder) for rows in (3, 1, 5)]
+    if parts.table:
+        return [table_trial(parts.table.encoder, rows, random) for rows in (3, 1, 64)]
+    forms = (
+        forms_of(example) or (parts.images or predictor.inputs).forms or forms_of(predictor.model.example_input_array)
+    )
     if not forms:
         raise ValueError("The shape of this model's input is not known. Give `export` a batch of inputs as `example`.")
     return [tensor_trial(forms, rows, random) for rows in (3, 1, 5)]
@@ -146,11 +187,11 @@ def export(predictor: Predictor, path: Path, example: Any = None) -> Path:
     sidecar = path.with_suffix(".json")
     _check_places(path, sidecar)
     predictor.warn_of_data_hooks()
-    encoder = predictor.inputs.encoder if isinstance(predictor.inputs, TableInputs) else None
-    traced, *checks = _trials(predictor, encoder, example)
-    served = _Served(predictor, encoder, list(traced.raw) if isinstance(traced.raw, dict) else None).eval()
+    parts = _Parts.of(predictor.inputs)
     batch = torch.export.Dim("batch", max=2**31 - 1)  # torch 2.6 needs a bound
-    with _quietly():
+    with tempfile.TemporaryDirectory() as folder, _quietly():
+        traced, *checks = _trials(predictor, parts, example, Path(folder))
+        served = _Served(predictor, parts, list(traced.raw) if isinstance(traced.raw, dict) else None).eval()
         reference = _on_cpu(predictor)
         expected = [reference.scores(reference.read(trial.raw).batches) for trial in checks]
         write = _as_onnx if path.suffix == ".onnx" else _as_program
@@ -161,5 +202,5 @@ def export(predictor: Predictor, path: Path, example: Any = None) -> Path:
             raise ValueError(f"The exported model's scores are off by {error:.3g}, so {path} was not written.")
     with atomic_write(path) as file:
         file.write(content)
-    write_text(sidecar, _description(predictor, encoder, traced.served))
+    write_text(sidecar, _description(predictor, parts, traced.served))
     return sidecar

@@ -119,6 +119,7 @@ class Predictor:
 
     def read(self, raw: Any) -> Reading:
         """Turn raw inputs into batches."""
+        self.inputs.move_to(self.model.device)
         is_flat = all(len(form.shape) == 1 for form in self.inputs.forms.values())
         return self.inputs.read(raw, self.record.batch_size or (_TABLE_BATCH if is_flat else _OTHER_BATCH))
 

@@ -1,14 +1,16 @@
 """Made-up inputs, by which an exported file is traced and checked."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from torch import Tensor
 
-from lightning_tpauc.data import IN_SECONDS, ColumnRule, EncoderModule, Form
+from lightning_tpauc.data import IN_SECONDS, ColumnRule, EncoderModule, Form, ImageInputs
 
 
 class Trial(NamedTuple):
@@ -49,6 +51,18 @@ def table_trial(encoder: EncoderModule, rows: int, random: np.random.Generator) 
         name: torch.tensor(np.stack(parts, 1)) for name, parts in (("numbers", numbers), ("categories", codes)) if parts
     }
     return Trial(inputs, pd.DataFrame(columns))
+
+
+def image_table_trial(
+    encoder: EncoderModule, images: ImageInputs, rows: int, random: np.random.Generator, folder: Path
+) -> Trial:
+    """Make up rows that each list an image, which is written into ``folder``."""
+    served, frame = table_trial(encoder, rows, random)
+    paths = [folder / f"{rows}-{row}.png" for row in range(rows)]
+    for path in paths:
+        Image.fromarray(random.integers(256, size=(images.side, images.side, 3), dtype=np.uint8)).save(path)
+    frame[str(images.column)] = list(map(str, paths))
+    return Trial({"images": images.decode(paths)} | served, frame)
 
 
 def tensor_trial(forms: Mapping[str, Form], rows: int, random: np.random.Generator) -> Trial:

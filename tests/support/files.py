@@ -49,3 +49,16 @@ def findings(size=600, seed=0):
     rows = {"note": [f"visit {row}" for row in range(size)], "patient": np.arange(size) // 2}
     rows["site"] = random.choice(["north", "south"], size)
     return pd.DataFrame(rows | dict(zip("xyz", markers.T, strict=True)) | dict(zip(LABELS, labels.T, strict=True)))
+
+
+TOPICS = ["the", "of", "a", "study", "trial", "we", "cells", "mice", "dose", "effect", "sleep", "heart", "diet"]
+
+
+def abstracts(size=200, seed=0):
+    """Texts in which the positives speak of nudges. Some have no abstract."""
+    random = np.random.default_rng(seed)
+    relevant = random.random(size) < 0.3
+    words = [[*random.choice(TOPICS, 14), *["nudge"] * int(is_one and random.random() < 0.9)] for is_one in relevant]
+    texts = np.array([" ".join(random.permutation(each)) for each in words], object)
+    texts[::25] = None
+    return pd.DataFrame({"title": random.choice(TOPICS, size), "abstract": texts, "y": 1 * relevant})

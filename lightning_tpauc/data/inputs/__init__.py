@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, forms_of
+from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, forms_of, load_array
+from lightning_tpauc.data.inputs._encoded import ENCODER_BATCH, EncodedInputs, encoded_by
 from lightning_tpauc.data.inputs._image_files import (
     Sizing,
     check_image_size,
@@ -13,8 +14,9 @@ from lightning_tpauc.data.inputs._image_files import (
 )
 from lightning_tpauc.data.inputs._images import ImageInputs, listed_images, names_in_paths
 from lightning_tpauc.data.inputs._table import TableInputs
+from lightning_tpauc.data.inputs._vocabulary import Vocabulary
 
-_KINDS: dict[str, type[Inputs]] = {each.kind: each for each in (Inputs, ImageInputs, TableInputs)}
+_KINDS: dict[str, type[Inputs]] = {each.kind: each for each in (Inputs, ImageInputs, TableInputs, EncodedInputs)}
 
 
 def restored_inputs(state: dict[str, Any]) -> Inputs:

@@ -1,7 +1,10 @@
 """Inputs that are tensors already, which every model takes. Tables and images add their own raw forms."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -49,6 +52,7 @@ class Reading(NamedTuple):
         subgroups: Gives, for a value of ``by``, each sample's subgroup or None.
         originals: Gives the sample that each one is a copy of, or None if that is not known.
         weights: Gives each sample's weight, or None if the inputs have none.
+        texts: Gives each sample's text, if it has one.
     """
 
     batches: Iterable[Any]
@@ -57,11 +61,22 @@ class Reading(NamedTuple):
     subgroups: Callable[[str | int], np.ndarray | None] = lambda by: None
     originals: Callable[[], np.ndarray | None] = lambda: None
     weights: Callable[[], np.ndarray | None] = lambda: None
+    texts: Callable[[], list[str]] = list
 
 
 def is_numeric_array(raw: Any) -> bool:
     """Say whether something is an array that torch can hold."""
     return isinstance(raw, np.ndarray) and raw.dtype.kind in "biuf"
+
+
+def load_array(path: str | os.PathLike[str]) -> Any:
+    """Map a .npy file into memory, or open the arrays of a .npz file. Nothing is unpickled."""
+    try:
+        return np.load(Path(path).expanduser(), mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError, BadZipFile):
+        raise ValueError(
+            f"{path} is not an array of numbers or text. Save one with `np.save`, and not with the dtype object."
+        ) from None
 
 
 def _collated(samples: list[Any]) -> Any:
@@ -117,14 +132,22 @@ class Inputs:
         """Return, for each feature of a table, 0 for a number, 1 for a flag, or else how many codes it has."""
         return None
 
+    def move_to(self, device: torch.device) -> None:
+        """Hear where the model is."""
+
     def read(self, raw: Any, batch_size: int) -> Reading:
         """Turn whatever ``Run.predict`` is given into batches."""
+        if isinstance(raw, str | os.PathLike) and os.fspath(raw).endswith(".npy"):
+            return self.read(load_array(raw), batch_size)
+        if isinstance(raw, np.memmap) and "" in self.forms and raw.ndim > len(self.forms[""].shape):
+            starts = range(0, len(raw), batch_size)  # since it may be larger than the memory
+            return Reading(self.as_trained(raw[start : start + batch_size]) for start in starts)
         if isinstance(raw, DataLoader):
             return Reading(_in_order(raw))
         if isinstance(raw, Dataset):
             return Reading(DataLoader(raw, batch_size, collate_fn=_collated, generator=torch.Generator()))
         if isinstance(raw, Tensor) or is_numeric_array(raw):
-            return Reading(self._as_trained(raw, "").split(batch_size))
+            return Reading(self.as_trained(raw).split(batch_size))
         if isinstance(raw, Mapping):
             return Reading(self._dict_batches(raw, batch_size))
         return self.read_raw(raw, batch_size)
@@ -133,10 +156,10 @@ class Inputs:
         """Read what is neither a tensor nor a holder of tensors."""
         raise TypeError(
             f"This model was trained on neither a table nor colour images, so it cannot read a {type(raw).__name__}. "
-            "Give it a tensor, a dict of tensors, a Dataset or a DataLoader."
+            "Give it a tensor, an array or its .npy file, a dict of tensors, a Dataset or a DataLoader."
         )
 
-    def _as_trained(self, values: Any, name: str) -> Tensor:
+    def as_trained(self, values: Any, name: str = "") -> Tensor:
         """Give a lone sample its batch axis, and whole numbers the type that training had."""
         tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
         if (form := self.forms.get(name)) is None:
@@ -161,7 +184,7 @@ class Inputs:
                 f"A label is told from the inputs only under one of the keys {LABEL_KEYS}."
             )
         parts = {
-            name: self._as_trained(part, name) if isinstance(part, Tensor) or is_numeric_array(part) else part
+            name: self.as_trained(part, name) if isinstance(part, Tensor) or is_numeric_array(part) else part
             for name, part in raw.items()
         }
         sizes = {name: len(part) for name, part in parts.items()}

@@ -104,6 +104,15 @@ class ImageInputs(Inputs):
     def forms(self) -> dict[str, Form]:
         return self._forms or {"": Form([3, self.side, self.side])}
 
+    @property
+    def column(self) -> str | int | None:
+        """The column of paths, if a table listed the images."""
+        return None if self._listing is None else self._listing["image"]
+
+    def name_column(self, name: str) -> None:
+        """Find the column of paths by its name from now on."""
+        self._listing = (self._listing or {}) | {"image": name}
+
     def state(self) -> dict[str, Any]:
         names = {"group_pattern": self._group_pattern, "listing": self._listing}
         return {"kind": self.kind, "side": self.side, "method": self.method} | names
@@ -126,6 +135,8 @@ class ImageInputs(Inputs):
         inputs = cls(None, group_pattern=state.get("group_pattern"), listing=state.get("listing"))
         inputs.image_size = inputs.side = state["side"]
         inputs.adopt_method(state)
+        if state.get("shape", inputs.forms[""].shape) != inputs.forms[""].shape:
+            inputs._forms = {"": Form(state["shape"])}
         return inputs
 
     @classmethod

@@ -1,6 +1,7 @@
 """Inputs that are the rows of a table: how a file is read, and each column's rules."""
 
 import os
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -86,9 +87,15 @@ class TableInputs(Inputs):
         return EncoderModule(self.rules)
 
     def fit(
-        self, table: RawTable, features: list[int], categorical: set[int], labels: list[int], rows: np.ndarray
+        self,
+        table: RawTable,
+        features: list[int],
+        categorical: set[int],
+        texts: list[int],
+        labels: list[int],
+        rows: np.ndarray,
     ) -> None:
-        """Learn the rules of the ``features`` columns from the training rows."""
+        """Learn the rules of the ``features`` columns from the training rows. The ``texts`` get none."""
         options = {"ranked": self._ranked, "coded": self._coded, "day_first": self.option("day_first")}
         fitted = [
             (column, rule)
@@ -104,11 +111,13 @@ class TableInputs(Inputs):
             "decimal": table.decimal or table.file_decimal,
             "options": self.options,
         }
+        if texts:
+            layout["texts"] = {table.name(column): column for column in texts}
         self.adopt([rule for _, rule in fitted], layout)
 
     def open(self, paths: Sequence[Any], wanted: Sequence[Column] = ()) -> RawTable:
         """Read files as one table, whose columns have the numbers that they had in training."""
-        named = [*wanted, *(rule["name"] for rule in self.rules)]
+        named = [*wanted, *(rule["name"] for rule in self.rules), *self.layout.get("texts", ())]
         if self.option("id") is not None:
             named.append(self.option("id"))
         options = {name: self.option(name) for name in _FILE_OPTIONS}
@@ -131,7 +140,8 @@ class TableInputs(Inputs):
     def feature_columns(self, table: RawTable) -> list[int]:
         """Return the column of each rule."""
         width = self.layout["width"]
-        by_position = table.names is None or all(rule["name"].isdecimal() for rule in self.rules)
+        names = [*(rule["name"] for rule in self.rules), *self.layout.get("texts", ())]
+        by_position = table.names is None or all(name.isdecimal() for name in names)
         if by_position and len(table.columns) != width:
             raise ValueError(
                 f"{table.path} has {len(table.columns)} columns. Columns without names are matched by position, so it "
@@ -143,6 +153,20 @@ class TableInputs(Inputs):
         """Return the numbers and the categories that the rules find in a table."""
         table.trained_decimal = self.layout.get("decimal")
         return read_columns(table, self.feature_columns(table), self.rules, self.option("day_first"))
+
+    def texts(self, table: RawTable) -> list[str]:
+        """Return each row's columns of text as one. Without such columns, nothing."""
+        named = self.layout.get("texts", {})
+        places = named.values() if table.names is None else map(table.find, named)
+        rows = zip(*(table.text(place, allow_missing=True) for place in places), strict=True)
+        return [" ".join(unicodedata.normalize("NFC", " ".join(cells)).split()) for cells in rows]
+
+    def frame_of_texts(self, texts: Any) -> Any:
+        """Return a table in which each of some texts stands for all the columns of text."""
+        import pandas as pd
+
+        first, *others = self.layout["texts"]
+        return pd.DataFrame({first: list(texts)} | dict.fromkeys(others, ""))
 
     def warn_if_unlike_training(self, table: RawTable, columns: Columns) -> None:
         """Name each column of new data that does not look as it did."""
@@ -170,7 +194,9 @@ class TableInputs(Inputs):
         columns = self.columns(table)
         reading = named_by(table, self.option("group"), self._features(table, columns).split(batch_size), ids)
         return reading._replace(
-            originals=lambda: row_originals(columns, self.rules), weights=lambda: self._weights(table)
+            originals=lambda: row_originals(columns, self.rules, self.texts(table)),
+            weights=lambda: self._weights(table),
+            texts=lambda: self.texts(table),
         )
 
     def _weights(self, table: RawTable) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """A source: a listing, and the way from its samples to tensors."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from lightning_tpauc.data._batches import Tensors
 from lightning_tpauc.data.inputs import Inputs
@@ -53,6 +55,12 @@ class Source(Listing):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take back what ``state_dict`` returned."""
+
+    def unshared(self) -> Self:
+        """Return a source with the same samples, but not what a run learns of them, which must not reach the next."""
+        copied = copy.copy(self)
+        copied.input_reader = copy.deepcopy(self.input_reader)
+        return copied
 
     # The rest only asks the `input_reader`. The DataModule comes through here, since a subclass may answer by itself.
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset, Subset, TensorDataset
 
 from lightning_tpauc.data._batches import Tensors, split_batch, stacked
@@ -13,6 +14,8 @@ from lightning_tpauc.data.sources._base import DigestedSource
 from lightning_tpauc.data.sources._listing import Catalog, number_classes
 from lightning_tpauc.data.tables._cells import label_key
 from lightning_tpauc.functional import check_aligned, checked_names
+
+_MOST_BY_CHANCE = 4096  # numbers of a sample
 
 
 def _labels_of(dataset: Any) -> np.ndarray:
@@ -38,6 +41,41 @@ def _catalog_of_vectors(labels: np.ndarray, names: Any, groups: np.ndarray | Non
         raise ValueError(f"Each sample has {labels.shape[1]} labels, and `label_names` has {len(names)}.")
     ids = np.arange(len(labels))
     return Catalog(ids, classes.reshape(labels.shape), class_names, indexed=False, groups=groups, label_names=names)
+
+
+def catalog_of_labels(size: int, given: Any, groups: Any, label_names: Sequence[str] | None) -> Catalog:
+    """Return the catalog of numbered samples, each with one label or a vector of them."""
+    labels, groups = np.asarray(given), None if groups is None else np.asarray(groups)
+    are_vectors = labels.ndim == 2 and (labels.shape[1] > 1 or label_names is not None)
+    for name, values in (("labels", labels[:, 0] if are_vectors else labels), ("groups", groups)):
+        if values is not None and values.size != size:
+            raise ValueError(f"`{name}` needs one entry for each of the {size} samples, got {values.size}.")
+    if are_vectors:
+        names = getattr(given, "columns", None) if label_names is None else label_names
+        return _catalog_of_vectors(labels, names, groups)
+    if labels.dtype.kind == "f" and np.isnan(labels).any():
+        raise ValueError(f"Sample {np.isnan(labels).argmax()} has NaN for its label. Label it or leave it out.")
+    labels = labels.reshape(-1).astype(
+        int if labels.dtype == bool else str if labels.dtype.kind == "S" else labels.dtype
+    )
+    classes, class_names = number_classes(map(label_key, labels.tolist()))
+    return Catalog(np.arange(size), classes, class_names, indexed=False, groups=groups)
+
+
+def array_digest(samples: np.ndarray) -> str:
+    """Return a digest of about a thousand of the samples."""
+    digest = hashlib.sha256()
+    for sample in samples[:: max(1, len(samples) // 1000)]:
+        digest.update(sample.astype(np.float32).tobytes())
+    return digest.hexdigest()
+
+
+def array_originals(samples: np.ndarray) -> np.ndarray:
+    """Return the first sample that each is a copy of, or itself. A large sample does not repeat by chance."""
+    digests = np.array([hashlib.sha1(sample.astype(np.float64).tobytes()).digest() for sample in samples])
+    if samples[:1].size > _MOST_BY_CHANCE:
+        return originals_of(digests)
+    return originals_of(digests, (column.astype(np.float64) for column in samples.reshape(len(samples), -1).T))
 
 
 class TorchDataset(DigestedSource):
@@ -67,44 +105,29 @@ class TorchDataset(DigestedSource):
         self._size, self.label_names = len(dataset), label_names
 
     def catalog(self) -> Catalog:
-        labels = _labels_of(self.dataset) if self.labels is None else np.asarray(self.labels)
-        groups = None if self.groups is None else np.asarray(self.groups)
-        are_vectors = labels.ndim == 2 and (labels.shape[1] > 1 or self.label_names is not None)
-        for name, values in (("labels", labels[:, 0] if are_vectors else labels), ("groups", groups)):
-            if values is not None and values.size != self._size:
-                raise ValueError(f"`{name}` needs one entry for each of the {self._size} samples, got {values.size}.")
-        if are_vectors:
-            columns = getattr(self.labels, "columns", None)
-            return _catalog_of_vectors(labels, columns if self.label_names is None else self.label_names, groups)
-        if labels.dtype.kind == "f" and np.isnan(labels).any():
-            raise ValueError(f"Sample {np.isnan(labels).argmax()} has NaN for its label. Label it or leave it out.")
-        ids, labels = np.arange(self._size), labels.reshape(-1)
-        names = _class_names_of(self.dataset)
-        if (
-            self.labels is None
-            and names
-            and labels.dtype.kind in "iu"
-            and 0 <= labels.min() <= labels.max() < len(names)
-        ):
-            return Catalog(ids, labels, list(map(str, names)), groups=groups)
-        classes, names = number_classes(
-            map(label_key, (labels.astype(int) if labels.dtype == bool else labels).tolist())
-        )
-        return Catalog(ids, classes, names, indexed=False, groups=groups)
+        if self.labels is not None:
+            return catalog_of_labels(self._size, self.labels, self.groups, self.label_names)
+        labels, names = _labels_of(self.dataset), _class_names_of(self.dataset)
+        catalog = catalog_of_labels(self._size, labels, self.groups, self.label_names)
+        are_indices = labels.dtype.kind in "iu" and catalog.label_names is None
+        if names and are_indices and 0 <= labels.min() <= labels.max() < len(names):
+            return Catalog(catalog.ids, labels.reshape(-1), list(map(str, names)), groups=catalog.groups)
+        return catalog
 
-    def _digest(self) -> str | None:
+    def _inputs(self) -> np.ndarray | None:
         """Only tensors are known to be the same each time. Any other dataset may augment at random."""
         if not isinstance(self.dataset, TensorDataset):
             return None
-        inputs = self.dataset.tensors[0].detach()[:: max(1, self._size // 1000)]
-        return hashlib.sha256(inputs.cpu().float().numpy().tobytes()).hexdigest()
+        inputs = self.dataset.tensors[0].detach().cpu()
+        return (inputs.float() if inputs.dtype == torch.bfloat16 else inputs).numpy()
+
+    def _digest(self) -> str | None:
+        inputs = self._inputs()
+        return None if inputs is None else array_digest(inputs)
 
     def originals(self) -> np.ndarray | None:
-        if not isinstance(self.dataset, TensorDataset):
-            return None
-        inputs = self.dataset.tensors[0].detach().cpu().reshape(self._size, -1)
-        digests = np.array([hashlib.sha1(row.double().numpy().tobytes()).digest() for row in inputs])
-        return originals_of(digests, (column.double().numpy() for column in inputs.T))
+        inputs = self._inputs()
+        return None if inputs is None else array_originals(inputs)
 
     def load(self, rows: np.ndarray) -> Tensors:
         return stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])

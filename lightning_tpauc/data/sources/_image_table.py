@@ -1,6 +1,8 @@
 """A user's table of the paths of images."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +14,11 @@ from lightning_tpauc.data.sources._roles import (
     Roles,
     catalog_of,
     check_label_options,
+    feature_columns,
     has_labels,
     label_columns,
 )
+from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column
 from lightning_tpauc.functional import is_for_each
@@ -35,6 +39,8 @@ class ImageTable(ImageFileSource):
         fold: A column of ready-made folds. `fit` then trains one model for each, as with `--folds`.
         encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
         tag_separator: What stands between the tags, if the column of labels holds lists such as `Mass|Nodule`.
+        features: Ordinary columns, such as the age, that a model reads beside a frozen encoder's features.
+        categorical: Those of them whose numbers stand for categories.
 
     Examples:
         >>> from lightning_tpauc.data import LongTailDataModule
@@ -55,6 +61,8 @@ class ImageTable(ImageFileSource):
         fold: Column | None = None,
         encoding: str | None = None,
         tag_separator: str | None = None,
+        features: Sequence[Column] = (),
+        categorical: Sequence[Column] = (),
     ) -> None:
         folder = None if root is None else str(Path(root).expanduser().absolute())
         listing = {"image": image, "root": folder, "group": group, "header": header, "encoding": encoding}
@@ -62,6 +70,7 @@ class ImageTable(ImageFileSource):
         self.path, self.image, self.label, self.root = path, image, label, root
         self.group, self.split, self.header, self.fold = group, split, header, fold
         self.encoding, self.tag_separator = encoding, tag_separator
+        self.features, self.categorical = features, categorical
         check_label_options(label, tag_separator)
 
     def subgroups(self, by: Column) -> np.ndarray:
@@ -72,6 +81,10 @@ class ImageTable(ImageFileSource):
         named = [self.image, *label_columns(self.label), *roles.named()]
         table = self._table = read_table(self.path, named, header=self.header, encoding=self.encoding)
         column = table.find(self.image)
+        if self.features and table.names is None:
+            raise ValueError(f"{table.path} needs a header, by which `features` are found in new data. Add one.")
+        if self.features:
+            self.input_reader.name_column(table.name(column))
         self._folder, self._paths = listed_images(table, column, self.root)
         table.refuse_repeats(column, self._paths, REPEATED)
         label: Column | list[Column] | None = self.label
@@ -80,3 +93,22 @@ class ImageTable(ImageFileSource):
             may_have_gaps = is_for_each(self.label) or self.tag_separator is not None
             label = label if column not in places and has_labels(table, places, may_have_gaps) else None
         return catalog_of(table, self._paths, column, label, roles, tag_separator=self.tag_separator)
+
+
+class FeaturesOfImages(Table):
+    """The ordinary columns of a table of images."""
+
+    def __init__(self, images: ImageTable) -> None:
+        reading: dict[str, Any] = {name: getattr(images, name) for name in ("header", "encoding", "tag_separator")}
+        super().__init__(images.path, images.label, exclude=[images.image], categorical=images.categorical, **reading)
+        self._features = images.features
+
+    def _feature_columns(self) -> list[int]:
+        table = self._table
+        wanted = set(map(table.find, self._features))
+        if wanted.intersection(map(table.find, [*label_columns(self.label), *self.exclude])):
+            raise ValueError("`features` lists the column of labels or of images. Leave it out.")
+        return feature_columns(table, set(range(len(table.columns))) - wanted)
+
+    def _mention_repeats(self, rows: np.ndarray) -> None:
+        """Rows that agree in these columns still have images of their own."""

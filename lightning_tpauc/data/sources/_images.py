@@ -58,5 +58,9 @@ class ImageFileSource(DigestedSource):
                 digest.update(file.read(1 << 16))
         return digest.hexdigest()
 
+    def file_digests(self, rows: np.ndarray) -> list[bytes]:
+        """Return what the images are known by, without decoding them."""
+        return [hashlib.sha256((self._folder / path).read_bytes()).digest() for path in self._paths[rows]]
+
     def load(self, rows: np.ndarray) -> Tensor:
         return self.input_reader.decode([self._folder / path for path in self._paths[rows]])

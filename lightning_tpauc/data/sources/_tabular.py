@@ -1,6 +1,7 @@
 """A user's table of features."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from lightning_tpauc.data.tables._encoder import ColumnRule, Columns
 from lightning_tpauc.data.tables._table import Column
 from lightning_tpauc.functional import is_for_each
 
-_SHOWN_FEATURES = 8  # of a row in the report
+_SHOWN_FEATURES, _SHOWN_CHARACTERS = 8, 160  # of a row in the report
 _MOST_INSPECTED_LABELS = 20
 
 
@@ -54,6 +55,7 @@ class Table(InMemorySource):
         sheet: The sheet of a workbook. By default the one that has the named columns.
         tag_separator: What stands between the tags, if the column of labels holds lists such as `Mass|Nodule`.
         weight: A column of sample weights, which count in training and in the evaluation.
+        text: Columns of free text, such as a title and an abstract. They are read as one text, in this order.
 
     Examples:
         >>> import pandas as pd
@@ -84,12 +86,14 @@ class Table(InMemorySource):
         sheet: str | None = None,
         tag_separator: str | None = None,
         weight: Column | None = None,
+        text: Column | list[Column] | None = None,
     ) -> None:
         self.path, self.label, self.exclude, self.categorical = path, label, exclude, categorical
         self.group, self.split, self.id, self.header, self.decimal = group, split, id, header, decimal
         self.fold, self.time, self.val_path, self.test_path = fold, time, val_path, test_path
         self.day_first, self.encoding, self.sheet = day_first, encoding, sheet
         self.tag_separator, self.weight = tag_separator, weight
+        self.text = [] if text is None else label_columns(text)
         check_label_options(label, tag_separator)
         if split is not None and (val_path is not None or test_path is not None):
             raise ValueError("Give the splits either by the column `split`, or as `val_path` and `test_path`.")
@@ -105,6 +109,10 @@ class Table(InMemorySource):
         return self.input_reader.rules
 
     @property
+    def _is_fitted(self) -> bool:
+        return bool(self.input_reader.layout)
+
+    @property
     def _roles(self) -> Roles:
         return Roles(self.group, self.split, self.fold, self.time, self.weight)
 
@@ -116,7 +124,7 @@ class Table(InMemorySource):
         self.input_reader.options = self._reading_options()  # a subclass may have changed them
         paths = {"train": self.path, "val": self.val_path, "test": self.test_path}
         files = {split: path for split, path in paths.items() if path is not None}
-        wanted = [*label_columns(self.label), *self.exclude, *self.categorical, *self._roles.named()]
+        wanted = [*label_columns(self.label), *self.exclude, *self.categorical, *self.text, *self._roles.named()]
         table = self._table = self.input_reader.open(list(files.values()), wanted)
         splits = np.repeat(np.array(list(files), dtype=object), table.file_sizes())
         ids, id_column = np.arange(len(table.lines)), None
@@ -125,12 +133,13 @@ class Table(InMemorySource):
             id_column = table.find(self.id)
             ids = table.text(id_column)
             table.refuse_repeats(id_column, ids, REPEATED)
-        roles = self._roles.present_in(table) if self.rules else self._roles
-        label = self.label if not self.rules or self._has_labels() else None
+        roles = self._roles.present_in(table) if self._is_fitted else self._roles
+        label = self.label if not self._is_fitted or self._has_labels() else None
         catalog = catalog_of(table, ids, id_column, label, roles, self.day_first, self.tag_separator)
         if len(files) > 1:
             catalog.splits = splits
         self._ids, self._inputs, self._originals = ids, None, None
+        vars(self).pop("texts", None)
         return catalog
 
     def _has_labels(self) -> bool:
@@ -139,6 +148,11 @@ class Table(InMemorySource):
         may_have_gaps = is_for_each(self.label) or self.tag_separator is not None
         return has_labels(self._table, list(map(self._table.lookup, columns)), may_have_gaps)
 
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each row's text, once the table is fitted. Without columns of text, nothing."""
+        return self.input_reader.texts(self._table)
+
     def subgroups(self, by: Column) -> np.ndarray:
         return self._table.subgroups(by)
 
@@ -146,17 +160,28 @@ class Table(InMemorySource):
         table = self._table
         shown = list(dict.fromkeys(self.input_reader.feature_columns(table)))[:_SHOWN_FEATURES]
         cells = {table.name(column): table.cell(column, row) for column in shown}
+        if self.texts:
+            cells = {"text": self.texts[row][:_SHOWN_CHARACTERS]} | cells
         return {f"{table.row_word} in the file": str(table.lines[row])} | cells
 
+    def _feature_columns(self) -> list[int]:
+        """Return the columns that a model may read, with those of text."""
+        return feature_columns(self._table, [*label_columns(self.label), self.id, *self._roles, *self.exclude])
+
     def fit(self, train_rows: np.ndarray) -> None:
-        if self.rules:  # a checkpoint's preprocessing belongs to its weights
+        if self._is_fitted:  # a checkpoint's preprocessing belongs to its weights
             return
         table = self._table
         labels = list(map(table.find, label_columns(self.label)))
-        features = feature_columns(table, [*label_columns(self.label), self.id, *self._roles, *self.exclude])
+        readable, texts = self._feature_columns(), list(map(table.find, self.text))
+        if taken := [table.name(column) for column in texts if column not in readable]:
+            raise ValueError(f"The column {taken[0]!r} is listed under `text`, and has another role too. Give it one.")
+        features = [column for column in readable if column not in texts]
         categorical = {table.find(column) for column in self.categorical}
-        self.input_reader.fit(table, features, categorical, labels, train_rows)
-        if not any(
+        self.input_reader.fit(table, features, categorical, texts, labels, train_rows)
+        if texts and not any(self.texts[row] for row in train_rows):
+            raise ValueError(f"{table.path}: the columns {self.text} are empty in every training row. Check `text`.")
+        if not texts and not any(
             rule.get("spread") or rule.get("flag_missing") or rule.get("categories", ())[1:] for rule in self.rules
         ):
             raise ValueError(
@@ -178,6 +203,9 @@ class Table(InMemorySource):
                 "without error. A row number, or anything that is recorded after the outcome, gives the label away. "
                 "List such a column under `exclude`."
             )
+        self._mention_repeats(rows)
+
+    def _mention_repeats(self, rows: np.ndarray) -> None:
         held_out = np.delete(self._digests, rows)
         copies = int(np.isin(held_out, self._digests[rows]).sum())
         if self.group is None and copies > len(held_out) / 100:
@@ -187,7 +215,7 @@ class Table(InMemorySource):
             )
 
     def _encode(self, columns: Columns) -> Tensor:
-        self._digests = row_digests(columns)
+        self._digests = row_digests(columns, self.texts)
         self._content = table_digest(self._digests, self._ids)
         return self.input_reader.encoder.encode(columns, self._table.path)
 
@@ -199,8 +227,8 @@ class Table(InMemorySource):
         return features
 
     def originals(self) -> np.ndarray | None:
-        if self._originals is None and self.rules:
-            self._originals = row_originals(self.input_reader.columns(self._table), self.rules)
+        if self._originals is None and self._is_fitted:
+            self._originals = row_originals(self.input_reader.columns(self._table), self.rules, self.texts)
         return self._originals
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
@@ -210,7 +238,7 @@ class Table(InMemorySource):
         return self._trained_content in ("", self._content)
 
     def state_dict(self) -> dict[str, Any]:
-        if self.rules:
+        if self._is_fitted:
             self._all_inputs()
         return {"rules": self.rules, "layout": self.input_reader.layout, "content": self._content}
 
@@ -221,3 +249,4 @@ class Table(InMemorySource):
         if (state["rules"], state["layout"]) != (self.rules, self.input_reader.layout):
             self.input_reader.adopt(state["rules"], state["layout"])
             self._inputs, self._originals = None, None
+            vars(self).pop("texts", None)

@@ -2,16 +2,26 @@
 
 import re
 import warnings
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from lightning_tpauc.data.tables._cells import clean
+from lightning_tpauc.data.tables._cells import UNSPACED, clean
 from lightning_tpauc.data.tables._spellings import FLAG_WORDS, code_of, lookups_of
 from lightning_tpauc.data.tables._table import RawTable
 
 _MOST_ONE_HOT, _MOST_WHEN_POOLED, _MOST_CODED = 1000, 256, 100_000
 _FEW_CATEGORIES, _FEWEST_ROWS = 50, 5  # above the first, a category with fewer rows than the second is rare
+
+
+_ADVICE_FOR_TEXT = "To learn from its words, list it under `text`, with the preset `text`."
+
+
+def _are_sentences(cells: list[str], many: bool) -> bool:
+    """Chinese, Japanese and Thai have no spaces, and about two characters to a word."""
+    words = [len(cell.split()) + len(re.findall(f"[{UNSPACED}]", cell)) / 2 for cell in cells[:1000]]
+    return bool(words) and fmean(words) >= (4 if many else 5)
 
 
 def _cells_as_typed(table: RawTable, column: int) -> tuple[list[str], np.ndarray]:
@@ -47,7 +57,14 @@ def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool
     if many and len(counts) > 0.9 * len(rows):
         raise ValueError(
             f"{table.path}: column {name!r} has {len(counts)} different values in {len(rows)} training rows, like an "
-            "identifier or free text. List it under `exclude`, or name it as `id`."
+            "identifier or free text. List it under `exclude`, or name it as `id`. "
+            f"{_ADVICE_FOR_TEXT}"
+        )
+    if not as_typed and _are_sentences([cell for cell in counts if cell], many):
+        warnings.warn(
+            f"Column {name!r} seems to hold sentences, and each whole cell is taken for a category. If that is right, "
+            f"list it under `categorical`. {_ADVICE_FOR_TEXT}",
+            stacklevel=1,
         )
     kept = list(counts)
     if many and (coded or len(counts) > _MOST_ONE_HOT):

@@ -8,6 +8,8 @@ DecimalMark = Literal[".", ","]
 
 MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 NUMERIC_LABEL = r"[-+−]?[0-9]{1,15}([.,]([0-9]{0,2}|[0-9]{4,}|0+))?([eE][-+]?[0-9]{1,2})?"
+# Thai, Lao, Burmese, Khmer, kana and Chinese characters, which have no spaces between words.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _SPACES = " \u00a0\u202f\u2009'’"
 
 

@@ -14,6 +14,7 @@ from lightning_tpauc.data.tables._cells import is_number
 _DELIMITERS = "\t;|, "  # the comma may be a decimal mark, and the space, which R writes, may stand in any text
 _END = "\x1eend-of-file"
 _PLAIN_NAME = re.compile(r"[-+.0-9A-Za-z]*")
+_LONGEST_CELL = 1 << 24  # characters, enough for a book
 LEADING_ROWS = 100  # how far down a header is looked for
 
 
@@ -68,7 +69,7 @@ def _swallows_rows(row: list[str], delimiter: str) -> bool:
     for cell in row:
         breaks = len([line for line in cell.splitlines() if line.strip()]) - 1
         pieces = re.split(f"[\r\n{re.escape(delimiter)}]", cell)
-        if breaks > 0 and _END not in cell and cell.count(delimiter) >= breaks * (len(row) - 1):
+        if breaks > 0 and _END not in cell and cell.count(delimiter) == breaks * (len(row) - 1):
             return sum(is_number(piece.strip()) for piece in pieces) >= breaks
     return False
 
@@ -79,6 +80,7 @@ def read_rows(text: str, path: Path, names: set[str]) -> Rows:
     if "\0" in text:
         line = len(re.findall(r"\r\n?|\n", text[: text.index("\0")])) + 1
         raise ValueError(f"{path}, line {line}: there is a NUL byte, so it is not text or is damaged. Export it again.")
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))  # which only the whole process can set
     if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's own hint
         delimiter, text = declared[1], text[declared.end() :]
     else:

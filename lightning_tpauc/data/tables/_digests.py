@@ -9,10 +9,19 @@ import numpy as np
 from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, by_kind
 
+_LONG_TEXT = 60  # characters, from which two texts do not agree by chance
 
-def row_digests(read: Columns) -> np.ndarray:
+
+def text_digest(text: str) -> bytes:
+    """Return what a text is known by."""
+    return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+
+
+def row_digests(read: Columns, texts: Sequence[str] = ()) -> np.ndarray:
     """Return a number for each row's features, which is the same in any format that keeps float32's digits."""
     digests = np.zeros(len(read.numbers), dtype=np.uint64)
+    if texts:
+        digests = np.frombuffer(b"".join(text_digest(text)[:8] for text in texts), np.uint64)
     with np.errstate(over="ignore"):
         numbers = (
             np.nan_to_num(column.astype(np.float32) + 0, nan=-np.inf).view(np.uint32) for column in read.numbers.T
@@ -22,8 +31,11 @@ def row_digests(read: Columns) -> np.ndarray:
     return digests
 
 
-def row_originals(read: Columns, rules: list[ColumnRule]) -> np.ndarray:
+def row_originals(read: Columns, rules: list[ColumnRule], texts: Sequence[str] = ()) -> np.ndarray:
     """Return, for each row, the first one of which it is a copy, or else itself."""
+    if texts:
+        is_long = np.array([len(text) >= _LONG_TEXT for text in texts])
+        return np.where(is_long, originals_of(row_digests(read, texts)), np.arange(len(texts)))
     own = [column for column, rule in zip(read.numbers.T, by_kind(rules, rules)[0], strict=True) if "cycle" not in rule]
     return originals_of(row_digests(read), chain(own, read.categories.T))
 

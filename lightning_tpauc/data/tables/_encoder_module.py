@@ -88,6 +88,8 @@ class EncoderModule(nn.Module):
                 f"{origin} makes {rows:,} rows of {width:,} features, over the limit of {_MOST_CELLS:,} numbers. Use "
                 "the preset `tabular`, or list columns that have many categories under `exclude`."
             )
+        if not width:  # the table has only text
+            return torch.empty(rows, 0)
         features, step = torch.empty(rows, width, dtype=torch.float32), max(1, _CHUNK // width)
         given = [torch.from_numpy(part) for part in columns if part.shape[1]]
         for start in range(0, rows, step):

@@ -1,0 +1,148 @@
+"""Inputs in which an image or a text becomes columns, after any ordinary ones."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_tpauc.data._batches import split_batch
+from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
+from lightning_tpauc.data.inputs._images import ImageInputs
+from lightning_tpauc.data.inputs._table import TableInputs
+from lightning_tpauc.data.inputs._vocabulary import Vocabulary
+from lightning_tpauc.models import ENCODED, TERM, FrozenEncoder
+
+ENCODER_BATCH = 32
+
+
+def encoded_by(network: nn.Module, samples: Tensor | Sequence[str]) -> Tensor:
+    """Return the features of a batch of images or texts, on the CPU."""
+    device = next(network.parameters()).device
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        return network(samples.to(device, torch.float32) if isinstance(samples, Tensor) else samples).cpu()
+
+
+def _images_state(images: Inputs) -> dict[str, Any]:
+    """Images that were tensors in training keep their shape."""
+    return images.state() | {"shape": images.forms[""].shape}
+
+
+class EncodedInputs(Inputs):
+    """Gives a table's features, then an encoder's in standard deviations, and then a text's terms.
+
+    Attributes:
+        table: Reads the ordinary columns and the text, if there are any.
+        images: Reads the images, if there are any.
+        encoder: The frozen network. A text may do without.
+        scaling: The mean and the standard deviation of each of its features in training.
+        vocabulary: The terms, if a member reads them.
+    """
+
+    kind = "encoded"
+
+    def __init__(self, table: TableInputs | None, images: Inputs | None) -> None:
+        self.table, self.images = table, images
+        self.encoder: FrozenEncoder | None = None
+        self.scaling = torch.zeros(2, 0)
+        self.vocabulary: Vocabulary | None = None
+        self._device = torch.device("cpu")
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.vocabulary is not None if self.encoder is None else self.scaling.numel() > 0
+
+    def learnt(self) -> dict[str, Any]:
+        """Return what the encoding adds to the state of the table's and the images' own inputs."""
+        return {
+            "encoder": self.encoder and self.encoder.state(),
+            "scaling": self.scaling,
+            "vocabulary": self.vocabulary and self.vocabulary.state(),
+            "images": self.images and _images_state(self.images),
+        }
+
+    def adopt(self, learnt: dict[str, Any]) -> None:
+        """Take back what ``learnt`` returned."""
+        self.encoder = learnt["encoder"] and FrozenEncoder(**learnt["encoder"])
+        self.vocabulary = learnt["vocabulary"] and Vocabulary(**learnt["vocabulary"])
+        self.scaling = learnt["scaling"].cpu()
+        vars(self).pop("network", None)
+        if (images := learnt["images"]) is None:
+            return
+        if images["kind"] == ImageInputs.kind:
+            self.images = ImageInputs.restored(images)
+        else:
+            self.images = Inputs({"": Form(images["shape"])})
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": self.kind, "table": self.table and self.table.state()} | self.learnt()
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "EncodedInputs":
+        inputs = cls(state["table"] and TableInputs.restored(state["table"]), None)
+        inputs.adopt(state)
+        return inputs
+
+    def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
+        if self.table is not None:
+            self.table.suit(embedded=embedded, coded=coded)
+
+    def kinds(self) -> list[int]:
+        slots = 0 if self.vocabulary is None else 2 * self.vocabulary.slots
+        return [*(self.table.kinds() if self.table else ()), *[ENCODED] * self.scaling.shape[1], *[TERM] * slots]
+
+    @property
+    def forms(self) -> dict[str, Form]:
+        return {"": Form([len(self.kinds())])}
+
+    @cached_property
+    def network(self) -> nn.Module:
+        """The encoder, which is built when it is first needed."""
+        assert self.encoder is not None
+        return self.encoder.build()
+
+    def move_to(self, device: torch.device) -> None:
+        self._device = device
+
+    def joined(self, columns: Tensor | None, encoded: Tensor | None, texts: Sequence[str]) -> Tensor:
+        """Return the features of some samples, from the table's and the encoder's."""
+        parts = [] if columns is None else [columns]
+        if encoded is not None:
+            parts.append((encoded - self.scaling[0]) / self.scaling[1])
+        if self.vocabulary is not None:
+            parts.append(self.vocabulary.features(texts))
+        return torch.cat(parts, 1)
+
+    def _encoded(self, samples: Tensor | Sequence[str]) -> Tensor | None:
+        return None if self.encoder is None else encoded_by(self.network.to(self._device), samples)
+
+    def read(self, raw: Any, batch_size: int) -> Reading:
+        if self.images is None:
+            return self._read_texts(raw)
+        if self.table is None:
+            reading = self.images.read(raw, ENCODER_BATCH)
+            return reading._replace(batches=(self._of_images(batch, None) for batch in reading.batches))
+        table = self.table.read_raw(raw, ENCODER_BATCH)
+        reading = self.images.read_raw(raw, ENCODER_BATCH)
+        return reading._replace(batches=map(self._of_images, reading.batches, table.batches))
+
+    def _of_images(self, batch: Any, columns: Tensor | None) -> Tensor:
+        images = split_batch(batch, labelled=False)[0]
+        if not isinstance(images, Tensor) or images.ndim != 4:
+            raise ValueError("This model scores images. Give files, PIL images, or a tensor of the shape (N, C, H, W).")
+        return self.joined(columns, self._encoded(images), [])
+
+    def _read_texts(self, raw: Any) -> Reading:
+        assert self.table is not None
+        if not self.table.rules and not hasattr(raw, "columns") and np.ndim(raw) == 1:
+            raw = self.table.frame_of_texts(raw)
+        reading = self.table.read_raw(raw, ENCODER_BATCH)
+        return reading._replace(batches=self._of_texts(reading))
+
+    def _of_texts(self, reading: Reading) -> Iterator[Tensor]:
+        texts = reading.texts()
+        for start, columns in zip(range(0, len(texts), ENCODER_BATCH), reading.batches, strict=False):
+            batch = texts[start : start + ENCODER_BATCH]
+            yield self.joined(columns, self._encoded(batch), batch)

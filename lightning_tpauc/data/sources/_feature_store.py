@@ -1,0 +1,106 @@
+"""An encoder's features on the disk, by the content of each sample."""
+
+import hashlib
+import os
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+
+import numpy as np
+import torch
+from filelock import FileLock
+from lightning.pytorch.utilities import rank_zero_info
+from platformdirs import user_cache_path
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from lightning_tpauc._files import atomic_write, check_writable
+from lightning_tpauc._shell import PROGRAM, can_redraw
+from lightning_tpauc.data.inputs import ENCODER_BATCH, encoded_by
+from lightning_tpauc.models import FrozenEncoder
+
+CACHE_VARIABLE = "LIGHTNING_TPAUC_CACHE"
+_SAMPLES_OF_A_FILE = 4 * ENCODER_BATCH  # which is the most that an interruption loses on each device
+_SECONDS_BETWEEN_LINES = 30  # of progress, where a bar cannot be redrawn
+
+Load = Callable[[np.ndarray], Tensor | Sequence[str]]
+
+
+class FeatureStore:
+    """The features that one encoder has given. Each file is written once, so runs can share the folder.
+
+    Args:
+        encoder: The encoder.
+        reading: Anything else that decides the features, such as how images are resized.
+    """
+
+    def __init__(self, encoder: FrozenEncoder, reading: str) -> None:
+        root = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path(PROGRAM)).expanduser()
+        self._encoder = encoder
+        self._folder = root / "features" / hashlib.sha256(f"{encoder.digest}{reading}".encode()).hexdigest()[:24]
+
+    def features(self, keys: Sequence[bytes], load: Load, devices: Sequence[torch.device]) -> Tensor:
+        """Return a row for each key. Those that are missing are computed, from what ``load`` gives for their places."""
+        found = dict(self._stored(set(keys)))
+        if not found.keys() >= set(keys):
+            lock = self._folder / f"{hashlib.sha256(b''.join(keys)).hexdigest()[:24]}.lock"
+            self._check_writable(lock)
+            with FileLock(lock):  # the other processes of a run wait here, and then find everything
+                found |= self._stored(set(keys) - found.keys())
+                missing = {key: place for place, key in enumerate(keys) if key not in found}
+                found |= self._computed(missing, load, devices) if missing else {}
+        return torch.from_numpy(np.stack([found[key] for key in keys]))
+
+    def _check_writable(self, path: Path) -> None:
+        try:
+            check_writable(path)
+        except OSError as error:
+            raise OSError(f"{error} The variable {CACHE_VARIABLE} says where features are kept.") from None
+
+    def _stored(self, wanted: set[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
+        for path in sorted(self._folder.glob("*.npy")):
+            try:
+                records = np.load(path, mmap_mode="r", allow_pickle=False)
+            except (ValueError, EOFError):
+                raise ValueError(f"The cached features in {path} are damaged. Delete that file.") from None
+            for place, key in enumerate(map(bytes, np.array(records["key"]))):
+                if key in wanted:
+                    yield key, np.array(records["features"][place])
+
+    def _keep(self, keys: list[bytes], features: np.ndarray) -> None:
+        records = np.empty(len(keys), [("key", np.uint8, len(keys[0])), ("features", np.float32, features.shape[1])])
+        records["key"], records["features"] = [list(key) for key in keys], features
+        with atomic_write(self._folder / f"{uuid.uuid4().hex}.npy") as file:
+            np.save(file, records)
+
+    def _computed(
+        self, missing: dict[bytes, int], load: Load, devices: Sequence[torch.device]
+    ) -> dict[bytes, np.ndarray]:
+        """Give each device a thread, which takes the next few samples whenever it is free."""
+        rank_zero_info(f"Computing the features of {len(missing):,} samples with {self._encoder.name}, once.")
+        keys = list(missing)
+        parts = [keys[start : start + _SAMPLES_OF_A_FILE] for start in range(0, len(keys), _SAMPLES_OF_A_FILE)]
+        idle: SimpleQueue[nn.Module] = SimpleQueue()
+        for device in devices[: len(parts)]:
+            idle.put(self._encoder.build().to(device))
+
+        def compute(part: list[bytes]) -> dict[bytes, np.ndarray]:
+            network, places = idle.get(), np.array([missing[key] for key in part])
+            try:
+                batches = np.split(places, range(ENCODER_BATCH, len(places), ENCODER_BATCH))
+                features = torch.cat([encoded_by(network, load(batch)) for batch in batches]).numpy()
+            finally:
+                idle.put(network)
+            self._keep(part, features)
+            return dict(zip(part, features, strict=True))
+
+        found: dict[bytes, np.ndarray] = {}
+        pause = 0.1 if can_redraw(sys.stderr) else _SECONDS_BETWEEN_LINES
+        with ThreadPoolExecutor(idle.qsize()) as pool, tqdm(total=len(keys), mininterval=pause, delay=pause) as bar:
+            for computed in pool.map(compute, parts):  # which cancels the rest if it is left early
+                found |= computed
+                bar.update(len(computed))
+        return found
