@@ -74,8 +74,8 @@ def trial(path: Path, side: float, seed: int) -> dict[str, float]:
         run = train("blend", options | {"trainer.default_root_dir": folder})
         # The blend's networks are those that `tabular` would train.
         networks = [Run.load(fold).predict(frame[is_test]).score for fold in run.folder.glob("fold-*")]
-        scores = [run.predict(frame[is_test]).score, sum(networks)]
-        chances = run.predictor.calibrations[""].probabilities(scores[0].to_numpy())
+        predicted = run.predict(frame[is_test], probability=True)
+        scores, chances = [predicted.score, sum(networks)], predicted.probability
     scores += trees(inputs[~is_test], frame.y.to_numpy()[~is_test], inputs[is_test], seed)
     values = [100 * evaluate(own, frame.y[is_test], **region).tpauc for own in scores]
     ratio = log_loss(frame.y[is_test], chances) / log_loss(frame.y[is_test], expit(scores[-1]))

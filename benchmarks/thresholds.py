@@ -4,6 +4,7 @@ Prints the tables of docs/thresholds.md.
 """
 
 import argparse
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,6 +73,42 @@ def guarantee_rows(trials: int) -> Iterator[tuple]:
         scores = population.shape + f", {rows} rows a group" * (rows > 1)
         shares = (f"{count / trials:.1%}" for count in counts.flat)
         yield scores, f"{population.tpr}, {population.fpr}", f"{min_tpr}, {max_fpr}", positives, *shares
+
+
+def subgroup_rows(trials: int) -> Iterator[tuple]:
+    """A threshold is wrong if it misses a limit in any subgroup. The last case has the samples that `plan` asks for."""
+    planned = required_samples(min_tpr=0.9, max_fpr=0.2, expected_tpr=0.95, expected_fpr=0.1, subgroups=4)
+    cases = [
+        ("normal", [(0.92, 0.17)] * 2, (300, 1000), (0.9, 0.2)),
+        ("normal", [(0.97, 0.1)] * 3 + [(0.89, 0.2)], (300, 1000), (0.9, 0.2)),
+        ("skewed", [(0.97, 0.1)] * 3 + [(0.92, 0.17)], (300, 1000), (0.9, 0.2)),
+        ("normal", [(0.92, 0.17)] * 10, (100, 100), (0.9, 1)),
+        ("tied", [(0.97, 0.1)] * 3 + [(0.895, 0.205)], (100, 100), (0.9, 1)),
+        ("normal", [(0.97, 0.1)] * 3 + [(0.8, 0.3)], (100, 300), (0, 0.2)),
+        ("two values", [(0.95, 0.1)] * 4, planned, (0.9, 0.2)),
+    ]
+    for shape, rates, sizes, (min_tpr, max_fpr) in cases:
+        random, populations, counts = (
+            np.random.default_rng(0),
+            [Population(shape, *each) for each in rates],
+            np.zeros((2, 2)),
+        )
+        by = np.arange(len(rates)).repeat(sum(sizes))
+        for _ in range(trials):
+            preds, target = map(
+                np.concatenate, zip(*(each.draw(sizes, random)[:2] for each in populations), strict=True)
+            )
+            for count, subgroups in zip(counts, (by, None), strict=True):
+                scores = np.where(preds >= 0, 0.0, -9.0) if shape == "two values" else preds
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    found = certified_threshold(scores, target, min_tpr=min_tpr, max_fpr=max_fpr, by=subgroups)
+                if found is not None:
+                    tpr, fpr = zip(*(each.rates(found.threshold) for each in populations), strict=True)
+                    count += 1, min(tpr) < min_tpr or max(fpr) > max_fpr
+        kinds = " and ".join(f"{rates.count(each)} at {each[0]}, {each[1]}" for each in dict.fromkeys(rates))
+        shares = (f"{count / trials:.1%}" for count in counts.flat)
+        yield shape, kinds, f"{min_tpr}, {max_fpr}", "{} / {}".format(*sizes), *shares
 
 
 def power_rows(trials: int) -> Iterator[tuple]:
@@ -174,6 +211,12 @@ _OUTCOMES = "certified | certified and wrong | `safest` exists | `safest` wrong"
 _PLAN = "scores | expected TPR, FPR | limits | planned positives / negatives"
 TABLES = {  # the rows, what the trials are divided by, and the header
     "guarantee": (guarantee_rows, 1, f"scores | true TPR, FPR | limits | positives | {_OUTCOMES}"),
+    "subgroups": (
+        subgroup_rows,
+        2,
+        "scores | subgroups and their true TPR, FPR | limits | positives / negatives in each | certified with `by` | "
+        "and wrong | certified without | and wrong",
+    ),
     "power": (power_rows, 1, f"{_PLAN} | certified"),
     "width": (width_rows, 10, f"{_PLAN} | asked | mean width"),
     "coverage": (

@@ -21,6 +21,7 @@ __all__ = [
     "compare",
     "data_parallel_group",
     "evaluate",
+    "monitor",
     "tpauc_scorer",
     "train",
 ]
@@ -28,7 +29,7 @@ __all__ = [
 if TYPE_CHECKING:
     from lightning_tpauc._ranks import data_parallel_group
     from lightning_tpauc.estimator import TPAUCEstimator
-    from lightning_tpauc.evaluation import evaluate, tpauc_scorer
+    from lightning_tpauc.evaluation import evaluate, monitor, tpauc_scorer
     from lightning_tpauc.experiments import compare
     from lightning_tpauc.losses import ExponentialWeighting, PolynomialWeighting, TPAUCLoss
     from lightning_tpauc.metrics import BinnedTwoWayPartialAUC, TwoWayPartialAUC
@@ -40,7 +41,7 @@ else:
         {
             "_ranks": ["data_parallel_group"],
             "estimator": ["TPAUCEstimator"],
-            "evaluation": ["evaluate", "tpauc_scorer"],
+            "evaluation": ["evaluate", "monitor", "tpauc_scorer"],
             "experiments": ["compare"],
             "run": ["Run", "train"],
             "losses": ["ExponentialWeighting", "PolynomialWeighting", "TPAUCLoss"],

@@ -170,7 +170,14 @@ def test_table_1_and_the_presets_of_encoders(rows_of, cifar, tiny_encoder):
 
 def test_the_simulations_of_thresholds(rows_of):
     rows = rows_of("benchmarks.thresholds", "--trials=2")
-    assert len(rows) == 36 and rows[2][4:6] == ["100.0%", "0.0%"]
+    assert len(rows) == 43 and rows[2][4:6] == ["100.0%", "0.0%"]
+    assert rows[15][4:] == ["0.0%", "0.0%", "100.0%", "100.0%"]  # one weak subgroup among strong ones
+
+
+def test_the_simulation_of_the_monitor(rows_of):
+    rows = rows_of("benchmarks.monitoring", "--trials=12")
+    assert float(rows[3][2].rstrip("%")) < 20 < 60 < float(rows[4][2].rstrip("%"))
+    assert 20 < float(rows[7][1]) < 150 < float(rows[7][2])
 
 
 @pytest.mark.parametrize(("module", "models"), [("tables", 4), ("additive", 5)])

@@ -1,6 +1,7 @@
 """The parser of the commands that need no config."""
 
 import argparse
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -8,6 +9,15 @@ from lightning_tpauc._shell import PROGRAM
 from lightning_tpauc.cli._main import COMMANDS
 
 _CHOICES = ("safest", "certified")
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"write true or false, and not {text!r}")
+    return text.lower() == "true"
+
+
+SWITCH: dict[str, Any] = {"type": _switch, "nargs": "?", "const": True, "default": False, "metavar": "true"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -22,21 +32,44 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        paper = " They are 1 - alpha and beta." * message.endswith("--min_tpr, --max_fpr")
+        names_limits = message.endswith(("--min_tpr, --max_fpr", "required: --min_tpr"))
+        paper = " In the paper's terms, the limits are 1 - alpha and beta." if names_limits else ""
         raise ValueError(f"{message}.{paper} See --help.")
 
-    def add_region(self, *, for_labels: bool = False) -> None:
+    def add_region(self, *, for_labels: bool = False, required: Sequence[str] = ("min_tpr", "max_fpr")) -> None:
         """Add the two limits."""
         kind = number_or_each if for_labels else number
         for name, words in (("min_tpr", "lowest true"), ("max_fpr", "highest false")):
             self.add_argument(
-                f"--{name}", required=True, type=kind, help=f"the {words} positive rate allowed, from 0 to 1"
+                f"--{name}",
+                required=name in required,
+                type=kind,
+                help=f"the {words} positive rate allowed, from 0 to 1",
             )
+
+    def add_file_options(self) -> None:
+        """Add what reading a table may need."""
+        add = self.add_argument
+        add("--header", choices=("true", "false"), help="whether the file has a header, if that is ambiguous")
+        add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if that is ambiguous")
+        add("--encoding", help="the text's encoding, unless it is UTF-8, UTF-16 or Windows-1252")
+        add("--sheet", help="the sheet of a workbook, if that is ambiguous")
+
+    def add_probability(self) -> None:
+        """Add the request for a calibrated probability."""
+        self.add_argument("--probability", **SWITCH, help="also give the calibrated probability")
+        self.add_argument("--prevalence", type=number_or_each, help="the share of positives that it is for")
 
     def add_model_options(self) -> None:
         """Add what opening a checkpoint may need."""
         self.add_argument("--deploy", type=_deploy, help="the threshold: safest, certified or a number")
         self.add_argument("--model", metavar="CLASS", help="your own module's class path, unless its run names it")
+
+
+def file_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return what ``add_file_options`` added, as ``read_table`` takes it."""
+    header = args.header and args.header == "true"
+    return {"header": header, "decimal": args.decimal, "encoding": args.encoding, "sheet": args.sheet}
 
 
 def _deploy(text: str) -> Any:

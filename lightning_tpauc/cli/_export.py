@@ -12,6 +12,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run's folder for its best one")
     parser.add_argument("--out", required=True, help="the file: .onnx for ONNX, or .pt2 for a torch.export program")
     parser.add_model_options()
+    parser.add_probability()
     return parser
 
 
@@ -21,5 +22,6 @@ def run(command: str, arguments: Sequence[str]) -> None:
     from lightning_tpauc.run import Run, configured_model
 
     model = configured_model(args.ckpt_path, args.model)
-    description = Run.load(args.ckpt_path, deploy=args.deploy, model=model).export(args.out)
+    trained = Run.load(args.ckpt_path, deploy=args.deploy, model=model)
+    description = trained.export(args.out, probability=args.probability, prevalence=args.prevalence)
     print(f"Wrote {args.out}, which gives the run's scores. Its inputs and its threshold are in {description}.")

@@ -33,6 +33,7 @@ _WORDS = {
     "data.source.exclude": "A table's columns that are not features, such as '[name, date]'.",
     "data.source.group": "A table's column, such as the patient, whose rows stay in one split.",
     "data.source.id": "A table's column of unique names for the rows. It is no feature, and `predict` writes it.",
+    "data.source.text": "A table's columns of free text, such as '[title, abstract]', for the preset text.",
     "data.source.root": "The folder of an image set.",
     "data.source.group_pattern": r"Finds the patient in an image's path, such as 'patient(\d+)'.",
     "trainer.max_epochs": "How many epochs to train.",
@@ -43,7 +44,17 @@ _PLACES = ["data.source.path", "data.source.root"]
 _DATA = [name for name in _WORDS if name.startswith("data.")] + ["data.positive_classes", "data.positive_threshold"]
 _REGION = ["model.min_tpr", "model.max_fpr"]
 _TRAINING = ["model.backbone", "model.pretrained", "model.learning_rate", "data.batch_size", "trainer.max_epochs"]
-_EVALUATION = ["ckpt_path", *_PLACES, *_REGION, "deploy", "by", "aggregate", "prevalence", "trainer.default_root_dir"]
+_EVALUATION = [
+    "ckpt_path",
+    *_PLACES,
+    *_REGION,
+    "deploy",
+    "by",
+    "every_subgroup",
+    "aggregate",
+    "prevalence",
+    "trainer.default_root_dir",
+]
 _OPTIONS = {
     "fit": [
         *(*_DATA, *_REGION, "model.objective", *_TRAINING, "trainer.devices", "trainer.default_root_dir"),
@@ -51,7 +62,7 @@ _OPTIONS = {
     ],
     "validate": _EVALUATION,
     "test": _EVALUATION,
-    "predict": ["ckpt_path", *_PLACES, "deploy", "out"],
+    "predict": ["ckpt_path", *_PLACES, "deploy", "probability", "prevalence", "reasons", "out"],
     "describe": [*_DATA, "data.val_share", "data.test_share", "json", "plot"],
     "compare": [
         *("out", *_DATA, *_REGION, *_TRAINING),

@@ -3,22 +3,39 @@
 import argparse
 import json
 from collections.abc import Sequence
+from decimal import ROUND_FLOOR, Context
 
 from lightning_tpauc.cli._arguments import Parser, number
 from lightning_tpauc.evaluation import region_text
-from lightning_tpauc.functional import Region, RequiredSamples, required_samples
+from lightning_tpauc.functional import Region, RequiredSamples, fpr_for_precision, fpr_for_reviews, required_samples
+
+_OF_A_STUDY = (
+    "min_tpr",
+    "max_fpr",
+    "expected_tpr",
+    "expected_fpr",
+    "confidence",
+    "power",
+    "width",
+    "prevalence",
+    "subgroups",
+)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = Parser("plan")
-    parser.add_region()
+    parser.add_region(required=["min_tpr"])
     add = parser.add_argument
+    add("--min_precision", type=number, help="in place of --max_fpr: the lowest share of alarms that must be true")
+    add("--max_reviews", type=number, help="in place of --max_fpr: how many flagged cases you can review in a day")
+    add("--daily_cases", type=number, help="with --max_reviews, how many cases come in a day")
     add("--expected_tpr", type=number, help="the true positive rate that you expect at a good threshold")
     add("--expected_fpr", type=number, help="the false positive rate that you expect there")
     add("--confidence", type=number, default=0.95, help="of the guarantee or the interval (default: 0.95)")
     add("--power", type=number, default=0.8, help="the chance that the study certifies a threshold (default: 0.8)")
     add("--width", type=number, help="plan instead for a TPAUC interval of this width, such as 0.1")
     add("--prevalence", type=number, help="the share of positives among the samples, if you cannot choose it")
+    add("--subgroups", type=int, default=1, help="how many subgroups one threshold must be certified for")
     add("--json", action="store_true", help="print the counts as JSON")
     return parser
 
@@ -31,6 +48,8 @@ def _in_words(needed: RequiredSamples, args: argparse.Namespace) -> str:
         for n, name, binds in sides
     ]
     total = f", which is {sum(needed):,} samples at that prevalence" if args.prevalence else ""
+    if args.subgroups > 1:
+        total = f" in each of the {args.subgroups} subgroups{total}"
     if args.width is None:
         goal = f"To certify {region_text(region)} with {level} confidence"
         basis = f"If the expected rates are true, the study succeeds at least {100 * args.power:g} times in 100."
@@ -41,8 +60,35 @@ def _in_words(needed: RequiredSamples, args: argparse.Namespace) -> str:
     return f"{goal}, you need {' and '.join(counts)}{total}.\n{basis}\n{independence}"
 
 
+def _fpr_limit(args: argparse.Namespace) -> tuple[float, str] | None:
+    """Return the FPR that a precision or a number of reviews allows, and what it promises, if either is given."""
+    if (args.max_reviews is None) != (args.daily_cases is None):
+        raise ValueError("Give --max_reviews and --daily_cases together.")
+    if args.min_precision is None and args.max_reviews is None:
+        if args.max_fpr is None:
+            raise ValueError("the following arguments are required: --max_fpr, or --min_precision or --max_reviews.")
+        return None
+    if args.prevalence is None:
+        raise ValueError("A precision or a number of reviews depends on the share of positives. Add --prevalence.")
+    limits, promises = [1.0 if args.max_fpr is None else args.max_fpr], []
+    if args.min_precision is not None:
+        limits.append(fpr_for_precision(args.min_precision, args.min_tpr, args.prevalence))
+        promises.append(f"a precision of at least {args.min_precision:g}")
+    if args.max_reviews is not None:
+        limits.append(fpr_for_reviews(args.max_reviews, args.daily_cases, args.prevalence))
+        promises.append(f"at most {args.max_reviews:g} flags in {args.daily_cases:g} cases on average")
+    return float(Context(3, ROUND_FLOOR).create_decimal(f"{min(limits):.12g}")), " and ".join(promises)
+
+
 def run(command: str, arguments: Sequence[str]) -> None:
-    """Print the samples that a study needs."""
-    args = _parser().parse_args(arguments)
-    needed = required_samples(**{name: value for name, value in vars(args).items() if name != "json"})
-    print(json.dumps(needed._asdict()) if args.json else _in_words(needed, args))
+    """Print the FPR that a use can afford, and the samples that a study needs."""
+    args, found, lines = _parser().parse_args(arguments), {}, []
+    Region(args.min_tpr, 1 if args.max_fpr is None else args.max_fpr)
+    if limit := _fpr_limit(args):
+        args.max_fpr = found["max_fpr"] = limit[0]
+        lines.append(f"At a prevalence of {100 * args.prevalence:g}%, --max_fpr {limit[0]:g} gives {limit[1]}.")
+    if limit is None or args.expected_tpr is not None or args.expected_fpr is not None:
+        needed = required_samples(**{name: getattr(args, name) for name in _OF_A_STUDY})
+        found |= needed._asdict()
+        lines.append(_in_words(needed, args))
+    print(json.dumps(found) if args.json else "\n".join(lines))

@@ -8,11 +8,12 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import shown
-from lightning_tpauc.cli._arguments import Parser
+from lightning_tpauc.cli._arguments import SWITCH, Parser
 from lightning_tpauc.cli._results import print_table
 from lightning_tpauc.evaluation import Guarantee, printable, threshold_text
 from lightning_tpauc.functional import UNNAMED, column_name
 from lightning_tpauc.run import Predicted, has_no_data_config, predict_alone, predict_command
+from lightning_tpauc.serving import Extras
 
 
 def _parser() -> Parser:
@@ -22,6 +23,8 @@ def _parser() -> Parser:
     parser.add_argument("--data.source.path", "--data.source.root", dest="inputs", required=True)
     parser.add_argument("--out", default="predictions.csv")
     parser.add_model_options()
+    parser.add_probability()
+    parser.add_argument("--reasons", **SWITCH)
     return parser
 
 
@@ -59,4 +62,5 @@ def run(command: str, arguments: Sequence[str]) -> None:
         _print(predict_command(arguments))
         return
     args = _parser().parse_args(arguments)
-    _print(predict_alone(args.ckpt_path, args.inputs, Path(args.out), args.deploy, args.model))
+    extras = Extras(args.probability, args.prevalence, args.reasons)
+    _print(predict_alone(args.ckpt_path, args.inputs, Path(args.out), args.deploy, args.model, extras))

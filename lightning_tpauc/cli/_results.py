@@ -41,6 +41,8 @@ def _print_labels(result: MultilabelEvaluation) -> None:
         if each.at_prevalence is not None:
             name, fact = prevalence_fact(each.at_prevalence)
             print(f"  {printable(label)}: {name}: {fact}")
+            if each.guarantee.certified:
+                print(f"    {each.guarantee}")
     for label, each in result.labels.items():
         _print_subgroups(each, f"{printable(label)}: ")
 

@@ -58,7 +58,8 @@ def _parser() -> argparse.ArgumentParser:
         type=number_or_each,
         help="the share of positives in use, for the precision and the alarms there",
     )
-    add("--by", metavar="COL", help="a column of subgroups, such as the site, to evaluate at one threshold")
+    add("--by", metavar="COL", help="columns of subgroups, such as the site, to evaluate at one threshold", **many)
+    add("--every_subgroup", action="store_true", help="make the guarantee hold in every subgroup of --by")
     add("--group", metavar="COL", help="a column, such as the patient, whose rows are not independent")
     add("--aggregate", choices=get_args(Aggregate), help="score each --group once, by the max or mean of its rows")
     add("--weight", metavar="COL", help="a column of sample weights")
@@ -68,10 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--confidence", type=number, default=0.95, help="of the intervals and the guarantee (default: 0.95)")
     add("--resamples", type=int, default=2000, help="of the bootstrap (default: 2000)")
     add("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
-    add("--header", choices=("true", "false"), help="whether the file has a header, if that is ambiguous")
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if that is ambiguous")
-    add("--encoding", help="the text's encoding, unless it is UTF-8, UTF-16 or Windows-1252")
-    add("--sheet", help="the sheet of a workbook, if that is ambiguous")
+    parser.add_file_options()
     add("--plot", metavar="FILE", help="draw the ROC curves into this PNG, SVG or PDF file")
     add("--report", metavar="FILE", help="write the results as one HTML page")
     add("--json", action="store_true", help="print the results as JSON")
@@ -107,7 +105,11 @@ def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pair
     if args.report:
         labels = f"{', '.join(args.label)} in {args.labels or args.file}"
         given = {"Scores": args.file, "Labels": labels, "Groups": args.group}
-        given |= {"Subgroups": args.by, "Weights": args.weight, "Positive labels": ", ".join(args.positive)}
+        given |= {
+            "Subgroups": ", ".join(args.by or ()),
+            "Weights": args.weight,
+            "Positive labels": ", ".join(args.positive),
+        }
         facts = {name: fact for name, fact in given.items() if fact}
         tables = {"On the same samples": comparison_table(pairs)} if pairs else None
         write_report(args.report, Path(args.file).name, facts, found, tables=tables)
@@ -118,7 +120,9 @@ def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pair
 def _checked(args: argparse.Namespace) -> argparse.Namespace:
     """Refuse the mistakes that can be found before the file is read."""
     if args.file is None:
-        holders = [columns for columns in (args.label, args.score) if columns[1:] and Path(columns[-1]).exists()]
+        holders = [
+            columns for columns in (args.label, args.score, args.by or []) if columns[1:] and Path(columns[-1]).exists()
+        ]
         if not holders:
             raise ValueError("the following arguments are required: file. Give it first. See --help.")
         args.file = holders[0].pop()  # it came straight after those columns
@@ -176,7 +180,7 @@ def _score_labels(args: argparse.Namespace, scores: list[Any], options: dict[str
 def run(command: str, arguments: Sequence[str]) -> None:
     """Evaluate each column. Compare them if they are models of one label, and else average them."""
     args = _checked(_parser().parse_args(arguments))
-    options = {name: getattr(args, name) for name in (*_PASSED_ON, "confidence", "resamples", "seed")}
+    options = {name: getattr(args, name) for name in (*_PASSED_ON, "every_subgroup", "confidence", "resamples", "seed")}
     from lightning_tpauc.cli._score_files import read_columns  # which loads pyarrow
 
     scores, of_rows = read_columns(args)

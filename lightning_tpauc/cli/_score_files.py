@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from lightning_tpauc._files import FORMULA_STARTS
+from lightning_tpauc.cli._arguments import file_options
 from lightning_tpauc.data import RawTable, read_label_columns, read_positives, read_table
 from lightning_tpauc.evaluation import labels_named_in
+from lightning_tpauc.functional import subgroups_from
 
 _GUARDED = tuple(f"'{start}" for start in FORMULA_STARTS)
 
@@ -39,6 +41,10 @@ def _label_rows(scores: RawTable, labels: RawTable, names: list[str]) -> np.ndar
     return np.array([rows[name] for name in own])
 
 
+def _subgroups(table: RawTable, column: int) -> np.ndarray:
+    return _unguarded(table.names_in(column, allow_missing=True))
+
+
 def _target(table: RawTable, args: argparse.Namespace) -> tuple[np.ndarray, list[str] | None]:
     """Return the target, and the labels' names if there are several."""
     columns = list(map(table.find, args.label))
@@ -55,9 +61,10 @@ def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, 
     """Return each column of scores, and the labels, groups, subgroups and weights as ``evaluate`` takes them."""
     if (args.labels is None) != (args.id is None) or len(args.id or ()) > 2:
         raise ValueError("Give --labels FILE together with --id COL, or with --id COL COL if the files name it apart.")
-    wanted = [name for name in (*args.label, *args.score, *(args.id or ()), args.group, args.by, args.weight) if name]
-    options: dict[str, Any] = {"header": args.header and args.header == "true", "decimal": args.decimal}
-    options |= {"encoding": args.encoding, "sheet": args.sheet}
+    wanted = [
+        name for name in (*args.label, *args.score, *(args.id or ()), args.group, *(args.by or ()), args.weight) if name
+    ]
+    options = file_options(args)
     scores = labels = read_table(args.file, wanted, **options)
     rows: Any = slice(None)
     if args.labels is not None:
@@ -76,6 +83,6 @@ def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, 
         "target": target[rows],
         "labels": names,
         "groups": optional(args.group, lambda table, column: table.text(column, as_labels=True)),
-        "by": optional(args.by, lambda table, column: _unguarded(table.names_in(column, allow_missing=True))),
+        "by": args.by and subgroups_from(args.by, lambda name: optional(name, _subgroups)),
         "sample_weight": optional(args.weight, RawTable.weights),
     }

@@ -37,6 +37,7 @@ def _results_of(each: Evaluation) -> dict[str, Any]:
     if each.shortage:
         return {"tpauc": None, **region_counts(each), "warnings": each.cautions}
     guarantee = asdict(each.guarantee) | {"certified": each.guarantee.certified, "text": str(each.guarantee)}
+    guarantee |= {name: getattr(each.guarantee, name) for name in ("precision_low", "alarms_high", "misses_high")}
     results: dict[str, Any] = {"tpauc": each.tpauc, "low": each.low, "high": each.high, **region_counts(each)}
     results |= {"tpauc_signed": each.signed, "guarantee": guarantee, "versus": {}, "warnings": each.cautions}
     results |= {"tpr_at_fpr": each.tpr_at_fpr(), "fpr_at_tpr": each.fpr_at_tpr()}

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     )
     from lightning_tpauc.data._copies import warn_of_copies
     from lightning_tpauc.data._datamodule import LongTailDataModule
-    from lightning_tpauc.data._loader import batch_ids, gathered_names, sample_details
+    from lightning_tpauc.data._loader import batch_ids, gathered_names, sample_details, subgroups_in
+    from lightning_tpauc.data._outcomes import outcome_columns, read_outcomes
     from lightning_tpauc.data._plan import ClassCounts
     from lightning_tpauc.data._sampler import EvaluationSampler, StratifiedSampler
     from lightning_tpauc.data.inputs import (
@@ -63,6 +64,7 @@ if TYPE_CHECKING:
     )
     from lightning_tpauc.data.sources._listing import SPLITS
     from lightning_tpauc.data.tables._cells import MISSING
+    from lightning_tpauc.data.tables._dates import read_times
     from lightning_tpauc.data.tables._encoder import (
         IN_SECONDS,
         ColumnRule,
@@ -84,7 +86,8 @@ else:
             "_datamodule": ["LongTailDataModule"],
             "_batches": ["LABEL_KEYS", "Tensors", "is_empty", "map_inputs", "split_batch", "tensors_of", "weight_of"],
             "_copies": ["warn_of_copies"],
-            "_loader": ["batch_ids", "gathered_names", "sample_details"],
+            "_loader": ["batch_ids", "gathered_names", "sample_details", "subgroups_in"],
+            "_outcomes": ["outcome_columns", "read_outcomes"],
             "_plan": ["ClassCounts"],
             "_sampler": ["EvaluationSampler", "StratifiedSampler"],
             "sources": [
@@ -114,6 +117,7 @@ else:
                 "restored_inputs",
             ],
             "tables._cells": ["MISSING"],
+            "tables._dates": ["read_times"],
             "tables._encoder": ["IN_SECONDS", "ColumnRule", "Columns", "describe_rule", "feature_kinds", "title_of"],
             "tables._encoder_module": ["EncoderModule"],
             "tables._for_export": ["reading_of"],

@@ -27,6 +27,7 @@ from lightning_tpauc.data._loader import (
     loader_options,
 )
 from lightning_tpauc.data._long_tail import Imbalance
+from lightning_tpauc.data._outcomes import label_reading
 from lightning_tpauc.data._plan import Plan, fingerprint
 from lightning_tpauc.data._planner import Planner
 from lightning_tpauc.data._provenance import Relation, difference, provenance, relation, target_of_new
@@ -404,7 +405,7 @@ class LongTailDataModule(LightningDataModule):
         return {"epoch": epoch + 1, "batches": 0} if finished else {"epoch": epoch, "batches": done}
 
     def state_dict(self) -> dict[str, Any]:
-        trained = provenance(self.plan(), self._planner)
+        trained = provenance(self.plan(), self._planner) | label_reading(self.source, self._planner.labelling)
         return {"source": self.source.state_dict(), "position": self._position(), **trained}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

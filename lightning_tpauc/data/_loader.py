@@ -18,6 +18,7 @@ from lightning_tpauc.data._augment import Augmentation
 from lightning_tpauc.data._batches import WeightedBatch, map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.functional import By, subgroups_from
 
 
 class BatchRequest(NamedTuple):
@@ -109,14 +110,19 @@ def batch_ids(loader: Any, batch_idx: int) -> list[Any] | None:
     return loader.dataset.ids[loader.sampler.places(batch_idx)].tolist()
 
 
-def gathered_names(loader: Any, size: int, by: str | int | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+def subgroups_in(source: Source, by: By) -> np.ndarray:
+    """Return each sample's subgroup, by one column or pattern or by several."""
+    return subgroups_from(by, source.subgroups)  # type: ignore[return-value]
+
+
+def gathered_names(loader: Any, size: int, by: By | None) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Return the groups and the subgroups of an evaluation, in the order that a metric gathers from the ranks."""
     if not isinstance(getattr(loader, "sampler", None), EvaluationBatches) or size > len(loader.dataset):
         return None, None
     data, ranks = loader.dataset, np.arange(size) // loader.sampler._batch_size % loader.sampler.num_replicas
     places = np.argsort(ranks, kind="stable")
     groups = None if data.groups is None else data.groups[places]
-    return groups, None if by is None else data.source.subgroups(by)[data.rows[places]]
+    return groups, None if by is None else subgroups_in(data.source, by)[data.rows[places]]
 
 
 def sample_details(loader: Any, names: list[str]) -> list[dict[str, str]]:

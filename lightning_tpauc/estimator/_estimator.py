@@ -138,7 +138,8 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "run_")
-        return self.run_.predict(self._frame(X, reset=False)).score.to_numpy(copy=True)
+        predictor = self.run_.predictor
+        return predictor.scores_of(predictor.read(self._frame(X, reset=False)))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the run's scores. As in scikit-learn a higher one speaks for ``classes_[1]``, whatever is positive."""

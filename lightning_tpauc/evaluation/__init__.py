@@ -2,12 +2,14 @@
 
 from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, compare_models, evaluate
-from lightning_tpauc.evaluation._evaluate_labels import labels_named_in
+from lightning_tpauc.evaluation._evaluate_labels import columns_by_name, labels_named_in
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._guarantee import Guarantee
 from lightning_tpauc.evaluation._label_plot import draw_labels, labels_plot_size
 from lightning_tpauc.evaluation._label_tables import labels_facts, labels_table, labels_verdict, listed, worst_first
-from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation, each_label
+from lightning_tpauc.evaluation._monitor import monitor
+from lightning_tpauc.evaluation._monitoring import Monitoring
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation, deployed_on, each_label
 from lightning_tpauc.evaluation._options import Deploy, EvaluationOptions, check_deploy
 from lightning_tpauc.evaluation._plot import draw_roc, plot_label
 from lightning_tpauc.evaluation._roc import Curve, inside_region, roc_curve
@@ -35,4 +37,13 @@ from lightning_tpauc.evaluation._words import (
     verdict,
 )
 
-__all__ = ["Evaluation", "Guarantee", "MultilabelEvaluation", "compare_models", "evaluate", "tpauc_scorer"]
+__all__ = [
+    "Evaluation",
+    "Guarantee",
+    "Monitoring",
+    "MultilabelEvaluation",
+    "compare_models",
+    "evaluate",
+    "monitor",
+    "tpauc_scorer",
+]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.functional import Samples
+from lightning_tpauc.functional import Samples, check_open_share
 
 _LEAST_SLOPE = 1e-3  # in standard deviations of the scores, so that probabilities keep the scores' order
 
@@ -42,6 +42,15 @@ class Calibration(NamedTuple):
         start, bounds = [1, logit(np.clip(prevalence, 1e-9, 1 - 1e-9))], [(_LEAST_SLOPE, None), (None, None)]
         slope, intercept = minimize(loss, start, jac=True, bounds=bounds, tol=1e-10).x.tolist()
         return cls(float(slope / spread), float(intercept - slope * centre / spread), prevalence)
+
+    def at_prevalence(self, prevalence: float | None) -> "Calibration":
+        """Return the one for another share of positives, where each class still scores as it did."""
+        from scipy.special import logit
+
+        if prevalence is None:
+            return self
+        check_open_share("prevalence", prevalence, 0.01)
+        return Calibration(self.slope, float(self.intercept + logit(prevalence) - logit(self.prevalence)), prevalence)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Return the chance that each sample is positive."""

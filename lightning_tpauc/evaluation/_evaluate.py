@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Literal, overload
@@ -13,7 +14,6 @@ from lightning_tpauc.evaluation._evaluate_labels import columns_by_name, evaluat
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
 from lightning_tpauc.evaluation._scores import Resampling, Scores
-from lightning_tpauc.evaluation._subgroups import subgroup_names
 from lightning_tpauc.functional import (
     Difference,
     Edges,
@@ -25,6 +25,7 @@ from lightning_tpauc.functional import (
     Scale,
     Ties,
     aggregated,
+    as_one_column,
     check_aligned,
     check_choice,
     check_method,
@@ -34,6 +35,7 @@ from lightning_tpauc.functional import (
     index_of,
     read_binary,
     spread_groups,
+    subgroup_names,
     warn_if_pooled,
 )
 
@@ -65,6 +67,7 @@ def _evaluate_one(
     *,
     resampling: Resampling,
     aggregate: Aggregate | None,
+    every_subgroup: bool,
     threshold: float | None,
     prevalence: float | None,
     sample_weight: Any,
@@ -82,14 +85,16 @@ def _evaluate_one(
     samples = Samples(scores.clone(), labels, weights)
     rows = Scores(samples, groups, region, resampling, index_of(preds, target), "pooled" if is_pooled else None)
     if aggregate is None:
-        return Evaluation(rows, threshold, by, prevalence)
+        return Evaluation(replace(rows, certified_by=by if every_subgroup else None), threshold, by, prevalence)
     check_choice("aggregate", aggregate, Aggregate)
     if groups is None:
         raise ValueError("`aggregate` joins the rows of each group, so name the groups, such as the patients.")
     counted = rows.given.counts_mask()
     own = rows.counted._replace(weights=None if weights is None else weights[counted])
+    by = None if by is None else _by_group(rows, by)
     joined = Scores(aggregated(own, rows.units, aggregate), None, region, resampling)
-    return Evaluation(joined, threshold, None if by is None else _by_group(rows, by), prevalence, aggregate, rows)
+    joined = replace(joined, certified_by=by if every_subgroup else None)
+    return Evaluation(joined, threshold, by, prevalence, aggregate, rows)
 
 
 @overload
@@ -121,6 +126,7 @@ def evaluate(  # type: ignore[misc]
     labels: Sequence[str] | None = None,
     left_out: LeftOut = None,
     joint_guarantee: bool = False,
+    every_subgroup: bool = False,
 ) -> AnyEvaluation:
     """Evaluate a model's scores. Options that are not listed are those of ``two_way_partial_auc_interval``.
 
@@ -133,6 +139,7 @@ def evaluate(  # type: ignore[misc]
         max_fpr: The highest false positive rate that counts.
         groups: A name for each sample, such as its patient. Samples of one group are not taken as independent.
         by: A subgroup for each sample, such as its site. Each gets its own value, and its rates at one threshold.
+            With several columns, each combination of their values is a subgroup.
         threshold: A threshold to judge, such as one that was chosen on other samples.
         aggregate: Score each group once, by the "max" or the "mean" of its rows. One positive row makes it positive.
         prevalence: The share of positives where the model will be used, for its precision and its alarms there.
@@ -141,6 +148,7 @@ def evaluate(  # type: ignore[misc]
         labels: The labels' names. By default the columns of a DataFrame ``target``, or else numbers from 0.
         left_out: Labels that do not count in the mean. One that is too rare for its region never does.
         joint_guarantee: Make the guarantees hold for all labels together, which takes more samples.
+        every_subgroup: Make the guarantee hold in every subgroup of `by`, and not only for all samples as a whole.
 
     Examples:
         >>> result = evaluate([0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1] * 4 + [0] * 4, min_tpr=0.5, max_fpr=0.5)
@@ -163,9 +171,11 @@ def evaluate(  # type: ignore[misc]
     check_method(method, regions.first)
     check_resampling(confidence, resamples)
     check_aligned(preds=preds, target=target, groups=groups, by=by, sample_weight=sample_weight)
-    evaluate_one = partial(
-        _evaluate_one, resampling=Resampling(method, confidence, resamples, seed), aggregate=aggregate
-    )
+    if every_subgroup and by is None:
+        raise ValueError("`every_subgroup` needs the subgroups. Name them with `by`.")
+    by = as_one_column(by, target, has_label_axis=names is not None)
+    resampling = Resampling(method, confidence, resamples, seed)
+    evaluate_one = partial(_evaluate_one, resampling=resampling, aggregate=aggregate, every_subgroup=every_subgroup)
     options: dict[str, Any] = {"threshold": threshold, "prevalence": prevalence, "ignore_index": ignore_index}
     options |= {"sample_weight": sample_weight, "groups": groups, "by": by}
     if names is None:

@@ -63,7 +63,7 @@ def columns_by_name(values: Any, names: list[str], role: str, stem: str) -> Any:
     return values
 
 
-def _matrix(values: Any, names: list[str], role: str) -> Tensor:
+def matrix_of(values: Any, names: list[str], role: str) -> Tensor:
     """A DataFrame's gaps, and None, become NaN."""
     if hasattr(values, "iloc"):
         values = values.astype(object).where(values.notna(), None) if values.to_numpy().dtype == object else values
@@ -92,7 +92,7 @@ def evaluate_labels(
     names, index = list(regions.by_name), index_of(preds, target)
     task = Task("multilabel", num_labels=len(names), ignore_index=ignore_index)
     scores, labels, weights = task.read(
-        _matrix(preds, names, "preds"), _matrix(target, names, "target"), sample_weight, True
+        matrix_of(preds, names, "preds"), matrix_of(target, names, "target"), sample_weight, True
     )
     rows, measured = len(scores), labels != IGNORED
     of_rows = {role: spread_groups(each, rows, rows, role) for role, each in names_of_rows.items() if each is not None}

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from typing_extensions import Self
 
+from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._guarantee import Flaw, Guarantee, judge
 from lightning_tpauc.evaluation._scores import Rates, Scores
 from lightning_tpauc.evaluation._subgroups import Subgroup, subgroups_of
@@ -47,6 +48,7 @@ class Findings:
     deployed: Guarantee | None = None
     sample_name: str = "these samples"
     chose_model: bool | None = None
+    calibration: Calibration | None = None  # a run's, to be drawn against these samples
 
     @property
     def samples(self) -> Samples:
@@ -163,9 +165,9 @@ class Findings:
         """Those of the threshold in use, if there is one."""
         return None if self._in_use is None else self.rates_at(self._in_use)
 
-    def deploying(self, deployed: Guarantee) -> Self:
+    def deploying(self, deployed: Guarantee, calibration: Calibration | None = None) -> Self:
         """Return the same evaluation at a run's threshold. If the run has none, no other takes its place."""
-        return replace(self, threshold=deployed.threshold, deployed=deployed)
+        return replace(self, threshold=deployed.threshold, deployed=deployed, calibration=calibration)
 
     def of_samples(self, name: str, chose_model: bool | None) -> Self:
         """Return the same evaluation, told which samples it is of."""
@@ -178,8 +180,9 @@ class Findings:
 
     def judge(self, threshold: float | None) -> Guarantee:
         """Say whether these samples certify a threshold."""
-        found = judge(self.scores.certifier, threshold, self.region, self.scores.certainty)
-        found = replace(found, confidence=self.confidence, shared_by=self.scores.shared_by)
+        prevalence = None if self.prevalence is None else float(self.prevalence)
+        found = judge(self.scores.certifier, threshold, self.scores.certainty)
+        found = replace(found, confidence=self.confidence, shared_by=self.scores.shared_by, prevalence=prevalence)
         return replace(
             found, shortfall=self.scores.flaw or found.shortfall, samples=self.sample_name, chose_model=self.chose_model
         )

@@ -1,10 +1,10 @@
 """Whether a threshold is certified and, if it is not, what falls short."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from lightning_tpauc.functional import MOST_PLANNED, Certifier, Region, StudyTooLargeError, required_samples
+from lightning_tpauc.functional import Certifier, cause_text, obstacle_of
 
 Flaw = Literal["pooled", "copies", "time"]
 Shortfall = Literal["model", "samples", "threshold", "idle", "weights", "unknown"] | Flaw
@@ -37,6 +37,9 @@ class Guarantee:
         grouped: Whether those are one of each class from each group.
         needed: The positives and negatives that would do, if the samples are too few.
         shared_by: How many labels share the confidence, so that their guarantees all hold together.
+        subgroups: How many subgroups it is to hold in, or 0 if it is for all samples as a whole.
+        blocking_subgroup: The one that prevents it. ``counts`` and ``needed`` are then that subgroup's.
+        prevalence: The share of positives in use, if one was given.
 
     Examples:
         >>> from lightning_tpauc import evaluate
@@ -56,32 +59,78 @@ class Guarantee:
     grouped: bool = False
     needed: tuple[int, int] | None = None
     shared_by: int = 1
+    subgroups: int = 0
+    blocking_subgroup: str | None = None
+    prevalence: float | None = None
 
     @property
     def certified(self) -> bool:
         """Whether the threshold's true rates meet both limits, with the confidence."""
         return self.shortfall is None
 
+    @property
+    def precision_low(self) -> float | None:
+        """The lowest precision at the prevalence, if both rates have a bound."""
+        if self.prevalence is None or self.tpr_low is None or self.fpr_high is None:
+            return None
+        hits = self.prevalence * self.tpr_low
+        return hits / (hits + (1 - self.prevalence) * self.fpr_high)
+
+    @property
+    def alarms_high(self) -> float | None:
+        """The most that are flagged in 1,000 cases on average, true and false alarms together."""
+        if self.prevalence is None or self.fpr_high is None:
+            return None
+        return 1000 * (self.prevalence + (1 - self.prevalence) * self.fpr_high)
+
+    @property
+    def misses_high(self) -> float | None:
+        """The most positives that are missed in 1,000 cases on average."""
+        if self.prevalence is None or self.tpr_low is None:
+            return None
+        return 1000 * self.prevalence * (1 - self.tpr_low)
+
     def __str__(self) -> str:
         if self.shortfall in _UNMET_CONDITIONS:
             return f"Not certified: {_UNMET_CONDITIONS[self.shortfall]}"
-        counts = "{:,} positives and {:,} negatives".format(*self.counts) + ", one from each group" * self.grouped
-        basis = f"on {self.samples} ({counts})"
-        return f"Certified {basis}. {self._promise()}" if self.certified else f"Not certified {basis}. {self._cause()}"
+        counts = f"{self.counts[0]:,} positives and {self.counts[1]:,} negatives"
+        if self.grouped:
+            counts += ", one from each group"
+        basis = f"on {self.samples}"
+        if self.subgroups:
+            basis = f"for every subgroup {basis}"
+        if self.blocking_subgroup is not None:
+            basis += f", because of {self.blocking_subgroup!r}"
+        if self.certified:
+            return f"Certified {basis} ({counts}). {self._promise()}"
+        return f"Not certified {basis} ({counts}). {self._cause()}"
 
     def _promise(self) -> str:
-        # Rounded outward, so that what is printed still holds.
-        tpr = [] if self.tpr_low is None else [f"TPR is at least {math.floor(1000 * self.tpr_low + 1e-9) / 1000:.3f}"]
-        fpr = [] if self.fpr_high is None else [f"FPR is at most {math.ceil(1000 * self.fpr_high - 1e-9) / 1000:.3f}"]
+        tpr = [] if self.tpr_low is None else [f"TPR is at least {_rounded_down(self.tpr_low, 3)}"]
+        fpr = [] if self.fpr_high is None else [f"FPR is at most {_rounded_up(self.fpr_high, 3)}"]
         bounds = " and the true ".join(tpr + fpr) or "rates meet the limits, which rule nothing out"
-        bounds += ", where each group counts equally" * self.grouped
+        if self.subgroups:
+            bounds += f" in each of the {self.subgroups} subgroups"
+        if self.grouped:
+            bounds += ", where each group counts equally"
         condition = {
             True: "These samples also chose the model, so that is only approximate. Confirm it on others.",
             False: "These samples played no part in training or choosing the model.",
             None: "That holds if these samples are independent, and played no part in training or choosing the model.",
         }[self.chose_model]
         together = f" for all {self.shared_by} labels together" if self.shared_by > 1 else ""
-        return f"With {100 * self.confidence:g}% confidence{together}, the true {bounds}. {condition}"
+        return f"With {100 * self.confidence:g}% confidence{together}, the true {bounds}. {self._in_use()}{condition}"
+
+    def _in_use(self) -> str:
+        """Say what the bounds come to at the prevalence."""
+        counts = [(self.alarms_high, "alarms"), (self.misses_high, "misses")]
+        most = " and ".join(f"at most {_rounded_up(count, 1)} {name}" for count, name in counts if count is not None)
+        if self.prevalence is None or not most:
+            return ""
+        text = f"At a prevalence of {100 * self.prevalence:.6g}%, 1,000 cases then bring {most} on average"
+        if self.precision_low is not None:
+            text += f", and the precision is at least {_rounded_down(self.precision_low, 3)}"
+        return f"{text}. "
 
     def _cause(self) -> str:
         if self.shortfall == "threshold":
@@ -89,47 +138,40 @@ class Guarantee:
             cause += ", but another one is certified."
         elif self.shortfall == "idle":
             cause = "A threshold that catches no positive, or that spares no negative, would meet the limit in vain."
-        elif self.shortfall == "model":
-            cause = "The model falls short: no threshold clears both limits, so more samples are unlikely to help."
-        elif self.needed is None:
-            cause = f"The model is too near the limits: it would take over {MOST_PLANNED:,} samples of one class."
         else:
-            cause = "The sample size falls short: about {:,} positives and {:,} negatives".format(*self.needed)
-            cause += " in separate groups" * self.grouped + " would do, if the rates seen here are the true ones."
-        return cause + " These samples also chose the model." * bool(self.chose_model)
+            cause = cause_text(self.shortfall == "model", self.needed, self.grouped, self.subgroups > 0)
+        return f"{cause} These samples also chose the model." if self.chose_model else cause
 
 
-def judge(certifier: Certifier | None, threshold: float | None, region: Region, confidence: float) -> Guarantee:
+def _rounded_down(bound: float, digits: int) -> str:
+    """Bounds are rounded outward, so that what is printed still holds."""
+    return f"{math.floor(10**digits * bound + 1e-9) / 10**digits:.{digits}f}"
+
+
+def _rounded_up(bound: float, digits: int) -> str:
+    return f"{math.ceil(10**digits * bound - 1e-9) / 10**digits:.{digits}f}"
+
+
+def judge(certifier: Certifier | None, threshold: float | None, confidence: float) -> Guarantee:
     """Certify a threshold, or say why not. Weighted samples have no certifier."""
     if certifier is None:
         return Guarantee(threshold, "weights", confidence)
-
-    def verdict(shortfall: Shortfall | None, *bounds: float, needed: tuple[int, int] | None = None) -> Guarantee:
+    subgroups = 0 if None in certifier.parts else len(certifier.parts)
+    basis = Guarantee(
+        threshold, None, confidence, counts=certifier.sizes, grouped=certifier.grouped, subgroups=subgroups
+    )
+    certificate = None if threshold is None else certifier.judge(threshold)
+    if (found := certificate or certifier.best) and certifier.is_idle(found.threshold):
+        return replace(basis, shortfall="idle")
+    if certificate:
         # The bound of a rate that has no real limit is not covered by the same confidence.
-        tpr_low, fpr_high = (bounds[place] if bounds and binds else None for place, binds in enumerate(region.binds))
-        counts, grouped = certifier.sizes, certifier.grouped
-        return Guarantee(
-            threshold, shortfall, confidence, tpr_low, fpr_high, counts=counts, grouped=grouped, needed=needed
-        )
-
-    if threshold is not None and (certificate := certifier.judge(threshold)):
-        if certifier.is_idle(threshold):
-            return verdict("idle")
-        return verdict(None, certificate.tpr_low, certificate.fpr_high)
+        tpr_binds, fpr_binds = certifier.region.binds
+        tpr_low, fpr_high = certificate.tpr_low if tpr_binds else None, certificate.fpr_high if fpr_binds else None
+        return replace(basis, tpr_low=tpr_low, fpr_high=fpr_high)
     if certifier.best:
-        return verdict("idle" if certifier.is_idle(certifier.best.threshold) else "threshold")
-    if (rates := certifier.clearest_rates()) is None:
-        return verdict("model")
-    if not any(region.binds):
-        return verdict("samples", needed=(1, 1))
-    try:
-        positives, negatives = required_samples(
-            min_tpr=region.min_tpr,
-            max_fpr=region.max_fpr,
-            expected_tpr=rates[0],
-            expected_fpr=rates[1],
-            confidence=confidence,
-        )
-    except StudyTooLargeError:
-        return verdict("samples")
-    return verdict("samples", needed=(max(positives, certifier.sizes[0]), max(negatives, certifier.sizes[1])))
+        name = None if threshold is None else certifier.failing(threshold)[0]
+        sizes = certifier.parts.get(name, certifier.whole).sizes
+        return replace(basis, shortfall="threshold", blocking_subgroup=name, counts=sizes)
+    name, sizes, is_the_model, needed = obstacle_of(certifier, confidence)
+    shortfall: Shortfall = "model" if is_the_model else "samples"
+    return replace(basis, shortfall=shortfall, blocking_subgroup=name, counts=sizes, needed=needed)

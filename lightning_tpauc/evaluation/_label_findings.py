@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
+from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._guarantee import Flaw, Guarantee
 from lightning_tpauc.functional import Comparison, Estimate, Problem, Regions, macro_estimate, resampled_test
@@ -102,9 +103,9 @@ class LabelFindings:
     def _with_each(self, change: Callable[[str, Evaluation], Evaluation]) -> Self:
         return replace(self, labels={name: change(name, each) for name, each in self.labels.items()})
 
-    def deploying(self, deployed: Mapping[str, Guarantee]) -> Self:
+    def deploying(self, deployed: Mapping[str, Guarantee], calibrations: Mapping[str, Calibration]) -> Self:
         """Return the same evaluation at a run's thresholds."""
-        return self._with_each(lambda name, each: each.deploying(deployed[name]))
+        return self._with_each(lambda name, each: each.deploying(deployed[name], calibrations.get(name)))
 
     def of_samples(self, name: str, chose_model: bool | None) -> Self:
         """Return the same evaluation, told which samples it is of."""

@@ -57,6 +57,8 @@ def labels_facts(result: LabelFindings) -> dict[str, str]:
         facts["Guarantees"] = f"They all hold together, with {level}."
     else:
         facts["Guarantees"] = f"Each holds on its own, with {level}. `joint_guarantee` makes them hold together."
+    if first.scores.certifier is not None and first.scores.certified_by is not None:
+        facts["Guarantees"] += " They are for every subgroup."
     return facts
 
 
@@ -67,6 +69,8 @@ def _cells(each: Evaluation) -> list[str]:
         threshold = [threshold_text(rates.threshold, each.scores.counted.scores)]
         threshold += ["" if math.isnan(rate.value) else f"{rate.value:.3f}" for rate in (rates.tpr, rates.fpr)]
     certified = _SHORTFALLS.get(each.guarantee.shortfall, "no")
+    if each.guarantee.blocking_subgroup is not None:
+        certified += f" (subgroup {printable(each.guarantee.blocking_subgroup)})"
     return [*(f"{count:,.12g}" for count in each.counts), value, *threshold, certified]
 
 

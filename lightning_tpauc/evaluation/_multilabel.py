@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._guarantee import Guarantee
 from lightning_tpauc.evaluation._label_findings import LabelFindings
 from lightning_tpauc.evaluation._label_plot import draw_labels, labels_plot_size
 from lightning_tpauc.evaluation._label_tables import labels_cautions, labels_frame, labels_html
-from lightning_tpauc.functional import by_label
+from lightning_tpauc.functional import UNNAMED, by_label
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,3 +67,12 @@ AnyEvaluation = Evaluation | MultilabelEvaluation
 def each_label(result: AnyEvaluation) -> Mapping[str, Evaluation]:
     """Return the evaluation of each label. A binary problem has one, without a name."""
     return result.labels if isinstance(result, MultilabelEvaluation) else by_label(result)
+
+
+def deployed_on(
+    result: AnyEvaluation, guarantees: Mapping[str, Guarantee], calibrations: Mapping[str, Calibration]
+) -> AnyEvaluation:
+    """Return the same evaluation at a run's thresholds, and with its calibrations."""
+    if isinstance(result, MultilabelEvaluation):
+        return result.deploying(guarantees, calibrations)
+    return result.deploying(guarantees[UNNAMED], calibrations.get(UNNAMED))

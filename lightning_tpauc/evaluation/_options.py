@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, evaluate
-from lightning_tpauc.functional import Regions, by_label, check_choice, check_open_share
+from lightning_tpauc.functional import By, Regions, by_label, check_choice, check_open_share
 
 Choice = Literal["safest", "certified"]
 Deploy = Choice | float | dict[str, Choice | float]  # the last by label
@@ -26,14 +26,17 @@ class EvaluationOptions:
     """They are those of ``evaluate``, but ``by`` names a column or a pattern, and ``deploy`` a threshold."""
 
     deploy: Deploy | None = None
-    by: str | int | None = None
+    by: By | None = None
     aggregate: Aggregate | None = None
     prevalence: float | dict[str, float] | None = None
     confidence: float = 0.95
     joint_guarantee: bool = False
+    every_subgroup: bool = False
 
     def __post_init__(self) -> None:
         check_deploy(self.deploy)
+        if self.by == [] or (self.every_subgroup and self.by is None):
+            raise ValueError("There are no subgroups. Name one or more columns with `by`.")
         check_open_share("confidence", self.confidence, 0.95)
         for prevalence in () if self.prevalence is None else by_label(self.prevalence).values():
             check_open_share("prevalence", prevalence, 0.01)
@@ -46,6 +49,7 @@ class EvaluationOptions:
             "prevalence": self.prevalence,
             "confidence": confidence,
             "joint_guarantee": self.joint_guarantee,
+            "every_subgroup": self.every_subgroup and more.get("by") is not None,
             "task": "binary" if regions.names is None else "multilabel",
         }
         options["resamples"] = max(_FEWEST_RESAMPLES, round(4 / (1 - confidence)))  # enough for the interval's ends

@@ -62,6 +62,7 @@ class Scores:
     index: Any = None  # that of pandas inputs
     flaw: Flaw | None = None  # why they can certify nothing
     shared_by: int = 1  # labels, whose guarantees are to hold together
+    certified_by: np.ndarray | None = None  # each sample's subgroup, if a guarantee is to hold in every one
 
     @cached_property
     def counted(self) -> Samples:
@@ -127,7 +128,8 @@ class Scores:
     def certifier(self) -> Certifier | None:
         if self.given.weights is not None or self.flaw:
             return None
-        return Certifier(self.counted, self.units, self.region, self.certainty, self.resampling.seed)
+        by = None if self.certified_by is None else self.certified_by[self.given.counts_mask().numpy()]
+        return Certifier(self.counted, self.units, self.region, self.certainty, self.resampling.seed, by)
 
     def part(self, members: np.ndarray, seed: int) -> "Scores":
         """Return the samples of a mask or at some places, with resamples of their own."""

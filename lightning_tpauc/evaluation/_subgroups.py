@@ -13,18 +13,15 @@ from lightning_tpauc.functional import (
     Difference,
     Rate,
     Share,
-    coded_names,
     exchange_test,
     holm,
-    missing_names,
+    members_of,
     resampled_test,
     shares_at,
     unpaired_shares,
     values_without,
 )
 
-MOST_SUBGROUPS = 100
-_UNNAMED = "(missing)"
 _SMALL_SHARE = 0.15  # of each class
 _WORTH_A_SECOND_TEST = 0.2
 QUANTITIES = ("tpauc", "tpr", "fpr")
@@ -43,19 +40,6 @@ class Subgroup(NamedTuple):
     rates: Rates | None
     differences: dict[str, Difference]
     cautions: list[str]
-
-
-def subgroup_names(by: np.ndarray) -> np.ndarray:
-    """Return each sample's subgroup as text. Samples that name none form one too."""
-    distinct, places = coded_names(by)
-    names = np.array([name or _UNNAMED for name in distinct], dtype=object)[places]
-    names[missing_names(by)] = _UNNAMED
-    if (count := len(set(names.tolist()))) > MOST_SUBGROUPS:
-        raise ValueError(
-            f"`by` has {count:,} different values, over the limit of {MOST_SUBGROUPS}. Cut a number such as the age "
-            "into bands, and give patients as groups."
-        )
-    return names
 
 
 def _is_too_small(part: Scores) -> bool:
@@ -116,14 +100,6 @@ def _subgroup(
     return Subgroup(name, *part.counts, value, rates, found, cautions)
 
 
-def _members(by: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the places of each subgroup's samples, in the order of the names."""
-    names, codes = coded_names(by)
-    places = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
-    order = sorted(names, key=int) if all(name.isdecimal() for name in names) else names
-    return {name: places[names.index(name)] for name in order}
-
-
 def _rests(
     whole: Scores, members: list[np.ndarray], parts: list[Scores], sides: list[_Side], threshold: float | None
 ) -> list[_Side]:
@@ -145,7 +121,7 @@ def _rests(
 def subgroups_of(scores: Scores, by: np.ndarray, threshold: float | None) -> list[Subgroup]:
     """Return the subgroups in the order of their names, with p-values that are corrected for each quantity."""
     counted, seed = scores.given.counts_mask().numpy(), scores.resampling.seed
-    whole, members = scores if counted.all() else scores.part(counted, seed), _members(by[counted])
+    whole, members = scores if counted.all() else scores.part(counted, seed), members_of(by[counted])
     parts = [whole.part(places, seed + 1 + number) for number, places in enumerate(members.values())]
     sides, unit_sizes = [_side(part, threshold) for part in parts], torch.bincount(whole.units)
     rests, found = _rests(whole, list(members.values()), parts, sides, threshold), []

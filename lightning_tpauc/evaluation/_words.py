@@ -76,17 +76,15 @@ def meets_limits(result: Findings) -> bool:
 def verdict(result: Findings) -> str:
     """Say in one sentence whether the region is met."""
     goal, where = region_text(result.region), result.sample_name
+    in_each = " in every subgroup" if result.guarantee.subgroups else ""
     if result.guarantee.certified:
-        return (
-            f"The threshold meets {goal}, and {where} certify it"
-            + ", but also chose the model" * bool(result.chose_model)
-            + "."
-        )
+        caveat = ", but also chose the model" if result.chose_model else ""
+        return f"The threshold meets {goal}{in_each}, and {where} certify it{caveat}."
     if meets_limits(result) and result.rates and (result.rates.tpr.value == 0 or result.rates.fpr.value == 1):
         how = "catching no positive" if result.rates.tpr.value == 0 else "flagging every negative"
         return f"The threshold meets {goal} on {where} only by {how}, so it is of no use."
     if meets_limits(result):
-        return f"The threshold meets {goal} on {where}, but that is not certified for new data."
+        return f"The threshold meets {goal} on {where}, but that is not certified for new data{in_each}."
     if result.rates is not None:
         return f"The threshold does not meet {goal} on {where}."
     if 0 in result.counts or result.operating_point is None:

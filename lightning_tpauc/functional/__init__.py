@@ -12,7 +12,8 @@ from lightning_tpauc.functional._area import (
 from lightning_tpauc.functional._bootstrap import values_without
 from lightning_tpauc.functional._bundles import Problem
 from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
-from lightning_tpauc.functional._certificate import CertifiedThreshold, Certifier, certified_threshold
+from lightning_tpauc.functional._certificate import CertifiedThreshold, Certifier
+from lightning_tpauc.functional._certified_threshold import certified_threshold
 from lightning_tpauc.functional._checks import check_choice, check_open_share, check_positive, check_share
 from lightning_tpauc.functional._compiler import never_compiled
 from lightning_tpauc.functional._counting import Counter
@@ -26,6 +27,7 @@ from lightning_tpauc.functional._distributed import (
     global_max,
     global_sum,
 )
+from lightning_tpauc.functional._evidence import likeliest_start, log_evidence
 from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
 from lightning_tpauc.functional._influence import unit_influence
 from lightning_tpauc.functional._inputs import (
@@ -57,6 +59,7 @@ from lightning_tpauc.functional._labels import (
     refuse_unknown_labels,
 )
 from lightning_tpauc.functional._macro import macro_estimate
+from lightning_tpauc.functional._obstacle import cause_text, obstacle_of
 from lightning_tpauc.functional._operating_point import (
     OperatingPoint,
     OperatingPoints,
@@ -73,7 +76,14 @@ from lightning_tpauc.functional._pairs import (
     tiled_pair_sum,
     tiles,
 )
-from lightning_tpauc.functional._planning import MOST_PLANNED, RequiredSamples, StudyTooLargeError, required_samples
+from lightning_tpauc.functional._planning import (
+    MOST_PLANNED,
+    RequiredSamples,
+    StudyTooLargeError,
+    fpr_for_precision,
+    fpr_for_reviews,
+    required_samples,
+)
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._rates import (
     Rate,
@@ -82,6 +92,7 @@ from lightning_tpauc.functional._rates import (
     best_fpr,
     best_tpr,
     effective_sizes,
+    exact_bounds,
     roc_band,
     roc_points,
     screening,
@@ -100,6 +111,7 @@ from lightning_tpauc.functional._statistics import (
     p_of_chance,
     two_way_partial_auc_interval,
 )
+from lightning_tpauc.functional._subgroups import By, as_one_column, crossed, members_of, subgroup_names, subgroups_from
 from lightning_tpauc.functional._theory import excess_risk_rate, tpauc_risks, upper_bound_condition
 from lightning_tpauc.functional._units import (
     aggregated,

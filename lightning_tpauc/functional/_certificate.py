@@ -6,21 +6,21 @@ negatives bound the threshold from the other side (Tong, Feng and Li, 2018).
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from lightning_tpauc.functional._alignment import check_aligned
-from lightning_tpauc.functional._checks import check_open_share
-from lightning_tpauc.functional._inputs import Samples, read_binary
+from lightning_tpauc.functional._inputs import Samples, joined
 from lightning_tpauc.functional._operating_point import flagged, hits_and_alarms, widest_margin
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._rates import exact_bounds
 from lightning_tpauc.functional._region import Region
-from lightning_tpauc.functional._units import are_grouped, one_of_each, read_units, warn_if_pooled
+from lightning_tpauc.functional._subgroups import members_of
+from lightning_tpauc.functional._units import are_grouped, one_of_each
 
 
 class CertifiedThreshold(NamedTuple):
@@ -53,108 +53,96 @@ def _just_above(score: Tensor, dtype: torch.dtype) -> float:
     return (narrow.nextafter(narrow.new_tensor(math.inf)).item() if narrow else torch.finfo(narrow.dtype).tiny) + 0.0
 
 
-class Certifier:
-    """Certifies thresholds on the counted samples of one unweighted binary problem."""
+class Population:
+    """The independent samples of one population, and the errors of each class that a certificate allows in them."""
 
-    def __init__(self, problem: Samples, units: Tensor, region: Region, confidence: float, seed: int) -> None:
-        self.grouped = are_grouped(units)
-        self.counts: Tally = tally(one_of_each(problem, units, seed) if self.grouped else problem)
+    def __init__(self, drawn: Samples, region: Region, risk: float) -> None:
+        self.counts: Tally = tally(drawn)
         self.sizes = int(self.counts.positives.sum()), int(self.counts.negatives.sum())
-        self._region, self._risk, self._dtype = region, risk_of_each(region, confidence), problem.scores.dtype
+        self._region, self._risk = region, risk
         limits = zip(self.sizes, (region.alpha, region.beta), region.binds, strict=True)
-        self._allowed = [int(most_errors(n, float(limit), self._risk)) if binds else n for n, limit, binds in limits]
+        self._allowed = [int(most_errors(n, float(limit), risk)) if binds else n for n, limit, binds in limits]
+        self.is_too_small = min(self._allowed) < 0 or any(
+            binds and not size for binds, size in zip(region.binds, self.sizes, strict=True)
+        )
 
-    def _errors(self, threshold: float) -> tuple[int, int]:
+    def errors(self, threshold: float) -> tuple[int, int]:
+        """Return the missed positives and the flagged negatives."""
         called = flagged(self.counts.scores, threshold)
         return int(self.counts.positives[~called].sum()), int(self.counts.negatives[called].sum())
 
+    def errors_at(self, thresholds: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the same for many thresholds, which have the scores' type."""
+        below = torch.searchsorted(self.counts.scores, thresholds)
+        positives, negatives = (pad(side.cumsum(0), (1, 0))[below] for side in self.counts[1:])
+        return positives, self.sizes[1] - negatives
+
+    def allows(self, misses: Any, alarms: Any) -> Any:
+        """Say whether so many errors still certify."""
+        return (misses <= self._allowed[0]) & (alarms <= self._allowed[1]) & (not self.is_too_small)
+
+    def bounds(self, threshold: float) -> list[float]:
+        """Return the highest true share of each kind of error, for a threshold that is certified."""
+        # A limit's bound is that of the most errors allowed, since fewer may be owed to the choice of the threshold.
+        counted = np.where(self._region.binds, self._allowed, self.errors(threshold))
+        pairs = zip(counted, self.sizes, strict=True)
+        return [float(exact_bounds(errors / size, size, self._risk)[1]) if size else 1.0 for errors, size in pairs]
+
+
+class Certifier:
+    """Certifies thresholds on the counted samples of one unweighted binary problem, or on each subgroup of ``by``.
+
+    Subgroups need no correction for their number. A threshold can miss a limit in any of them only if it misses that
+    limit in the truly worst one, whose own bound fails with no more than the stated chance.
+
+    Attributes:
+        whole: All samples that were drawn.
+        parts: Those of each subgroup by its name, or else the whole under None.
+    """
+
+    def __init__(
+        self, problem: Samples, units: Tensor, region: Region, confidence: float, seed: int, by: Any = None
+    ) -> None:
+        self.grouped, self.region, self._dtype = are_grouped(units), region, problem.scores.dtype
+        risk = risk_of_each(region, confidence)
+        drawn: dict[str | None, Samples] = {}
+        for name, places in {None: slice(None)}.items() if by is None or not len(by) else members_of(by).items():
+            own = Samples(problem.scores[places], problem.labels[places])
+            drawn[name] = one_of_each(own, units[places], seed) if self.grouped else own
+        self.parts = {name: Population(own, region, risk) for name, own in drawn.items()}
+        self.whole = self.parts[None] if None in drawn else Population(joined(list(drawn.values())), region, risk)
+        self.sizes = self.whole.sizes
+
     def is_idle(self, threshold: float) -> bool:
         """Say whether a threshold catches no positive or spares no negative. One limit alone allows that."""
-        return any(errors == size for errors, size in zip(self._errors(threshold), self.sizes, strict=True))
+        return any(errors == size for errors, size in zip(self.whole.errors(threshold), self.sizes, strict=True))
+
+    def failing(self, threshold: float) -> list[str | None]:
+        """Return the parts that do not certify a threshold."""
+        return [name for name, part in self.parts.items() if not part.allows(*part.errors(threshold))]
 
     def judge(self, threshold: float) -> CertifiedThreshold | None:
         """Certify a threshold if it can be. It may have been chosen on these samples."""
-        seen = self._errors(threshold)
-        if 0 in self.sizes or any(errors > allowed for errors, allowed in zip(seen, self._allowed, strict=True)):
+        if 0 in self.sizes or self.failing(threshold):
             return None
-        # A limit's bound is that of the most errors allowed, since fewer may be owed to the choice of the threshold.
-        counted = np.where(self._region.binds, self._allowed, seen)
-        missed, raised = (
-            float(exact_bounds(k / n, n, self._risk)[1]) for k, n in zip(counted, self.sizes, strict=True)
-        )
-        limits = float(self._region.min_tpr), float(self._region.max_fpr)
+        missed, raised = np.max([part.bounds(threshold) for part in self.parts.values()], 0).tolist()
+        limits = float(self.region.min_tpr), float(self.region.max_fpr)
         return CertifiedThreshold(threshold, max(1 - missed, limits[0]), min(raised, limits[1]))
 
     @cached_property
     def best(self) -> CertifiedThreshold | None:
         """The certified threshold with the widest margin or, with one real limit, the best other rate."""
-        if 0 in self.sizes or min(self._allowed) < 0:
+        if 0 in self.sizes or any(part.is_too_small for part in self.parts.values()):
             return None
-        thresholds, hits, alarms = hits_and_alarms(self.counts)
-        room = (self.sizes[0] - hits <= self._allowed[0]) & (alarms <= self._allowed[1])
-        if self._region.binds == (False, True):
+        thresholds, hits, alarms = hits_and_alarms(self.whole.counts)
+        room = reduce(torch.logical_and, (part.allows(*part.errors_at(thresholds)) for part in self.parts.values()))
+        if self.region.binds == (False, True):
             spared = int(room.sum())  # the place of the highest score that must not be flagged
             lowest = _just_above(thresholds[spared], self._dtype)
             return self.judge(min(lowest, thresholds[spared - 1].item()) if spared else lowest)
         if not room.any():
             return None
-        if self._region.binds == (True, False):
+        if self.region.binds == (True, False):
             return self.judge(thresholds[room][0].item())
-        place = widest_margin(hits[room] / self.sizes[0], alarms[room] / self.sizes[1], self._region)
+        place = widest_margin(hits[room] / self.sizes[0], alarms[room] / self.sizes[1], self.region)
         return self.judge(thresholds[room][place].item())
-
-    def clearest_rates(self) -> tuple[float, float] | None:
-        """Return the TPR and FPR that clear the limits by the most standard errors, or None if none clear them."""
-        if self._region.binds != (True, True) or 0 in self.sizes:
-            return 1.0, 0.0  # one limit alone is always met by going far enough
-        _, hits, alarms = hits_and_alarms(self.counts)
-        tpr, fpr, region = hits / self.sizes[0], alarms / self.sizes[1], self._region
-        margins = torch.minimum(
-            (tpr - region.min_tpr) * math.sqrt(self.sizes[0] / (region.alpha * (1 - region.alpha))),
-            (region.max_fpr - fpr) * math.sqrt(self.sizes[1] / (region.beta * (1 - region.beta))),
-        )
-        return (tpr[margins.argmax()].item(), fpr[margins.argmax()].item()) if margins.max() > 0 else None
-
-
-def certified_threshold(
-    preds: Any,
-    target: Any,
-    *,
-    min_tpr: float,
-    max_fpr: float,
-    confidence: float = 0.95,
-    groups: Any = None,
-    seed: int = 0,
-    ignore_index: int | None = None,
-) -> CertifiedThreshold | None:
-    """Return a threshold whose true TPR and FPR meet both limits with the given confidence, or None.
-
-    The chance that it returns a threshold which misses a limit is at most ``1 - confidence``, for any distribution
-    of scores, ties included (Tong, Feng and Li, 2018). The samples must be drawn from the population that the model
-    will meet, and must not have trained or chosen it. Weighted samples have no such guarantee.
-
-    Args:
-        preds: Scores on any scale. A sample is called positive if its score is at or above the threshold.
-        target: Labels 0 and 1, -1 and 1, or booleans.
-        min_tpr: The lowest true positive rate allowed. With 0, the threshold has the highest TPR that can be had.
-        max_fpr: The highest false positive rate allowed. With 1, the threshold has the lowest FPR that can be had.
-        confidence: How sure the guarantee is.
-        groups: A name for each sample, such as its patient. One sample of each class is drawn from each group, so
-            the guarantee is for rates in which every group counts equally.
-        seed: Seeds that draw. Choose it before you see the result.
-        ignore_index: A label whose samples are left out.
-
-    Examples:
-        >>> preds, target = list(range(200)), [0] * 100 + [1] * 100
-        >>> threshold, tpr_low, fpr_high = certified_threshold(preds, target, min_tpr=0.9, max_fpr=1)
-        >>> threshold, round(tpr_low, 3)
-        (104.0, 0.911)
-    """
-    region = Region(min_tpr, max_fpr)
-    check_open_share("confidence", confidence, 0.95)
-    check_aligned(preds=preds, target=target, groups=groups)
-    problem = read_binary(preds, target, None, ignore_index)
-    certifier = Certifier(problem.counted(), read_units(groups, problem, len(target)), region, confidence, seed)
-    if 0 in certifier.sizes:
-        raise ValueError("A certified threshold needs both classes, but `target` lacks one.")
-    return None if warn_if_pooled(target, groups) else certifier.best

@@ -1,8 +1,9 @@
-"""How many samples a study needs."""
+"""How many samples a study needs, and which FPR a use can afford."""
 
 import math
 from bisect import bisect_left
 from functools import lru_cache
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._bootstrap import degrees_of_freedom
 from lightning_tpauc.functional._certificate import most_errors, risk_of_each
-from lightning_tpauc.functional._checks import check_open_share, check_share
+from lightning_tpauc.functional._checks import check_open_share, check_positive, check_share
 from lightning_tpauc.functional._influence import sample_influence
 from lightning_tpauc.functional._inputs import Samples
 from lightning_tpauc.functional._region import Region
@@ -102,6 +103,7 @@ def required_samples(
     power: float = 0.8,
     width: float | None = None,
     prevalence: float | None = None,
+    subgroups: int = 1,
 ) -> RequiredSamples:
     """Return the positives and negatives that certify both limits or, with ``width``, give so narrow an interval.
 
@@ -117,6 +119,7 @@ def required_samples(
         power: The chance that the study certifies a threshold, if the expected rates are true.
         width: Plan for a TPAUC interval of this width on average, from its low end to its high end.
         prevalence: The share of positives among the study's samples, if you cannot choose it.
+        subgroups: How many subgroups one threshold is to be certified for. The counts are then for each of them.
 
     Examples:
         >>> required_samples(min_tpr=0.9, max_fpr=1, expected_tpr=0.95).positives
@@ -128,10 +131,31 @@ def required_samples(
     shares = {"confidence": (confidence, 0.95), "power": (power, 0.8), "width": (width, 0.1)}
     for name, (share, example) in (shares | {"prevalence": (prevalence, 0.01)}).items():
         check_open_share(name, example if share is None else share, example)
+    if not isinstance(subgroups, Integral) or subgroups < 1:
+        raise ValueError(f"`subgroups` is their number, from 1 on; got {subgroups!r}.")
     if width is not None:
         return RequiredSamples(*_for_width(region, expected_tpr, expected_fpr, confidence, width, prevalence))
-    positives, negatives = _to_certify(region, expected_tpr, expected_fpr, confidence, power)
+    positives, negatives = _to_certify(region, expected_tpr, expected_fpr, confidence, power ** (1 / subgroups))
     if prevalence is None:
         return RequiredSamples(positives, negatives)
     odds = prevalence / (1 - prevalence)
     return RequiredSamples(max(positives, round(negatives * odds)), max(negatives, round(positives / odds)))
+
+
+def fpr_for_precision(min_precision: float, min_tpr: float, prevalence: float) -> float:
+    """Return the highest FPR at which every TPR from ``min_tpr`` on gives that precision."""
+    check_open_share("min_precision", min_precision, 0.2)
+    check_open_share("prevalence", prevalence, 0.01)
+    if not min_tpr:
+        raise ValueError("No FPR can promise a precision if no positive need be caught. Set `min_tpr` above 0.")
+    return min(1.0, prevalence * min_tpr * (1 - min_precision) / (min_precision * (1 - prevalence)))
+
+
+def fpr_for_reviews(reviews: float, cases: float, prevalence: float) -> float:
+    """Return the highest FPR at which no more than ``reviews`` of ``cases`` are flagged, even with every positive."""
+    check_open_share("prevalence", prevalence, 0.01)
+    if check_positive("max_reviews", reviews) <= prevalence * check_positive("daily_cases", cases):
+        raise ValueError(
+            f"The {prevalence * cases:g} positives of a day would alone take up the {reviews:g} reviews. Allow more."
+        )
+    return min(1.0, (reviews / cases - prevalence) / (1 - prevalence))

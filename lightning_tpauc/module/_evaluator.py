@@ -4,11 +4,10 @@ from typing import Any, Generic, TypeVar
 
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_tpauc.evaluation import AnyEvaluation
-from lightning_tpauc.functional import one_or_each
+from lightning_tpauc.evaluation import AnyEvaluation, deployed_on
 from lightning_tpauc.metrics import TwoWayPartialAUC
 from lightning_tpauc.module._keeper import ThresholdKeeper
-from lightning_tpauc.module._threshold import guarantees_of
+from lightning_tpauc.module._threshold import calibrations_of, guarantees_of
 
 Kept = TypeVar("Kept")
 
@@ -86,6 +85,7 @@ class Evaluator(ThresholdKeeper):
         # A validation of weights that have never had a threshold for this region may suggest one. A test may not.
         has_none = all(each.threshold is None and each.shortfall == "unknown" for each in deployed.values())
         suggests = stage == "val" and has_none
-        self.evaluations[stage] = evaluation if suggests else evaluation.deploying(one_or_each(deployed))
+        calibrations = calibrations_of(self._threshold_entries(), regions.names)
+        self.evaluations[stage] = evaluation if suggests else deployed_on(evaluation, deployed, calibrations)
 
     on_test_epoch_end = on_validation_epoch_end

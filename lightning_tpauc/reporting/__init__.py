@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     )
     from lightning_tpauc.reporting._html import write_report
     from lightning_tpauc.reporting._login import has_wandb_login
+    from lightning_tpauc.reporting._service_figures import evidence_figure, plot_importance
     from lightning_tpauc.reporting._snapshot import HardSample, Snapshot, sample_weights, take_snapshot, three_risks
     from lightning_tpauc.reporting._text import markdown_table, markdown_text, write_csv
     from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
@@ -40,6 +41,7 @@ else:
             ],
             "_html": ["write_report"],
             "_login": ["has_wandb_login"],
+            "_service_figures": ["evidence_figure", "plot_importance"],
             "_snapshot": ["HardSample", "Snapshot", "sample_weights", "take_snapshot", "three_risks"],
             "_text": ["markdown_table", "markdown_text", "write_csv"],
             "_workspace": ["SECTIONS", "build_workspace"],

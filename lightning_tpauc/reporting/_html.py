@@ -35,6 +35,7 @@ from lightning_tpauc.evaluation import (
 )
 from lightning_tpauc.reporting._curves import points_figure
 from lightning_tpauc.reporting._figures import labels_figure, render, roc_figure, snapshot_figure
+from lightning_tpauc.reporting._service_figures import reliability_figure
 from lightning_tpauc.reporting._snapshot import BinarySnapshot, HardSample, Snapshot
 
 _STYLE = """
@@ -78,6 +79,21 @@ def _confusion(rates: Rates) -> TextTable:
     return ["", "flagged", "not flagged"], [["positives", *cells[:2]], ["negatives", *cells[2:]]]
 
 
+def _reliability(result: Evaluation) -> list[str]:
+    if result.calibration is None or 0 in result.counts:
+        return []
+    key = (
+        f"The run's probabilities are for a prevalence of {100 * result.calibration.prevalence:.3g}%. Where they are "
+        "right, the points lie on the dotted line."
+    )
+    if result.chose_model:
+        key += " They were fitted on these samples."
+    return [
+        _image(render(reliability_figure(result)), "The share of positives at each probability"),
+        _paragraph(key, "note"),
+    ]
+
+
 def _answer(heading: str, result: Evaluation) -> list[str]:
     kind = "certified" if result.guarantee.certified and not result.chose_model else "met" * meets_limits(result)
     facts = {"Region": region_text(result.region), "Samples": counts_text(result)} | threshold_facts(result)
@@ -97,6 +113,7 @@ def _answer(heading: str, result: Evaluation) -> list[str]:
         *(_paragraph(caution, "caution note") for caution in result.cautions[len(result.scores.oddities) :]),
         *_tables(subgroup_tables(result)),
         *(_paragraph(caution, "caution note") for caution in subgroup_cautions(result)),
+        *_reliability(result),
     ]
 
 
@@ -106,6 +123,7 @@ def _label_details(name: str, result: Evaluation, with_curve: bool) -> str:
     ]
     if with_curve and not result.shortage:
         parts.append(_image(render(roc_figure({"": result})), "The label's ROC curve, its region and its threshold"))
+        parts += _reliability(result)
     parts += _tables(subgroup_tables(result))
     parts += [_paragraph(caution, "caution note") for caution in subgroup_cautions(result)]
     return f"<details><summary>{escape(printable(name))}</summary>{''.join(parts)}</details>"

@@ -10,7 +10,7 @@ import numpy as np
 from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
 from torch import Tensor, device, dtype
 
-from lightning_tpauc.data import EncodedSource, LongTailDataModule
+from lightning_tpauc.data import EncodedSource, LongTailDataModule, subgroups_in
 from lightning_tpauc.functional import Regions, for_each_label
 from lightning_tpauc.models import NETWORK
 from lightning_tpauc.module import TPAUCClassifier, check_mixin
@@ -140,7 +140,7 @@ def check_evaluation(spec: RunSpec, data: Any, regions: Regions) -> None:
     groups, target = plan.groups(rows), plan.target(rows)
     if options.aggregate and groups is None:
         raise ValueError("--aggregate joins each group's rows. Name them with --data.source.group or group_pattern.")
-    by = None if options.by is None else data.source.subgroups(options.by)[rows]
+    by = None if options.by is None else subgroups_in(data.source, options.by)[rows]
     options.evaluate(np.zeros(target.shape), target, regions, by=by, groups=groups)
 
 

@@ -30,6 +30,9 @@ def _add_options(command: str, parser: LightningArgumentParser) -> None:
         parser.add_argument("--then_test", type=bool, default=False, help="Test the best checkpoint at the end.")
     if command == "predict":
         parser.add_argument("--out", type=str | None, help="The CSV file. By default it is in the run's folder.")
+        switch: dict[str, Any] = {"type": bool, "default": False, "nargs": "?", "const": True}
+        parser.add_argument("--probability", **switch, help="Add the calibrated probability, for any --prevalence.")
+        parser.add_argument("--reasons", **switch, help="Add the three columns that raise a flagged row's score most.")
 
 
 def given_checkpoint(command: str, stack: Stack) -> Path | None:

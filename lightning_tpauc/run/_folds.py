@@ -13,12 +13,13 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc.callbacks import AtomicCheckpointIO, UndrawnReport
 from lightning_tpauc.data import Inputs, LongTailDataModule
-from lightning_tpauc.functional import one_or_each
+from lightning_tpauc.evaluation import deployed_on
 from lightning_tpauc.models import NETWORK
 from lightning_tpauc.module import (
     Evaluator,
     PredictorRecord,
     blend_checkpoint,
+    calibrations_of,
     checkpoint_without_weights,
     ensemble_checkpoint,
     guarantees_of,
@@ -202,7 +203,9 @@ def fit_folds(
         AtomicCheckpointIO().save_checkpoint(checkpoint, folder / "checkpoints" / "best.ckpt")
     strategy.barrier()
     run = Run(folder, make=spec.model.build)
-    run.evaluations["oof"] = found.deploying(one_or_each(guarantees_of(entries, regions.names)))
+    run.evaluations["oof"] = deployed_on(
+        found, guarantees_of(entries, regions.names), calibrations_of(entries, regions.names)
+    )
     test = _test(spec, run, data, folder, cleanup) if spec.then_test else None
     if test is not None:
         run.evaluations["test"] = test.whole

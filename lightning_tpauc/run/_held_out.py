@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.data import LongTailDataModule, subgroups_in
 from lightning_tpauc.evaluation import AnyEvaluation, EvaluationOptions
-from lightning_tpauc.functional import Regions, column_name
+from lightning_tpauc.functional import By, Regions, column_name
 from lightning_tpauc.run._score_tables import columns_of, label_cells, write_columns
 
 
@@ -27,12 +27,12 @@ class HeldOut(NamedTuple):
     subgroups: np.ndarray | None
 
     @classmethod
-    def of(cls, data: LongTailDataModule, of_folds: Sequence[LongTailDataModule], by: str | int | None) -> "HeldOut":
+    def of(cls, data: LongTailDataModule, of_folds: Sequence[LongTailDataModule], by: By | None) -> "HeldOut":
         """List the validation samples of each fold's DataModule."""
         parts = [fold.plan().splits["val"] for fold in of_folds]
         rows, folds = np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
         order = rows.argsort()
-        return cls(data, rows[order], folds[order], None if by is None else data.source.subgroups(by)[rows[order]])
+        return cls(data, rows[order], folds[order], None if by is None else subgroups_in(data.source, by)[rows[order]])
 
     @property
     def target(self) -> np.ndarray:

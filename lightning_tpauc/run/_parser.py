@@ -11,6 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_tpauc._shell import PROGRAM, HelpWanted
 from lightning_tpauc.evaluation import Aggregate, Deploy, EvaluationOptions
+from lightning_tpauc.functional import By
 from lightning_tpauc.models import NETWORK, MemberName
 from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_text
 from lightning_tpauc.run._encoding import with_settled_encoder
@@ -41,8 +42,8 @@ _EVALUATION = {
         "or safest.",
     ),
     "by": (
-        str | int | None,
-        "Subgroups to evaluate, such as the site: a table's column, or a pattern for images' paths.",
+        By | None,
+        "Subgroups to evaluate, such as the site: a table's column or a pattern for images' paths, or a list of them.",
     ),
     "aggregate": (Aggregate | None, "Evaluate each group once, by the max or the mean of its scores."),
     "prevalence": (
@@ -51,6 +52,7 @@ _EVALUATION = {
     ),
     "confidence": (float, "That of the intervals and of the guarantee."),
     "joint_guarantee": (bool, "With many labels, make their guarantees hold together, which takes more samples."),
+    "every_subgroup": (bool, "Make the guarantee hold in every subgroup of --by, which takes samples of each."),
 }
 
 

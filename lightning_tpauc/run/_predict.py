@@ -24,7 +24,7 @@ from lightning_tpauc.run._score_tables import columns_of, holds_predictions, lab
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON
 from lightning_tpauc.run._stack import Stack
 from lightning_tpauc.run._training import Training
-from lightning_tpauc.serving import Predictor
+from lightning_tpauc.serving import Extras, Predictor, with_extras
 
 
 class Predicted(NamedTuple):
@@ -45,7 +45,7 @@ def check_output(path: Path) -> None:
 
 
 def write_predictions(predicted: Predicted, target: Any = None, groups: Any = None) -> None:
-    """Write each sample's id, then for each label its value if that is known, the score and any flag, and any group."""
+    """Write each sample's id, then for each label its value if that is known, the score and any flag, and so on."""
     path, table, guarantees = predicted
     target = np.full((len(table), len(guarantees)), -1) if target is None else target
     columns = {"id": table.id}
@@ -58,6 +58,7 @@ def write_predictions(predicted: Predicted, target: Any = None, groups: Any = No
             columns[flag] = [""] * len(table)
     if groups is not None:
         columns["group"] = groups
+    columns |= {name: table[name] for name in table if name.startswith(("probability", "reason_"))}
     write_columns(path, columns)
 
 
@@ -86,17 +87,19 @@ def _scores_of_own(predictor: Predictor, data: Any, checkpoint: dict[str, Any], 
 def predict_command(arguments: Sequence[str]) -> Predicted:
     """Score the samples that a config's data lists. The Trainer only shares them out over the devices."""
     hide_noise()
-    spec, extras = parse_command("predict", Stack.of((), arguments))
+    spec, options = parse_command("predict", Stack.of((), arguments))
     checkpoint = read_checkpoint(str(spec.start))
     predictor = Predictor.from_checkpoint(checkpoint, spec.model.build, spec.evaluation.deploy)
+    extras = Extras(options["probability"], spec.evaluation.prevalence, options["reasons"])
+    extras.check(predictor)
     seed(spec)
     data = build_data(spec.data)
     suit(data, predictor.model, spec)
     if isinstance(data, LongTailDataModule):
         data.source.prepare()
         _restore(data, checkpoint)
-    if extras["out"] and is_first_process():
-        check_output(Path(extras["out"]))
+    if options["out"] and is_first_process():
+        check_output(Path(options["out"]))
     place = place_of(spec, "predict")
     training = Training(spec, predictor.scorer, data, place, [], None)
     names, target = {}, None
@@ -107,9 +110,12 @@ def predict_command(arguments: Sequence[str]) -> Predicted:
         target = samples.target[: len(scores)]
     else:
         scores = _scores_of_own(predictor, data, checkpoint, training.trainer)
-    path = Path(extras["out"] or place.folder / "predictions.csv").absolute()
+    path = Path(options["out"] or place.folder / "predictions.csv").absolute()
     predicted = Predicted(path, predictor.decide(scores, names.get("id")), predictor.guarantees)
     if training.trainer.is_global_zero:
+        predictor.warn_of_many_flags(predicted.table, extras.prevalence, lambda: names.get("group"))
+        table = with_extras(predictor, predicted.table, extras, lambda rows: data.source.load(samples.rows[rows]))
+        predicted = predicted._replace(table=table)
         write_predictions(predicted, target, names.get("group"))
         facts = {"Checkpoint": spec.start, "Samples scored": f"{len(scores):,}", "Scores (logits)": path}
         write_report(place.folder / "report.html", place.folder.name, facts)
@@ -126,10 +132,12 @@ def has_no_data_config(arguments: Sequence[str]) -> bool:
     return run is None or saved_settings(run)["data"].get("class_path") == GIVEN_IN_PYTHON
 
 
-def predict_alone(checkpoint: str, inputs: str, out: Path, deploy: Deploy | None, class_path: str | None) -> Predicted:
+def predict_alone(
+    checkpoint: str, inputs: str, out: Path, deploy: Deploy | None, class_path: str | None, extras: Extras
+) -> Predicted:
     """Score a table or a folder of images with nothing but a checkpoint."""
     check_output(out)
     run = Run.load(checkpoint, deploy=deploy, model=configured_model(checkpoint, class_path))
-    predicted = Predicted(out.absolute(), run.predict(inputs), run.predictor.guarantees)
+    predicted = Predicted(out.absolute(), run.predict(inputs, **extras._asdict()), run.predictor.guarantees)
     write_predictions(predicted)
     return predicted

@@ -10,14 +10,26 @@ import pandas as pd
 import torch
 
 from lightning_tpauc._messages import brief_errors
-from lightning_tpauc.evaluation import Deploy
-from lightning_tpauc.functional import by_label, column_name, one_or_each
+from lightning_tpauc.evaluation import Deploy, Monitoring
+from lightning_tpauc.functional import Limit, by_label, column_name, one_or_each
 from lightning_tpauc.module import TPAUCClassifier, is_of_classifier
+from lightning_tpauc.reporting import plot_importance
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._own_classes import imported
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._training import Training
-from lightning_tpauc.serving import ModelMaker, Predictor, export, points_table
+from lightning_tpauc.serving import (
+    ORDERS,
+    Extras,
+    ModelMaker,
+    Predictor,
+    explain,
+    export,
+    importance,
+    monitored,
+    points_table,
+    predict,
+)
 
 
 def configured_model(path: str | os.PathLike[str], class_path: str | None = None) -> ModelMaker | None:
@@ -125,19 +137,28 @@ class Run:
         guarantees = {label: by_label(guarantee)[label] for label in self.predictor.guarantees}
         self.predictor = replace(self.predictor, guarantees=guarantees)
 
-    def predict(self, inputs: Any) -> pd.DataFrame:
+    def predict(
+        self, inputs: Any, *, probability: bool = False, prevalence: Limit | None = None, reasons: bool = False
+    ) -> pd.DataFrame:
         """Score new samples, and return their ``id``, ``score`` (a logit) and ``flagged``, in their order.
 
         With many labels, each has its ``score_NAME`` and ``flagged_NAME``. Without a threshold, the flags are missing
         throughout. A pandas index is kept.
 
+        It warns if clearly more is flagged than the limits and the prevalence allow.
+
         Args:
             inputs: For a table model, a DataFrame or a file. For an image model, a folder, or one or a list of files
                 or PIL images. For any model, what its network takes: a tensor, a dict of tensors, a Dataset or a
                 DataLoader.
+            probability: Add the column ``probability``, the calibrated chance that the sample is positive.
+            prevalence: The share of positives among such samples. By default the run's ``prevalence`` if it was given
+                one, and else that of its training data.
+            reasons: For a table model, add ``reason_1`` to ``reason_3``: the columns that raise a flagged row's score
+                most.
         """
         with brief_errors():
-            return self.predictor.predict(inputs)
+            return predict(self.predictor, inputs, Extras(probability, prevalence, reasons))
 
     def evaluate(self, inputs: Any, target: Any, **options: Any) -> Any:
         """Score labelled samples, and evaluate them at the run's threshold, as its ``test`` would.
@@ -153,6 +174,46 @@ class Run:
         with brief_errors():
             return self.predictor.evaluate(inputs, target, **options)
 
+    def monitor(self, inputs: Any, target: Any, **options: Any) -> Monitoring:
+        """Score the samples of a model in service, and say whether its threshold has broken a limit.
+
+        Args:
+            inputs: As for ``predict``: all samples so far, in their order of arrival.
+            target: Their outcomes as for ``evaluate``, with NaN where one is not known.
+            options: Those of ``monitor``. By default the threshold, the limits and the groups are the run's.
+        """
+        with brief_errors():
+            return monitored(self.predictor, inputs, target, options)
+
+    def explain(self, inputs: Any, *, orders: int = ORDERS) -> pd.DataFrame:
+        """Return each column's part in each row's score, for a model of a table.
+
+        The parts are Shapley values. They add up to the row's score minus that of a typical row, which is in the
+        result's ``attrs["typical_score"]``. With many labels, ``result[LABEL]`` has the parts of one.
+
+        Args:
+            inputs: A DataFrame or a file.
+            orders: How many random orders of the columns are averaged. A linear or additive model is exact without.
+        """
+        with brief_errors():
+            return explain(self.predictor, inputs, orders)
+
+    def importance(self, inputs: Any, target: Any, *, plot: Any = None, seed: int = 0, **options: Any) -> pd.DataFrame:
+        """Return the TPAUC that is lost when each column is shuffled, as ``importance`` from ``low`` to ``high``.
+
+        Args:
+            inputs: A DataFrame or a file, of rows that did not train the model.
+            target: As for ``evaluate``. Of many labels, the mean TPAUC counts.
+            plot: A PNG, SVG or PDF file, or matplotlib's axes, to draw the result into.
+            seed: Seeds the shuffles and the intervals.
+            options: Those of ``evaluate``, such as ``groups``.
+        """
+        with brief_errors():
+            table = importance(self.predictor, inputs, target, seed, options)
+        if plot is not None:
+            plot_importance(table, plot)
+        return table
+
     @property
     def members(self) -> pd.DataFrame:
         """Each kind of member of a blend, with its held-out ``tpauc`` and its ``weight``. A weight of 0 drops it."""
@@ -167,7 +228,14 @@ class Run:
         """
         return points_table(self.predictor)
 
-    def export(self, path: str | os.PathLike[str], *, example: Any = None) -> Path:
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        example: Any = None,
+        probability: bool = False,
+        prevalence: Limit | None = None,
+    ) -> Path:
         """Write the model as .onnx or as a ``torch.export`` program (.pt2), and return the JSON file beside it.
 
         The file is checked against this run before it is written. docs/python.md says what its inputs are.
@@ -175,8 +243,10 @@ class Run:
         Args:
             path: The file.
             example: A batch of inputs, if their shape is to be another than in training.
+            probability: Give the file a second output, the calibrated probability.
+            prevalence: The share of positives that it is for, as in ``predict``.
         """
-        return export(self.predictor, Path(path).expanduser(), example)
+        return export(self.predictor, Path(path).expanduser(), example, probability, prevalence)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder or self._checkpoint)!r})"

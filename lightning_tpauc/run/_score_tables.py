@@ -10,7 +10,10 @@ import numpy as np
 from lightning_tpauc.reporting import write_csv
 
 # With many labels, `predict` starts with the label and the score of the first.
-_HEADER = re.compile(rb'id,label,score(,flagged)?(,group)?\s*$|id,"?label_(?P<first>.+?)"?,"?score_(?P=first)')
+_HEADER = re.compile(
+    rb"id,label,score(,flagged)?(,group)?(,probability)?(,reason_\d)*\s*$"
+    rb'|id,"?label_(?P<first>.+?)"?,"?score_(?P=first)'
+)
 
 
 def label_cells(target: np.ndarray) -> list[Any]:

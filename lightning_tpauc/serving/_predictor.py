@@ -1,7 +1,9 @@
 """The one way from raw inputs to scores, decisions and an evaluation."""
 
+import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,8 +16,24 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from lightning_tpauc.data import Form, ImageInputs, Inputs, Reading, TableInputs, restored_inputs, warn_of_copies
-from lightning_tpauc.evaluation import AnyEvaluation, Calibration, Deploy, Guarantee, MultilabelEvaluation, check_deploy
-from lightning_tpauc.functional import Regions, column_name, flagged, index_of, one_or_each
+from lightning_tpauc.evaluation import (
+    AnyEvaluation,
+    Calibration,
+    Deploy,
+    Guarantee,
+    MultilabelEvaluation,
+    check_deploy,
+    deployed_on,
+)
+from lightning_tpauc.functional import (
+    Regions,
+    check_open_share,
+    column_name,
+    flagged,
+    for_each_label,
+    index_of,
+    subgroups_from,
+)
 from lightning_tpauc.module import (
     OwnModules,
     PredictorRecord,
@@ -24,9 +42,11 @@ from lightning_tpauc.module import (
     calibrations_of,
     guarantees_of,
 )
+from lightning_tpauc.serving._flag_rate import too_many_flags
 from lightning_tpauc.serving._format_1 import record_of
 from lightning_tpauc.serving._models import ModelMaker, restored_model
 
+_ROWS_OF_A_GROUP = 20  # that are assumed where new rows do not name theirs
 _TABLE_BATCH, _OTHER_BATCH = 1024, 128  # where the run had no batch size
 
 
@@ -86,6 +106,7 @@ class Predictor:
         record: How the run is evaluated.
         calibrations: Those of the labels that have one.
         blend: If the model is a blend, each member's "tpauc" and "weights".
+        data_state: What the run's ``LongTailDataModule`` stored, which says how its labels were read.
     """
 
     inputs: Inputs
@@ -94,6 +115,7 @@ class Predictor:
     record: PredictorRecord
     calibrations: dict[str, Calibration] = field(default_factory=dict)
     blend: dict[str, Any] = field(default_factory=dict)
+    data_state: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_checkpoint(
@@ -104,7 +126,8 @@ class Predictor:
         record, model = record_of(checkpoint), restored_model(checkpoint, make)
         labels = (record.regions or model.tpauc_state.regions).names
         guarantees, calibrations = guarantees_of(checkpoint, labels, deploy), calibrations_of(checkpoint, labels)
-        return cls(_inputs_of(record, model), model, guarantees, record, calibrations, blend_summary(checkpoint))
+        stored = blend_summary(checkpoint), checkpoint.get("LongTailDataModule", {})
+        return cls(_inputs_of(record, model), model, guarantees, record, calibrations, *stored)
 
     @property
     def regions(self) -> Regions:
@@ -145,10 +168,44 @@ class Predictor:
             columns[column_name("flagged", label)] = _flags(own, guarantee.threshold)
         return pd.DataFrame(columns, index=index)
 
-    def predict(self, raw: Any) -> pd.DataFrame:
-        """Do what ``Run.predict`` describes."""
-        reading = self.read(raw)
-        return self.decide(self._scores_of(reading), reading.ids, index_of(raw))
+    def prevalences(self, given: Any) -> dict[str, float | None]:
+        """Return each label's prevalence as it is ``given``, or else as the run was told, if it was."""
+        labels = list(self.guarantees)
+        chosen = for_each_label("prevalence", self.record.evaluation.prevalence if given is None else given, labels)
+        for prevalence in (each for each in chosen if each is not None):
+            check_open_share("prevalence", prevalence, 0.01)
+        return dict(zip(labels, chosen, strict=True))
+
+    def calibrations_at(self, prevalence: Any) -> dict[str, Calibration]:
+        """Return each label's calibration. One that had too few samples for any gives NaN."""
+        if not self.calibrations:
+            raise ValueError(
+                "The checkpoint holds no calibration, which is fitted by the validation of the weights that are saved. "
+                "Use the run's best.ckpt, or train it anew if an earlier release did."
+            )
+        unknown = Calibration(math.nan, math.nan, math.nan)
+        return {
+            label: self.calibrations.get(label, unknown).at_prevalence(own)
+            for label, own in self.prevalences(prevalence).items()
+        }
+
+    def warn_of_many_flags(self, table: pd.DataFrame, prevalence: Any, groups: Callable[[], Any]) -> None:
+        """Say so if a label is flagged more often than its limits and its prevalence allow."""
+        if self.record.evaluation.aggregate == "mean":  # whose threshold is not for single rows
+            return
+        independent = len(table)
+        if self.record.grouped:
+            independent //= _ROWS_OF_A_GROUP
+            with suppress(ValueError):  # new rows need not name their groups
+                independent = independent if (names := groups()) is None else len(set(names))
+        for label, named in self.prevalences(prevalence).items():
+            guarantee, calibration = self.guarantees[label], self.calibrations.get(label)
+            if guarantee.threshold is None or not sum(guarantee.counts):
+                continue
+            trained = guarantee.counts[0] / sum(guarantee.counts) if calibration is None else calibration.prevalence
+            flags, region = int(table[column_name("flagged", label)].sum()), self.regions.by_name[label]
+            if doubt := too_many_flags(flags, len(table), independent, guarantee, region, max(trained, named or 0)):
+                warnings.warn(f"{label}: {doubt}" if label else doubt, stacklevel=4)
 
     def warn_of_data_hooks(self) -> None:
         """Say so if training changed its batches in a way that the checkpoint cannot repeat."""
@@ -159,29 +216,32 @@ class Predictor:
                 stacklevel=2,
             )
 
-    def _scores_of(self, reading: Reading) -> np.ndarray:
+    def scores_of(self, reading: Reading) -> np.ndarray:
+        """Return the logits of what has been read, of which none is NaN."""
         self.warn_of_data_hooks()
         scores = self.scores(reading.batches)
         _refuse_nan(scores)
         return scores
 
-    def evaluate(self, raw: Any, target: Any, **options: Any) -> AnyEvaluation:
-        """Do what ``Run.evaluate`` describes."""
-        reading, index = self.read(raw), index_of(raw)
-        scores: Any = self._scores_of(reading)
+    def indexed_scores(self, reading: Reading, index: Any, target: Any) -> Any:
+        """Return the scores with the inputs' pandas index, by which they are checked against the ``target``."""
+        scores = self.scores_of(reading)
         if index is None:
             _warn_if_shuffled(target)
-        elif scores.ndim == 1:
-            scores = pd.Series(scores, index)
-        else:
-            scores = pd.DataFrame(scores, index, self.regions.names)
-        options = self._names_in(reading, options) | options
+            return scores
+        return pd.Series(scores, index) if scores.ndim == 1 else pd.DataFrame(scores, index, self.regions.names)
+
+    def evaluate(self, raw: Any, target: Any, **options: Any) -> AnyEvaluation:
+        """Do what ``Run.evaluate`` describes."""
+        reading = self.read(raw)
+        scores = self.indexed_scores(reading, index_of(raw), target)
+        options = self.names_in(reading, options) | options
         found = self.record.evaluation.evaluate(scores, target, self.regions, **options)
         if _has_copies(reading, found):
             found = found.with_flaw("copies")
-        return found if "threshold" in options else found.deploying(one_or_each(self.guarantees))
+        return found if "threshold" in options else deployed_on(found, self.guarantees, self.calibrations)
 
-    def _names_in(self, reading: Reading, given: dict[str, Any]) -> dict[str, Any]:
+    def names_in(self, reading: Reading, given: dict[str, Any]) -> dict[str, Any]:
         """Return the groups, weights and subgroups that the run is evaluated with, unless they are ``given``."""
         names: dict[str, Any] = {"groups": given["groups"] if "groups" in given else reading.groups()}
         if names["groups"] is None:
@@ -196,7 +256,7 @@ class Predictor:
             names["sample_weight"] = reading.weights()
         by = self.record.evaluation.by
         if by is not None and "by" not in given:
-            names["by"] = reading.subgroups(by)
+            names["by"] = subgroups_from(by, reading.subgroups)
             if names["by"] is None:
                 warnings.warn(f"The inputs do not name the run's subgroups ({by!r}). Give them as `by=`.", stacklevel=4)
         return names

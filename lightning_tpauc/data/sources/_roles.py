@@ -8,7 +8,7 @@ import numpy as np
 
 from lightning_tpauc.data.sources._listing import Catalog, number_classes, split_name
 from lightning_tpauc.data.tables._cells import is_number
-from lightning_tpauc.data.tables._dates import read_dates
+from lightning_tpauc.data.tables._dates import read_times
 from lightning_tpauc.data.tables._labels import label_matrix
 from lightning_tpauc.data.tables._table import ROW_NAMES, Column, RawTable
 from lightning_tpauc.functional import checked_names, is_for_each
@@ -99,13 +99,6 @@ def _splits(table: RawTable, column: int) -> np.ndarray:
     return np.array(splits, dtype=object)[rows]
 
 
-def _times(table: RawTable, column: int, day_first: bool | None) -> np.ndarray:
-    numeric = table.is_numeric(column)
-    times = table.numbers(column) if numeric else read_dates(table, column, day_first).moments
-    table.refuse_missing(column, np.isnan(times))
-    return times
-
-
 def catalog_of(
     table: RawTable,
     ids: np.ndarray,
@@ -130,7 +123,7 @@ def catalog_of(
     if roles.split is not None:
         catalog.splits = _splits(table, table.find(roles.split))
     if roles.time is not None:
-        catalog.times = _times(table, table.find(roles.time), day_first)
+        catalog.times = read_times(table, table.find(roles.time), day_first)
     if roles.weight is not None:
         catalog.weights = table.weights(roles.weight)
     return catalog

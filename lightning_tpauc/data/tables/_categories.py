@@ -79,6 +79,7 @@ def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool
     # Values that were seen once show how often a new one is to be expected (Good and Turing).
     rare = 1 - sum(counts[cell] for cell in kept if counts[cell] > 1 or not many) / max(len(rows), 1)
     rule = {"name": name, "type": "flag" if is_flag else "category", "categories": sorted(kept), "rare": rare}
+    rule["commonest"] = max(sorted(kept), key=counts.__getitem__)
     return rule | {option: True for option, is_set in (("coded", coded), ("as_typed", as_typed)) if is_set}
 
 

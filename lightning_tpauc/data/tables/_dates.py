@@ -186,3 +186,11 @@ def moments_as(kind: str | None, dates: Dates, table: RawTable, column: int) -> 
             f"training, so it could be hours off. {fix}."
         )
     return dates.moments
+
+
+def read_times(table: RawTable, column: int, day_first: bool | None) -> np.ndarray:
+    """Return a column of dates or numbers, by which rows are put in order."""
+    numeric = table.is_numeric(column)
+    times = table.numbers(column) if numeric else read_dates(table, column, day_first).moments
+    table.refuse_missing(column, np.isnan(times))
+    return times

@@ -49,7 +49,13 @@ def label_matrix(table: RawTable, columns: Sequence[int]) -> tuple[np.ndarray, l
 
 
 def read_label_columns(
-    table: RawTable, columns: Sequence[int], positive: list[str], negative: list[str], unmeasured: list[str]
+    table: RawTable,
+    columns: Sequence[int],
+    positive: list[str],
+    negative: list[str],
+    unmeasured: list[str],
+    *,
+    needs_positives: bool = True,
 ) -> np.ndarray:
     """Return 1, 0 or NaN for each cell of several columns. An empty cell is not measured, unless it is named."""
     cells, codes = label_matrix(table, columns)
@@ -60,8 +66,9 @@ def read_label_columns(
     }
     meanings = {"": np.nan} | ({} if positive else dict.fromkeys(_POSITIVE, 1)) | named
     others = [code for code in codes if code not in meanings]
-    unclear = unclear_codes(others, "" in codes, has_negatives=bool(negative))
-    if not any(meanings.get(code) == 1 for code in codes):
+    has_positives = any(meanings.get(code) == 1 for code in codes)
+    unclear = unclear_codes(others, "" in codes, has_negatives=bool(negative) or not has_positives)
+    if needs_positives and not has_positives:
         raise ValueError(
             f"{table.path}: no label is positive. The columns hold {codes[:10]}. Name one with --positive."
         )

@@ -1,0 +1,89 @@
+"""Reading the table that ``monitor`` is given."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lightning_tpauc.cli._arguments import file_options
+from lightning_tpauc.data import RawTable, read_label_columns, read_table, read_times
+from lightning_tpauc.evaluation import labels_named_in, printable
+from lightning_tpauc.functional import column_name
+
+
+class Outcomes(NamedTuple):
+    """The cases in their order of arrival, with a column for each label. ``name_of`` points a user to one."""
+
+    scores: np.ndarray
+    target: np.ndarray
+    labels: list[str] | None
+    groups: np.ndarray | None
+    name_of: Callable[[int], str]
+
+
+def _columns_of_predict(table: RawTable, stem: str, trained: Any) -> list[str]:
+    """Return the names of the columns that ``predict`` writes, if the table has them all."""
+    names = [column_name(stem, label) for label in trained.predictor.guarantees]
+    return names if all(table.lookup(name) is not None for name in names) else []
+
+
+def _scores(args: argparse.Namespace, table: RawTable, trained: Any, features: list[str]) -> np.ndarray:
+    names = args.score
+    if names is None:
+        names = _columns_of_predict(table, "score", trained)
+        if not names or set(names) & set(features):  # a feature may have that name too
+            reading = trained.predictor.read(args.file)
+            return trained.predictor.scores_of(reading).reshape(len(table.lines), -1)
+    return np.stack([table.scores(table.find(name)) for name in names], 1)
+
+
+def _target(args: argparse.Namespace, table: RawTable, trained: Any) -> tuple[np.ndarray, list[Any]]:
+    """Return the outcomes and their columns. They are read as in training, unless the command says how."""
+    names, codes = args.label, (args.positive, args.negative, args.unmeasured)
+    if trained is not None:
+        from lightning_tpauc.data import outcome_columns, read_outcomes
+
+        state, written = trained.predictor.data_state, _columns_of_predict(table, "label", trained)
+        own = outcome_columns(state)
+        is_of_predict = bool(written) and table.lookup("id") == 0 and _columns_of_predict(table, "score", trained)
+        names = names or (written if is_of_predict else own)
+        if not names:
+            raise ValueError("The run's labels did not come from a table. Name the column of outcomes with --label.")
+        if not any(codes) and not (is_of_predict and names == written):
+            return read_outcomes(table, list(map(table.find, names)), state), names
+    return read_label_columns(table, list(map(table.find, names)), *codes, needs_positives=False), names
+
+
+def _groups(args: argparse.Namespace, table: RawTable, of_the_run: list[Any]) -> np.ndarray | None:
+    present = [name for name in of_the_run if name is not None and table.lookup(name) is not None]
+    column = next(iter(present), None) if args.group is None else args.group
+    return None if column is None else table.groups(column)
+
+
+def read_outcomes_file(args: argparse.Namespace, trained: Any) -> Outcomes:
+    """Read the cases, and let the ``trained`` run score them if they have no scores."""
+    features: list[str] = []
+    group_columns = []
+    if trained is not None:
+        from lightning_tpauc.serving import columns_read
+
+        features, group = columns_read(trained.predictor)
+        group_columns = [group, "group"] if trained.predictor.record.grouped else []
+    wanted = [name for name in (*(args.label or ()), *(args.score or ()), args.time, args.group) if name]
+    table = read_table(args.file, wanted + features, **file_options(args))
+    target, names = _target(args, table, trained)
+    scores, groups = _scores(args, table, trained, features), _groups(args, table, group_columns)
+    if scores.shape != target.shape:
+        raise ValueError(f"There are {scores.shape[1]} scores for {target.shape[1]} labels. Give one --score for each.")
+    order = np.arange(len(scores))
+    if args.time is not None:
+        day_first = args.day_first and args.day_first == "true"
+        order = read_times(table, table.find(args.time), day_first).argsort(kind="stable")
+
+    def name_of(place: int) -> str:
+        where = f"{table.row_word} {table.lines[order[place]]:,}"
+        return where if args.time is None else f"{printable(table.cell(table.find(args.time), order[place]))} ({where})"
+
+    labels = labels_named_in(table.name(table.find(name)) for name in names) if len(names) > 1 else None
+    return Outcomes(scores[order], target[order], labels, None if groups is None else groups[order], name_of)

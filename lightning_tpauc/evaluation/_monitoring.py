@@ -1,0 +1,150 @@
+"""What ``monitor`` returns."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightning_tpauc.evaluation._plot import plot_label
+from lightning_tpauc.evaluation._watching import Alarm, Watch
+from lightning_tpauc.evaluation._words import printable
+from lightning_tpauc.functional import UNNAMED, column_name
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_DRAWN_POINTS, _LOGGED_POINTS, _MOST_DRAWN = 2000, 200, 10
+_DECADES_DRAWN = 6  # above the level of an alarm
+
+
+def _title(watch: Watch) -> str:
+    limit = f"TPR >= {watch.bound:g}" if watch.limit == "tpr" else f"FPR <= {watch.bound:g}"
+    return limit if watch.label is None else f"{printable(watch.label)}: {limit}"
+
+
+def _thinned(watch: Watch, points: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return some places and the base-10 logarithm of the evidence, at the peak of each stretch."""
+    values = watch.log_evidence.numpy() / math.log(10)
+    stretches = np.array_split(np.arange(len(values)), max(1, min(points, len(values))))
+    peaks = [stretch[values[stretch].argmax()] for stretch in stretches if len(stretch)]
+    return watch.lasts.numpy()[peaks], values[peaks]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Monitoring:
+    """Whether a threshold has broken a limit. ``monitor`` makes one, and ``str`` gives it in words.
+
+    Attributes:
+        unwatched: Why a label could not be watched, by its name. The name of a binary problem is "".
+        confidence: The chance that no false alarm is ever raised.
+
+    Examples:
+        >>> from lightning_tpauc import monitor
+        >>> found = monitor([0, 0, 0, 1] * 25, [0] * 100, threshold=0.5, min_tpr=0, max_fpr=0.3)
+        >>> found.alarm is None, found.to_frame().rate.tolist()
+        (True, [0.25])
+    """
+
+    _watches: list[Watch]
+    unwatched: dict[str, str]
+    confidence: float
+    _grouped: bool
+
+    @property
+    def alarms(self) -> list[Alarm]:
+        """One for each limit that has been broken, with the earliest first."""
+        return sorted(filter(None, (watch.alarm for watch in self._watches)), key=lambda alarm: alarm.index)
+
+    @property
+    def alarm(self) -> Alarm | None:
+        """The earliest alarm, or None. It has the ``limit``, the ``index``, ``since`` and any ``label``."""
+        return next(iter(self.alarms), None)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each limit, with its outcomes, their rate, the evidence, and any alarm."""
+        import pandas as pd
+
+        columns = ["label", "limit", "bound", "outcomes", "rate", "log10_evidence", "index", "since", "rate_since"]
+        rows = []
+        for watch in self._watches:
+            alarm = watch.alarm
+            evidence = watch.log_evidence[-1].item() / math.log(10) if len(watch.errors) else 0.0
+            broken = (None, None, math.nan) if alarm is None else (alarm.index, alarm.since, watch.rate(alarm.since))
+            rows.append([watch.label, watch.limit, watch.bound, len(watch.errors), watch.rate(), evidence, *broken])
+        return pd.DataFrame(rows, columns=columns).astype({"index": "Int64", "since": "Int64"})
+
+    def _sentence(self, watch: Watch, names: Any) -> str:
+        kind = "positives" if watch.limit == "tpr" else "negatives"
+        seen = f"{len(watch.errors):,} groups with {kind}" if self._grouped else f"{len(watch.errors):,} {kind}"
+        if watch.alarm is None:
+            rate = f" Their {watch.limit.upper()} is {watch.rate():.3f}." if len(watch.errors) else ""
+            return f"{_title(watch)}: no alarm, after {seen}.{rate}"
+        _, index, since, _ = watch.alarm
+        return (
+            f"{_title(watch)}: BROKEN from about {names(since)}, as was shown at {names(index)}. Since then the "
+            f"{watch.limit.upper()} is {watch.rate(since):.3f}."
+        )
+
+    def in_words(self, names: Any = "sample {:,}".format) -> str:
+        """Say what was found. ``names`` turns a sample's place into words, such as its date."""
+        lines = [self._sentence(watch, names) for watch in sorted(self._watches, key=lambda each: not each.alarm)]
+        lines += [why if label == UNNAMED else f"{printable(label)}: {why}" for label, why in self.unwatched.items()]
+        if self.alarms:
+            risk = f"{100 * (1 - self.confidence):.6g}%"
+            lines.append(f"While the limits hold, the chance of ever seeing an alarm is at most {risk}.")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.in_words()
+
+    def __repr__(self) -> str:
+        return f"Monitoring(alarm={self.alarm}" + (f", unwatched={self.unwatched})" if self.unwatched else ")")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the evidence against each limit over time, and return the axes. Of many, the ten highest are drawn.
+
+        Args:
+            ax: Where to draw, by default in a new pyplot figure.
+        """
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots(figsize=(7, 4), layout="constrained")[1]
+        watches = [watch for watch in self._watches if len(watch.errors)]
+        watches = sorted(watches, key=lambda watch: -watch.log_evidence.max().item())[:_MOST_DRAWN]
+        levels = sorted({-math.log10(watch.risk) for watch in watches})
+        top = max(levels, default=0) + _DECADES_DRAWN
+        for watch in watches:
+            places, values = _thinned(watch, _DRAWN_POINTS)
+            name = plot_label(_title(watch).replace(">=", "≥").replace("<=", "≤"))
+            colour = ax.plot(places, values.clip(max=top), linewidth=1.2, label=name)[0].get_color()
+            if watch.alarm is not None:
+                ax.axvspan(watch.alarm.since, watch.alarm.index, color=colour, alpha=0.15, linewidth=0)
+                ax.plot(watch.alarm.index, -math.log10(watch.risk), "o", color=colour)
+        for place, level in enumerate(levels):
+            ax.axhline(level, color="black", linestyle="--", linewidth=0.8, label="_" if place else "alarm")
+        ax.set(xlabel="samples, in their order of arrival", ylabel="evidence that the limit is broken (log₁₀)")
+        if watches:
+            ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        else:
+            ax.text(0.5, 0.5, "no rate can be estimated", ha="center", transform=ax.transAxes)
+        return ax
+
+    def log(self, run: Any) -> None:
+        """Log each limit's evidence against ``monitor/sample``, and put its rate and any alarm into the summary.
+
+        Args:
+            run: A run of wandb, such as ``wandb.init()`` returns.
+        """
+        run.define_metric("monitor/*", step_metric="monitor/sample")
+        rows: dict[int, dict[str, float]] = {}
+        for watch in self._watches:
+            name = f"monitor/{column_name(watch.limit, watch.label or UNNAMED)}"
+            for place, value in zip(*_thinned(watch, _LOGGED_POINTS), strict=True):
+                rows.setdefault(int(place), {})[f"{name}_log10_evidence"] = float(value)
+            run.summary.update({name: watch.rate(), f"{name}_broken_since": watch.alarm and watch.alarm.since})
+        for place in sorted(rows):
+            run.log({"monitor/sample": place} | rows[place])
+        run.summary.update({"monitor/alarms": len(self.alarms), "monitor/unwatched": len(self.unwatched)})

@@ -1,0 +1,110 @@
+"""Each column's part in a row's score."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_tpauc.data import Columns, EncodedInputs, TableInputs, feature_kinds
+from lightning_tpauc.functional import check_positive, index_of
+from lightning_tpauc.models import Additive, Blend
+from lightning_tpauc.serving._predictor import Predictor
+
+ORDERS = 25
+_ROWS_AT_A_TIME = 4096
+
+
+class UserColumns(NamedTuple):
+    """The user's columns, of which each may have become several features. A text or an image counts as one.
+
+    Attributes:
+        names: Their names.
+        owners: The column of each feature.
+        typical: The features of a row of training's medians and commonest categories, with an average text or image.
+    """
+
+    names: list[str]
+    owners: Tensor
+    typical: Tensor
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> "UserColumns":
+        inputs = predictor.inputs
+        table = inputs.table if isinstance(inputs, EncodedInputs) else inputs
+        if not isinstance(table, TableInputs):
+            raise ValueError("Only a model of a table has columns to explain, and this one was trained on other data.")
+        owners = [rule["name"] for rule in table.rules for _ in feature_kinds(rule)]
+        numbers = [rule["filler"] for rule in table.rules if "categories" not in rule]
+        codes = [_commonest(rule) for rule in table.rules if "categories" in rule]
+        typical = table.encoder.encode(Columns(np.array([numbers]), np.array([codes], np.int64)), "The table")
+        if isinstance(inputs, EncodedInputs):
+            name = " + ".join(table.layout.get("texts", ())) or str(getattr(inputs.images, "column", ""))
+            owners += [name] * (len(inputs.kinds()) - len(owners))
+            typical = torch.nn.functional.pad(typical, (0, len(owners) - typical.shape[1]))
+        places = {name: place for place, name in enumerate(dict.fromkeys(owners))}
+        return cls(list(places), torch.tensor([places[name] for name in owners]), typical)
+
+
+def _commonest(rule: dict[str, Any]) -> int:
+    """Release 2 did not record it. A category that training never saw then stands in."""
+    return rule["categories"].index(rule["commonest"]) if "commonest" in rule else -1
+
+
+def features_of(batches: Iterable[Any], columns: UserColumns) -> Tensor:
+    """Return all rows of a table as the model takes them."""
+    return torch.cat([columns.typical[:0], *(batch.cpu().float() for batch in batches)])
+
+
+def scores_by_label(predictor: Predictor, features: Tensor) -> Tensor:
+    """Return the scores of some rows, with a column for each label."""
+    scores = predictor.scores(features.split(_ROWS_AT_A_TIME))
+    return torch.from_numpy(scores).reshape(len(features), len(predictor.guarantees))
+
+
+def _is_a_sum(predictor: Predictor) -> bool:
+    network, options = getattr(predictor.model, "network", None), getattr(predictor.model, "hparams", {})
+    if isinstance(network, Blend):
+        return all(isinstance(member, Additive) for member in network.members.values())
+    return predictor.scorer is predictor.model and options.get("backbone") == "linear"
+
+
+def _shapley_values(predictor: Predictor, columns: UserColumns, rows: Tensor, orders: int) -> Tensor:
+    """Return them in the shape (rows, labels, columns)."""
+
+    def scores(is_own: Tensor, features: Tensor) -> Tensor:
+        return scores_by_label(predictor, features.where(is_own[:, columns.owners] > 0, columns.typical))
+
+    if _is_a_sum(predictor):  # in which a column adds the same in every order
+        alone = [scores(each[None], rows) for each in torch.eye(len(columns.names))]
+        return torch.stack(alone, 2) - scores_by_label(predictor, columns.typical)[..., None]
+    from captum.attr import ShapleyValueSampling
+
+    options = {"n_samples": orders, "perturbations_per_eval": max(1, _ROWS_AT_A_TIME // len(rows))}
+    with torch.random.fork_rng(devices=[]):  # every row gets the same orders, whatever its batch
+        torch.default_generator.manual_seed(0)
+        everything = torch.ones(len(rows), len(columns.names))
+        found = ShapleyValueSampling(scores).attribute(everything, 0, additional_forward_args=rows, **options)
+    return found.reshape(len(rows), -1, len(columns.names)).double()
+
+
+def parts_of(predictor: Predictor, columns: UserColumns, features: Tensor, orders: int = ORDERS) -> np.ndarray:
+    """Return each column's part in each score, in the shape (rows, labels, columns)."""
+    check_positive("orders", orders)
+    none = torch.zeros(0, len(predictor.guarantees), len(columns.names), dtype=torch.float64)
+    batches = features.split(_ROWS_AT_A_TIME) if len(features) else ()
+    return torch.cat([none, *(_shapley_values(predictor, columns, rows, orders) for rows in batches)]).numpy()
+
+
+def explain(predictor: Predictor, raw: Any, orders: int) -> pd.DataFrame:
+    """Do what ``Run.explain`` describes."""
+    columns, labels = UserColumns.of(predictor), predictor.regions.names
+    features = features_of(predictor.read(raw).batches, columns)
+    parts = parts_of(predictor, columns, features, orders)
+    header = columns.names if labels is None else pd.MultiIndex.from_product([labels, columns.names])
+    frame = pd.DataFrame(parts.reshape(len(parts), len(header)), index_of(raw), header)
+    typical = scores_by_label(predictor, columns.typical)[0].tolist()
+    frame.attrs["typical_score"] = typical[0] if labels is None else dict(zip(labels, typical, strict=True))
+    return frame
