@@ -15,8 +15,9 @@ nav:
       - A screening study: tutorials/study.md
       - A spreadsheet: tutorials/spreadsheet.md
       - Many labels: tutorials/labels.md
-  - Measuring: [metric.md, evaluation.md, thresholds.md, statistics.md, score.md, dashboards.md]
-  - Training: [objectives.md, data.md, labels.md, models.md, training.md, python.md, compare.md, devices.md]
+      - Abstracts: tutorials/text.md
+  - Measuring: [metric.md, evaluation.md, thresholds.md, service.md, statistics.md, score.md, dashboards.md]
+  - Training: [objectives.md, data.md, labels.md, models.md, encoders.md, training.md, python.md, compare.md, devices.md]
   - Evidence: [results.md, performance.md, untried.md]
   - Background: [method.md, libauc.md, architecture.md]
   - Reference: [api.md, reference.md]
@@ -40,6 +41,11 @@ plugins:
               # What the packages share with each other, and is not public.
               - "!^all_samples$"
               - "!^flaw$"
+              - "!^calibration$"
+              - "!^file_digests$"
+              - "!^fitted_table$"
+              - "!^texts$"
+              - "!^unshared$"
               - "!^flat_inputs$"
               - "!^originals$"
               - "!^with_flaw$"

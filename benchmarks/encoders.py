@@ -66,10 +66,13 @@ def text_trial(root: Path, review: str, seed: int) -> dict[str, float]:
     options |= {"data.positive_classes": [1], "data.test_share": 0} | {f"model.{key}": at for key, at in region.items()}
     with tempfile.TemporaryDirectory() as folder:
         run = _trained("text", options | ({"data.encoder": None} if is_tiny() else {}), seed, folder)
-        members, folds = run.members.tpauc, pd.read_csv(run.folder / "oof.csv").fold
+        members, held_out = run.members.tpauc, pd.read_csv(run.folder / "oof.csv")
+    folds, scores = held_out.fold, held_out.score
     peer = tuned_tfidf(frame.title.fillna("") + " " + frame.abstract.fillna(""), frame.y, folds)
     values = {"`text`": run.evaluations["oof"].tpauc, "TF-IDF, tuned": evaluate(peer, frame.y, **region).tpauc}
     values |= {f"its member `{kind}`": value for kind, value in members.items()}
+    unread = 1 - (scores >= evaluate(scores, frame.y, min_tpr=0.95, max_fpr=1).certified.threshold).mean()
+    values["reading saved at a certified recall of 95%"] = unread
     return {name: 100 * value for name, value in values.items()}
 
 

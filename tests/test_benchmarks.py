@@ -162,10 +162,10 @@ def test_table_1_and_the_presets_of_encoders(rows_of, cifar, tiny_encoder):
     sqauc, poly = (float(cell.split()[0]) for cell in rows[2][5:7])
     assert len(rows) == 3 + 7 and float(rows[3][3].split()[0]) == pytest.approx(poly - sqauc, abs=0.11)
     for review in ("nudging", "depression"):
-        abstracts().to_parquet(f"{review}.parquet")
+        abstracts(260).to_parquet(f"{review}.parquet")
     rows = rows_of("benchmarks.encoders", f"--cifar={cifar}", "--reviews=.", "--seeds", "0")
     ours, peer = (float(row[1]) for row in rows[3:5])
-    assert len(rows) == 6 and ours > 30 and ours == pytest.approx(peer, abs=10)
+    assert len(rows) == 7 and ours > 30 and ours == pytest.approx(peer, abs=10)
 
 
 def test_the_simulations_of_thresholds(rows_of):

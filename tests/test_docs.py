@@ -10,7 +10,8 @@ import pytest
 import torch
 from lightning.pytorch import LightningModule
 
-from tests.support.files import findings, patients, write_class_folders
+from tests.support import hub
+from tests.support.files import abstracts, findings, patients, write_class_folders
 from tests.support.program import DIGITS, ON_CPU, ROOT, exits, run
 from tests.support.reference import scored
 from tests.support.surface import exported
@@ -19,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BRIEF = [*ON_CPU, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2", "--model.pretrained=false"]
 SMALL_IMAGES = ["--model.backbone=linear", "--data.imbalance=none", "--data.batch_size=32"]
 
-ANSWERS = {"score": "Guarantee", "test": "Guarantee: ", "plan": "you need", "predict": "Wrote", "export": "Wrote"}
+ANSWERS = {"score": "Guarantee", "test": "Guarantee: ", "plan": "you need|gives", "predict": "Wrote", "export": "Wrote"}
 ANSWERS |= {"validate": "Guarantee: ", "compare": "Validation chose"}
 
 
@@ -36,6 +37,10 @@ def readers_files(tmp_path_factory):
     visits.assign(new_model=visits.marker, old_model=visits.patient).to_csv(root / "results.csv", index=False)
     findings().to_csv(root / "findings.csv", index=False)
     write_class_folders(root / "scans", {"benign": 40, "melanoma": 40}, name="patient{patient}_{row}.png")
+    files = sorted(path.relative_to(root).as_posix() for path in root.glob("scans/*/*"))
+    lesions = visits[: len(files)].assign(file=files, diagnosis=[name.split("/")[1] for name in files], sex="f")
+    lesions.to_csv(root / "lesions.csv", index=False)
+    abstracts().rename(columns={"y": "included"}).to_csv(root / "papers.csv", index=False)
     write_class_folders(root / "new_scans", {".": 2})
     for part in ("train", "test"):
         write_class_folders(root / "DIR" / part, dict.fromkeys("abcdefghij", 15))
@@ -54,7 +59,9 @@ def run_briefly(command, *options):
         with exits(0):
             run(command, *options, "--print_config")
         return None
-    if command in ("fit", "compare") and "--ckpt_path" not in options:
+    if {"probe", "text"} & set(options) and "--data.encoder" not in options:
+        options += (f"--data.encoder={hub.image_model() if 'probe' in options else hub.text_model()}", *ON_CPU)
+    elif command in ("fit", "compare") and "--ckpt_path" not in options:
         small = (
             ["--model.backbone=timm/test_resnet", "--model.image_size=32", *SMALL_IMAGES[1:]]
             if "finetune" in options
@@ -95,7 +102,7 @@ def test_the_samples_of_a_page_run(page, readers_files, tmp_path, capsys):
         if program == "lightning-tpauc":
             capsys.readouterr()
             run_briefly(*words)
-            assert ANSWERS.get(words[0], "") in capsys.readouterr().out
+            assert re.search(ANSWERS.get(words[0], ""), capsys.readouterr().out)
 
 
 def anchors(page):

@@ -6,11 +6,12 @@ import re
 
 from lightning_tpauc import functional
 from lightning_tpauc._shell import HelpWanted
-from lightning_tpauc.cli import _dashboard, _export, _plan, _score
+from lightning_tpauc.cli import _dashboard, _export, _monitor, _plan, _score
 from lightning_tpauc.cli._main import COMMANDS
 from lightning_tpauc.data._plan import ClassCounts
 from lightning_tpauc.evaluation._scores import Rates
 from lightning_tpauc.evaluation._subgroups import Subgroup
+from lightning_tpauc.evaluation._watching import Alarm
 from lightning_tpauc.experiments._results import COLUMNS
 from lightning_tpauc.losses._named import _RECIPES
 from lightning_tpauc.losses._weighting import Calibration
@@ -32,7 +33,7 @@ PACKAGES = [
 ]
 # What the packages share with each other, and the manual does not name. The site's reference leaves them out too.
 SHARED = set(re.findall(r'- "!\^(\w+)\$"', (ROOT / "mkdocs.yml").read_text(encoding="utf-8")))
-UNNAMED = {(kind, "__init__") for kind in ("Run", "Evaluation", "Guarantee")}
+UNNAMED = {(kind, "__init__") for kind in ("Run", "Evaluation", "Guarantee", "Monitoring")}
 UNNAMED |= {("Evaluation", member) for member in ("by", "deployed", "chose_model")}
 OVERRIDDEN = {"log", "on_save_checkpoint"}  # by the mixin, whose bases do not include Lightning
 SNAPSHOT = ROOT / "tests/released/surface.txt"
@@ -92,6 +93,7 @@ def python_lines():
         Rates,
         Subgroup,
         Calibration,
+        Alarm,
         ClassCounts,
     ):
         yield from (f"{result.__name__}[{place}] is {field}" for place, field in enumerate(result._fields))
@@ -99,7 +101,7 @@ def python_lines():
 
 def command_lines():
     parsers = {"score": _score._parser(), "dashboard": _dashboard._parser(), "export": _export._parser()}
-    parsers["plan"] = _plan._parser()
+    parsers |= {"plan": _plan._parser(), "monitor": _monitor._parser()}
     for command in ("fit", "validate", "test", "predict", "compare", "describe"):
         try:
             importlib.import_module(f"lightning_tpauc.cli.{COMMANDS[command][0]}").run(command, ["--help"])
