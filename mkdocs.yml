@@ -76,6 +76,7 @@ plugins:
               - "!^rules$"
               - "!^sample_name$"
               - "!^samples$"
+              - "!^span$"
               - "!^suggest_embeddings$"
               - "!^suit$"
               - "!^tally$"

@@ -7,10 +7,11 @@ python -m benchmarks.fit_time /tmp/release-2
 import argparse
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.large_tables import write_table
-from benchmarks.measure import is_tiny, print_table, python, seconds, sized
+from benchmarks.measure import COMPARISON, compared, is_tiny, print_table, python, seconds, sized
 
 # It runs in the checkout's own folder, and so imports that one's package. It uses released names only.
 _FIT = """
@@ -26,6 +27,18 @@ fitted, run, frame = time.perf_counter(), Run.load(folder), pandas.read_csv(new_
 loaded = time.perf_counter()
 run.predict(frame)
 print(json.dumps([fitted - start, time.perf_counter() - loaded, run.checkpoint.stat().st_size]))
+"""
+_ONE_ROW = """
+import sys, timeit
+import numpy, pandas
+from lightning_tpauc import train
+
+folder, columns = sys.argv[1], int(sys.argv[2])
+frame = pandas.DataFrame(numpy.random.default_rng(0).normal(size=(400, columns))).add_prefix("x")
+frame["y"] = (frame.x0 + frame.x1 > 1).astype(int)
+options = {"data.source.path": frame, "data.source.label": "y", "data.positive_classes": [1], "run_name": folder}
+run, row = train("tabular", options | {"trainer.max_epochs": 1, "trainer.accelerator": "cpu"}), frame[:1].copy()
+print(numpy.median(timeit.repeat(lambda: run.predict(row), number=1, repeat=50)))
 """
 FITS = {
     "`blend`": ["--config=blend"],
@@ -44,10 +57,29 @@ def _measure(checkout: Path, options: list[str], table: Path, new_rows: Path) ->
     return json.loads(printed.splitlines()[-1])
 
 
+def _one_row(checkout: Path, columns: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return float(python("-c", _ONE_ROW, f"{folder}/run", str(columns), folder=checkout).splitlines()[-1])
+
+
+def _predict_rows(peer: Path) -> Iterator[list[str]]:
+    for columns in (20,) if is_tiny() else (20, 2000):
+        ours, theirs = (_one_row(checkout, columns) for checkout in (Path(__file__).parents[1], peer))
+        yield compared(f"one row of {columns:,} columns", ours, "the peer", theirs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("peer", type=Path, help="the other checkout")
-    peer = parser.parse_args().peer
+    parser.add_argument("--only", choices=("fit", "predict"))
+    arguments = parser.parse_args()
+    if arguments.only != "predict":
+        _report_fits(arguments.peer)
+    if arguments.only != "fit":
+        print_table("`Run.predict` with `tabular`", COMPARISON, _predict_rows(arguments.peer))
+
+
+def _report_fits(peer: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         table, new_rows = Path(folder, "table.csv"), Path(folder, "new.csv")
         write_table(table, sized(40_000, 300), sized(30, 4))

@@ -101,7 +101,9 @@ def test_the_time_of_a_fit(rows_of, monkeypatch):
         return printed.getvalue()
 
     monkeypatch.setattr(measure, "python", here)
-    sizes = {row[0]: float(row[-1].split()[0]) for row in rows_of("benchmarks.fit_time", ".")}
+    *fits, one_row = rows_of("benchmarks.fit_time", ".")
+    assert one_row[0] == "one row of 20 columns" and one_row[1].endswith(" ms")
+    sizes = {row[0]: float(row[-1].split()[0]) for row in fits}
     assert sizes["`blend`"] > sizes["`tabular`"] == sizes["the peer's `tabular`"] > sizes["`additive`"]
 
 

@@ -87,8 +87,9 @@ class Monitoring:
             f"{watch.limit.upper()} is {watch.rate(since):.3f}."
         )
 
-    def in_words(self, names: Any = "sample {:,}".format) -> str:
+    def in_words(self, names: Any = None) -> str:
         """Say what was found. ``names`` turns a sample's place into words, such as its date."""
+        names = names or "sample {:,}".format
         lines = [self._sentence(watch, names) for watch in sorted(self._watches, key=lambda each: not each.alarm)]
         lines += [why if label == UNNAMED else f"{printable(label)}: {why}" for label, why in self.unwatched.items()]
         if self.alarms:

@@ -1,5 +1,6 @@
 """The mathematics: tensors in and tensors out, with no state and no Lightning."""
 
+from lightning_tpauc.functional._across_ranks import samples_on_first, stand_ins_on_first
 from lightning_tpauc.functional._alignment import check_aligned, index_of
 from lightning_tpauc.functional._area import (
     TooFewSamplesWarning,

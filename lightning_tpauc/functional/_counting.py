@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial, reduce
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +28,9 @@ from lightning_tpauc.functional._polygon import Segments
 from lightning_tpauc.functional._ranking import widened
 
 _CHUNK = 1 << 18  # fits the cache, and bounds the memory of temporary masks
-_SAMPLE = 10_000  # scores, from which the edge of the region is guessed
+_BLOCK = 1 << 11  # scores that are sought together
+_PIECES = 1 << 15  # of the curve, whose temporary arrays fit the cache
+_SAMPLE = 20_000  # scores, from which the edge of the region is guessed
 _LIMB = 31  # bits. A weight is two whole numbers of that size, whose sums do not depend on their order.
 
 
@@ -85,40 +88,47 @@ def _sorted(scores: Tensor) -> Tensor:
 
 
 def _places(ordered: Any, scores: Any, side: Any = "left") -> Any:
-    if isinstance(ordered, np.ndarray):
+    """``scores`` is one number, or in rising order too."""
+    if not isinstance(ordered, np.ndarray):
+        return torch.searchsorted(ordered, scores, side=side)
+    if np.size(scores) <= _BLOCK:
         return ordered.searchsorted(scores, side)
-    return torch.searchsorted(ordered, scores, side=side)
+    # Each block is sought only between its ends, which fit the cache.
+    starts = range(0, len(scores), _BLOCK)
+    ends = pairwise([*ordered.searchsorted(scores[::_BLOCK], side).tolist(), len(ordered)])
+    places = np.empty(len(scores), np.int64)
+    for start, (low, high) in zip(starts, ends, strict=True):
+        block = slice(start, start + _BLOCK)
+        places[block] = low + ordered[low:high].searchsorted(scores[block], side)
+    return places
 
 
-class _Share:
-    """Some scores of the commoner class. Those from ``floor`` on are in rising order, and the rest are only counted."""
+class _Share(NamedTuple):
+    """Some scores of the commoner class. Those from a floor on are in rising order, and the rest are only counted."""
 
-    def __init__(self, scores: Tensor) -> None:
-        self.scores, self._unsorted = scores, len(scores)
-
-    def sort_from(self, floor: float) -> int:
-        """Return how many scores are now in order."""
-        if not self.scores.is_cpu:  # where a whole sort is quick
-            self.scores, self._unsorted = self.scores.sort().values if self._unsorted else self.scores, 0
-        elif self._unsorted:
-            rest = self.scores.numpy()[: self._unsorted]
-            self._unsorted = _count(rest < floor)
-            if 0 < self._unsorted < len(rest):
-                rest.partition(self._unsorted)
-            rest[self._unsorted :].sort()
-        return len(self.scores) - self._unsorted
+    ordered: Tensor
+    below_floor: int = 0
 
     def up_to(self, scores: Tensor) -> Any:
         """Return how many lie below each of some scores, and how many at or below it. Below the floor, that many do."""
-        dtype = torch.promote_types(self.scores.dtype, scores.dtype)
-        ordered, sought = _array(self.scores[self._unsorted :].to(dtype)), _array(scores.to(dtype))
+        dtype = torch.promote_types(self.ordered.dtype, scores.dtype)
+        ordered, sought = _array(self.ordered.to(dtype)), _array(scores.to(dtype))
         below = _places(ordered, sought)
         counts = _array(_tensor(below).new_empty(2, len(sought)))
-        counts[:] = below + self._unsorted
+        counts[:] = below + self.below_floor
         if len(ordered):
             tied = _rows(ordered.take(below.clip(0, len(ordered) - 1)) == sought)
-            counts[1, tied] = _places(ordered, sought[tied], "right") + self._unsorted
+            counts[1, tied] = _places(ordered, sought[tied], "right") + self.below_floor
         return counts
+
+
+class _Scan(NamedTuple):
+    """What one pass over a chunk finds."""
+
+    rows: Any  # of the rarer class
+    scores: Tensor
+    weights: Tensor | None
+    sample: Tensor  # of the commoner class's scores
 
 
 class Counter:
@@ -132,7 +142,7 @@ class Counter:
 
     def __init__(self, parts: Sequence[Samples], span: Span) -> None:
         self._chunks, self._span, self._device = _chunked(parts), span, parts[0].scores.device
-        self._own = np.array([self._census(chunk) for chunk in self._chunks])
+        self._own = np.array(_in_threads(self._census, self._chunks))
         own = torch.from_numpy(self._own.sum(0)).to(self._device if span.distributed else "cpu")
         positives, negatives, signed, weighted, size = span.sum(own).tolist()
         if 0 < signed < negatives:  # which no check of a single batch can see
@@ -140,6 +150,7 @@ class Counter:
         if 0 < weighted < size:
             raise ValueError("Some batches had a `sample_weight` and others had none. Give it to all or to none.")
         self.sizes, self.weighted, self.gathers_positives = (positives, negatives), weighted > 0, positives <= negatives
+        self._shares: list[_Share] = []
 
     @staticmethod
     def _census(chunk: list[Samples]) -> list[int]:
@@ -149,58 +160,75 @@ class Counter:
 
     def of_class(self, positive: bool) -> Iterator[tuple[Tensor, Tensor | None]]:
         """Yield this process's scores and weights of one class, a chunk at a time."""
-        return (self._of_chunk(chunk, positive) for chunk in self._chunks)
+        for chunk in map(joined, self._chunks):
+            yield self._taken(chunk, _rows(_members(_array(chunk.labels), positive)))
 
-    def _of_chunk(self, chunk: list[Samples], positive: bool) -> tuple[Tensor, Tensor | None]:
-        scores, labels, weights = joined(chunk)
-        rows = _rows(_members(_array(labels), positive))
+    def _taken(self, chunk: Samples, rows: Any) -> tuple[Tensor, Tensor | None]:
+        scores, _, weights = chunk
         own_weights = scores.new_empty(0).double() if weights is None else _tensor(_array(widened(weights))[rows])
         return _tensor(_array(widened(scores)).take(rows)), own_weights if self.weighted else None
 
     @cached_property
+    def _scans(self) -> list[_Scan]:
+        stride = max(1, int(self._own[:, -1].sum()) // _SAMPLE)
+
+        def scan(pieces: list[Samples]) -> _Scan:
+            chunk = joined(pieces)
+            rows = _rows(_members(_array(chunk.labels), self.gathers_positives))
+            sample = chunk.scores[::stride][_members(chunk.labels[::stride], not self.gathers_positives)]
+            return _Scan(rows, *self._taken(chunk, rows), sample.double())
+
+        return _in_threads(scan, self._chunks)
+
+    @cached_property
     def rarer(self) -> tuple[Tensor, Tensor | None]:
         """All scores of the rarer class in rising order, with their weights."""
-        own_scores, own_weights = zip(
-            *_in_threads(partial(self._of_chunk, positive=self.gathers_positives), self._chunks), strict=True
-        )
+        _, own_scores, own_weights, _ = zip(*self._scans, strict=True)
         scores = self._span.joined(torch.cat(own_scores))
         if not self.weighted:
             return _sorted(scores), None
         scores, order = scores.sort()
         return scores, self._span.joined(torch.cat(own_weights))[order]
 
-    @cached_property
-    def _shares(self) -> list[_Share]:
-        """This process's scores of the commoner class, in a share for each thread."""
-        if self._device.type != "cpu":
-            return [_Share(scores) for scores, _ in self.of_class(not self.gathers_positives)]
-        numbers = np.array_split(np.arange(len(self._chunks)), min(len(self._chunks), torch.get_num_threads(), 8))
-        return _in_threads(self._copy_share, numbers)
-
-    def _copy_share(self, numbers: np.ndarray) -> _Share:
-        dtypes = {widened(piece.scores[:0]).numpy().dtype for number in numbers for piece in self._chunks[number]}
-        sizes = self._own[numbers, int(self.gathers_positives)]
-        share = np.empty(sizes.sum(), np.result_type(*dtypes))
-        for number, size, end in zip(numbers, sizes, sizes.cumsum(), strict=True):
-            scores, labels, _ = joined(self._chunks[number])
-            chunk, kept = widened(scores).numpy(), _members(labels.numpy(), not self.gathers_positives)
-            # Most samples are kept and their order is free, so copy a block and fill its few holes from the rest.
-            share[end - size : end] = chunk[:size]
-            share[end - size : end][np.flatnonzero(~kept[:size])] = chunk[size:].compress(kept[size:])
-        return _Share(torch.from_numpy(share))
-
     def _sort_from(self, floor: float) -> int:
-        return sum(_in_threads(lambda share: share.sort_from(floor), self._shares))
+        """Put this process's commoner scores from ``floor`` on in order, a share in each thread. Count those."""
+        if self._device.type != "cpu":  # where a whole sort is quick
+            self._shares = self._shares or [
+                _Share(_sorted(own)) for own, _ in self.of_class(not self.gathers_positives)
+            ]
+        elif not self._shares or any(share.below_floor for share in self._shares):
+            threads = min(len(self._chunks), torch.get_num_threads(), 8)
+            numbers = np.array_split(np.arange(len(self._chunks)), threads)
+            self._shares = _in_threads(partial(self._share_from, floor), numbers)
+        return sum(len(share.ordered) for share in self._shares)
+
+    def _share_from(self, floor: float, numbers: np.ndarray) -> _Share:
+        dtypes = {widened(piece.scores[:0]).numpy().dtype for number in numbers for piece in self._chunks[number]}
+        dtype, commoner = np.result_type(*dtypes), int(self._own[numbers, int(self.gathers_positives)].sum())
+        lowest = -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+        kept, end = np.empty(commoner, dtype), 0  # of which only the start may ever be touched
+        for number in numbers:
+            scores, labels, _ = joined(self._chunks[number])
+            others = self._scans[number].rows
+            if self._own[number, :2].sum() < len(labels):  # some are ignored
+                others = np.flatnonzero(~_members(labels.numpy(), not self.gathers_positives))
+            # Sinking the other samples is quicker than taking them out, and one partition then drops them too.
+            chunk = widened(scores).numpy().astype(dtype)
+            chunk[others] = lowest
+            dropped = max(len(others), _count(chunk < floor))
+            if 0 < dropped < len(chunk):
+                chunk.partition(dropped)
+            start, end = end, end + len(chunk) - dropped
+            kept[start:end] = chunk[dropped:]
+        return _Share(_sorted(torch.from_numpy(kept[:end])), commoner - end)
 
     def _sort_highest(self, wanted: float) -> None:
         """Put at least the ``wanted`` highest negatives of all processes in order. The rest lie outside the region."""
-        if self.sizes[1] > 10 * _SAMPLE:
-            sample = torch.cat(
-                [share.scores[:: max(1, len(share.scores) // _SAMPLE)].double() for share in self._shares]
-            )
+        if self.sizes[1] > 5 * _SAMPLE:
+            sample = torch.cat([scan.sample for scan in self._scans])
             below = int(len(sample) * (1 - 1.05 * wanted / self.sizes[1] - 0.01))
             if below > 0:  # `kthvalue` is refused on CUDA under `deterministic=True`, up to torch 2.9
-                guess = sample.sort().values[below - 1]
+                guess = _sorted(sample)[below - 1]
             else:
                 guess = sample.new_tensor(-math.inf if len(sample) else math.inf)
             floor = -self._span.max(-guess).item()
@@ -226,7 +254,10 @@ class Counter:
             scores, sizes = self.rarer[0][start:stop].unique_consecutive(return_counts=True)
             after = sizes.cumsum(0).add_(start).double()
             at_or_above, above = self._others_up_to(scores).neg_().add_(self.sizes[1])
-            yield Segments(after - sizes, after, at_or_above, at_or_above if above.equal(at_or_above) else above)
+            is_staircase = above.equal(at_or_above)
+            size = _PIECES if after.is_cpu else len(after)
+            for piece in zip(*(side.split(size) for side in (after - sizes, after, at_or_above, above)), strict=True):
+                yield Segments(*piece[:3], piece[2] if is_staircase else piece[3])
             start = stop
 
     @cached_property

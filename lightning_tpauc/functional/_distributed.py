@@ -21,8 +21,15 @@ def _sendable(tensor: Tensor, group: Any) -> Tensor:
     return tensor if tensor.device.type in served else tensor.to(served[0])
 
 
-def gather_uneven(tensor: Tensor, group: Any = None) -> list[Tensor]:
-    """Return every rank's 1-D tensor, in the widest dtype of those that are not empty."""
+def _first_rank(group: Any) -> int:
+    return 0 if group is None else dist.get_global_rank(group, 0)
+
+
+def gather_uneven(tensor: Tensor, group: Any = None, only_on_first: bool = False) -> list[Tensor]:
+    """Return every rank's 1-D tensor, in the widest dtype of those that are not empty.
+
+    With ``only_on_first``, the group's other ranks receive nothing, and get one empty tensor.
+    """
     world, sent = dist.get_world_size(group), _sendable(tensor, group)
     header = torch.tensor([len(tensor), _DTYPES.index(tensor.dtype)], device=sent.device)
     headers = [torch.empty_like(header) for _ in range(world)]
@@ -36,8 +43,15 @@ def gather_uneven(tensor: Tensor, group: Any = None) -> list[Tensor]:
     padded = torch.zeros(max(sizes), dtype=dtype, device=sent.device)
     padded[: len(tensor)] = sent
     # Sent as bytes, since backends differ in the dtypes that they take.
-    parts = [torch.empty_like(padded.view(torch.uint8)) for _ in range(world)]
-    dist.all_gather(parts, padded.view(torch.uint8), group=group)
+    sent = padded.view(torch.uint8)
+    if only_on_first and dist.get_rank(group) > 0:
+        dist.gather(sent, dst=_first_rank(group), group=group)
+        return [tensor[:0]]
+    parts = [torch.empty_like(sent) for _ in range(world)]
+    if only_on_first:
+        dist.gather(sent, parts, dst=_first_rank(group), group=group)
+    else:
+        dist.all_gather(parts, sent, group=group)
     return [part.view(dtype)[:size].to(tensor.device) for part, size in zip(parts, sizes, strict=True)]
 
 
@@ -104,6 +118,15 @@ class Span(NamedTuple):
     def joined(self, local: Tensor) -> Tensor:
         """Return their 1-D tensors end to end."""
         return torch.cat(gather_uneven(local, self.group)) if self.distributed else local
+
+    def joined_on_first(self, local: Tensor) -> Tensor:
+        """Return the same on the first of them, and an empty tensor on the others."""
+        return torch.cat(gather_uneven(local, self.group, only_on_first=True)) if self.distributed else local
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this process is the first of them."""
+        return not self.distributed or dist.get_rank(self.group) == 0
 
 
 ALONE = Span()

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_tpauc.functional._across_ranks import tally_near_limits
+from lightning_tpauc.functional._distributed import ALONE, Span
 from lightning_tpauc.functional._inputs import Samples, read_binary
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._region import Region
@@ -56,15 +58,17 @@ def widest_margin(tpr: Tensor, fpr: Tensor, region: Region) -> int:
     return int((tpr - fpr).masked_fill(merit < merit.max(), -2).argmax())  # of equals, the best on the other side
 
 
-def find_operating_points(problem: Samples, region: Region) -> OperatingPoints:
-    """Return the operating points of one binary problem."""
-    thresholds, hits, alarms = hits_and_alarms(tally(problem))
+def find_operating_points(problem: Samples, region: Region, span: Span = ALONE) -> OperatingPoints:
+    """Return the operating points of one binary problem, whose samples lie on the processes of ``span``."""
+    counts = tally_near_limits(problem, region, span) if span.distributed else tally(problem)
+    is_weighted = bool(span.max(torch.tensor(int(problem.weights is not None))))
+    thresholds, hits, alarms = hits_and_alarms(counts)
     if len(hits) == 0:
         raise ValueError("An operating point needs samples. Lightning resets a metric after `on_validation_epoch_end`.")
     if hits[-1] == 0 or alarms[-1] == 0:
         raise ValueError("An operating point needs both classes, but `target` lacks one.")
     positives, negatives = hits[-1].item(), alarms[-1].item()
-    if problem.weights is None:
+    if not is_weighted:
         most_misses = float(math.floor(region.alpha * int(positives)))
         most_alarms = float(math.floor(region.beta * int(negatives)))
     else:  # a sum of weights that is on the limit may be rounded to either side of it

@@ -1,10 +1,12 @@
 """Weighing the band of scores between the region's two thresholds."""
 
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from lightning_tpauc._internals import is_in_torch_func
 from lightning_tpauc.functional import check_positive, check_share
 from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._batch import Batch
@@ -32,6 +34,41 @@ _USUAL_CENTRES = _centres(torch.float32, torch.device("cpu"))
 
 def _bin_centres(like: Tensor) -> Tensor:
     return _USUAL_CENTRES if like.is_cpu and like.dtype == torch.float32 else _centres(like.dtype, like.device)
+
+
+class _Options(NamedTuple):
+    alpha: Any  # a number, or one for each label
+    beta: Any
+    floor: float
+    widening: float
+    cautious: bool
+
+
+class _Plan(NamedTuple):
+    """All that depends only on the classes' sizes."""
+
+    levels: Tensor  # how much of each class lies before its threshold, and before its median
+    floor: Tensor
+    band_mass: Tensor  # the weight that the band adds to the floor, over all samples
+    lacks_a_class: Tensor
+
+
+def _plan_of(totals: Tensor, sizes: Tensor, options: _Options) -> _Plan:
+    scarcity = options.cautious / sizes.amin(0)
+    floor = (8 * scarcity).sqrt().clamp_max(0.75).clamp_min(options.floor)
+    reached = torch.stack([totals[0] * options.alpha, totals[1] * options.beta])
+    if options.cautious:
+        reached = reached * (1 + 16 * scarcity).clamp_max(1.6).clamp_min(options.widening)
+    else:
+        reached = reached * options.widening
+    levels = torch.cat([reached.minimum(totals), totals / 2], -1)
+    return _Plan(levels, floor, (1 - floor) * totals.sum(0), ~(totals.amin(0) > 0))
+
+
+@lru_cache(maxsize=1024)  # a run's batches have few different sizes, and this is a third of the loss's time
+def _remembered_plan(positives: float, negatives: float, dtype: torch.dtype, options: _Options) -> _Plan:
+    totals = torch.tensor([[positives], [negatives]], dtype=dtype, device="cpu")
+    return _plan_of(totals, totals, options)
 
 
 class BandWeighting(Weighting):
@@ -86,36 +123,35 @@ class BandWeighting(Weighting):
         places = torch.stack([bins, _BINS - 1 - bins])
         counts = batch.total(masses.new_zeros(*masses.shape[:-1], _BINS).scatter_add(-1, places, masses))
         passed = counts.cumsum(-1)
-        totals = passed[..., -1:]
-        floor, widening = self._floor_and_widening(batch, totals)
-        low, high, softness = self._edges(batch, passed, widening, centres)
+        plan = self._plan(batch, passed[..., -1:])
+        low, high, softness = self._edges(passed, plan.levels, centres)
         # The band is worked out at the bins or at the samples, whichever are fewer. Only the bins span all processes.
         at_bins = batch.distributed or bins.shape[-1] > _BINS
-        logits, mass = (centres, counts[0] + counts[1].flip(-1)) if at_bins else (centres[bins], masses.sum(0))
-        band = ((logits - low) / softness).sigmoid_() * ((high - logits) / softness).sigmoid_()
-        weights = band * ((1 - floor) * totals.sum(0) / (band * mass).sum(-1, keepdim=True)) + floor
-        weights = torch.where(totals.amin(0) > 0, weights, 1.0)
+        logits, mass = (centres, counts[0] + counts[1].flip(-1)) if at_bins else (centres.take(bins), masses.sum(0))
+        band = (logits - low).div_(softness).sigmoid_().mul_((high - logits).div_(softness).sigmoid_())
+        weights = band * (plan.band_mass / (band * mass).sum(-1, keepdim=True)) + plan.floor
+        weights = weights.masked_fill_(plan.lacks_a_class, 1.0)
         return weights.gather(-1, bins) if at_bins else weights
 
-    def _floor_and_widening(self, batch: Batch, totals: Tensor) -> tuple[Tensor, Tensor | float]:
-        sizes = totals
-        if batch.sample_weight is not None:  # as many samples as would give a mean that is as precise (Kish)
-            sizes = sizes.square() / batch.total(batch.masses().square().sum(-1, keepdim=True))
-        scarcity = self.cautious / sizes.amin(0)
-        floor = (8 * scarcity).sqrt().clamp_max(0.75).clamp_min(self.floor)
-        return floor, (1 + 16 * scarcity).clamp_max(1.6).clamp_min(self.widening) if self.cautious else self.widening
-
-    def _edges(self, batch: Batch, passed: Tensor, widening: Tensor | float, centres: Tensor) -> tuple[Tensor, ...]:
-        """Return lo, hi and τ."""
+    def _plan(self, batch: Batch, totals: Tensor) -> _Plan:
         alpha, beta = self._region.shares() if batch.shares is None else batch.shares
-        totals = passed[..., -1:]
-        reached = torch.stack([totals[0] * alpha, totals[1] * beta]) * widening
-        levels = torch.cat([reached.minimum(totals), totals / 2], -1)
-        # The grid is symmetric, so a place that is counted from its top has the opposite logit.
-        of_positives, of_negatives = centres[torch.searchsorted(passed, levels).clamp_max(_BINS - 1)]
-        (first, median), (second, other_median) = of_positives.chunk(2, -1), of_negatives.neg().chunk(2, -1)
-        softness = self.softness * (median - other_median).abs().clamp_min(_SMALLEST_GAP)
-        return torch.minimum(first, second), torch.maximum(first, second), softness
+        options = _Options(alpha, beta, self.floor, self.widening, self.cautious)
+        if batch.sample_weight is not None:  # as many samples as would give a mean that is as precise (Kish)
+            sizes = totals.square() / batch.total(batch.masses().square().sum(-1, keepdim=True))
+            return _plan_of(totals, sizes, options)
+        is_traced = torch.compiler.is_compiling() or is_in_torch_func()
+        if totals.is_cpu and totals.ndim == 2 and not is_traced:  # where looking costs no wait
+            (positives,), (negatives,) = totals.tolist()
+            return _remembered_plan(positives, negatives, totals.dtype, options)
+        return _plan_of(totals, totals, options)
+
+    def _edges(self, passed: Tensor, levels: Tensor, centres: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return lo, hi and τ."""
+        logits = centres.take(torch.searchsorted(passed, levels).clamp_max_(_BINS - 1))
+        logits[1].neg_()  # the grid is symmetric, so a place that is counted from its top has the opposite logit
+        thresholds, medians = logits.chunk(2, -1)
+        low, high = thresholds.aminmax(dim=0)
+        return low, high, torch.sub(*medians).abs_().clamp_min_(_SMALLEST_GAP).mul_(self.softness)
 
 
 class BandLoss(CrossEntropyLoss):

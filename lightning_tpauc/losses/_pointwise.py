@@ -41,6 +41,8 @@ class CrossEntropyLoss(BinaryObjective):
 
     def _sample_weights(self, batch: Batch, masses: Tensor) -> Tensor:
         of_positives, of_negatives = self._class_weights()
+        if of_positives == of_negatives == 1:
+            return masses.sum(0)
         positives, negatives = masses.unbind()
         return torch.add(positives if of_positives == 1 else of_positives * positives, negatives, alpha=of_negatives)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,10 +21,18 @@ from lightning_tpauc.functional import (
 from lightning_tpauc.metrics._base import RegionMetric
 
 _STATES = ("scores", "labels", "weights")
+_LARGE = 1 << 20
 
 
 def _gather(tensor: Tensor, group: Any = None) -> list[Tensor]:
     return gather_uneven(tensor, group or data_group())
+
+
+def _copy_of(scores: Tensor) -> Tensor:
+    if scores.is_cpu and scores.dtype == torch.float32 and scores.numel() > _LARGE:
+        # NumPy asks the system for huge pages, which are filled in half the time.
+        return torch.from_numpy(np.empty(scores.shape, np.float32)).copy_(scores)
+    return scores.clone(memory_format=torch.contiguous_format)
 
 
 class TwoWayPartialAUC(SpansInCompute, RegionMetric):
@@ -56,7 +65,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
     def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
         """Keep a copy of one batch."""
         scores, labels, weights = self._read(preds, target, sample_weight)
-        scores = scores.clone(memory_format=torch.contiguous_format)  # callers reuse their buffers
+        scores = _copy_of(scores)  # callers reuse their buffers
         for stem, values in zip(_STATES, (scores, labels, weights), strict=True):
             if values is not None:
                 getattr(self, self._state_name(stem)).append(values.flatten())
@@ -90,6 +99,15 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
     def can_span(self) -> bool:
         return self.dist_sync_fn is _gather and is_distributed() and bool(self.distributed_available_fn())
 
+    def span(self) -> Span:
+        """Return the processes whose counts can be added up. Otherwise only ``all_samples`` reaches the others."""
+        spans = (
+            self.can_span()
+            and self.sync_on_compute
+            and not isinstance(getattr(self, self._state_name("scores")), Tensor)
+        )
+        return Span(spans, self.process_group or data_group())
+
     def batches(self) -> list[Samples]:
         """Return what this process holds, with no joined copy where that can be avoided."""
         scores, labels, weights = (getattr(self, self._state_name(stem)) for stem in _STATES)
@@ -106,4 +124,6 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
         """Return the thresholds that meet both constraints, for one class or label. Every rank must call it."""
         if self.layout.softmax:
             raise ValueError("Thresholds apply to scores as they were given. Pass probabilities with `softmax=False`.")
-        return find_operating_points(self.all_samples().column(column), self.region)
+        span = self.span()
+        samples = self.samples() if span.distributed else self.all_samples()
+        return find_operating_points(samples.column(column), self.region, span)

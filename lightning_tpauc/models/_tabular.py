@@ -11,6 +11,7 @@ from lightning_tpauc.models._terms import TERM
 
 _HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
 _WIDEST_EMBEDDING, _ALL_EMBEDDINGS = 8, 512  # the second bounds the time that a wide table takes
+_FEW_ROWS = 8  # which are scaled more quickly than the weights
 
 
 class _ByteDropout(nn.Module):
@@ -101,6 +102,8 @@ class TabularNetwork(nn.Module):
     def _hidden(self, features: Tensor) -> Tensor:
         """Return what ``self.body`` would. Each head's scaling goes into the first weights, and not into the rows."""
         body: Any = self.body
+        if not self.training and not torch.compiler.is_compiling() and len(features) <= _FEW_ROWS:
+            return body(features[:, None].expand(-1, _HEADS, -1))
         (first, activation, dropout), *later = body.blocks
         weights = (body.affine.weight[:, None] * first.weight).flatten(0, 1)
         hidden = nn.functional.linear(features, weights, first.bias.repeat(_HEADS))

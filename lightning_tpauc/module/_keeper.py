@@ -4,20 +4,30 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._ranks import data_group
 from lightning_tpauc.data import Inputs, LongTailDataModule, forms_of, gathered_names
 from lightning_tpauc.evaluation import AnyEvaluation, EvaluationOptions
-from lightning_tpauc.functional import IGNORED, MOST_LABELS, UNNAMED, Regions, Samples, gather_objects
+from lightning_tpauc.functional import (
+    IGNORED,
+    MOST_LABELS,
+    UNNAMED,
+    Regions,
+    Samples,
+    gather_objects,
+    samples_on_first,
+    stand_ins_on_first,
+)
 from lightning_tpauc.metrics import TwoWayPartialAUC
 from lightning_tpauc.module._metric_watch import MetricWatch, PixelGroups
-from lightning_tpauc.module._packages import OtherCallback
+from lightning_tpauc.module._packages import OtherCallback, OutsideTheStep
 from lightning_tpauc.module._padding import evaluation_loader
 from lightning_tpauc.module._record import PredictorRecord
 from lightning_tpauc.module._stage_metrics import StageScores
-from lightning_tpauc.module._threshold import threshold_entries
+from lightning_tpauc.module._threshold import guarantees_of, threshold_entries
 from lightning_tpauc.module._traits import changes_batches, kept_arguments, weight_marks
 
 _MOST_FOR_BOOTSTRAP = 1_000_000
@@ -41,7 +51,7 @@ def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
     return name, not trainer.testing if relation == "same" else None
 
 
-class ThresholdKeeper(Callback, OtherCallback):
+class ThresholdKeeper(OutsideTheStep, Callback, OtherCallback):
     """Each validation in training chooses the threshold, and a checkpoint of those weights keeps it.
 
     The mixin adds one to a Trainer that has none. It stays after training, for a checkpoint that is saved by hand.
@@ -123,21 +133,36 @@ class ThresholdKeeper(Callback, OtherCallback):
             return False
         return metric.has_names or (self.column is None and metric.layout.columns <= MOST_LABELS)
 
-    def _problem(self, metric: TwoWayPartialAUC) -> tuple[Samples, Regions]:
-        """Return all ranks' samples of the labels that are evaluated, and their regions."""
+    def _problem(self, trainer: Trainer, metric: TwoWayPartialAUC, has_pixels: bool) -> tuple[Samples, Regions]:
+        """Give rank 0 all ranks' samples of the labels that are evaluated. Also return their regions."""
+        span = metric.span()
+        samples = metric.samples() if span.distributed else metric.all_samples()
         regions = metric.regions if isinstance(metric, StageScores) else None
         if regions is not None and self.takes_all_labels(metric):
-            return metric.all_samples(), regions
+            return samples_on_first(samples, span), regions
         column = self.column or 0
         if not 0 <= column < metric.layout.columns:
             raise ValueError(f"`column` must be from 0 to {metric.layout.columns - 1} here, got {column}.")
         region = metric.region if regions is None else list(regions.by_name.values())[column]
-        return metric.all_samples().column(column), Regions({UNNAMED: region})
+        regions = Regions({UNNAMED: region})
+        has_groups = getattr(getattr(evaluation_loader(trainer), "dataset", None), "groups", None) is not None
+        needs_rows = has_pixels or has_groups or self._options.by is not None or samples.weights is not None
+        size, ranks_needing_rows = span.sum(torch.tensor([len(samples.scores), needs_rows])).tolist()
+        if span.distributed and size > _MOST_FOR_BOOTSTRAP and not ranks_needing_rows:
+            return stand_ins_on_first(samples.column(column), span, self._deployed_thresholds(trainer)), regions
+        own = Samples(samples.scores[:, column, None], samples.labels[:, column, None], samples.weights)
+        return samples_on_first(own, span).column(0), regions
+
+    def _deployed_thresholds(self, trainer: Trainer) -> list[float]:
+        """Return the threshold that the evaluation will be judged at, if it does not choose one itself."""
+        entries = {} if trainer.state.fn == "fit" else self._threshold_entries()
+        deployed = guarantees_of(entries, None, self._options.deploy).values()
+        return [each.threshold for each in deployed if each.threshold is not None]
 
     def _evaluate(self, trainer: Trainer, metric: TwoWayPartialAUC) -> AnyEvaluation | None:
         """Return None for too few samples, and on every rank but 0. Every rank must call it."""
-        (scores, labels, weights), regions = self._problem(metric)
         inputs = self._pixels.gathered(data_group(trainer))
+        (scores, labels, weights), regions = self._problem(trainer, metric, has_pixels=inputs is not None)
         if not trainer.is_global_zero:
             return None
         groups, by = gathered_names(evaluation_loader(trainer), len(scores), self._options.by)

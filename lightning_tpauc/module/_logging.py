@@ -5,9 +5,10 @@ from typing import Any
 from lightning.pytorch import Callback
 
 from lightning_tpauc.module._keeper import ThresholdKeeper
+from lightning_tpauc.module._packages import OutsideTheStep
 
 
-class StepLogger(Callback):
+class StepLogger(OutsideTheStep, Callback):
     """Lightning refuses one name with two sets of options in one hook, so the mixin logs from a hook of its own."""
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:

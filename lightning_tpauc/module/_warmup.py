@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from lightning_tpauc.functional import check_share, typed_decimal
@@ -40,12 +41,14 @@ class Warmup:
         share, planned = _DEFAULT_SHARE if self.share is None else self.share, planned_epochs(trainer)
         if planned == math.inf:
             return _EPOCHS_OF_AN_ENDLESS_RUN if share else 0
-        return float(typed_decimal(share) * typed_decimal(planned))
+        return _exact_product(share, planned)
 
     def covers(self, trainer: Any) -> bool:
         """Say whether the current training batch belongs to the warm-up."""
+        if self.is_off():
+            return False
         if is_finding_rate(trainer):  # the whole sweep is for the loss that the run will start with
-            return not self.is_off()
+            return True
         if self.steps is not None:
             return trainer.global_step < self.steps
         share = _DEFAULT_SHARE if self.share is None else self.share
@@ -110,6 +113,11 @@ def is_on_a_batch(trainer: Any) -> bool:
     """Say whether a training batch is under way, or an epoch's first is about to be."""
     batches = trainer.fit_loop.epoch_loop.batch_progress.current
     return trainer.training and (batches.ready > batches.completed or _is_starting_epoch(trainer))
+
+
+@lru_cache
+def _exact_product(first: float, second: float) -> float:
+    return float(typed_decimal(first) * typed_decimal(second))
 
 
 def is_finding_rate(trainer: Any) -> bool:

@@ -5,6 +5,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class TableInputs(Inputs):
         self.options, self._ranked, self._coded = options, False, False
         self.rules: list[ColumnRule] = []
         self.layout: dict[str, Any] = {}
+        self._latest_header: tuple[list[str] | None, list[int]] = None, []  # and the rules' columns under it
 
     def option(self, name: str) -> Any:
         """Return an option as it is given now, or else as it was in training."""
@@ -67,7 +69,7 @@ class TableInputs(Inputs):
 
     def adopt(self, rules: list[ColumnRule], layout: dict[str, Any]) -> None:
         """Take rules that have been fitted."""
-        self.rules, self.layout = rules, layout
+        self.rules, self.layout, self._latest_header = rules, layout, (None, [])
         vars(self).pop("encoder", None)
 
     def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
@@ -79,7 +81,7 @@ class TableInputs(Inputs):
 
     @property
     def forms(self) -> dict[str, Form]:
-        return {"": Form([len(self.kinds())])}
+        return {"": Form([self.encoder.width])}
 
     @cached_property
     def encoder(self) -> EncoderModule:
@@ -140,14 +142,20 @@ class TableInputs(Inputs):
     def feature_columns(self, table: RawTable) -> list[int]:
         """Return the column of each rule."""
         width = self.layout["width"]
-        names = [*(rule["name"] for rule in self.rules), *self.layout.get("texts", ())]
-        by_position = table.names is None or all(name.isdecimal() for name in names)
+        names = chain((rule["name"] for rule in self.rules), self.layout.get("texts", ()))
+        by_position = table.names is None or all(map(str.isdecimal, names))
         if by_position and len(table.columns) != width:
             raise ValueError(
                 f"{table.path} has {len(table.columns)} columns. Columns without names are matched by position, so it "
                 f"needs the {width} of the training table, or all of them but the label and no header."
             )
-        return self.layout["features"] if table.names is None else [table.find(rule["name"]) for rule in self.rules]
+        if table.names is None:
+            return self.layout["features"]
+        header, places = self._latest_header
+        if table.names != header:
+            places = [table.find(rule["name"]) for rule in self.rules]
+            self._latest_header = list(table.names), places
+        return places
 
     def columns(self, table: RawTable) -> Columns:
         """Return the numbers and the categories that the rules find in a table."""

@@ -1,7 +1,7 @@
 """What would make a table's results wrong without any error: leaks, and new data that is unlike the training data."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -13,6 +13,8 @@ from lightning_tpauc.data.tables._table import RawTable
 _FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS = 15, 2000
 _LEAK_ERRORS = 0.01
 _MOST_NAMED = 10
+_FEWEST_FOR_A_MEDIAN = 10
+_NO_RANGE = (np.nan, np.nan)
 _MOST_ODD_TIMES = 0.6  # where training had a tenth
 
 
@@ -34,7 +36,7 @@ def _clock_doubt(rule: ColumnRule, times: np.ndarray) -> str | None:
     _, low, high, _ = rule["range"]
     if not times.any() and low > 0:
         return "has dates alone, where training had times. They are taken as midnight"
-    if len(times) >= 10 and ((times < low) | (times > high)).mean() > _MOST_ODD_TIMES:
+    if len(times) >= _FEWEST_FOR_A_MEDIAN and ((times < low) | (times > high)).mean() > _MOST_ODD_TIMES:
         return "may be in another zone, since its times of day are unlike those of training"
     return None
 
@@ -63,12 +65,22 @@ def _number_doubt(rule: ColumnRule, values: np.ndarray) -> str | None:
     lowest, low, high, highest = rule.get("range") or rule["centre"] + rule["spread"] * np.array([-6, -3, 3, 6])
     median, reach = np.median(present), highest - lowest
     far = (present < lowest - reach) | (present > highest + reach)
-    if far.mean() > 0.02 or (len(present) >= 10 and not low <= median <= high):
+    if far.mean() > 0.02 or (len(present) >= _FEWEST_FOR_A_MEDIAN and not low <= median <= high):
         return (
             f"may be in another unit: its values run from {present.min():.4g} to {present.max():.4g} with the median "
             f"{median:.4g}, where most of training's lay from {low:.4g} to {high:.4g}"
         )
     return None
+
+
+def _places_in_doubt(numbers: np.ndarray, rules: list[ColumnRule]) -> Iterable[int]:
+    """Of a few rows, only a gap or a value beyond training's range says anything, and those are found at once."""
+    if len(numbers) >= _FEWEST_FOR_A_MEDIAN:
+        return range(len(rules))
+    ranges = [_NO_RANGE if "cycle" in rule else rule.get("range", _NO_RANGE) for rule in rules]
+    lowest, highest = (np.array([each[end] for each in ranges]) for end in (0, -1))
+    is_within = (numbers >= lowest) & (numbers <= highest)
+    return np.flatnonzero(~is_within.all(0)).tolist()
 
 
 def _category_doubt(rule: ColumnRule, codes: np.ndarray, table: RawTable, column: int) -> str | None:
@@ -93,13 +105,16 @@ def unlike_training(read: Columns, table: RawTable, columns: list[int], rules: l
         return
     numeric, categorical = by_kind(list(zip(columns, rules, strict=True)), rules)
     doubts: dict[str, str | None] = {}
-    for place, (_, rule) in enumerate(numeric):
+    for place in _places_in_doubt(read.numbers, [rule for _, rule in numeric]):
+        rule = numeric[place][1]
         doubts[rule["name"]] = doubts.get(rule["name"]) or _number_doubt(rule, read.numbers[:, place])
     doubts |= {
         rule["name"]: _category_doubt(rule, read.categories[:, at], table, column)
         for at, (column, rule) in enumerate(categorical)
     }
-    found = [(name, doubts[name]) for name in dict.fromkeys(rule["name"] for rule in rules) if doubts[name]]
+    if not any(doubts.values()):
+        return
+    found = [(name, doubts[name]) for name in dict.fromkeys(rule["name"] for rule in rules) if doubts.get(name)]
     yield from (f"{table.path}: column {name!r} {doubt}." for name, doubt in found[:_MOST_NAMED])
     if len(found) > _MOST_NAMED:
         yield f"{table.path}: {len(found) - _MOST_NAMED:,} more columns are unlike the training data."

@@ -37,16 +37,20 @@ def takes_flags(rule: ColumnRule) -> bool:
     return "range" in rule and {rule["range"][0], rule["range"][-1]} <= {0, 1}
 
 
-def _finite_numbers(table: RawTable, column: int, with_flags: bool = False) -> np.ndarray:
+def _numbers(table: RawTable, column: int, with_flags: bool = False) -> np.ndarray:
     words = {word: float(value) for value, side in enumerate(FLAG_WORDS) for word in side} if with_flags else {}
-    values = table.numbers(column, allow_missing=True, advice=_ADVICE, words=words)
-    if (np.abs(values) > _LARGEST).any():
-        row = int((np.abs(values) > _LARGEST).argmax())
+    return table.numbers(column, allow_missing=True, advice=_ADVICE, words=words)
+
+
+def _refuse_huge(numbers: np.ndarray, table: RawTable, columns: list[int]) -> None:
+    """``numbers`` has a row for each of the ``columns``."""
+    is_huge = (numbers > _LARGEST) | (numbers < -_LARGEST)
+    if is_huge.any():
+        place, row = np.unravel_index(is_huge.argmax(), is_huge.shape)
         raise ValueError(
-            f"{table.where(column, row)}: a feature cannot be infinite or beyond {_LARGEST:g}, and this is "
-            f"{values[row]:g}. Empty the cell, which makes it a gap, or put the largest real value there."
+            f"{table.where(columns[place], int(row))}: a feature cannot be infinite or beyond {_LARGEST:g}, and this "
+            f"is {numbers[place, row]:g}. Empty the cell, which makes it a gap, or put the largest real value there."
         )
-    return values
 
 
 def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
@@ -94,7 +98,9 @@ def fit_column(
     if categorical:
         return [category_rule(table, column, rows, coded=coded, as_typed=True)]
     if table.is_numeric(column):
-        return [_number_rule(name, _finite_numbers(table, column)[rows], ranked) | {"type": "number"}]
+        values = _numbers(table, column)
+        _refuse_huge(values[None], table, [column])
+        return [_number_rule(name, values[rows], ranked) | {"type": "number"}]
     if holds_dates(table, column):
         return _date_rules(table, column, rows, ranked, day_first)
     if kind := duration_type(table, column):
@@ -141,10 +147,11 @@ def feature_kinds(rule: ColumnRule) -> list[int]:
 
 def by_kind(items: list[Any], rules: list[ColumnRule]) -> list[list[Any]]:
     """Sort one item for each rule into those of the numbers and those of the categories."""
-    return [
-        [item for item, rule in zip(items, rules, strict=True) if ("categories" in rule) == kind]
-        for kind in (False, True)
-    ]
+    numbers: list[Any] = []
+    categories: list[Any] = []
+    for item, rule in zip(items, rules, strict=True):
+        (categories if "categories" in rule else numbers).append(item)
+    return [numbers, categories]
 
 
 def read_columns(table: RawTable, columns: list[int], rules: list[ColumnRule], day_first: bool | None) -> Columns:
@@ -162,8 +169,11 @@ def read_columns(table: RawTable, columns: list[int], rules: list[ColumnRule], d
             numbers[place] = moments_as(rule.get("type"), dates, table, column)
         elif rule.get("type") in IN_SECONDS:
             numbers[place] = read_seconds(table, column)
+        elif isinstance(cells := table.columns[column], np.ndarray):
+            numbers[place] = cells
         else:
-            numbers[place] = _finite_numbers(table, column, takes_flags(rule))
+            numbers[place] = _numbers(table, column, takes_flags(rule))
+    _refuse_huge(numbers, table, [column for column, _ in numeric])
     for place, (column, rule) in enumerate(categorical):
         categories[place] = read_codes(table, column, rule)
     return Columns(numbers.T, categories.T)

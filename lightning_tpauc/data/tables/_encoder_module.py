@@ -45,6 +45,7 @@ class EncoderModule(nn.Module):
                 place = next(numbers)
                 order += [place, place + len(numeric)] if rule["flag_missing"] else [place]
         self.register_buffer("order", torch.tensor(order))
+        self.width = len(order)
 
     def _normal_scores(self, values: Tensor, knots: Tensor, scores: Tensor) -> Tensor:
         """Interpolate between each column's knots. The search is written out, since ONNX has none."""
@@ -82,7 +83,7 @@ class EncoderModule(nn.Module):
 
     def encode(self, columns: Columns, origin: object) -> Tensor:
         """Return the float32 features of a whole table, a few rows at a time."""
-        rows, width = len(columns.numbers), len(self.get_buffer("order"))
+        rows, width = len(columns.numbers), self.width
         if rows * width > _MOST_CELLS:
             raise ValueError(
                 f"{origin} makes {rows:,} rows of {width:,} features, over the limit of {_MOST_CELLS:,} numbers. Use "

@@ -37,10 +37,13 @@ def read_table(
         encoding: That of text; by default it is found from the content.
         sheet: The sheet of a workbook; by default the one that has the wanted columns.
     """
-    names = {column_key(str(column)) for column in wanted if as_column_number(column) is None}
-    table = of_frame(path) if hasattr(path, "iloc") else _read(Path(path).expanduser(), names, header, encoding, sheet)
-    if not len(table.lines) and not hasattr(path, "iloc"):
-        raise ValueError(f"{table.path} has no rows of data.")
+    if hasattr(path, "iloc"):
+        table = of_frame(path)
+    else:
+        names = {column_key(str(column)) for column in wanted if as_column_number(column) is None}
+        table = _read(Path(path).expanduser(), names, header, encoding, sheet)
+        if not len(table.lines):
+            raise ValueError(f"{table.path} has no rows of data.")
     table.decimal = decimal
     return table
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -41,6 +41,17 @@ def is_blank(cells: Cells) -> np.ndarray:
 def as_column_number(column: Column) -> int | None:
     """Return the position that ``column`` gives, if it is written as a whole number."""
     return int(column) if re.fullmatch(r"-?[0-9]+", str(column)) else None
+
+
+@lru_cache(maxsize=8)  # a served model meets the same header in every request
+def _places_of(names: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """Return the columns that have each name, as it is spelt and as it is meant."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        exact.setdefault(name, []).append(place)
+        loose.setdefault(column_key(name), []).append(place)
+    return exact, loose
 
 
 @dataclass
@@ -83,12 +94,7 @@ class RawTable:
 
     @cached_property
     def _places(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
-        exact: dict[str, list[int]] = {}
-        loose: dict[str, list[int]] = {}
-        for place, name in enumerate(self.names or ()):
-            exact.setdefault(name, []).append(place)
-            loose.setdefault(column_key(name), []).append(place)
-        return exact, loose
+        return _places_of(tuple(self.names or ()))
 
     def lookup(self, column: Column) -> int | None:
         """Return the position of a column given by name, or by number from 0 or from -1 at the end."""

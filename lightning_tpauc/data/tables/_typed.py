@@ -1,6 +1,7 @@
 """Tables whose cells have types: Parquet and DataFrames."""
 
 import io
+from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,25 @@ def _as_text(values: Any) -> Cells:
     return pa.array(list(map(cell_text, values)), pa.large_string())
 
 
+def _cells_of_one_type(frame: Any, places: list[int], dtype: Any) -> Iterable[Cells]:
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "iuf":
+        return [_as_text(frame.iloc[:, place].array.to_numpy(object, na_value=None)) for place in places]
+    if len(frame) < len(places):  # a copy of so few rows is quicker than a Series for each column
+        return frame.take(places, axis=1).to_numpy().T
+    return [frame.iloc[:, place].to_numpy() for place in places]
+
+
 def of_frame(frame: Any) -> RawTable:
     """Read a DataFrame as its Parquet file would be read. Columns that are numbered from 0 have no names."""
-
-    def cells(column: Any) -> Cells:
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
-            return column.to_numpy()
-        return _as_text(column.array.to_numpy(object, na_value=None))
-
-    names = None if list(frame.columns) == list(range(frame.shape[1])) else list(map(str, frame.columns))
-    return RawTable(Path("The DataFrame"), names, [cells(column) for _, column in frame.items()], range(len(frame)))
+    places_by_type: dict[Any, list[int]] = {}
+    for place, dtype in enumerate(frame.dtypes.tolist()):
+        places_by_type.setdefault(dtype, []).append(place)
+    columns: dict[int, Cells] = {}
+    for dtype, places in places_by_type.items():
+        columns.update(zip(places, _cells_of_one_type(frame, places, dtype), strict=True))
+    labels = frame.columns.tolist()
+    names = None if labels == list(range(len(labels))) else list(map(str, labels))
+    return RawTable(Path("The DataFrame"), names, [columns[place] for place in range(len(labels))], range(len(frame)))
 
 
 def as_parquet(frame: Any) -> bytes:
