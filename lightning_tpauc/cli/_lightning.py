@@ -41,23 +41,23 @@ def _print_fit(run: Run) -> None:
             print_table("Members", members)
         if (run.folder / "points.csv").is_file():
             print(f"  Points: {shown(run.folder / 'points.csv')}")
-        print(f"  Scores: {shown(run.folder / 'oof.csv')}. {OPTIMISM}")
-        print(f"Test the ensemble, and its threshold, with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
+        print(f"  Out-of-fold (oof) scores: {shown(run.folder / 'oof.csv')}. {OPTIMISM}")
+        print(f"Test the model and its threshold with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
     elif best and best.best_model_path and not isinstance(run.evaluations.get("val"), Evaluation | None):
         print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0)")
         _print_evaluation(run.evaluations["val"], "val", run.folder)
-        print(f"Test it, and its thresholds, with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
+        print(f"Test the model and its thresholds with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
     elif best and best.best_model_path and best.best_model_score is not None:
         name, value = best.monitor, float(best.best_model_score)
         name, value = ("val_tpauc", max(value, 0.0)) if name == "val_tpauc_signed" else (name, value)
         print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0), {name} {value:.4f}")
         if Path(best.best_model_path).is_file() and run.labels is None:
             print(
-                f"Its threshold: {run.guarantee}"
+                f"The guarantee of its threshold: {run.guarantee}"
                 if run.threshold is not None
                 else f"It has no threshold. {run.guarantee}"
             )
-        print(f"Test it, and its threshold, with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
+        print(f"Test the model and its threshold with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
     elif (run.folder / "checkpoints" / "last.ckpt").is_file():
         print("There is no best checkpoint, since no validation followed the warm-up.")
         print(f"Test the last one with:\n  {_command_line('test', run.folder, 'last.ckpt')}")

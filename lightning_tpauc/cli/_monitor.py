@@ -91,6 +91,9 @@ def run(command: str, arguments: Sequence[str]) -> None:
     """Print whether a limit has been broken, and say so in the exit status too."""
     args = _parser().parse_args(arguments)
     if args.plot:
+        from lightning_tpauc.reporting import format_of_picture
+
+        format_of_picture(args.plot)
         check_writable(args.plot)
     trained = _open_run(args)
     outcomes = read_outcomes_file(args, trained)

@@ -28,8 +28,16 @@ def _columns_of_predict(table: RawTable, stem: str, trained: Any) -> list[str]:
     return names if all(table.lookup(name) is not None for name in names) else []
 
 
-def _scores(args: argparse.Namespace, table: RawTable, trained: Any, features: list[str]) -> np.ndarray:
-    names = args.score
+def _in_order_of(labels: list[str] | None, columns: list[str] | None, stem: str) -> Any:
+    """Columns that are named after the labels go by those names, and any others by position."""
+    for named in (labels or [], [column_name(stem, label) for label in labels or ()]):
+        if columns and sorted(named) == sorted(columns):
+            return named
+    return columns
+
+
+def _scores(args: argparse.Namespace, table: RawTable, trained: Any, features: list[str], labels: Any) -> np.ndarray:
+    names = _in_order_of(labels, args.score, "score")
     if names is None:
         names = _columns_of_predict(table, "score", trained)
         if not names or set(names) & set(features):  # a feature may have that name too
@@ -47,7 +55,9 @@ def _target(args: argparse.Namespace, table: RawTable, trained: Any) -> tuple[np
         state, written = trained.predictor.data_state, _columns_of_predict(table, "label", trained)
         own = outcome_columns(state)
         is_of_predict = bool(written) and table.lookup("id") == 0 and _columns_of_predict(table, "score", trained)
-        names = names or (written if is_of_predict else own)
+        has_own = bool(own) and all(table.lookup(name) is not None and not str(name).isdecimal() for name in own)
+        names = _in_order_of(trained.predictor.regions.names, names, "label")
+        names = names or (written if is_of_predict and not has_own else own)
         if not names:
             raise ValueError("The run's labels did not come from a table. Name the column of outcomes with --label.")
         if not any(codes) and not (is_of_predict and names == written):
@@ -64,16 +74,21 @@ def _groups(args: argparse.Namespace, table: RawTable, of_the_run: list[Any]) ->
 def read_outcomes_file(args: argparse.Namespace, trained: Any) -> Outcomes:
     """Read the cases, and let the ``trained`` run score them if they have no scores."""
     features: list[str] = []
-    group_columns = []
+    group_columns, of_predict = [], []
     if trained is not None:
         from lightning_tpauc.serving import columns_read
 
         features, group = columns_read(trained.predictor)
         group_columns = [group, "group"] if trained.predictor.record.grouped else []
+        # These tell the header of such a file from its rows, whose reasons are the features' names.
+        stems, own_labels = ("label", "score", "flagged"), trained.predictor.guarantees
+        of_predict = ["id", *(column_name(stem, label) for stem in stems for label in own_labels)]
     wanted = [name for name in (*(args.label or ()), *(args.score or ()), args.time, args.group) if name]
-    table = read_table(args.file, wanted + features, **file_options(args))
+    table = read_table(args.file, wanted + features + of_predict, **file_options(args))
     target, names = _target(args, table, trained)
-    scores, groups = _scores(args, table, trained, features), _groups(args, table, group_columns)
+    labels = labels_named_in(table.name(table.find(name)) for name in names) if len(names) > 1 else None
+    scores = _scores(args, table, trained, features, labels if trained is None else trained.predictor.regions.names)
+    groups = _groups(args, table, group_columns)
     if scores.shape != target.shape:
         raise ValueError(f"There are {scores.shape[1]} scores for {target.shape[1]} labels. Give one --score for each.")
     order = np.arange(len(scores))
@@ -85,5 +100,4 @@ def read_outcomes_file(args: argparse.Namespace, trained: Any) -> Outcomes:
         where = f"{table.row_word} {table.lines[order[place]]:,}"
         return where if args.time is None else f"{printable(table.cell(table.find(args.time), order[place]))} ({where})"
 
-    labels = labels_named_in(table.name(table.find(name)) for name in names) if len(names) > 1 else None
     return Outcomes(scores[order], target[order], labels, None if groups is None else groups[order], name_of)

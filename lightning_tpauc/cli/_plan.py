@@ -49,7 +49,7 @@ def _in_words(needed: RequiredSamples, args: argparse.Namespace) -> str:
     ]
     total = f", which is {sum(needed):,} samples at that prevalence" if args.prevalence else ""
     if args.subgroups > 1:
-        total = f" in each of the {args.subgroups} subgroups{total}"
+        total = f" in each of the {args.subgroups} subgroups" + (f"{total} in each" if total else "")
     if args.width is None:
         goal = f"To certify {region_text(region)} with {level} confidence"
         basis = f"If the expected rates are true, the study succeeds at least {100 * args.power:g} times in 100."
@@ -87,7 +87,8 @@ def run(command: str, arguments: Sequence[str]) -> None:
     if limit := _fpr_limit(args):
         args.max_fpr = found["max_fpr"] = limit[0]
         lines.append(f"At a prevalence of {100 * args.prevalence:g}%, --max_fpr {limit[0]:g} gives {limit[1]}.")
-    if limit is None or args.expected_tpr is not None or args.expected_fpr is not None:
+    plans_a_study = {args.expected_tpr, args.expected_fpr, args.width} != {None} or args.subgroups != 1
+    if limit is None or plans_a_study:
         needed = required_samples(**{name: getattr(args, name) for name in _OF_A_STUDY})
         found |= needed._asdict()
         lines.append(_in_words(needed, args))

@@ -43,13 +43,16 @@ def subgroup_tables(result: Findings) -> dict[str, TextTable]:
         [printable(each.name), *(_difference_text(each.differences[name.lower()]) for name in names)]
         for each in found[: 1 if len(found) == 2 else None]
     ]
-    shared = ", at the one threshold" * (result.rates is not None)
+    shared = ", all at the same threshold" * (result.rates is not None)
     tables = {f"Subgroups{shared}": (["subgroup", "positives", "negatives", *names], values)} if found else {}
     if len(found) == 2:
         differences[0][0] += f" minus {printable(found[1].name)}"
-        tables["Their difference"] = (["subgroups", *names], differences)
+        tables["The difference between the subgroups"] = (["subgroups", *names], differences)
     elif len(found) > 2:
-        tables["Minus all other samples, with Holm's corrected p-values"] = (["subgroup", *names], differences)
+        tables["Each subgroup minus all other samples (p is corrected for the number of subgroups)"] = (
+            ["subgroup", *names],
+            differences,
+        )
     return tables
 
 

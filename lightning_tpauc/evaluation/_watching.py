@@ -1,6 +1,7 @@
 """Following the errors of one threshold, in their order of arrival."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -14,6 +15,7 @@ from lightning_tpauc.functional import IGNORED, Region, likeliest_start, log_evi
 LimitName = Literal["tpr", "fpr"]
 
 _SIGNIFICANT, _UNEQUAL = 4.0, 0.9  # in standard errors, and as the ratio of two shares of known outcomes
+_LEAST_USED, _MANY_ROWS = 0.1, 200  # the share of so many rows that groups should leave
 
 
 class Alarm(NamedTuple):
@@ -89,6 +91,11 @@ def _first_runs(errors: Tensor, places: Tensor, units: Tensor) -> tuple[Tensor, 
     return means[kept], places[(ends - sizes)[kept]], places[ends[kept] - 1]
 
 
+def _leaves_most_out(places: Tensor, firsts: Tensor, lasts: Tensor) -> bool:
+    used = (torch.searchsorted(places, lasts) - torch.searchsorted(places, firsts) + 1).sum()
+    return len(places) >= _MANY_ROWS and bool(used < _LEAST_USED * len(places))
+
+
 def watches_of(
     called: Tensor, labels: Tensor, places: Tensor, units: Tensor | None, region: Region, risk: float, label: str | None
 ) -> list[Watch]:
@@ -101,17 +108,28 @@ def watches_of(
     for (limit, members, is_error, allowed), binds in zip(sides, region.binds, strict=True):
         errors, own = is_error[members].double(), places[members]
         observed = (errors, own, own) if units is None else _first_runs(errors, own, units[members])
+        if units is not None and _leaves_most_out(own, *observed[1:]):
+            warnings.warn(
+                "Most rows are left out, because their groups are interleaved and a group counts only by its first "
+                "unbroken run of rows. Name as groups only what comes in one burst, such as a visit or a day.",
+                stacklevel=3,
+            )
         if binds:
             watches.append(Watch(limit, label, allowed, *observed, risk / sum(region.binds)))
     return watches
 
 
 def bias_of_outcomes(called: Tensor, labels: Tensor) -> str | None:
-    """Say why no rate can be estimated, if having an outcome depends on having been flagged."""
+    """Say why no rate can be estimated, if there is no outcome or having one depends on having been flagged."""
     known = labels != IGNORED
+    if not known.any():
+        return "No case has an outcome yet, so neither the TPR nor the FPR can be estimated."
+    # The latest cases are still waiting for theirs. After a drift more of them are flagged, which is no bias.
+    settled = int(known.nonzero()[-1]) + 1
+    known, called = known[:settled], called[:settled]
     cure = "Follow up a random sample of all cases, whether flagged or not, and give only those."
-    if known.any() and called[known].all():
-        if called.all() and known.all():
+    if called[known].all():
+        if called.all() and known.all() and settled == len(labels):
             cure += " If these are all the cases, the threshold flags every one."
         return f"Only flagged cases have an outcome, so neither the TPR nor the FPR can be estimated. {cure}"
     if called.all() or not called.any():

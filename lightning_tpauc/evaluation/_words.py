@@ -58,6 +58,13 @@ def _gives(result: Findings, rates: Rates) -> str:
     return f"{rule_text(result, rates.threshold)} gives {shown}"
 
 
+def _in_words(result: Findings, rates: Rates) -> str:
+    shares = f"it flags {rates.tpr.value:.1%} of the positives (TPR) and {rates.fpr.value:.1%} of the negatives (FPR)"
+    if 0 in result.counts:
+        shares = "one of the classes has no samples, so it has no rate"
+    return f"{shares}. Brackets hold {100 * result.confidence:g}% confidence intervals."
+
+
 def counts_text(result: Findings) -> str:
     """Say what was evaluated."""
     if result.samples.weights is None:
@@ -78,8 +85,8 @@ def verdict(result: Findings) -> str:
     goal, where = region_text(result.region), result.sample_name
     in_each = " in every subgroup" if result.guarantee.subgroups else ""
     if result.guarantee.certified:
-        caveat = ", but also chose the model" if result.chose_model else ""
-        return f"The threshold meets {goal}{in_each}, and {where} certify it{caveat}."
+        caveat = " They also chose the model, so that is only approximate." if result.chose_model else ""
+        return f"The threshold meets {goal}{in_each}, and {where} certify it.{caveat}"
     if meets_limits(result) and result.rates and (result.rates.tpr.value == 0 or result.rates.fpr.value == 1):
         how = "catching no positive" if result.rates.tpr.value == 0 else "flagging every negative"
         return f"The threshold meets {goal} on {where} only by {how}, so it is of no use."
@@ -98,26 +105,24 @@ def threshold_name(result: Findings) -> str:
         return "The validation's threshold"
     if result.threshold is not None:
         return "Given threshold"
-    return "Certified threshold" if result.guarantee.certified else "Operating point"
+    return "Certified threshold" if result.guarantee.certified else "Safest threshold"
 
 
 def threshold_facts(result: Findings) -> dict[str, str]:
     """Describe the threshold in use and its guarantee. No other is offered for use unless it is certified."""
     rates, name, stored = result.rates, threshold_name(result), result.deployed
     if rates is not None:
-        facts = {name: _gives(result, rates)}
+        facts = {name: _gives(result, rates), "In words": _in_words(result, rates)}
     elif stored is not None:
-        facts = {name: "these weights have none for this region"}
+        facts = {name: "training found none for this region"}
     else:
         facts = {name: "no threshold meets both limits"}
     facts["Guarantee"] = str(result.guarantee)
     if stored is not None and stored.shortfall != "unknown" and stored != result.guarantee:
-        also = ", which also chose the model" * bool(stored.chose_model)
-        facts["When it was chosen"] = (
-            f"{'certified' if stored.certified else 'not certified'} on {stored.samples}{also}"
-        )
-        if rates is None:
-            facts["When it was chosen"] = str(stored)
+        outcome = "the threshold was certified" if stored.certified else "the threshold was not certified"
+        if stored.chose_model:
+            outcome += ". Those samples also chose the model."
+        facts[f"In training, on {stored.samples}"] = str(stored) if rates is None else outcome
     if result.certified and not result.guarantee.certified and result.judge(result.certified.threshold).certified:
         facts["Certified threshold"] = _gives(result, result.rates_at(result.certified.threshold))
     if result.at_prevalence is not None:
@@ -129,7 +134,7 @@ def threshold_facts(result: Findings) -> dict[str, str]:
 def prevalence_fact(screening: Screening) -> tuple[str, str]:
     """Return the name and the text of what a threshold does at a prevalence."""
     alarms = rate_text(screening.alarms_per_thousand, 1)
-    text = f"precision {rate_text(screening.precision)}, and {alarms} alarms per thousand"
+    text = f"precision {rate_text(screening.precision)}, and {alarms} alarms in 1,000 cases"
     return f"At a prevalence of {100 * screening.prevalence:.6g}%", text
 
 
@@ -140,14 +145,14 @@ def curve_facts(result: Findings) -> dict[str, str]:
     if region.shortage(*result.counts):
         return facts
     if (gap := result.tpauc - result.signed) > 0 and result.operating_point is None:
-        facts["Distance"] = f"the curve misses the region by {gap:.3f} in both rates"
+        facts["Distance to the region"] = f"the curve misses the region by {gap:.3f} in both rates"
     if region.binds[1]:
-        facts[f"Best TPR at FPR <= {region.max_fpr:g}"] = rate_text(result.tpr_at_fpr())
+        facts[f"Highest TPR of any threshold with FPR <= {region.max_fpr:g}"] = rate_text(result.tpr_at_fpr())
     if region.binds[0]:
-        facts[f"Best FPR at TPR >= {region.min_tpr:g}"] = rate_text(result.fpr_at_tpr())
+        facts[f"Lowest FPR of any threshold with TPR >= {region.min_tpr:g}"] = rate_text(result.fpr_at_tpr())
     smallest = result.p_chance * (len(result.scores.estimate.draws) + 1) < 1.5
-    chance = f"p {'<=' if smallest else '='} {result.p_chance:.2g}, in the region"
-    return facts | {"Full AUC": rate_text(result.auc), "Against chance": chance}
+    chance = f"p {'<=' if smallest else '='} {result.p_chance:.2g}. A small p means that the model beats guessing in the region."
+    return facts | {"AUC of the whole curve": rate_text(result.auc), "Test against guessing": chance}
 
 
 def value_text(result: Any) -> str:

@@ -256,8 +256,9 @@ class Counter:
             at_or_above, above = self._others_up_to(scores).neg_().add_(self.sizes[1])
             is_staircase = above.equal(at_or_above)
             size = _PIECES if after.is_cpu else len(after)
-            for piece in zip(*(side.split(size) for side in (after - sizes, after, at_or_above, above)), strict=True):
-                yield Segments(*piece[:3], piece[2] if is_staircase else piece[3])
+            sides = (side.split(size) for side in (after - sizes, after, at_or_above, above))
+            for piece in map(Segments._make, zip(*sides, strict=True)):
+                yield piece._replace(alarms_after=piece.alarms_before) if is_staircase else piece
             start = stop
 
     @cached_property

@@ -7,6 +7,7 @@ from lightning_tpauc._lazy import lazy_exports
 if TYPE_CHECKING:
     from lightning_tpauc.reporting._charts import wandb_charts
     from lightning_tpauc.reporting._figures import (
+        format_of_picture,
         hardest_figure,
         label_counts_figure,
         labels_figure,
@@ -29,6 +30,7 @@ else:
         {
             "_charts": ["wandb_charts"],
             "_figures": [
+                "format_of_picture",
                 "hardest_figure",
                 "label_counts_figure",
                 "labels_figure",

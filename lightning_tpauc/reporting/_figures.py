@@ -82,8 +82,10 @@ def _draw_scores(axes: Axes, snapshot: BinarySnapshot) -> None:
     ):
         axes.stairs(shares, snapshot.bin_edges, fill=True, color=colour, alpha=0.45, label=name)
         if np.isfinite(threshold):
-            axes.axvline(threshold, color=colour, linestyle="--", label=f"in the region {side} {threshold:.3g}")
-    axes.set(title="Scores", xlabel="score", ylabel="share of the class")
+            axes.axvline(
+                threshold, color=colour, linestyle="--", label=f"{name} {side} {threshold:.3g} count for the TPAUC"
+            )
+    axes.set(title="Scores of both classes", xlabel="score", ylabel="share of the class")
 
 
 def _draw_weights(axes: Axes, snapshot: BinarySnapshot) -> None:
@@ -96,7 +98,7 @@ def _draw_risks(axes: Axes, history: Sequence[Mapping[str, float]], stage: str =
     for key, name in _RISK_NAMES.items():
         points = [(row["epoch"], row[key]) for row in history if key in row]
         axes.plot(*zip(*points, strict=True), label=name, marker="." if len(points) < 20 else None)
-    axes.set(title=f"{stage} risks, over all pairs", xlabel="epoch")
+    axes.set(title=f"{stage} risks (mean loss of a pair)", xlabel="epoch")
     if any(row.get(key, 0) > 0 for row in history for key in _RISK_NAMES):
         axes.set_yscale("log")
         # Plain labels and few ticks, since typesetting powers of ten would take a third of the picture's time.
@@ -209,11 +211,16 @@ def render(figure: Figure, image_format: str = "png", dpi: int = 100) -> bytes:
     return buffer.getvalue()
 
 
-def save_figure(figure: Figure, path: str | Path) -> None:
-    """Write the figure atomically, in the format that the file's name asks for."""
+def format_of_picture(path: str | Path) -> str:
+    """Return the format that a file's name asks for, or refuse the name."""
     image_format = Path(path).suffix[1:].lower() or "png"
     if image_format not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"Cannot draw {path}. End its name with .png, .svg or .pdf.")
-    content = render(figure, image_format, dpi=200)
+    return image_format
+
+
+def save_figure(figure: Figure, path: str | Path) -> None:
+    """Write the figure atomically, in the format that the file's name asks for."""
+    content = render(figure, format_of_picture(path), dpi=200)
     with atomic_write(path) as file:
         file.write(content)

@@ -98,8 +98,9 @@ def _answer(heading: str, result: Evaluation) -> list[str]:
     kind = "certified" if result.guarantee.certified and not result.chose_model else "met" * meets_limits(result)
     facts = {"Region": region_text(result.region), "Samples": counts_text(result)} | threshold_facts(result)
     key = (
-        "TPR is the share of positives that are flagged, FPR the share of negatives that are, and precision the share "
-        f"of the flagged that are positive. Brackets hold {100 * result.confidence:g}% confidence intervals."
+        "TPR is the share of positives that are flagged, and FPR is the share of negatives that are flagged. Precision "
+        "is the share of flagged samples that are positive. The region is the part of the plot that meets your limits, "
+        "and the TPAUC is the share of the region that lies under the curve."
     )
     return [
         f"<h2>{escape(heading)}</h2>",
@@ -178,7 +179,9 @@ def _diagnostics(snapshot: Snapshot, history: Sequence[Mapping[str, float]]) -> 
 
 
 def _model(members: TextTable | None, points: Any) -> list[str]:
-    parts = [] if members is None else _tables({"Members, with their values on held-out samples": members})
+    parts = (
+        [] if members is None else _tables({"The members of the blend, with their TPAUC on held-out samples": members})
+    )
     if points is not None:
         key = (
             "A sample's score is a starting value plus the points of each column. A number has 0 points at its median, "
@@ -207,7 +210,7 @@ def write_report(
     parts += [
         *_model(members, points),
         *(["<h2>The models compared</h2>", *_tables(tables)] if tables else []),
-        "<h2>About</h2>",
+        "<h2>About this run</h2>",
         facts_html(facts),
     ]
     parts += [part for snapshot in snapshots for part in _diagnostics(snapshot, history)]

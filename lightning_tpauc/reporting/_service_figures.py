@@ -40,7 +40,11 @@ def reliability_figure(result: Evaluation) -> Figure:
     axes.plot([0, top], [0, top], ":", color="grey", linewidth=1)
     axes.vlines(mean, low, high, linewidth=1)
     axes.plot(mean, share, "o", markersize=4)
-    axes.set(title="Reliability", xlabel="probability that the model gives", ylabel="share that was positive")
+    axes.set(
+        title="Are the probabilities right?",
+        xlabel="probability that the model gives",
+        ylabel="share that was positive",
+    )
     return figure
 
 

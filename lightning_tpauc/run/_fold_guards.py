@@ -38,7 +38,9 @@ def _first_change(key: str, old: Any, new: Any) -> str | None:
 def hold_to_one_config(folder: Path, spec: RunSpec) -> None:
     """Refuse settings with which the folds that have begun were not trained. More epochs are allowed."""
     new = spec.settings()
-    for fold in sorted({path.parents[1] for path in folder.glob("fold-*/checkpoints/*.ckpt")}):
+    # Without a network there are no folds' folders, and the run's own says what it was trained with.
+    begun = list(folder.glob("fold-*/checkpoints/*.ckpt")) or folder.glob("checkpoints/best.ckpt")
+    for fold in sorted({path.parents[1] for path in begun}):
         old = saved_settings(fold)
         for key in _SECTIONS_THAT_TRAIN:
             if change := _first_change(key, old.get(key, new[key]), new[key]):

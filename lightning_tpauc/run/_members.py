@@ -110,7 +110,9 @@ def fit_whole_members(
         return {}
     with_band = isinstance(of_one_label(model.tpauc_objective), BandLoss)
     problem = folded_problem(data, held_out, regions, with_band, spec.seed_everything or 0)
-    if set(problem.kinds) == {TERM}:  # so the other members have nothing to read
+    if set(problem.kinds) == {TERM}:
+        for kind in sorted(set(kinds) - {"ngrams"}):
+            rank_zero_info(f"The member `{kind}` is left out, since it has neither an encoder nor columns to read.")
         kinds = ["ngrams"]
     key = _key(problem)
     members: dict[str, Member] = {}

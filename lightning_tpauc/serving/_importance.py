@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from lightning_tpauc.evaluation import AnyEvaluation, columns_by_name
-from lightning_tpauc.functional import check_aligned, index_of
+from lightning_tpauc.functional import check_aligned, index_of, spread_groups
 from lightning_tpauc.serving._explaining import UserColumns, features_of, scores_by_label
 from lightning_tpauc.serving._predictor import Predictor
 
@@ -29,8 +29,9 @@ def importance(predictor: Predictor, raw: Any, target: Any, seed: int, options: 
     # A few rows are shuffled several times. The copies of a row are one group, which is resampled whole.
     joins_rows = options.get("aggregate", predictor.record.evaluation.aggregate) is not None
     copies = 1 if joins_rows else int(np.clip(_SHUFFLED_ROWS // max(len(features), 1), 1, _MOST_SHUFFLES))
-    rows = np.tile(np.arange(len(features)), copies)
-    options["groups"] = rows if options["groups"] is None else np.asarray(options["groups"])[rows]
+    size = len(features)
+    rows = np.tile(np.arange(size), copies)
+    options["groups"] = rows if options["groups"] is None else spread_groups(options["groups"], size, size)[rows]
     if options["sample_weight"] is not None:
         options["sample_weight"] = np.asarray(options["sample_weight"])[rows]
     options = {"resamples": _RESAMPLES, "seed": seed} | options

@@ -61,7 +61,7 @@ def test_the_test_tries_the_threshold_that_validation_chose(capsys):
     rates = scores.flagged.groupby(scores.label).mean()
     assert [test.test_deployed_fpr, test.test_deployed_tpr] == pytest.approx(rates.tolist())
     run("test", *BEST, "--model.min_tpr=0.5")  # it was chosen for another region
-    assert "have none for this region" in capsys.readouterr().out
+    assert "found none for this region" in capsys.readouterr().out
 
 
 def test_a_good_warm_up_epoch_is_never_the_best_checkpoint():

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,3 +132,9 @@ def test_size_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(_read, "_MOST_TEXT_BYTES", 10)
     with pytest.raises(ValueError, match="Convert it to Parquet"):
         read(tmp_path, CLEAN)
+
+
+def test_one_column_of_text_may_hold_any_delimiter():
+    texts = ["Nudging doctors; a trial", "Plain title", "One, two | three"]
+    Path("titles.csv").write_text('title\nNudging doctors; a trial\nPlain title\n"One, two | three"\n')
+    assert read_table("titles.csv", ["title"]).text(0).tolist() == texts

@@ -125,3 +125,15 @@ def test_streams_that_have_hardly_begun():
 def test_mistakes_are_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         monitor(**{"preds": [0.1, 0.9], "target": [0, 1]} | LIMITS | changes)
+
+
+def test_cases_that_still_wait_for_their_outcome_hide_no_alarm():
+    random = np.random.default_rng(1)
+    target = 1.0 * (random.random(2000) < 0.2)
+    preds = random.normal(size=2000) + 3 * target + 3 * (np.arange(2000) >= 1000)
+    options = {"threshold": 1.5, "min_tpr": 0.8, "max_fpr": 0.2}
+    earlier = monitor(preds[:1700], target[:1700], **options).alarm
+    target[1700:] = np.nan
+    assert earlier is not None and monitor(preds, target, **options).alarm == earlier
+    with pytest.warns(UserWarning, match="Most rows are left out"):
+        monitor(preds, target, groups=np.arange(2000) % 2, **options)

@@ -63,6 +63,7 @@ def test_a_member_without_weight_is_dropped_and_finished_members_are_not_fitted_
     assert fitted == ["additive"] and again.members.weight["additive"] == 0
     assert not any("additive" in key for key in checkpoint("runs/b", "best")["state_dict"])
     assert np.corrcoef(again.predict(patients()).score, first.score)[0, 1] > 0.99
+    again.checkpoint.unlink()  # as in a run that was interrupted
     train("blend", options | {"seed_everything": 1})
     assert fitted == ["additive", "trees", "linear"]
 
@@ -143,7 +144,7 @@ def test_a_column_of_weights_reaches_every_member_and_the_evaluation(kind):
 def test_compare_counts_the_weights():
     options = {"data.source.path": two_populations(), "data.source.weight": "w", "objectives": [], "folds": 1}
     table = compare("table", OPTIONS | options | {"seeds": 1, "search": {}, "jobs": 1})
-    assert len(table) == 3 and (table.val_tpauc > 0.02).all()  # unweighted, each would be 0
+    assert len(table) == 4 and (table.val_tpauc > 0.02).all()  # unweighted, each would be 0
 
 
 @pytest.mark.parametrize(
@@ -165,3 +166,12 @@ def test_mistakes_are_named_before_a_folder_is_made(options, model, message):
 def test_only_a_sum_over_columns_has_points():
     with pytest.raises(ValueError, match="preset `additive`"):
         train("blend", OPTIONS | {"members": ["trees"]}).points()
+
+
+def test_a_finished_run_without_a_network_is_not_replaced_by_other_settings():
+    options = {"data.source.path": patients()[["marker", "outcome"]], "data.source.label": "outcome"}
+    options |= QUIET | {"data.positive_classes": ["yes"], "folds": 2, "run_name": "kept"}
+    stored = (checkpoint := train("additive", options).checkpoint).read_bytes()
+    with pytest.raises(ValueError, match="another --run_name"):
+        train("additive", options | {"model.objective": "bce"})
+    assert checkpoint.read_bytes() == stored

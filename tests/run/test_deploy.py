@@ -72,7 +72,15 @@ def test_the_test_command_gives_the_subgroups_and_patients_of_evaluate(capsys):
         and "max scores of the validation groups" in made.guarantee.samples
     )
     page = Path("runs/a/report.html").read_text()
-    order = ['class="answer', "At a prevalence of 1%", "Confusion matrix", "Full AUC", "Zürich", "About", "Diagnostics"]
+    order = [
+        'class="answer',
+        "At a prevalence of 1%",
+        "Confusion matrix",
+        "AUC of the whole curve",
+        "Zürich",
+        "About",
+        "Diagnostics",
+    ]
     assert sorted(order, key=page.index) == order and "not one to deploy" not in page
     assert "<td>scaled-sigmoid+bce</td>" in page and not re.search(r"score &gt;= -?\d\.\d{9}", page)
     hardest = test[test.outcome == "yes"].assign(score=made.predict(test).score).nsmallest(1, "score").iloc[0]

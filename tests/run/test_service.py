@@ -180,9 +180,10 @@ def test_many_labels_are_watched_together(served, capsys):
     alarms = trained.monitor(frame, frame[LABELS[::-1]]).alarms
     assert [(alarm.label, alarm.limit) for alarm in alarms] == [("fever", "fpr")]
     frame.to_csv("all.csv", index=False)
-    with exits(3):
-        run("monitor", "all.csv", "--ckpt_path", trained.folder, "--json")
-    assert json.loads(capsys.readouterr().out)["alarm"] == alarms[0]._asdict()
+    for options in ([], ["--label", *LABELS[::-1]]):
+        with exits(3):
+            run("monitor", "all.csv", "--ckpt_path", trained.folder, "--json", *options)
+        assert json.loads(capsys.readouterr().out)["alarm"] == alarms[0]._asdict()
 
 
 @pytest.mark.parametrize(
@@ -266,3 +267,22 @@ def test_importance_is_the_tpauc_that_shuffling_costs(served, runs):
     assert (served["labels"].importance(many, many[LABELS], resamples=100).low > 0).all()
     with pytest.raises(ValueError, match="Only a model of a table"):
         runs["images"].explain(torch.rand(2, 3, 12, 12))
+
+
+def test_the_monitor_reads_whatever_predict_writes(served, capsys):
+    trained, frame = served["linear"], cases(600, seed=2, shift=2)
+    frame.to_csv("new.csv", index=False)
+    frame.assign(outcome=frame.outcome.mask(frame.index == 5)).to_csv("gap.csv", index=False)
+    run("predict", "--ckpt_path", trained.folder, "--data.source.path=new.csv", "--out=p.csv", "--reasons")
+    with exits(3):
+        run("monitor", "p.csv", "--ckpt_path", trained.folder)
+    run("predict", "--ckpt_path", trained.folder, "--data.source.path=gap.csv", "--out=p.csv")
+    assert "rows without a label" in capsys.readouterr().err
+    with exits(4):
+        run("monitor", "p.csv", "--ckpt_path", trained.folder)
+    assert "No case has an outcome" in capsys.readouterr().out
+    pd.read_csv("p.csv").assign(outcome=frame.outcome).to_csv("joined.csv", index=False)
+    with exits(3):
+        run("monitor", "joined.csv", "--ckpt_path", trained.folder)
+    with pytest.raises(ValueError, match="groups"):
+        trained.importance(frame, frame.outcome == "sick", groups="site")

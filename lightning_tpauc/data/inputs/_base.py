@@ -156,7 +156,8 @@ class Inputs:
         """Read what is neither a tensor nor a holder of tensors."""
         raise TypeError(
             f"This model was trained on neither a table nor colour images, so it cannot read a {type(raw).__name__}. "
-            "Give it a tensor, an array or its .npy file, a dict of tensors, a Dataset or a DataLoader."
+            "Give it a tensor, an array or its .npy file, a dict of tensors, a Dataset or a DataLoader. From an .npz "
+            "file, load the array of samples first."
         )
 
     def as_trained(self, values: Any, name: str = "") -> Tensor:

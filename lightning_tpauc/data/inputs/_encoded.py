@@ -1,7 +1,9 @@
 """Inputs in which an image or a text becomes columns, after any ordinary ones."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -136,6 +138,8 @@ class EncodedInputs(Inputs):
 
     def _read_texts(self, raw: Any) -> Reading:
         assert self.table is not None
+        if isinstance(raw, str) and not os.access(Path(raw).expanduser(), os.F_OK):  # `exists` fails on a long text
+            raise FileNotFoundError(f"There is no table at {raw!r:.80}. To score one text, give it in a list.")
         if not self.table.rules and not hasattr(raw, "columns") and np.ndim(raw) == 1:
             raw = self.table.frame_of_texts(raw)
         reading = self.table.read_raw(raw, ENCODER_BATCH)

@@ -52,6 +52,12 @@ def has_labels(table: RawTable, columns: Sequence[int | None], may_have_gaps: bo
             warnings.warn(f"{table.path} has only some of the labels' columns, so no label is read.", stacklevel=1)
         return False
     cells = [cell for column in columns for cell in table.values(column or 0)[0]]
+    if not may_have_gaps and any(cells) and not all(cells):
+        warnings.warn(
+            f"{table.path} has rows without a label, so no label is read. To follow outcomes of which only some are "
+            "known, give this file itself to `monitor`.",
+            stacklevel=1,
+        )
     return any(cells) if may_have_gaps else all(cells)
 
 

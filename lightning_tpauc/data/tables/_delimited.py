@@ -60,6 +60,8 @@ def _find_delimiter(text: str, names: set[str]) -> str:
         found = max(len(names.intersection(map(column_key, row))) for row in leading(rows))
         return found, width > 1 and count >= len(rows) / 2
 
+    if len(names) == 1 and column_key(re.split("[\r\n]", text, maxsplit=1)[0]) in names:  # the one column's header
+        return "," if ";" in text else ";"
     best = max(_DELIMITERS, key=merit)
     return best if merit(best)[0] >= 0 else ";"  # one column, whose commas can only be decimal marks
 
