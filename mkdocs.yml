@@ -9,18 +9,41 @@ markdown_extensions:
   - pymdownx.highlight: {noclasses: true, pygments_style: friendly}
   - toc: {permalink: true}
 nav:
-  - Start: [index.md, install.md, choosing.md, glossary.md]
+  - Start: [index.md, upgrading.md]
   - Tutorials:
       - In your LightningModule: tutorials/lightning.md
-      - A screening study: tutorials/study.md
       - A spreadsheet: tutorials/spreadsheet.md
-      - Many labels: tutorials/labels.md
+      - A screening study: tutorials/study.md
       - Abstracts: tutorials/text.md
-  - Measuring: [metric.md, evaluation.md, thresholds.md, service.md, statistics.md, score.md, dashboards.md]
-  - Training: [objectives.md, data.md, labels.md, models.md, encoders.md, training.md, python.md, compare.md, devices.md]
-  - Evidence: [results.md, performance.md, untried.md]
-  - Background: [method.md, libauc.md, architecture.md]
-  - Reference: [api.md, reference.md]
+      - Many labels: tutorials/labels.md
+  - How to:
+      - how-to/choose.md
+      - how-to/lightning.md
+      - how-to/evaluate.md
+      - how-to/threshold.md
+      - how-to/tables.md
+      - how-to/images-and-text.md
+      - how-to/labels.md
+      - how-to/runs.md
+      - how-to/report.md
+      - how-to/serve.md
+      - how-to/compare.md
+      - how-to/devices.md
+  - Explanations:
+      - explanation/guarantee.md
+      - explanation/intervals.md
+      - explanation/method.md
+      - explanation/results.md
+      - explanation/performance.md
+  - Reference:
+      - reference/metric.md
+      - reference/models.md
+      - reference/data.md
+      - reference/outputs.md
+      - reference/api.md
+      - reference/glossary.md
+      - reference/untried.md
+      - reference/architecture.md
 plugins:
   - search
   - mkdocstrings:

@@ -1,4 +1,4 @@
-"""Measure the package beside its peers, and print the tables of docs/performance.md. Run it on an idle machine."""
+"""Measure the package beside its peers on an idle machine, and print the tables of docs/explanation/performance.md."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""The time and memory of the table presets, beside those of `tabular` in another checkout. For docs/performance.md.
+"""The time and memory of the table presets, beside those of `tabular` in another checkout.
 
 git worktree add /tmp/release-2 b9c7a6e
 python -m benchmarks.fit_time /tmp/release-2

@@ -1,4 +1,4 @@
-"""Whether a threshold that was chosen out of fold holds for the ensemble. Prints the tables of docs/python.md.
+"""Whether a threshold that was chosen out of fold holds for the ensemble. Prints the tables of docs/how-to/runs.md.
 
 python -m benchmarks.folds TABLE.parquet ...   # with the label 0 or 1 in the column y
 """

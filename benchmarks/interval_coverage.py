@@ -1,7 +1,7 @@
 """Simulate the intervals and the paired test against known truth: python benchmarks/interval_coverage.py [--trials N].
 
 Negatives are N(0, 1) and positives N(shift, 1), so the true value is an integral. Prints the tables of
-docs/statistics.md.
+docs/explanation/intervals.md.
 """
 
 import argparse

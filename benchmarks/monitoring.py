@@ -1,4 +1,4 @@
-"""Simulate the monitor beside a bound on the running mean: python -m benchmarks.monitoring. For docs/service.md."""
+"""Simulate the monitor beside a bound on the running mean: python -m benchmarks.monitoring."""
 
 import argparse
 import math

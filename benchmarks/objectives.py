@@ -1,4 +1,4 @@
-"""Each objective against BCE with an equal search. Prints the first tables of docs/results.md.
+"""Each objective against BCE with an equal search. Prints the first tables of docs/explanation/results.md.
 
     python -m benchmarks.objectives --tables SUITE --cifar DIR --out OUT
 

@@ -1,4 +1,4 @@
-"""Fetch the twelve tables of docs/results.md from their public sources: python -m benchmarks.suite DIR.
+"""Fetch the twelve tables of docs/explanation/results.md from their public sources: python -m benchmarks.suite DIR.
 
 Each becomes DIR/NAME.parquet, with the features x0, x1 and so on and the label y, beside DIR/regions.csv.
 """

@@ -1,7 +1,7 @@
 """The presets `blend` and `tabular` beside LightGBM, on the same splits: python -m benchmarks.tables SUITE OUT.
 
 SUITE holds NAME.parquet files with the label `y`, and regions.csv. Results are kept in OUT, so the command resumes,
-and several processes can share the tables between them. It prints the table of docs/results.md.
+and several processes can share the tables between them. It prints the table of docs/explanation/results.md.
 """
 
 import argparse

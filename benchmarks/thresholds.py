@@ -1,6 +1,6 @@
 """Simulate the guarantee, the planning and the rates' intervals against known truth: python -m benchmarks.thresholds.
 
-Prints the tables of docs/thresholds.md.
+Prints the tables of docs/explanation/guarantee.md.
 """
 
 import argparse

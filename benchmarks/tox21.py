@@ -1,7 +1,7 @@
 """One network for all twelve assays beside LightGBM for each: python -m benchmarks.tox21 FILE OUT [--seeds 100 101].
 
 FILE is a Parquet table with `mol_id`, the features x0, x1 and so on, and a column for each assay. Results are kept in
-OUT, so the command resumes. It prints the tables of docs/results.md.
+OUT, so the command resumes. It prints the tables of docs/explanation/results.md.
 """
 
 import argparse

@@ -9,7 +9,7 @@ model:
   weight_decay: 0.0
   min_tpr: 0.7
   max_fpr: 0.3
-  # After a BCE warm-up of a fifth of the run: level with `band` on tables, in docs/results.md.
+  # After a BCE warm-up of a fifth of the run: level with `band` on tables, in docs/explanation/results.md.
   objective: scaled-sigmoid+bce
 data:
   source: lightning_tpauc.data.Table

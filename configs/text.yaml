@@ -5,4 +5,4 @@ extends: [probe]
 members: [ngrams, linear]
 data:
   source: lightning_tpauc.data.Table
-  encoder: hf/sentence-transformers/all-MiniLM-L6-v2 # for English; docs/encoders.md names one for other languages
+  encoder: hf/sentence-transformers/all-MiniLM-L6-v2 # for English; docs/how-to/images-and-text.md names one for other languages

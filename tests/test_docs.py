@@ -16,7 +16,7 @@ from tests.support.program import DIGITS, ON_CPU, ROOT, exits, run
 from tests.support.reference import scored
 from tests.support.surface import exported
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/**/*.md") if page.parent.name != "tutorials")]
 BRIEF = [*ON_CPU, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2", "--model.pretrained=false"]
 SMALL_IMAGES = ["--model.backbone=linear", "--data.imbalance=none", "--data.batch_size=32"]
 
@@ -86,7 +86,7 @@ def run_briefly(command, *options):
     return None
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
 def test_the_samples_of_a_page_run(page, readers_files, tmp_path, capsys):
     shutil.copytree(readers_files, tmp_path, dirs_exist_ok=True)
     preds, target = scored(100)
@@ -119,8 +119,8 @@ def test_the_readmes_links_lead_somewhere():
 
 
 def test_the_reference_has_every_public_name_and_the_readme_every_page():
-    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    reference = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
     assert [name for name, _ in exported() if not re.search(rf"`{name.rpartition('.')[2]}[`(]", reference)] == []
     assert [name for name, thing in exported() if ">>>" not in thing.__doc__] == []
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if page.stem != "index" and f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []

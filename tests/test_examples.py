@@ -52,6 +52,11 @@ def test_the_text_classifier_learns_and_saves_its_warm_up(capsys, monkeypatch):
     assert load_file("text-run/checkpoint-30/model.safetensors")["objective.counter._extra_state"] == 30
 
 
+def test_the_picture_of_the_region(capsys, monkeypatch):
+    example("region_picture.py", capsys, monkeypatch, "drawn.png")
+    assert Path("drawn.png").stat().st_size > 5000
+
+
 def test_the_slides_figures(capsys, monkeypatch):
     printed = example("slides_figures.py", capsys, monkeypatch)
     assert len(list(Path("figures").glob("*.png"))) == 5

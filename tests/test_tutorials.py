@@ -32,7 +32,7 @@ def test_a_tutorial_prints_what_it_shows(page):
 
 
 def test_the_readmes_first_result(capsys):
-    blocks = BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))
+    _, *blocks = BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))
     run(*blocks[0][1].splitlines()[-1].split()[1:], *ON_CPU)
     printed, shown = capsys.readouterr().out, blocks[1][1]
     printed = "\n".join(printed[printed.index("test_tpauc") :].splitlines()[: shown.count("\n")])

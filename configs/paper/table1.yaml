@@ -26,7 +26,7 @@ objectives:
   focal: {warmup_epochs: 0}
   cbce: {warmup_epochs: 0}
   cbfocal: {warmup_epochs: 0}
-# The authors' figures. Those for CIFAR-100 are not comparable with ours: see docs/data.md.
+# The authors' figures. Those for CIFAR-100 are not comparable with ours: see docs/reference/data.md.
 published:
   regions: [[0.7, 0.3], [0.6, 0.4], [0.5, 0.5]]
   figures:

@@ -151,7 +151,8 @@ def curve_facts(result: Findings) -> dict[str, str]:
     if region.binds[0]:
         facts[f"Lowest FPR of any threshold with TPR >= {region.min_tpr:g}"] = rate_text(result.fpr_at_tpr())
     smallest = result.p_chance * (len(result.scores.estimate.draws) + 1) < 1.5
-    chance = f"p {'<=' if smallest else '='} {result.p_chance:.2g}. A small p means that the model beats guessing in the region."
+    chance = f"p {'<=' if smallest else '='} {result.p_chance:.2g}"
+    chance += ". A small p means that the model beats guessing in the region."
     return facts | {"AUC of the whole curve": rate_text(result.auc), "Test against guessing": chance}
 
 

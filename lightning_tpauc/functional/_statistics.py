@@ -27,7 +27,7 @@ from lightning_tpauc.functional._units import are_grouped, independent_counts, r
 
 Method = Literal["bootstrap", "analytic"]
 
-# Where the simulations of docs/statistics.md stop covering.
+# Where the simulations of docs/explanation/intervals.md stop covering.
 _FEWEST_UNITS = {"bootstrap": 100, "analytic": 300}
 _FEWEST_HARD_UNITS = {"bootstrap": 10, "analytic": 50}
 _RELIABLE_SHARES = {"bootstrap": (0.02, 0.9), "analytic": (0.1, 0.8)}

@@ -110,7 +110,8 @@ def upper_bound_condition(
 
         ρ_p = ‖v‖ₚ on I₂ / ‖1 − v‖₂ on I₁        ξ_q = |I₁| / |I₂| · ‖ℓ‖₂ on I₁ / ‖ℓ‖_q on I₂
 
-    The authors print ξ with the two index sets exchanged; docs/method.md derives this form. It takes O(n₊n₋) time.
+    The authors print ξ with the two index sets exchanged; docs/explanation/method.md derives this form.
+    It takes O(n₊n₋) time.
 
     Args:
         preds: Logits or probabilities.

@@ -109,7 +109,7 @@ def make_objective(
     """Build an objective by name, for any training loop. An objective that is given only gains the options it lacks.
 
     Args:
-        name: ``"band"`` is the one to start with. docs/objectives.md lists the others.
+        name: ``"band"`` is the one to start with. docs/reference/models.md lists the others.
         min_tpr: The lowest true positive rate that counts, for the objectives that use a region.
         max_fpr: The highest false positive rate that counts, likewise.
         warmup_steps: Use cross-entropy for this many training calls first. A fifth of the run is a good choice.

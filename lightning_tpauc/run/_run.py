@@ -224,7 +224,8 @@ class Run:
     def points(self) -> pd.DataFrame:
         """Return a linear or additive model of a table as points, whose sum for a sample is its score.
 
-        Each row has a ``column``, a ``kind``, a ``value`` and its ``points``. docs/models.md says how to add them up.
+        Each row has a ``column``, a ``kind``, a ``value`` and its ``points``.
+        docs/how-to/tables.md says how to add them up.
         """
         return points_table(self.predictor)
 
@@ -238,7 +239,7 @@ class Run:
     ) -> Path:
         """Write the model as .onnx or as a ``torch.export`` program (.pt2), and return the JSON file beside it.
 
-        The file is checked against this run before it is written. docs/python.md says what its inputs are.
+        The file is checked against this run before it is written. docs/reference/outputs.md says what its inputs are.
 
         Args:
             path: The file.

@@ -39,7 +39,7 @@ def _bends(rule: ColumnRule, feature: int, all_pieces: list[Pieces]) -> tuple[np
         return np.union1d(np.interp(ends, rule["scores"], rule["knots"]), rule["knots"]), False
     # Rounding gives back the values as the table had them.
     digits = 5 - int(np.floor(np.log10(rule["spread"] or 1)))
-    return np.unique((rule["centre"] + rule["spread"] * np.array(ends)).round(digits)), is_endless
+    return np.unique((rule["centre"] + rule["spread"] * np.array(ends)).round(digits)) + 0.0, is_endless  # and no -0
 
 
 def _probes(rules: list[ColumnRule], all_pieces: list[Pieces]) -> list[_Probe]:

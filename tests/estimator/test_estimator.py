@@ -20,7 +20,7 @@ from tests.support.files import patients
 from tests.support.program import QUIET
 from tests.support.reference import polygon_value
 
-# docs/python.md lists the same.
+# docs/how-to/tables.md lists the same.
 EXCEPTIONS = {
     "check_classifiers_train": "`predict` is at the run's threshold, and not at a probability of one half",
     "check_sample_weight_equivalence_on_dense_data": "repeated rows fall into other folds than weighted ones",

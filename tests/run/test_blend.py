@@ -86,7 +86,7 @@ def test_many_labels_each_have_their_weights_and_their_points():
 
 
 def score_by_hand(points, row):
-    """Follow docs/models.md."""
+    """Follow docs/how-to/tables.md."""
     score = points.points[points.kind == "start"].item()
     for column, own in points.groupby("column"):
         kinds = dict(iter(own.groupby("kind")))

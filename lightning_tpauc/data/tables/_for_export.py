@@ -31,7 +31,7 @@ def _number_reading(rule: ColumnRule, decimal: str | None) -> tuple[str, list[St
 
 
 def reading_of(rule: ColumnRule, decimal: str | None) -> dict[str, Any]:
-    """Describe one column of a table that had a decimal mark. docs/python.md says how to follow the description."""
+    """Describe one column of a table that had a decimal mark. docs/reference/outputs.md says how to use it."""
     if "categories" in rule:
         unknown = None if rule.get("type") == "flag" else -1
         return {"type": type_of(rule), "lookups": lookups_of(rule), "unknown": unknown}
