@@ -5,7 +5,7 @@ DEVICE ?= cuda
 GPU_BIN := $(if $(WHEELS),$(subst .venv,.venv-offline,$(BIN)),$(BIN))
 GPU_INSTALLED := $(if $(WHEELS),.venv-offline/.installed,$(INSTALLED))
 
-.PHONY: demo test wheels test-gpu bench-gpu test-oldest lint docs install
+.PHONY: demo test wheels test-gpu bench-gpu test-oldest test-wheel lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/lightning-tpauc fit --config digits --then_test true
@@ -33,6 +33,9 @@ test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet --constraint .ci/oldest.txt --editable ".[dev]"
 	.venv-oldest/bin/python -m pytest -q -n 2 --dist worksteal
+
+test-wheel:
+	$(PYTHON) .ci/wheel.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

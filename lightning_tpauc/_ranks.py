@@ -13,7 +13,7 @@ _chosen_groups: list[Any] = []
 
 @contextmanager
 def data_parallel_group(group: Any) -> Iterator[None]:
-    """Make the losses, the metrics and the samplers span ``group``, in a loop that has no Trainer to ask.
+    """Tell the losses, metrics and samplers which process group to work across, in a loop without a Trainer.
 
     Args:
         group: The processes that get different samples, such as ``mesh["data_parallel"].get_group()``.

@@ -1,4 +1,4 @@
-"""Every benchmark runs at a tiny size, and fills its tables."""
+"""Every benchmark runs at a tiny size, and its tables hold what can be worked out without it."""
 
 import io
 import os
@@ -69,21 +69,48 @@ def tables():
 @pytest.mark.parametrize(
     ("part", "count"),
     [("losses", 6), ("metrics", 6), ("training", 2), ("accuracy", 2), ("startup", 2), ("growth", 9), ("traffic", 9)]
-    + [("commands", 7), ("tables", 1), ("labels", 8)],
+    + [("commands", 7), ("tables", 1), ("labels", 10)],
 )
 def test_each_part_of_the_performance_page(part, count, rows_of, cifar, tables):
     rows = rows_of("benchmarks", "--tiny", f"--only={part}", f"--cifar={cifar}", "--mammography=mammography.csv")
     assert len(rows) == count * (part != "growth" or sys.platform == "linux")
     assert all(row[1][0].isdigit() for row in rows)
+    for _, ours, peer, ratio in (row for row in rows if len(row) == 4 and "×" in row[3]):
+        times = in_seconds(ours), in_seconds(peer.rpartition(": ")[2])
+        expected = times[1] / times[0] if ratio.endswith("faster") else times[0] / times[1]
+        assert float(ratio.partition("×")[0].replace(",", "")) == pytest.approx(expected, rel=0.05, abs=0.01)
+    if part == "traffic":  # 1,000 scores of 4 bytes and their labels of 1 from each rank, and 48 bytes of headers
+        sizes = {row[0]: row[1:6] for row in rows}
+        assert sizes["square surrogate, a step"] == ["32"] * 5
+        assert sizes["the same, gathering every score"] == [f"{5048 * ranks:,}" for ranks in (2, 3, 4, 64, 1024)]
+
+
+def in_seconds(text):
+    number, unit = text.split()
+    return float(number) / (1000 if unit == "ms" else 1)
+
+
+def test_works_are_timed_in_turn_and_by_their_median(monkeypatch):
+    clock, order = [0.0], []
+
+    def work(name, costs):
+        return lambda: (order.append(name), clock.append(clock[-1] + costs.pop()))
+
+    monkeypatch.setattr(measure.time, "perf_counter", lambda: clock[-1])
+    times = measure.in_turn(work("a", [1, 50, 2]), None, work("b", [7, 5, 6]), rounds=3, warm_up=False)
+    assert times == [2, None, 6] and order == list("ababab")
 
 
 def test_the_simulation_of_the_intervals(rows_of):
     rows = rows_of("benchmarks.interval_coverage", "--trials=1", "--resamples=40")
-    assert len(rows) == 29 and all(row[-1] in ("0.0%", "100.0%") for row in rows)
+    assert len(rows) == 29 and sum(row[-2] == "100.0%" for row in rows[:17]) >= 13
+    assert sum(row[-1] == "100.0%" for row in rows[17:25]) <= 2  # equally good models that were told apart
 
 
 def test_small_batches(rows_of, tables):
-    assert ["±" in row[-1] for row in rows_of("benchmarks.small_batches", tables, "--seeds=2")] == [True] * 4
+    rows = rows_of("benchmarks.small_batches", tables, "--seeds=2")
+    without, with_memory, change = np.array([[*row[2:4], row[4].split()[0]] for row in rows], float).T
+    assert len(rows) == 4 and without.max() > 10 and change == pytest.approx(with_memory - without, abs=0.11)
 
 
 def test_the_threshold_of_folds(rows_of):
@@ -167,7 +194,7 @@ def test_table_1_and_the_presets_of_encoders(rows_of, cifar, tiny_encoder):
         abstracts(260).to_parquet(f"{review}.parquet")
     rows = rows_of("benchmarks.encoders", f"--cifar={cifar}", "--reviews=.", "--seeds", "0")
     ours, peer = (float(row[1]) for row in rows[3:5])
-    assert len(rows) == 7 and ours > 30 and ours == pytest.approx(peer, abs=10)
+    assert len(rows) == 8 and ours > 30 and ours == pytest.approx(peer, abs=10)
 
 
 def test_the_simulations_of_thresholds(rows_of):

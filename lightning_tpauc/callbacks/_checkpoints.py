@@ -29,7 +29,7 @@ def _on_cpu(value: Any) -> Any:
 class AtomicCheckpointIO(CheckpointIO):
     """A Trainer plugin for local checkpoints. A failed save keeps the previous file, and loading runs no code.
 
-    Tensors are stored as the CPU's, so the file opens on any machine.
+    Tensors are stored as CPU tensors, so the file opens on any machine.
 
     Examples:
         >>> trainer = Trainer(plugins=[AtomicCheckpointIO()])
@@ -60,11 +60,13 @@ class AtomicCheckpointIO(CheckpointIO):
 
 
 class BestCheckpoint(ModelCheckpoint):
-    """Keeps ``best.ckpt``, chosen only after the warm-up: an earlier one would hide an objective that does harm.
+    """A checkpoint callback that saves the best model after the warm-up as ``best.ckpt``.
+
+    Checkpoints from the warm-up are not considered, because choosing one would hide an objective that does harm.
 
     Args:
-        dirpath: The folder.
-        monitor: The logged name to choose by.
+        dirpath: The folder to save the checkpoint in.
+        monitor: The name of the logged metric that decides which checkpoint is best.
         mode: ``"max"`` or ``"min"``.
 
     Attributes:

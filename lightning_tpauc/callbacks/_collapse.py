@@ -57,16 +57,17 @@ def _pairs_probabilities(objective: nn.Module) -> bool:
 
 
 class CollapseGuard(TrainingScores):
-    """Says when the weights of a class vanish or the scores become constant, and what to change.
+    """A callback that warns when training collapses, and says what to change.
 
-    It fires once, when two windows of training in a row show a symptom and the classes are not moving apart. It logs
+    Training has collapsed if the loss's weights for one class vanish, or if the scores become constant. The callback
+    warns once, when two windows of training in a row show a symptom and the classes are not moving apart. It logs
     ``train_score_spread``, ``train_weight_positives`` and ``train_weight_negatives``. It needs ``TPAUCMixin``.
 
     Args:
         stop: End training as well as warning.
 
     Attributes:
-        diagnosis: What it found, or None.
+        diagnosis: The problem that was found, or None.
 
     Examples:
         >>> trainer = Trainer(callbacks=[CollapseGuard(stop=True)])

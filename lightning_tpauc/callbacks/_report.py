@@ -21,15 +21,16 @@ _USUAL_SECONDS = 0.5  # of a drawing, until one has been timed
 
 
 class TPAUCReport(Callback, OtherCallback):
-    """Draws the ROC curve and its region, the scores, the objective's weights and the risks, at each validation.
+    """A callback that plots the ROC curve and its region, the scores, and the loss's weights and risks.
 
-    The test adds the intervals, the threshold's guarantee and the hardest samples. It works in any module that uses
-    ``TPAUCMixin``, or that updates a ``TwoWayPartialAUC``. Rank 0 logs, and covers all ranks.
+    The plots are drawn at each validation. A test adds the confidence intervals, the threshold's guarantee and the
+    hardest samples. The callback works with any module that uses ``TPAUCMixin`` or updates a ``TwoWayPartialAUC``. With
+    several processes, only the first one logs, and its report covers the samples of all of them.
 
     Args:
-        html_path: Where to write a self-contained page of the run.
-        from_logits: For a module without the mixin, whether its scores are logits or probabilities. The risks are
-            left out until this is said.
+        html_path: Where to write a self-contained HTML report of the run.
+        from_logits: For a module without the mixin, whether its scores are logits or probabilities. The risks are left
+            out unless you set this.
         column: The class or label to show, if the metric has several without names. Named labels are all shown.
         hardest: How many of the hardest samples of each class to show.
         time_share: The share of the run that drawing may take. Validations that would exceed it are not drawn,

@@ -30,13 +30,14 @@ def _refuse_diverged(trainer: Trainer, path: Path) -> None:
 
 
 class ResumableCheckpoint(Checkpoint):
-    """Keeps ``last.ckpt`` with every rank's random state. On SIGTERM it saves and exits with status 143.
+    """A checkpoint callback that keeps ``last.ckpt`` up to date, so that an interrupted run can resume.
 
-    It also saves after each epoch and at an interval, which bounds what a SIGKILL can lose. List it after other
-    checkpoint callbacks, so that it saves their latest state.
+    The checkpoint includes the random state of every process. On SIGTERM the callback saves and exits with status 143.
+    It also saves after each epoch and at regular intervals, which limits how much work a SIGKILL can lose. List it
+    after other checkpoint callbacks, so that it saves their latest state.
 
     Args:
-        dirpath: The folder.
+        dirpath: The folder to save the checkpoint in.
         every_minutes: The longest time between two saves within an epoch.
         every_steps: Also save after this many optimiser steps.
         every_epoch: If False, an epoch's end is saved only when the interval is over or training is told to stop.

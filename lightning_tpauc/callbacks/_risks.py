@@ -14,11 +14,12 @@ from lightning_tpauc.reporting import risks_figure, save_figure, three_risks
 class RiskCurves(TrainingScores):
     """Logs ``train_risk_weighted``, ``train_risk_hard`` and ``train_risk_zero_one`` after each epoch.
 
-    They are ``tpauc_risks`` of the scores that the epoch's batches got, with the square surrogate and the objective's
-    ψ, or Poly with γ = 11 if it has none.
+    The values are ``tpauc_risks`` of the scores from the epoch's training batches. They use the square surrogate and
+    the objective's weighting, or ``PolynomialWeighting(gamma=11)`` if the objective has none.
 
     Args:
-        picture: A PNG, SVG or PDF file to draw them into when training ends, from the Trainer's ``default_root_dir``.
+        picture: A PNG, SVG or PDF file to plot the curves in when training ends. A relative path starts from the
+            Trainer's ``default_root_dir``.
 
     Examples:
         >>> trainer = Trainer(callbacks=[RiskCurves("risks.png")])

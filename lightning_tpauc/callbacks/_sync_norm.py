@@ -26,9 +26,10 @@ def _synchronised(name: str, layer: nn.Module) -> nn.Module:
 
 
 class SafeSyncBatchNorm(TorchSyncBatchNorm, _OtherPlugin):
-    """A Trainer plugin for synchronised batch norm. Lightning's own drops the activation in timm's fused layers.
+    """A Trainer plugin for synchronised batch norm that also works with timm's fused layers.
 
-    After training, the network gets its own layers back, with the statistics that were learnt.
+    Lightning's own plugin drops the activation in those layers. After training, the network gets its own layers back,
+    with the statistics that were learnt.
 
     Examples:
         >>> from lightning.pytorch import Trainer

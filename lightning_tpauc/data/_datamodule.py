@@ -47,37 +47,42 @@ def _as_list(classes: Any) -> list[Any]:
 
 
 class LongTailDataModule(LightningDataModule):
-    """Gives any source one label or many, a seeded split, and positives in every training batch.
+    """A LightningDataModule that labels and splits a data source, and puts positives into every training batch.
 
-    With many labels, a batch's target is a float tensor with a column for each, and NaN where one was not measured.
-    With sample weights, a batch is (inputs, target, index, weight).
+    The split is decided by ``seed``. The data can have one binary label or several. With several, a batch's target is a
+    float tensor with a column for each label, and NaN where a label was not measured. With sample weights, a batch is
+    (inputs, target, index, weight).
 
     Args:
         source: Where the samples come from. A torch ``Dataset`` is wrapped in ``TorchDataset``.
-        positive_classes: The positive classes of an image set, by name or index; or a table's positive labels.
-            With `one_vs_rest` or with tags, those that become labels, which by default all do.
-        positive_threshold: Instead, the lowest numeric label that is positive.
-        negative_classes: The labels that are negative, where that is not plain. "" stands for an empty cell.
-        unmeasured_classes: The labels that count neither for nor against, such as a code for "uncertain".
+        positive_classes: The positive classes of an image set, by name or index; or a table's positive labels. With
+            `one_vs_rest` or with tags, this selects the classes that become labels. By default all of them do.
+        positive_threshold: Numeric labels at or above this value are positive. Use it instead of `positive_classes`.
+        negative_classes: The labels that are negative, if that is not obvious from the data. "" stands for an empty
+            cell.
+        unmeasured_classes: The labels that count as neither positive nor negative, such as a code for "uncertain".
         one_vs_rest: Make each class a label of its own, against all the other classes.
-        imbalance: How to thin the classes. By default the benchmarks and digits are exponential, and your own data
-            is not thinned.
-        imbalance_ratio: The size of the last class over that of the first. By default 0.01, or 0.1 for digits.
+        imbalance: How to drop samples so that the classes become imbalanced. The default is exponential for the
+            benchmarks and digits. Your own data keeps all its samples by default.
+        imbalance_ratio: The size of the last class divided by the size of the first, after samples are dropped. By
+            default 0.01, or 0.1 for digits.
         val_share: The share of each class that is held out for validation.
         test_share: The share of each class that is held out for the test.
-        seed: Decides the long tail, the split, the batches and the augmentation.
-        batch_size: The samples in one process's batch. None (null) takes a sixteenth of the training split,
-            from 128 to 1,024, but at most a quarter of it.
-        positives_per_batch: The positives among them. By default a quarter, or their natural share if that is more.
-            Many labels share these places equally.
+        seed: Decides which samples are dropped for the imbalance, the split, the batches and the augmentation.
+        batch_size: The number of samples in a batch, for each process. None (null) takes a sixteenth of the training
+            split, from 128 to 1,024, but at most a quarter of it.
+        positives_per_batch: The number of positives in each training batch. The default is a quarter of the batch, or
+            the positives' share of the data if that is larger. Several labels share this number equally.
         flip: Mirror half of the training images.
         shift: Move training images by up to this many pixels.
         rotation: Turn training images by up to this many degrees.
-        num_workers: Processes that load batches. Only sources that read image files gain from them.
+        num_workers: The number of worker processes that load batches. Only sources that read image files gain from
+            them.
         return_indices: Give batches of (x, y, index), for objectives that keep a state for each sample.
-        fold: One fold of a cross-validation, as its number from 0 and the number of folds. `--folds` sets it.
-        encoder: A pretrained network that turns each image or text into columns, once: hf/NAME, timm/NAME or
-            torchvision/NAME. It is downloaded on first use, and never trained.
+        fold: Selects one fold of a cross-validation, as the pair (fold number from 0, number of folds). `--folds` sets
+            it.
+        encoder: A pretrained network that turns each image or text into feature columns, which are computed once:
+            hf/NAME, timm/NAME or torchvision/NAME. It is downloaded on first use, and never trained.
 
     Examples:
         >>> from lightning_tpauc.data import Digits
@@ -155,7 +160,7 @@ class LongTailDataModule(LightningDataModule):
         self.source = source
 
     def plan(self, catalog: Catalog | None = None) -> Plan:
-        """Return the positive classes and the splits, which are decided once."""
+        """Return the positive classes and the splits. They are decided on the first call and then reused."""
         if self._made_plan is None:
             plan = self._planner.plan(catalog or self.source.catalog())
             self._made_plan = plan if self.fold is None else self._planner.fold(plan, *self.fold)
@@ -177,7 +182,7 @@ class LongTailDataModule(LightningDataModule):
 
     @property
     def class_counts(self) -> Any:
-        """The positives and the negatives of the training split. With many labels, a dict of those by label."""
+        """The numbers of positives and negatives in the training split. With several labels, a dict by label."""
         counts = self.plan().counts("train")
         return counts.get(UNNAMED, counts)
 
@@ -219,7 +224,7 @@ class LongTailDataModule(LightningDataModule):
 
     @property
     def input_kinds(self) -> list[int] | None:
-        """What each feature of a table is: 0 for a number, 1 for a flag, or else how many codes it has.
+        """The kind of each feature of a table: 0 for a number, 1 for a flag, or else the number of category codes.
 
         An encoder's features are -1, and a text's terms are -2.
         """
@@ -250,13 +255,14 @@ class LongTailDataModule(LightningDataModule):
         return [] if self.labels else list(compress(plan.catalog.class_names, plan.targets.meanings == 1))
 
     def ids(self, split: str) -> list[Any]:
-        """Return the ids of the samples of "train", "val" or "test", in the order that their indices follow."""
+        """Return the ids of the samples of "train", "val" or "test", in the order of their indices in that split."""
         return self.plan().catalog.ids[self.plan().splits[split]].tolist()
 
     def describe(self) -> dict[str, Any]:
-        """Return the positives and negatives of each split, and under "classes" each class's size in each.
+        """Return a dict with the numbers of positives and negatives in each split.
 
-        With many labels, "labels" has the positives and the negatives of each.
+        The key "classes" holds the size of each class in each split. With several labels, the key "labels" holds the
+        numbers of positives and negatives of each label.
         """
         return self.plan().describe()
 

@@ -54,15 +54,17 @@ class _ShardedSampler(DistributedSampler[int]):
 
 
 class EvaluationSampler(_ShardedSampler):
-    """Gives each sample to exactly one process, in order. ``DistributedSampler`` repeats some, which changes a metric.
+    """A sampler for distributed evaluation that gives each sample to exactly one process, in order.
+
+    ``DistributedSampler`` repeats some samples, which changes a metric. This sampler repeats none.
 
     One process may get one batch more than another. DDP allows that, but FSDP, and logging with both ``on_step`` and
     ``sync_dist``, would wait for ever.
 
     Args:
         dataset: The DataLoader's data set.
-        num_replicas: The number of processes. By default it is asked of ``torch.distributed`` when needed.
-        rank: This process's rank, likewise.
+        num_replicas: The number of processes. By default it is read from ``torch.distributed`` when needed.
+        rank: The index of this process, from 0. By default it is also read from ``torch.distributed``.
 
     Examples:
         >>> [list(EvaluationSampler(range(5), num_replicas=2, rank=rank)) for rank in (0, 1)]
@@ -87,24 +89,25 @@ class EvaluationSampler(_ShardedSampler):
 
 
 class StratifiedSampler(_ShardedSampler):
-    """Orders samples so that every batch has the same number of positives, repeating the scarcer class.
+    """A sampler that puts the same number of positives into every batch, by repeating the scarcer class.
 
     Pass it as ``sampler=`` to a DataLoader of the same ``batch_size``. An epoch sees every sample at least once.
     Each process takes a disjoint share of one global batch, and all have equally many batches. The order follows
     ``set_epoch``, which Lightning calls. If nothing calls it, as inside a ``BatchSampler``, each pass is a new epoch.
 
-    With many labels, the positives' places of the global batch are shared equally among the labels. By default they are
-    a quarter of it, or one for each label if that is more, up to half.
+    With several labels, the slots for positives in the global batch are shared equally among the labels. By default
+    these slots are a quarter of the batch, or one for each label if that is more, up to half of the batch.
 
     Args:
-        target: The label of each sample: 0 and 1, -1 and 1, or booleans. Many labels have a column each, with
-            NaN where one was not measured.
-        batch_size: The samples in one process's batch.
-        positives_per_batch: The positives among them. By default a quarter, or their natural share if that is more.
-            A class with too few samples to fill its places in a global batch gives the rest to the other class.
-        seed: The same on every process.
-        num_replicas: The number of processes. By default it is asked of ``torch.distributed`` when needed.
-        rank: This process's rank, likewise.
+        target: The label of each sample: 0 and 1, -1 and 1, or booleans. With several labels, give a column for each,
+            with NaN where a label was not measured.
+        batch_size: The number of samples in a batch, for each process.
+        positives_per_batch: The number of positives in each batch. The default is a quarter of the batch, or the
+            positives' share of the data if that is larger. A class with too few samples to fill its places in a global
+            batch gives the rest to the other class.
+        seed: Seeds the order. It must be the same on every process.
+        num_replicas: The number of processes. By default it is read from ``torch.distributed`` when needed.
+        rank: The index of this process, from 0. By default it is also read from ``torch.distributed``.
 
     Examples:
         >>> target = [1, 1] + [0] * 6

@@ -26,7 +26,9 @@ def _nearest_threshold(run: Run) -> float:
 
 
 class TPAUCEstimator(ClassifierMixin, BaseEstimator):
-    """A scikit-learn classifier of two classes, which trains a preset for tables. It writes no file.
+    """A binary scikit-learn classifier for tables that is trained for the two-way partial AUC.
+
+    It trains one of the presets for tables, and writes no files.
 
     Args:
         config: A preset such as "blend", "additive" or "tabular", or anything else that ``train`` takes as its config.
@@ -34,12 +36,14 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         max_fpr: The highest false positive rate that counts. By default the config's.
         options: Other options of ``train`` by their dotted names, such as ``{"members": ["trees"]}``.
         pos_label: The class that you screen for. By default the later of the two in sorted order.
-        random_state: Seeds the folds and the members. By default the config's seeds are used.
+        random_state: Seeds the cross-validation folds and the models that are trained. By default the config's seeds
+            are used.
         verbose: Whether to show the progress.
 
     Attributes:
-        run_: The ``Run``, with its guarantee, its held-out evaluation and its export.
-        threshold_: The run's threshold. If the run has none, the one that comes nearest to the limits.
+        run_: The trained ``Run``. Use it for the threshold's guarantee, the held-out evaluation and export.
+        threshold_: The run's decision threshold. If the run has none, this is the threshold that comes closest to
+            meeting the limits.
         classes_: The two classes.
 
     Examples:
@@ -109,13 +113,13 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         return {name: value for name, value in given.items() if value is not None} | dict(self.options or {})
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Train on all rows, of which the config's folds or its validation share choose the threshold.
+        """Train the model, and choose its threshold on the config's cross-validation folds or validation split.
 
         Args:
-            X: A DataFrame or an array. It may have gaps, categories and dates.
+            X: A DataFrame or an array. It may have missing values, categories and dates.
             y: The class of each row.
-            groups: A name for each row, such as its patient. The rows of a group stay in one fold.
-            sample_weight: What each row counts.
+            groups: The group of each row, such as its patient. The rows of a group stay in one fold.
+            sample_weight: A weight for each row.
         """
         frame, columns = self._frame(X, reset=True), {"label": self._target(y)}
         rows = X.iloc[:, 0] if isinstance(X, pd.DataFrame) else None
@@ -142,17 +146,20 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         return predictor.scores_of(predictor.read(self._frame(X, reset=False)))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return the run's scores. As in scikit-learn a higher one speaks for ``classes_[1]``, whatever is positive."""
+        """Return a score for each row.
+
+        As in scikit-learn, a higher score favours ``classes_[1]``, whichever class ``pos_label`` names.
+        """
         scores = self._scores(X)
         return scores if self._positive else -scores
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the positive class where the score reaches ``threshold_``, which is in general not 0."""
+        """Return each row's class, which is positive if the score reaches ``threshold_`` (usually not 0)."""
         flagged = self._scores(X) >= self.threshold_
         return self.classes_[np.where(flagged, self._positive, 1 - self._positive)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each class, calibrated on the held-out samples for the prevalence of training."""
+        """Return each class's probability, calibrated on held-out samples for the training data's class balance."""
         scores = self._scores(X)
         positive = self.run_.predictor.calibrations[UNNAMED].probabilities(scores)
         return np.stack([1 - positive, positive] if self._positive else [positive, 1 - positive], 1)

@@ -128,27 +128,34 @@ def evaluate(  # type: ignore[misc]
     joint_guarantee: bool = False,
     every_subgroup: bool = False,
 ) -> AnyEvaluation:
-    """Evaluate a model's scores. Options that are not listed are those of ``two_way_partial_auc_interval``.
+    """Evaluate a model's scores: the two-way partial AUC, its confidence interval and a decision threshold.
 
-    With several labels, the two limits, the threshold and the prevalence may each be a list or a dict by label.
+    The result is an ``Evaluation``. Options that are not listed below are described in
+    ``two_way_partial_auc_interval``.
+
+    With several labels, ``min_tpr``, ``max_fpr``, ``threshold`` and ``prevalence`` may each be a list or a dict by
+    label.
 
     Args:
         preds: Scores on any scale. For several labels, a column for each.
-        target: Labels 0 and 1, -1 and 1, or booleans. Among several labels, NaN means that one was not measured.
+        target: Labels 0 and 1, -1 and 1, or booleans. With several labels, NaN means that a label was not measured.
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
-        groups: A name for each sample, such as its patient. Samples of one group are not taken as independent.
-        by: A subgroup for each sample, such as its site. Each gets its own value, and its rates at one threshold.
-            With several columns, each combination of their values is a subgroup.
-        threshold: A threshold to judge, such as one that was chosen on other samples.
-        aggregate: Score each group once, by the "max" or the "mean" of its rows. One positive row makes it positive.
-        prevalence: The share of positives where the model will be used, for its precision and its alarms there.
-        edges: By default ``"floor"``, or ``"exact"`` with sample weights.
+        groups: The group of each sample, such as its patient. Samples in the same group are not treated as independent.
+        by: The subgroup of each sample, such as its site. Each subgroup gets its own two-way partial AUC, and its own
+            TPR and FPR at the shared threshold. With several columns, each combination of their values is a subgroup.
+        threshold: A decision threshold to evaluate, such as one that was chosen on other samples.
+        aggregate: Score each group once, by the "max" or the "mean" of its rows' scores. A group is positive if any of
+            its rows is.
+        prevalence: The share of positives where the model will be used. It gives the precision and the number of alarms
+            to expect there.
+        edges: How the region is rounded to whole samples. By default ``"floor"``, or ``"exact"`` with sample weights.
         task: ``"multilabel"`` evaluates each column on its own and gives a ``MultilabelEvaluation``.
         labels: The labels' names. By default the columns of a DataFrame ``target``, or else numbers from 0.
-        left_out: Labels that do not count in the mean. One that is too rare for its region never does.
-        joint_guarantee: Make the guarantees hold for all labels together, which takes more samples.
-        every_subgroup: Make the guarantee hold in every subgroup of `by`, and not only for all samples as a whole.
+        left_out: Labels that do not count in the mean. A label with too few samples for its region is always left out.
+        joint_guarantee: Make the thresholds' guarantees hold for all labels together, which takes more samples.
+        every_subgroup: Make the threshold's guarantee hold in every subgroup of `by`, and not only for all samples as a
+            whole.
 
     Examples:
         >>> result = evaluate([0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1] * 4 + [0] * 4, min_tpr=0.5, max_fpr=0.5)
@@ -187,11 +194,12 @@ def compare_models(evaluations: Mapping[str, Any]) -> dict[tuple[str, str], Diff
     """Compare each pair of models on the same samples, with p-values that are corrected for the number of pairs.
 
     Args:
-        evaluations: Each model's evaluation, by its name.
+        evaluations: A dict from each model's name to its result from ``evaluate``.
 
     Returns:
-        For each pair of names, the first's value minus the second's: ``difference``, ``low``, ``high``, the paired
-        bootstrap's ``p_value``, and ``p_holm``, which is that after Holm's correction.
+        A dict with an entry for each pair of names. ``difference`` is the first model's two-way partial AUC minus the
+        second's, and ``low`` and ``high`` are the ends of its confidence interval. ``p_value`` comes from the paired
+        bootstrap, and ``p_holm`` is that p-value after Holm's correction.
 
     Examples:
         >>> target, region = [0] * 50 + [1] * 50, {"min_tpr": 0.5, "max_fpr": 0.5}

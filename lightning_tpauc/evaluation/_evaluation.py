@@ -12,14 +12,16 @@ if TYPE_CHECKING:
 
 
 class Evaluation(Findings):
-    """What a set of scores achieves in a region. Each result is worked out when it is first asked for.
+    """The result of ``evaluate``: the two-way partial AUC, its confidence interval, thresholds and their rates.
 
-    ``evaluate`` makes one. The threshold *in use* is the one that was given. Without one it is the certified
-    threshold of these samples, or else their operating point.
+    Each result is computed when you first ask for it.
+
+    Several members refer to the threshold *in use*. This is the threshold that you gave. If you gave none, it is the
+    threshold that these samples certify (``certified``) or, failing that, their ``operating_point``.
 
     Attributes:
-        threshold: The threshold that was given, if one was.
-        deployed: If a run gave it, what the run knows of it.
+        threshold: The threshold that was given, or None.
+        deployed: If the threshold came from a trained run, the ``Guarantee`` that the run holds for it.
 
     Examples:
         >>> from lightning_tpauc import evaluate
@@ -34,10 +36,12 @@ class Evaluation(Findings):
         """Draw the ROC curve with its confidence band, the region and the threshold in use, and return the axes.
 
         Args:
-            ax: Where to draw, by default in a new pyplot figure. Several evaluations can share it.
+            ax: The matplotlib axes to draw on, by default those of a new pyplot figure. Several evaluations can share
+                the same axes.
             label: The model's name in the legend.
-            zoom: Show the region alone.
-            band: Whether to draw the band, which holds at each FPR on its own.
+            zoom: Show only the region where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
+            band: Whether to draw the confidence band. The band holds at each FPR separately, not for the whole curve at
+                once.
         """
         self._curve()
         return plot(self, ax, label, zoom, band)

@@ -62,12 +62,12 @@ class Findings:
 
     @property
     def regions(self) -> Regions:
-        """The same, in the form that many labels have."""
+        """The region, wrapped in the container that a multilabel evaluation uses."""
         return Regions({UNNAMED: self.region})
 
     @property
     def confidence(self) -> float:
-        """That of every interval, and of the guarantee."""
+        """The confidence level of every interval, and of the guarantee."""
         return self.scores.resampling.confidence
 
     @property
@@ -77,12 +77,12 @@ class Findings:
 
     @property
     def counts(self) -> tuple[float, float]:
-        """The positives and the negatives, or their total weights."""
+        """The numbers of positives and of negatives, or their total weights if the samples are weighted."""
         return self.scores.counts
 
     @property
     def shortage(self) -> str | None:
-        """What the region needs, if the samples are too few for it."""
+        """A message that says what is missing if the samples are too few for the region, or else None."""
         return self.region.shortage(*self.counts)
 
     @property
@@ -92,32 +92,35 @@ class Findings:
 
     @property
     def signed(self) -> float:
-        """The same, less how far the curve misses the region if it does."""
+        """The signed two-way partial AUC, which still orders models whose ROC curves miss the region.
+
+        It equals ``tpauc``, except that if the curve misses the region, the distance by which it misses is subtracted.
+        """
         return self.scores.signed
 
     @property
     def low(self) -> float:
-        """The lower end of the value's confidence interval."""
+        """The lower end of the confidence interval of ``tpauc``."""
         return self.scores.estimate.interval.low.item()
 
     @property
     def high(self) -> float:
-        """Its upper end."""
+        """The upper end of the confidence interval of ``tpauc``."""
         return self.scores.estimate.interval.high.item()
 
     @property
     def cautions(self) -> list[str]:
-        """What looks wrong with the scores, and why the interval may not be reliable."""
+        """Messages about anything that looks wrong with the scores, or that may make the interval unreliable."""
         return self.scores.cautions
 
     @property
     def p_chance(self) -> float:
-        """The one-sided p-value of being no better than chance in the region."""
+        """The one-sided p-value for the hypothesis that the model is no better than chance in the region."""
         return p_of_chance(self.tally, self.region, self.scores.estimate.draws)
 
     @property
     def auc(self) -> Rate:
-        """The area under the whole curve, with its interval."""
+        """The ordinary AUC, the area under the whole ROC curve, with its confidence interval."""
         return Rate(*map(float, self.scores.whole_curve.estimate.interval))
 
     def tpr_at_fpr(self, fpr: float | None = None) -> Rate:
@@ -137,17 +140,24 @@ class Findings:
 
     @cached_property
     def operating_point(self) -> OperatingPoint | None:
-        """The threshold that clears both limits by the widest margin on these samples, with its rates, or None."""
+        """The threshold that meets both limits by the widest margin on these samples, with its rates.
+
+        If you limit only the FPR, it is the threshold with the highest TPR. If you limit only the TPR, it is the one
+        with the lowest FPR. It is None if no threshold meets the limits.
+        """
         return find_operating_points(self.samples, self.region).safest
 
     @property
     def certified(self) -> CertifiedThreshold | None:
-        """The threshold that these samples certify, with the bounds of its rates, or None."""
+        """A threshold whose true TPR and FPR meet the limits at the confidence level, with bounds on both rates.
+
+        It is None if these samples certify no threshold.
+        """
         return None if self.scores.certifier is None else self.scores.certifier.best
 
     @cached_property
     def at_threshold(self) -> OperatingPoint | None:
-        """The rates of the threshold that was given, if one was."""
+        """The TPR, FPR and precision at the threshold that was given, or None if none was given."""
         return None if self.threshold is None else rates_at(self.samples, self.threshold)
 
     @cached_property
@@ -162,7 +172,7 @@ class Findings:
 
     @cached_property
     def rates(self) -> Rates | None:
-        """Those of the threshold in use, if there is one."""
+        """The result of ``rates_at`` for the threshold in use, or None if there is no such threshold."""
         return None if self._in_use is None else self.rates_at(self._in_use)
 
     def deploying(self, deployed: Guarantee, calibration: Calibration | None = None) -> Self:
@@ -179,7 +189,7 @@ class Findings:
         return self if flaw is None else replace(self, scores=replace(self.scores, flaw=flaw))
 
     def judge(self, threshold: float | None) -> Guarantee:
-        """Say whether these samples certify a threshold."""
+        """Return a ``Guarantee`` that says whether these samples certify the given threshold."""
         prevalence = None if self.prevalence is None else float(self.prevalence)
         found = judge(self.scores.certifier, threshold, self.scores.certainty)
         found = replace(found, confidence=self.confidence, shared_by=self.scores.shared_by, prevalence=prevalence)
@@ -189,12 +199,12 @@ class Findings:
 
     @cached_property
     def guarantee(self) -> Guarantee:
-        """Whether these samples certify the threshold in use and, if not, what falls short."""
+        """A ``Guarantee`` that says whether these samples certify the threshold in use and, if not, why not."""
         return self.judge(self._in_use)
 
     @cached_property
     def at_prevalence(self) -> Screening | None:
-        """The precision and the alarms per thousand of the threshold in use, if a prevalence was given."""
+        """The precision and the alarms per 1,000 cases at the threshold in use, if ``prevalence`` was given."""
         if self.prevalence is None or self._in_use is None:
             return None
         shares = shares_at(self.scores.counted, self.scores.units, self._in_use)
@@ -202,12 +212,12 @@ class Findings:
 
     @cached_property
     def subgroups(self) -> list[Subgroup]:
-        """Each subgroup of ``by``, with its rates at the threshold in use."""
+        """The results of each subgroup of ``by``, with its rates at the threshold in use."""
         return [] if self.by is None else subgroups_of(self.scores, self.by, self._in_use)
 
     @cached_property
     def rows(self) -> Self:
-        """The evaluation of the single rows, which is this one unless they were aggregated."""
+        """The evaluation of the individual rows before ``aggregate`` joined them, or else this same evaluation."""
         if self.row_scores is None:
             return self
         return replace(self, scores=self.row_scores, row_scores=None, aggregate=None, by=None)
@@ -220,7 +230,7 @@ class Findings:
             raise ValueError("Two evaluations can be compared only on the same samples, in one order and one region.")
 
     def versus(self, other: "Findings") -> Comparison:
-        """Compare with another model's scores of the same samples, by the paired bootstrap."""
+        """Compare this model with another model's evaluation of the same samples, by the paired bootstrap."""
         self.check_same_samples(other)
         options = {name: value for name, value in self.scores.resampling._asdict().items() if name != "method"}
         options |= {"groups": self.scores.groups, "sample_weight": self.samples.weights, "ignore_index": IGNORED}

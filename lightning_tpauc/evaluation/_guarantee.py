@@ -20,26 +20,36 @@ _UNMET_CONDITIONS = {
 
 @dataclass(frozen=True)
 class Guarantee:
-    """What is known of a threshold's true rates. ``str`` gives it in words. A checkpoint keeps its plain fields.
+    """Says whether a threshold is certified to meet the TPR and FPR limits and, if not, why not.
+
+    A threshold is *certified* if the samples show, at the confidence level, that its true rates meet the limits. The
+    true rates are those in the population that the samples came from. ``str(guarantee)`` explains the result in words.
+    Checkpoints store the fields as plain values.
 
     Attributes:
         threshold: The threshold, if there is one.
-        shortfall: None if it is certified. Otherwise "model" if no threshold clears both limits on the samples,
-            "samples" if they are too few, "threshold" if another one is certified, "idle" if it would catch no
-            positive or spare no negative, and "unknown" if it has not been judged. The guarantee does not apply to
-            samples with "weights", to a "pooled" matrix, to data with "copies", or to folds that mix "time".
-        confidence: How sure the guarantee is.
-        tpr_low: The bound on the true TPR, if it is certified and has a real limit.
-        fpr_high: The bound on the true FPR, likewise.
-        samples: Which samples judged it, in words. It is empty for a number that a run was told to deploy.
-        chose_model: Whether those samples also trained or chose the model. None if only you can know.
-        counts: Their independent positives and negatives.
-        grouped: Whether those are one of each class from each group.
-        needed: The positives and negatives that would do, if the samples are too few.
+        shortfall: Why the threshold is not certified, or None if it is. "model" means that no threshold meets both
+            limits on the samples. "samples" means that there are too few samples. "threshold" means that a different
+            threshold is certified. "idle" means that the threshold would flag no positive, or would flag every
+            negative. "unknown" means that it has not been checked. Four more values mean that the guarantee does not
+            apply: "weights" for weighted samples, "pooled" if several labels or pixels of each sample were pooled,
+            "copies" for data with duplicate samples, and "time" for folds that mix earlier and later rows.
+        confidence: The confidence level of the guarantee, such as 0.95.
+        tpr_low: The lower bound on the true TPR. It is None unless the threshold is certified and ``min_tpr`` is above
+            0.
+        fpr_high: The upper bound on the true FPR. It is None unless the threshold is certified and ``max_fpr`` is below
+            1.
+        samples: A description of the samples that the threshold was checked on. It is empty if you gave a run a fixed
+            number as its threshold.
+        chose_model: Whether those samples were also used to train or select the model. It is None if the library cannot
+            tell.
+        counts: The numbers of independent positives and negatives among those samples.
+        grouped: Whether ``counts`` takes one sample of each class from each group.
+        needed: If there are too few samples, the numbers of positives and negatives that would be enough.
         shared_by: How many labels share the confidence, so that their guarantees all hold together.
-        subgroups: How many subgroups it is to hold in, or 0 if it is for all samples as a whole.
-        blocking_subgroup: The one that prevents it. ``counts`` and ``needed`` are then that subgroup's.
-        prevalence: The share of positives in use, if one was given.
+        subgroups: How many subgroups the guarantee must hold in, or 0 if it is for all samples as a whole.
+        blocking_subgroup: The subgroup that prevents certification. ``counts`` and ``needed`` are then that subgroup's.
+        prevalence: The share of positives where the model will be used, if you gave it.
 
     Examples:
         >>> from lightning_tpauc import evaluate
@@ -65,12 +75,12 @@ class Guarantee:
 
     @property
     def certified(self) -> bool:
-        """Whether the threshold's true rates meet both limits, with the confidence."""
+        """Whether the samples show, at the confidence level, that the threshold's true rates meet both limits."""
         return self.shortfall is None
 
     @property
     def precision_low(self) -> float | None:
-        """The lowest precision at the prevalence, if both rates have a bound."""
+        """The lower bound on the precision at ``prevalence``. It is None unless both rates have a bound."""
         if self.prevalence is None or self.tpr_low is None or self.fpr_high is None:
             return None
         hits = self.prevalence * self.tpr_low
@@ -78,14 +88,14 @@ class Guarantee:
 
     @property
     def alarms_high(self) -> float | None:
-        """The most that are flagged in 1,000 cases on average, true and false alarms together."""
+        """The upper bound on the average number of flagged cases in 1,000, true and false alarms together."""
         if self.prevalence is None or self.fpr_high is None:
             return None
         return 1000 * (self.prevalence + (1 - self.prevalence) * self.fpr_high)
 
     @property
     def misses_high(self) -> float | None:
-        """The most positives that are missed in 1,000 cases on average."""
+        """The upper bound on the average number of missed positives in 1,000 cases."""
         if self.prevalence is None or self.tpr_low is None:
             return None
         return 1000 * self.prevalence * (1 - self.tpr_low)

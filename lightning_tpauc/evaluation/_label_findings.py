@@ -31,12 +31,12 @@ class LabelFindings:
 
     @property
     def confidence(self) -> float:
-        """That of every interval, and of the guarantees."""
+        """The confidence level of every interval, and of the guarantees."""
         return self._first.confidence
 
     @property
     def aggregate(self) -> str | None:
-        """How the rows of each group were joined, if they were."""
+        """How the scores of each group were joined, "max" or "mean", or None if they were not."""
         return self._first.aggregate
 
     @property
@@ -66,17 +66,17 @@ class LabelFindings:
 
     @property
     def shortage(self) -> str | None:
-        """What falls short, if no label is left for the mean."""
+        """A message that says what is missing if no label is left for the mean, or else None."""
         return None if self._in_mean else "no label that counts has enough positives and negatives for its region"
 
     @property
     def tpauc(self) -> float:
-        """The macro mean, in which every label counts equally."""
+        """The mean two-way partial AUC over the labels, in which every label counts equally."""
         return math.nan if self.shortage else fmean(each.tpauc for each in self._in_mean.values())
 
     @property
     def signed(self) -> float:
-        """The mean of the labels' signed values."""
+        """The mean of the labels' signed two-way partial AUCs."""
         return math.nan if self.shortage else fmean(each.signed for each in self._in_mean.values())
 
     @cached_property
@@ -97,7 +97,7 @@ class LabelFindings:
 
     @property
     def high(self) -> float:
-        """Its upper end."""
+        """The upper end of the mean's confidence interval."""
         return self._estimate.interval.high.item()
 
     def _with_each(self, change: Callable[[str, Evaluation], Evaluation]) -> Self:
@@ -117,11 +117,11 @@ class LabelFindings:
 
     @cached_property
     def rows(self) -> Self:
-        """The evaluation of the single rows, which is this one unless they were aggregated."""
+        """The evaluation of the individual rows before ``aggregate`` joined them, or else this same evaluation."""
         return self._with_each(lambda _, each: each.rows) if self.aggregate else self
 
     def versus(self, other: "LabelFindings") -> Comparison:
-        """Compare the mean with that of another model's scores of the same samples, by the paired bootstrap."""
+        """Compare this model's mean with another model's mean on the same samples, by the paired bootstrap."""
         is_same = (
             isinstance(other, LabelFindings) and self.regions == other.regions and self.measured.equal(other.measured)
         )

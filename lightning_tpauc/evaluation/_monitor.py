@@ -77,24 +77,28 @@ def monitor(
     labels: Sequence[str] | None = None,
     ignore_index: int | None = None,
 ) -> Monitoring:
-    """Say whether a threshold in service has broken its TPR or its FPR limit, and from about when.
+    """Check whether a deployed threshold has broken its TPR or FPR limit, and estimate when that began.
 
-    Give all outcomes so far, in their order of arrival. It keeps no state, and you may call it as often as you like:
-    while the limits hold, the chance that any call ever raises an alarm is at most ``1 - confidence``.
+    Pass all scores and true labels so far, in their order of arrival. The function keeps no state, and you can call it
+    as often as you like: while the limits hold, the chance that any call ever raises an alarm is at most ``1 -
+    confidence``.
 
     Args:
         preds: The scores, of flagged and unflagged samples alike. For several labels, a column for each.
-        target: The outcomes as 0 and 1 or as booleans, with NaN where one is not known.
-        threshold: The score from which a sample is flagged. Like the limits, it may be a list or a dict by label.
+        target: The true labels, as 0 and 1 or as booleans, with NaN where one is not known.
+        threshold: The score at or above which a sample is flagged. With several labels, the threshold and the limits
+            may each be a list or a dict by label.
         min_tpr: The lowest true positive rate allowed, or 0 for no limit.
         max_fpr: The highest false positive rate allowed, or 1 for no limit.
         confidence: The chance that there is never a false alarm, for all limits and labels together.
-        groups: A name for each sample, such as its patient or its day, if errors come in bursts. A group counts once
-            for each class, by its first unbroken run of rows, and only when another group has followed it.
-        aggregate: For a threshold on whole groups: score each by the "max" or the "mean" of all its rows.
-        task: ``"multilabel"`` watches each column.
+        groups: The group of each sample, such as its patient or its day. Give groups if errors come in bursts. A group
+            counts once for each class. Only its first run of consecutive rows is used, and only after another group has
+            followed it.
+        aggregate: Use this if the threshold applies to whole groups. Each group is then scored by the "max" or the
+            "mean" of all its rows.
+        task: ``"multilabel"`` monitors each column as a separate label.
         labels: The labels' names. By default the columns of a DataFrame ``target``, or else numbers from 0.
-        ignore_index: An outcome that stands for "not known".
+        ignore_index: A value in ``target`` that stands for "not known".
 
     Examples:
         >>> preds = [0] * 500 + [1, 0] * 100  # from sample 500 on, half of the negatives are flagged

@@ -34,10 +34,13 @@ def _thinned(watch: Watch, points: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Monitoring:
-    """Whether a threshold has broken a limit. ``monitor`` makes one, and ``str`` gives it in words.
+    """The result of ``monitor``, which says whether a threshold has broken its TPR or FPR limit.
+
+    ``str(result)`` explains the result in words.
 
     Attributes:
-        unwatched: Why a label could not be watched, by its name. The name of a binary problem is "".
+        unwatched: A dict from the name of each label that could not be monitored to the reason. A binary problem has
+            the name "".
         confidence: The chance that no false alarm is ever raised.
 
     Examples:
@@ -54,16 +57,20 @@ class Monitoring:
 
     @property
     def alarms(self) -> list[Alarm]:
-        """One for each limit that has been broken, with the earliest first."""
+        """One alarm for each limit that has been broken, with the earliest first."""
         return sorted(filter(None, (watch.alarm for watch in self._watches)), key=lambda alarm: alarm.index)
 
     @property
     def alarm(self) -> Alarm | None:
-        """The earliest alarm, or None. It has the ``limit``, the ``index``, ``since`` and any ``label``."""
+        """The earliest alarm, or None if no limit has been broken.
+
+        An alarm has the broken ``limit``, the ``index`` of the sample at which the alarm was raised, the sample
+        ``since`` which the limit is estimated to be broken, and the ``label`` if there are several.
+        """
         return next(iter(self.alarms), None)
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return a row for each limit, with its outcomes, their rate, the evidence, and any alarm."""
+        """Return a DataFrame with a row for each limit: the outcomes seen, their rate, the evidence and any alarm."""
         import pandas as pd
 
         columns = ["label", "limit", "bound", "outcomes", "rate", "log10_evidence", "index", "since", "rate_since"]
@@ -88,7 +95,7 @@ class Monitoring:
         )
 
     def in_words(self, names: Any = None) -> str:
-        """Say what was found. ``names`` turns a sample's place into words, such as its date."""
+        """Describe the result in words. ``names`` is a function from a sample's position to text, such as its date."""
         names = names or "sample {:,}".format
         lines = [self._sentence(watch, names) for watch in sorted(self._watches, key=lambda each: not each.alarm)]
         lines += [why if label == UNNAMED else f"{printable(label)}: {why}" for label, why in self.unwatched.items()]
@@ -104,7 +111,9 @@ class Monitoring:
         return f"Monitoring(alarm={self.alarm}" + (f", unwatched={self.unwatched})" if self.unwatched else ")")
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the evidence against each limit over time, and return the axes. Of many, the ten highest are drawn.
+        """Plot the evidence that each limit is broken over time, and return the axes.
+
+        If there are more than ten limits, the ten with the strongest evidence are drawn.
 
         Args:
             ax: Where to draw, by default in a new pyplot figure.
@@ -134,7 +143,10 @@ class Monitoring:
         return ax
 
     def log(self, run: Any) -> None:
-        """Log each limit's evidence against ``monitor/sample``, and put its rate and any alarm into the summary.
+        """Log the result to Weights & Biases.
+
+        Each limit's evidence is logged with ``monitor/sample`` as the x-axis. Its rate and any alarm go into the run's
+        summary.
 
         Args:
             run: A run of wandb, such as ``wandb.init()`` returns.

@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 
 
 class MultilabelEvaluation(LabelFindings):
-    """What the scores of many labels achieve. ``evaluate(..., task="multilabel")`` makes one.
+    """The result of ``evaluate(..., task="multilabel")``: an evaluation of each label, and their mean.
 
     Attributes:
-        labels: Each label's own ``Evaluation`` by its name, which is that of the rows where it was measured.
+        labels: A dict from each label's name to its ``Evaluation``, which covers the rows where that label was
+            measured.
 
     Examples:
         >>> from lightning_tpauc import evaluate
@@ -33,11 +34,11 @@ class MultilabelEvaluation(LabelFindings):
 
     @property
     def cautions(self) -> list[str]:
-        """What looks wrong with any label's scores, and whose intervals may not be reliable."""
+        """Messages about labels whose scores look wrong, or whose intervals may be unreliable."""
         return labels_cautions(self)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each label's value with its interval, worst first, and return the axes.
+        """Draw each label's two-way partial AUC with its interval, worst first, and return the axes.
 
         Args:
             ax: Where to draw, by default in a new pyplot figure.

@@ -18,13 +18,15 @@ def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: Any = No
 
 
 def tpauc_scorer(*, min_tpr: float, max_fpr: float, pos_label: Any = None, **options: Any) -> Any:
-    """Return a scorer for scikit-learn's ``scoring=``. It ranks by ``decision_function``, or else ``predict_proba``.
+    """Return a scikit-learn scorer for the two-way partial AUC, to pass as ``scoring=``.
+
+    The scorer uses the estimator's ``decision_function`` if there is one, and otherwise ``predict_proba``.
 
     Args:
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
         pos_label: The positive class. By default the later of the two in sorted order, as in scikit-learn.
-        options: Those of ``two_way_partial_auc``. ``signed=True`` also orders models that miss the region.
+        options: Further options of ``two_way_partial_auc``. ``signed=True`` also orders models that miss the region.
 
     Examples:
         >>> from sklearn.linear_model import LogisticRegression

@@ -112,13 +112,15 @@ def run_comparison(requests: Sequence[Request]) -> Compared:
 
 
 def compare(config: Config | Sequence[Config] = (), overrides: Overrides = ()) -> pd.DataFrame:
-    """Compare objectives over seeds, as ``lightning-tpauc compare`` does, and return the table of results.csv.
+    """Train with several objectives and seeds as ``lightning-tpauc compare`` does, and return the table of results.
 
-    The table's ``attrs`` hold the ``folder`` of the results, and their ``summary`` in Markdown.
+    The table has the content of results.csv. Its ``attrs`` hold the ``folder`` of the results, and their ``summary`` in
+    Markdown.
 
     Args:
-        config: As for ``train``.
-        overrides: As for ``train``, with the options of ``compare``. Without ``out`` it makes a new folder in runs/.
+        config: A preset, a YAML file, a dict or a list of these, as in ``train``.
+        overrides: Options that override the config, as in ``train``. They may include the options of the ``compare``
+            command. Without ``out``, the results go into a new folder in runs/.
 
     Examples:
         >>> options = {"objectives": ["band"], "seeds": 1, "search": {}, "folds": 1, "jobs": 1, "trainer.max_epochs": 2}

@@ -15,7 +15,7 @@ from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 
 
 class TooFewSamplesWarning(UserWarning):
-    """The region holds no sample of one class, so its value is NaN.
+    """Warns that the two-way partial AUC is NaN, because one class has too few samples for the region.
 
     Examples:
         >>> with warnings.catch_warnings():
@@ -104,33 +104,36 @@ def two_way_partial_auc(
 ) -> Tensor:
     """Return the area under the ROC curve where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
 
-    Take the a = ⌊(1 − min_tpr) n₊⌋ lowest positives and the b = ⌊max_fpr · n₋⌋ highest negatives. Without ties the
-    value is the share of their pairs that are in the right order (Yang et al., ICML 2021):
+    With n₊ positives and n₋ negatives, take the a = ⌊(1 − min_tpr) n₊⌋ positives with the lowest scores and the b =
+    ⌊max_fpr · n₋⌋ negatives with the highest scores. Without ties, the result is the share of pairs of these in which
+    the positive's score fᵢ is above the negative's score fⱼ (Yang et al., ICML 2021):
 
         1 / (a b) · Σᵢ Σⱼ [fᵢ > fⱼ]
 
     Args:
         preds: Scores on any scale; only their order counts. Shape (N, ...), or (N, C, ...) for several columns.
-        target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``; class numbers (N, ...) if multiclass.
-            Among several labels, NaN means that one was not measured.
+        target: Labels 0 and 1, -1 and 1, or booleans, shaped as ``preds``; class numbers (N, ...) if multiclass. With
+            several labels, NaN means that a label was not measured.
         min_tpr: The lowest true positive rate that counts. 0 gives the one-way partial AUC.
         max_fpr: The highest false positive rate that counts.
-        edges: ``"floor"`` rounds the region down to whole samples, as the paper does. ``"exact"`` does not round.
+        edges: ``"floor"`` rounds the region down to whole samples, as Yang et al. do. ``"exact"`` does not round.
             ``"round"`` takes the nearest whole samples, as LibAUC does.
-        scale: ``"region"`` is the share of the region, ``"area"`` the raw area, and ``"mcclish"`` puts chance
-            at 0.5 and a perfect model at 1.
+        scale: ``"region"`` gives the share of the region that lies under the curve, ``"area"`` gives the raw area, and
+            ``"mcclish"`` puts chance at 0.5 and a perfect model at 1.
         ties: ``"polygon"`` draws a straight line across tied scores. ``"half"`` selects the samples first and then
             counts their ties as one half, as LibAUC does; it gives a constant model 0.5.
         min_fpr: The lowest false positive rate that counts.
-        signed: If the curve misses the region, subtract how far both limits must be loosened for it to touch.
-            This still orders models while the plain value is 0, so use it for checkpointing and early stopping.
+        signed: If the curve misses the region, subtract how far both limits must be loosened for the curve to touch the
+            region. The signed value still orders models while the plain value is 0, so use it for checkpointing and
+            early stopping.
         sample_weight: A weight for each sample. Needs ``edges="exact"``.
         task: ``"binary"``, ``"multiclass"`` (each class against the rest) or ``"multilabel"``.
         num_classes: The number of classes of a multiclass task.
         num_labels: The number of labels of a multilabel task.
         average: ``"macro"``, ``"weighted"`` (by positives), ``"micro"`` (all columns pooled) or ``"none"``.
-        softmax: Rank multiclass logits by their softmax. That changes the order, so it is never guessed.
-        ignore_index: A label whose samples are left out.
+        softmax: Apply a softmax to multiclass logits first. This changes the order of the samples, so it is never
+            applied unless you ask.
+        ignore_index: Samples whose target has this value are left out.
         validate_args: Check the values of scores, labels and weights. Shapes and options are always checked.
 
     Returns:

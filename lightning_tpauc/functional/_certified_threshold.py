@@ -27,22 +27,25 @@ def certified_threshold(
 ) -> CertifiedThreshold | None:
     """Return a threshold whose true TPR and FPR meet both limits with the given confidence, or None.
 
-    The chance that it returns a threshold which misses a limit is at most ``1 - confidence``, for any distribution
-    of scores, ties included (Tong, Feng and Li, 2018). The samples must be drawn from the population that the model
-    will meet, and must not have trained or chosen it. Weighted samples have no such guarantee.
+    The true rates are those in the population, not just on these samples. The chance that the function returns a
+    threshold which misses a limit is at most ``1 - confidence``, for any distribution of scores, ties included (Tong,
+    Feng and Li, 2018). The samples must be drawn from the population that the model will meet, and must not have been
+    used to train or select the model. Weighted samples have no such guarantee.
 
     Args:
         preds: Scores on any scale. A sample is called positive if its score is at or above the threshold.
         target: Labels 0 and 1, -1 and 1, or booleans.
-        min_tpr: The lowest true positive rate allowed. With 0, the threshold has the highest TPR that can be had.
-        max_fpr: The highest false positive rate allowed. With 1, the threshold has the lowest FPR that can be had.
-        confidence: How sure the guarantee is.
-        groups: A name for each sample, such as its patient. One sample of each class is drawn from each group, so
-            the guarantee is for rates in which every group counts equally.
-        seed: Seeds that draw. Choose it before you see the result.
-        ignore_index: A label whose samples are left out.
+        min_tpr: The lowest true positive rate allowed. Pass 0 to limit only the FPR, and get the certified threshold
+            with the highest TPR.
+        max_fpr: The highest false positive rate allowed. Pass 1 to limit only the TPR, and get the certified threshold
+            with the lowest FPR.
+        confidence: The confidence level of the guarantee.
+        groups: The group of each sample, such as its patient. One sample of each class is drawn from each group, so the
+            guarantee is for rates in which every group counts equally.
+        seed: Seeds the draw from the groups. Choose the seed before you see the result.
+        ignore_index: Samples whose target has this value are left out.
         by: A subgroup for each sample, such as its site, or several such columns. The threshold then meets the limits
-            in every subgroup. If there is none, a warning names the subgroup that prevents it.
+            in every subgroup. If there is no such threshold, a warning names the subgroup that prevents it.
 
     Examples:
         >>> preds, target = list(range(200)), [0] * 100 + [1] * 100

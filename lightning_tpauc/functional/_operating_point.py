@@ -102,7 +102,11 @@ def operating_points(
 ) -> OperatingPoints:
     """Return the thresholds at which "positive if score >= threshold" has TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
 
-    Choose a threshold on validation data: its rates on the samples that chose it are optimistic.
+    The result holds the ``thresholds`` with their ``tpr``, ``fpr`` and ``precision``. Its ``safest`` is the point that
+    meets both limits by the widest margin, or None if there is none. If you limit only the FPR, that is the threshold
+    with the highest TPR. If you limit only the TPR, it is the one with the lowest FPR.
+
+    Choose a threshold on validation data, because its rates are optimistic on the samples that were used to choose it.
 
     Args:
         preds: Scores on any scale.
@@ -110,7 +114,7 @@ def operating_points(
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
         sample_weight: A weight for each sample.
-        ignore_index: A label whose samples are left out.
+        ignore_index: Samples whose target has this value are left out.
 
     Examples:
         >>> preds, target = [0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1, 1, 1, 1, 0, 0, 0, 0]

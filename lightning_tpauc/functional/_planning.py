@@ -105,17 +105,20 @@ def required_samples(
     prevalence: float | None = None,
     subgroups: int = 1,
 ) -> RequiredSamples:
-    """Return the positives and negatives that certify both limits or, with ``width``, give so narrow an interval.
+    """Return how many positives and negatives a study needs to certify a threshold's TPR and FPR limits.
 
-    The counts for certifying are exact binomial ones, and any larger counts do too. Those for a width assume normal
-    scores with equal spread, whose curve passes through the expected rates.
+    These counts come from an exact binomial calculation, and any larger counts are also enough.
+
+    If you pass ``width``, the function instead returns the counts that give a confidence interval of that width for the
+    two-way partial AUC (TPAUC). This assumes that both classes have normally distributed scores with equal spread, and
+    that the ROC curve passes through the expected rates.
 
     Args:
         min_tpr: The lowest true positive rate allowed, or 0 for no limit.
         max_fpr: The highest false positive rate allowed, or 1 for no limit.
         expected_tpr: The true positive rate that you expect at a good threshold.
-        expected_fpr: The false positive rate that you expect there.
-        confidence: That of the guarantee or of the interval.
+        expected_fpr: The false positive rate that you expect at the same threshold.
+        confidence: The confidence level of the guarantee or of the interval.
         power: The chance that the study certifies a threshold, if the expected rates are true.
         width: Plan for a TPAUC interval of this width on average, from its low end to its high end.
         prevalence: The share of positives among the study's samples, if you cannot choose it.

@@ -35,7 +35,7 @@ _MOST_RESAMPLES = 1_000_000
 
 
 class UnreliableIntervalWarning(UserWarning):
-    """The interval may cover the true value less often than it says.
+    """Warns that a confidence interval may contain the true value less often than its confidence level says.
 
     Examples:
         >>> with warnings.catch_warnings():
@@ -170,9 +170,9 @@ def two_way_partial_auc_interval(
     min_fpr: float = 0.0,
     ignore_index: int | None = None,
 ) -> Interval:
-    """Return the binary two-way partial AUC with a confidence interval, and warn where that is not reliable.
+    """Return the binary two-way partial AUC with a confidence interval, and warn if the interval is unreliable.
 
-    Options that are not listed here are those of ``two_way_partial_auc``.
+    Options that are not listed here are described in ``two_way_partial_auc``.
 
     Args:
         preds: Scores on any scale.
@@ -180,11 +180,12 @@ def two_way_partial_auc_interval(
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
         confidence: The share of such intervals that should hold the true value.
-        method: ``"bootstrap"`` is the BCa interval of resamples that keep the size of each class.
-            ``"analytic"`` is the normal interval from the influence function; it is quicker and needs more samples.
+        method: ``"bootstrap"`` is the bias-corrected and accelerated (BCa) interval from resamples that keep the size
+            of each class. ``"analytic"`` is the normal interval from the influence function; it is quicker and needs
+            more samples.
         resamples: The number of bootstrap resamples.
         seed: Seeds a private generator. Global random state is neither read nor changed.
-        groups: A name for each sample, such as its patient. Samples of one group are resampled together.
+        groups: The group of each sample, such as its patient. Samples of one group are resampled together.
 
     Examples:
         >>> target = torch.arange(1000) % 5 == 0
@@ -224,15 +225,18 @@ def compare_two_way_partial_auc(
     min_fpr: float = 0.0,
     ignore_index: int | None = None,
 ) -> Comparison:
-    """Compare two models on the same samples, by scoring both on each stratified resample.
+    """Test whether two models differ in their two-way partial AUC on the same samples, by a paired bootstrap.
 
-    The p-value is twice the share of resamples on the rarer side of zero, so it agrees with the interval, and it
-    is never below ``2 / (resamples + 1)``. The options are those of ``two_way_partial_auc_interval``.
+    Both models are scored on each stratified resample. The result holds the ``difference`` (the first model minus the
+    second), the ends ``low`` and ``high`` of its confidence interval, and a ``p_value``.
+
+    The p-value is twice the share of resampled differences on the rarer side of zero, so it agrees with the interval.
+    It is never below ``2 / (resamples + 1)``. The other options are described in ``two_way_partial_auc_interval``.
 
     Args:
         preds_a: The first model's scores.
         preds_b: The second model's scores of the same samples.
-        target: Their labels.
+        target: The true labels of the samples.
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
 

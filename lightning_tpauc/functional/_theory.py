@@ -55,18 +55,27 @@ def tpauc_risks(
     surrogate: Elementwise | None = None,
     from_logits: bool = True,
 ) -> Risks:
-    """Return the three risks that Yang et al. plot, each divided by the number of all pairs, n₊n₋.
+    """Return the three risks (average losses over pairs) that Yang et al. (ICML 2021) plot.
 
-    Only with one divisor can the weighted risk bound the other two. Multiply ``hard`` by n₊n₋/(ab) for its mean,
-    and ``zero_one`` for 1 - TPAUC.
+    Each pair is one positive and one negative. ``weighted`` is the surrogate loss of all pairs, weighted by
+    ``weighting``. ``hard`` is the surrogate loss of the pairs of the a lowest-scoring positives and the b
+    highest-scoring negatives, as in ``two_way_partial_auc``. ``zero_one`` counts the errors in the order of those
+    pairs.
+
+    All three are divided by the number of all pairs, n₊n₋, because the weighted risk can bound the other two only if
+    they share a divisor. Multiply by n₊n₋/(ab) to turn ``hard`` into a mean over its pairs, and ``zero_one`` into 1 -
+    TPAUC.
 
     Args:
         preds: Logits or probabilities.
-        target: Their labels.
+        target: The true labels of the samples.
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
-        weighting: ψ, a function of hardness such as ``PolynomialWeighting(gamma=11)``.
-        surrogate: ℓ, a function of a positive's probability minus a negative's. By default (1 - t)², in O(n).
+        weighting: The function that turns a sample's hardness into its weight, such as
+            ``PolynomialWeighting(gamma=11)``. Hardness is 1 minus the probability for a positive, and the probability
+            for a negative. The paper calls this function ψ.
+        surrogate: The loss of a pair, as a function of t, the positive's probability minus the negative's. The paper
+            calls it ℓ. The default is (1 - t)², which takes O(n) time.
         from_logits: Whether ``preds`` are logits or probabilities.
 
     Examples:
@@ -103,10 +112,11 @@ def upper_bound_condition(
     from_logits: bool = True,
     p: Tensor | None = None,
 ) -> BoundCondition:
-    """Evaluate Proposition 2's sufficient condition for ``weighted >= hard`` in ``tpauc_risks``.
+    """Check a sufficient condition for ``weighted >= hard`` in ``tpauc_risks`` (Proposition 2 of Yang et al.).
 
-    With I₁ the pairs of a hard positive and a hard negative, I₂ the rest, v a pair's weight, q = -p / (1 - p),
-    and norms that are power means:
+    The condition holds if ρ_p >= ξ_q for any of the exponents p. Here I₁ is the set of pairs of a hard positive and a
+    hard negative, I₂ is the set of all other pairs, v is a pair's weight, ℓ is its loss, q = -p / (1 - p), and the
+    norms are power means:
 
         ρ_p = ‖v‖ₚ on I₂ / ‖1 − v‖₂ on I₁        ξ_q = |I₁| / |I₂| · ‖ℓ‖₂ on I₁ / ‖ℓ‖_q on I₂
 
@@ -115,11 +125,11 @@ def upper_bound_condition(
 
     Args:
         preds: Logits or probabilities.
-        target: Their labels.
+        target: The true labels of the samples.
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
-        weighting: ψ.
-        surrogate: ℓ.
+        weighting: The function that turns a sample's hardness into its weight, as in ``tpauc_risks``.
+        surrogate: The loss ℓ of a pair, as in ``tpauc_risks``.
         from_logits: Whether ``preds`` are logits.
         p: The exponents to try, strictly between 0 and 1. By default 0.05, 0.10 and so on to 0.95.
 
@@ -153,12 +163,14 @@ def upper_bound_condition(
 
 
 def excess_risk_rate(vc_dimension: float, positives: int, negatives: int) -> float:
-    """Return √(VC/n₊) + √(VC/n₋), the rate of Theorem 2. Its constant and logarithms are unknown: it is no bound.
+    """Return √(VC/n₊) + √(VC/n₋), the rate at which the excess risk shrinks in Theorem 2 of Yang et al.
+
+    The theorem's constant and logarithmic factors are unknown, so the result is not a bound.
 
     Args:
-        vc_dimension: That of the class of models.
-        positives: The positives that are trained on.
-        negatives: The negatives, likewise.
+        vc_dimension: VC, the Vapnik-Chervonenkis dimension of the class of models.
+        positives: n₊, the number of positives in the training set.
+        negatives: n₋, the number of negatives in the training set.
 
     Examples:
         >>> excess_risk_rate(4, positives=100, negatives=1600)

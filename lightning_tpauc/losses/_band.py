@@ -72,24 +72,33 @@ def _remembered_plan(positives: float, negatives: float, dtype: torch.dtype, opt
 
 
 class BandWeighting(Weighting):
-    """Weighs the samples whose logits z lie between the region's two thresholds, where alone a swap moves the metric.
+    """Gives extra weight to the samples whose logits lie in the band between the region's two thresholds.
+
+    Only inside this band does swapping the order of two samples change the metric. A sample with the logit z gets the
+    weight w, where σ is the sigmoid and τ sets how soft the band's edges are:
 
         b = σ((z − lo) / τ) · σ((hi − z) / τ)        w = (1 − floor) · b / mean(b) + floor
 
-    lo and hi are the positives' α quantile and the negatives' 1 - β quantile, in whichever order they fall. One weight
-    serves both classes and carries no gradient, so a constant score is no minimum. This is the tailoring of Hand and
-    Vinciotti (2003) and of Buja, Stuetzle and Shen (2005), aimed at the region. It is read off a histogram, which takes
-    O(n) time and one sum over the processes, and never waits for the device.
+    One threshold is the logit at which the TPR is ``min_tpr``, and the other is the logit at which the FPR is
+    ``max_fpr``. lo is the lower of the two and hi the higher. Both classes use the same weight function, and the
+    weights carry no gradient, so giving every sample the same score does not minimise the loss.
+
+    This applies the tailored losses of Hand and Vinciotti (2003) and of Buja, Stuetzle and Shen (2005) to the region.
+    The thresholds are read from a histogram, which takes O(n) time and one sum across processes, and never makes the
+    CPU wait for the accelerator.
 
     Args:
-        min_tpr: 1 - α; 0 gives a one-way region. By default the mixin's.
-        max_fpr: β. By default the mixin's.
-        floor: The weight far from the band. 1 weighs all samples alike.
-        softness: τ, as a share of the distance between the classes' median logits.
-        widening: A factor on α and β. Above 1, samples near the region's edges teach too, which overfits less.
-        cautious: A narrow band holds few samples of a small batch, and their noisy gradient harms a network that is
-            still learning its features. So with n samples in the batch's rarer class, the floor is at least √(8 / n)
-            and the widening at least 1 + 16 / n, up to 0.75 and 1.6. That changes nothing from n = 128 on.
+        min_tpr: The lowest true positive rate that counts. 0 limits only the FPR. By default it comes from
+            ``TPAUCMixin``.
+        max_fpr: The highest false positive rate that counts. By default it comes from ``TPAUCMixin``.
+        floor: The weight of samples far from the band. With 1, all samples have the same weight.
+        softness: The width τ of the band's edges, as a share of the distance between the classes' median logits.
+        widening: Multiplies ``1 - min_tpr`` and ``max_fpr``. Above 1, the model also learns from samples near the
+            region's edges, and overfits less.
+        cautious: Whether to soften the weighting for small batches. A narrow band holds few samples of a small batch,
+            and their noisy gradient harms a network that is still learning its features. So with n samples in the
+            batch's rarer class, the floor is at least √(8 / n) and the widening at least 1 + 16 / n, up to 0.75 and
+            1.6. That changes nothing from n = 128 on.
 
     Examples:
         >>> from lightning_tpauc.losses import TPAUCLoss
@@ -155,13 +164,15 @@ class BandWeighting(Weighting):
 
 
 class BandLoss(CrossEntropyLoss):
-    """Cross-entropy under ``BandWeighting``: the objective ``band``.
+    """Cross-entropy that gives extra weight to samples near the region's thresholds. Its name is ``"band"``.
 
-    Its expected gradient vanishes where the score is the true probability, so it gives up nothing where a model can
-    fit the data. Where a model cannot, it spends the model on the region. A batch that lacks a class gives plain BCE.
+    The weights come from ``BandWeighting``. The expected gradient is zero where the score is the true probability, so
+    you lose nothing if the model can fit the data. If the model cannot, the loss concentrates the model's capacity on
+    the region of the ROC curve that you chose. A batch that lacks one of the classes gives plain binary cross-entropy.
 
     Args:
-        weighting: By default ``BandWeighting()``, which takes its region from the mixin or ``make_objective``.
+        weighting: The sample weights. The default, ``BandWeighting()``, takes ``min_tpr`` and ``max_fpr`` from
+            ``TPAUCMixin`` or ``make_objective``.
 
     Examples:
         >>> BandLoss(BandWeighting(min_tpr=0.7, max_fpr=0.3))(torch.zeros(4), torch.tensor([1, 0, 0, 0]))

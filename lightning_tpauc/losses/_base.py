@@ -48,7 +48,7 @@ def call_options(index: Tensor | None, sample_weight: Tensor | None) -> dict[str
 
 
 class Objective(nn.Module, ABC):
-    """Anything called as ``objective(preds, target, index=None)`` that returns a scalar loss.
+    """The base class of all losses. Calling ``objective(preds, target, index=None)`` returns a scalar loss.
 
     Examples:
         >>> class Brier(Objective):
@@ -73,16 +73,17 @@ class Objective(nn.Module, ABC):
 
 
 class BinaryObjective(Objective):
-    """An objective of one score for each sample. Subclasses write ``risk``.
+    """The base class of losses that take one score for each sample. Subclasses implement ``risk``.
 
-    One that sets ``takes_weights`` also gets sample weights and soft labels, through ``Batch.masses``.
+    A subclass that sets ``takes_weights`` also gets sample weights and soft labels, through ``Batch.masses``.
 
     Args:
         from_logits: Whether ``preds`` are logits, or else probabilities.
-        ignore_index: A label whose samples are left out.
-        validate_args: Check the values of scores and labels. In training on an accelerator, the findings are read at
-            the first call and then at every 50th, so that the host does not wait.
-        sync_dist: In training mode, span the batches of all processes; every rank must then make the call.
+        ignore_index: Samples whose target has this value are left out.
+        validate_args: Check the values of scores and labels. In training on an accelerator, the results of the check
+            are read only at the first call and at every 50th, so that the CPU does not wait for the device.
+        sync_dist: In training mode, compute the loss over the batches of all processes together. Every process must
+            then make the call.
 
     Examples:
         >>> class MeanHardness(BinaryObjective):
@@ -168,7 +169,7 @@ class BinaryObjective(Objective):
 
     @abstractmethod
     def risk(self, batch: Batch) -> Tensor:
-        """Return the loss of a checked batch."""
+        """Return the loss of a ``Batch``, whose inputs ``forward`` has already checked."""
 
 
 def share_readout(*objectives: nn.Module, other_notes: int = 0) -> Readout:

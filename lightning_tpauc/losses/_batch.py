@@ -11,7 +11,9 @@ from lightning_tpauc.losses._values import is_float16
 
 
 class Batch(NamedTuple):
-    """Flat scores in float32 or wider, and the classes as masks, so that no shape depends on the data.
+    """One checked batch, as ``BinaryObjective.risk`` and ``Weighting.weigh`` receive it.
+
+    The scores are flat, in float32 or wider. The classes are masks, so that no shape depends on the data.
 
     Attributes:
         preds: Logits or probabilities, as they were given; shape (n,).
@@ -22,8 +24,8 @@ class Batch(NamedTuple):
         sample_weight: Each sample's weight, only for an objective whose ``takes_weights`` is set. A sample with the
             soft label y is there twice: as a positive of weight y, and as a negative of weight 1 - y.
         process_group: The processes that hold the batch, if it is distributed. None means all of them.
-        shares: Each label's α and β, where ``PerLabel`` hands this package's own objectives all labels at once. The
-            scores then have the shape (labels, n), and these (2, labels, 1).
+        shares: Each label's ``1 - min_tpr`` and ``max_fpr``, where ``PerLabel`` hands this package's own objectives all
+            labels at once. The scores then have the shape (labels, n), and these (2, labels, 1).
 
     Examples:
         >>> classes = torch.tensor([[1.0, 0.0], [0.0, 1.0]])  # a positive and a negative
@@ -45,7 +47,7 @@ class Batch(NamedTuple):
         return self.classes if self.sample_weight is None else self.classes * self.sample_weight
 
     def probabilities(self) -> Tensor:
-        """Return the scores f in [0, 1]."""
+        """Return the scores as probabilities from 0 to 1."""
         return self.preds.sigmoid() if self.from_logits else self.preds
 
     def logits(self) -> Tensor:
@@ -57,7 +59,7 @@ class Batch(NamedTuple):
         return self.logits() * (self.classes[1] - self.classes[0])
 
     def hardness(self) -> Tensor:
-        """Return 1 - f for a positive and f for a negative."""
+        """Return each sample's hardness: 1 minus its probability for a positive, and its probability for a negative."""
         if self.from_logits:
             return self.hardness_logits().sigmoid()
         return self.classes[0] + self.preds * (self.classes[1] - self.classes[0])
@@ -67,7 +69,7 @@ class Batch(NamedTuple):
         return global_sum(local, self.process_group) if self.distributed else local
 
     def gathered(self) -> "Batch":
-        """Return the global batch."""
+        """Return the batches of all processes, joined into one."""
         if not self.distributed:
             return self
         group = self.process_group

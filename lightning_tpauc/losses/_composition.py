@@ -41,9 +41,10 @@ class WeightedSum(Objective):
 
 
 class WithMemory(Objective):
-    """Pairs each training batch with the scores of recent ones, for small batches and gradient accumulation.
+    """Wraps a pairwise loss so that each training batch is also paired with the scores of recent batches.
 
-    Remembered scores carry no gradient and go stale as the model moves, so keep the memory to a few batches.
+    Use it for small batches and gradient accumulation. Remembered scores carry no gradient and go stale as the model
+    moves, so keep the memory to a few batches.
 
     Args:
         objective: A pairwise objective without a state for each sample.

@@ -106,15 +106,19 @@ def make_objective(
     ignore_index: int | None = None,
     class_counts: tuple[int, int] | None = None,
 ) -> Objective:
-    """Build an objective by name, for any training loop. An objective that is given only gains the options it lacks.
+    """Build a loss by name, for use in any training loop.
+
+    You can also pass an ``Objective`` in place of the name. It keeps the options that it already has, and only its
+    missing options are filled in.
 
     Args:
-        name: ``"band"`` is the one to start with. docs/reference/models.md lists the others.
+        name: The name of the loss. Start with ``"band"``. docs/reference/models.md lists the others.
         min_tpr: The lowest true positive rate that counts, for the objectives that use a region.
-        max_fpr: The highest false positive rate that counts, likewise.
-        warmup_steps: Use cross-entropy for this many training calls first. A fifth of the run is a good choice.
-        ignore_index: A label whose samples are left out.
-        class_counts: The training set's positives and negatives, for ``"ce-rw"``, ``"cbce"`` and ``"cbfocal"``.
+        max_fpr: The highest false positive rate that counts, for the objectives that use a region.
+        warmup_steps: Use cross-entropy for this many calls in training mode first. A fifth of the run is a good choice.
+        ignore_index: Samples whose target has this value are left out.
+        class_counts: The numbers of positives and negatives in the training set, for ``"ce-rw"``, ``"cbce"`` and
+            ``"cbfocal"``.
 
     Examples:
         >>> import torch

@@ -17,15 +17,16 @@ class PAUCILoss(BinaryObjective):
 
         min over a, b, s, s′, max over γ of  s + mean₊ r(P − s) / α + s′ + mean₋ r(N − s′) / β − γ²
 
-    For probabilities f, P = (f - a)² - 2(1 + γ)f, N = (f - b)² + 2(1 + γ)f and r(x) = softplus(κx)/κ. Each training
-    call takes one projected step in the five variables, so the model needs only an ordinary optimiser. The value is
-    that at the variables before the step, and can be negative.
+    Here α = 1 - ``min_tpr`` and β = ``max_fpr``, and mean₊ and mean₋ run over the positives and the negatives. For
+    probabilities f, P = (f - a)² - 2(1 + γ)f, N = (f - b)² + 2(1 + γ)f and r(x) = softplus(κx)/κ. Each training call
+    takes one projected step in the five variables, so the model needs only an ordinary optimiser. The returned loss
+    uses the variables from before the step, and can be negative.
 
     Args:
-        min_tpr: 1 - α. By default the mixin's.
-        max_fpr: β. By default the mixin's.
-        sharpness: κ.
-        step_size: The step of the five variables.
+        min_tpr: The lowest true positive rate that counts. By default it comes from ``TPAUCMixin``.
+        max_fpr: The highest false positive rate that counts. By default it comes from ``TPAUCMixin``.
+        sharpness: κ in the formula. The larger it is, the closer r(x) is to max(x, 0).
+        step_size: The step size for updating the five variables.
 
     Examples:
         >>> PAUCILoss(min_tpr=0.5, max_fpr=0.5)(torch.zeros(2), torch.tensor([1, 0]))

@@ -31,10 +31,11 @@ def _measured(preds: Tensor, target: Tensor, extras: dict[str, Any]) -> tuple[Te
 
 
 class PerLabel(Objective):
-    """The mean of an objective over the labels of inputs shaped (N, labels, ...). Each label has its own copy.
+    """Applies a binary objective to each label of inputs shaped (N, labels, ...), and returns the mean.
 
-    NaN in the target means "not measured", and counts neither for nor against. Cross-entropy, the focal loss, the band
-    and the square surrogate with a smooth weighting work on all labels at once. Other objectives take them in turn.
+    Each label has its own copy of the objective. NaN in the target means "not measured", and counts as neither positive
+    nor negative. Cross-entropy, the focal loss, the band and the square surrogate with a smooth weighting work on all
+    labels at once. Other objectives take them in turn.
 
     Args:
         objective: The objective of one label.

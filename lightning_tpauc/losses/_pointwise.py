@@ -56,7 +56,10 @@ class CrossEntropyLoss(BinaryObjective):
 
 
 class FocalLoss(CrossEntropyLoss):
-    """Focal: cross-entropy times hardness to the power ``focusing`` (Lin et al., ICCV 2017).
+    """The focal loss: cross-entropy that gives less weight to easy samples (Lin et al., ICCV 2017).
+
+    Each sample's cross-entropy is multiplied by its hardness to the power ``focusing``. Hardness is the probability
+    that the model gives to the wrong class.
 
     Args:
         focusing: The power, which that paper calls γ.
@@ -77,7 +80,8 @@ class ReweightedLoss(CrossEntropyLoss):
     """CE-RW: cross-entropy with each class weighed by its inverse frequency. The two weights sum to 2.
 
     Args:
-        class_counts: The training set's positives and negatives. By default the mixin asks the DataModule.
+        class_counts: The numbers of positives and negatives in the training set. By default ``TPAUCMixin`` gets them
+            from the DataModule.
 
     Examples:
         >>> import torch
@@ -114,10 +118,13 @@ class ReweightedLoss(CrossEntropyLoss):
 
 
 class ClassBalancedLoss(ReweightedLoss):
-    """CBCE, or CBFocal with ``focusing``: each class weighed by its inverse effective number (Cui et al., CVPR 2019).
+    """Cross-entropy with each class weighed by the inverse of its effective size (Cui et al., CVPR 2019).
+
+    This is class-balanced cross-entropy (CBCE) or, with ``focusing``, the class-balanced focal loss (CBFocal).
 
     Args:
-        class_counts: The training set's positives and negatives. By default the mixin asks the DataModule.
+        class_counts: The numbers of positives and negatives in the training set. By default ``TPAUCMixin`` gets them
+            from the DataModule.
         overlap: That paper's β. A class of n samples counts as (1 - βⁿ) / (1 - β).
         focusing: The focal loss's power; 0 gives CBCE.
 

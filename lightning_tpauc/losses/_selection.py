@@ -43,7 +43,7 @@ class RegionOption:
 
 
 class UniformWeighting(Weighting):
-    """Every sample has weight 1, which gives a surrogate of the full AUC.
+    """Gives every sample the weight 1, which makes the loss a surrogate of the full AUC.
 
     Examples:
         >>> from lightning_tpauc.losses import TPAUCLoss
@@ -58,14 +58,18 @@ class UniformWeighting(Weighting):
 
 
 class HardestWeighting(Weighting):
-    """The paper's hard selection: the mean over pairs of the batch's ⌊αn₊⌋ hardest positives and ⌊βn₋⌋ negatives.
+    """Keeps only the hardest samples of each batch: the lowest-scoring positives and highest-scoring negatives.
 
-    At least one sample of each class is kept, so that small batches still teach.
+    This is the hard selection of Yang et al. (ICML 2021). Of n₊ positives it keeps ⌊(1 - min_tpr) n₊⌋, and of n₋
+    negatives ⌊max_fpr · n₋⌋. The loss is the mean over their pairs. At least one sample of each class is kept, so that
+    the model still learns from small batches.
 
     Args:
-        min_tpr: 1 - α; 0 keeps every positive. By default the mixin's.
-        max_fpr: β. By default the mixin's.
-        widening: A factor on α and β. Above 1, samples near the region's edges teach too, which overfits less.
+        min_tpr: The lowest true positive rate that counts. 0 keeps every positive. By default it comes from
+            ``TPAUCMixin``.
+        max_fpr: The highest false positive rate that counts. By default it comes from ``TPAUCMixin``.
+        widening: Multiplies ``1 - min_tpr`` and ``max_fpr``. Above 1, the model also learns from samples near the
+            region's edges, and overfits less.
 
     Examples:
         >>> from lightning_tpauc.losses import TPAUCLoss
@@ -101,7 +105,7 @@ class HardestWeighting(Weighting):
 
 
 class OneWayWeighting(Weighting):
-    """The one-way objective: the negatives are weighed, and every positive counts fully.
+    """Weighs only the negatives and gives every positive the weight 1, for the one-way partial AUC.
 
     Args:
         weighting: The negatives' weighting.

@@ -15,17 +15,20 @@ def _log_mean_exp(values: Tensor) -> Tensor:
 
 
 class SOTAsLoss(PerSampleObjective):
-    """SOTA-s: soft maxima of the squared hinge, over the negatives and then over the positives.
+    """SOTA-s: a squared hinge loss that focuses on the hardest pairs through soft maxima.
+
+    It takes a soft maximum over the negatives j and then over the positives i, where f is a sample's probability:
 
         τ log meanᵢ (meanⱼ exp(Lᵢⱼ / λ))^(λ / τ)        Lᵢⱼ = max(m − fᵢ + fⱼ, 0)²
 
-    The value is this objective on the batch. In training, the gradient takes both means from moving averages, kept
-    in log space so that a small λ does not overflow. Any ordinary optimiser will do.
+    The returned loss is this formula on the batch. In training, the gradient takes both means from moving averages,
+    kept in log space so that a small λ does not overflow. Any ordinary optimiser will do.
 
     Args:
-        negative_temperature: λ. The lower it is, the more the hardest negatives count.
-        positive_temperature: τ, the same for the positives.
-        margin: m, on probabilities.
+        negative_temperature: The temperature λ of the soft maximum over the negatives. The lower it is, the more the
+            hardest negatives count.
+        positive_temperature: The temperature τ, which does the same for the positives.
+        margin: m in the formula: the gap that a positive's probability should have over a negative's.
         update_rate: The weight of the new value in each moving average.
 
     Examples:
@@ -106,10 +109,13 @@ class SOTAsLoss(PerSampleObjective):
 
 
 class SOPAsLoss(SOTAsLoss):
-    """SOPA-s: the one-way case of ``SOTAsLoss``, where τ is infinite and every positive counts equally.
+    """SOPA-s: the one-way case of ``SOTAsLoss``, in which every positive counts equally.
+
+    This corresponds to an infinite ``positive_temperature``.
 
     Args:
-        negative_temperature: λ. The lower it is, the more the hardest negatives count.
+        negative_temperature: The temperature λ of the soft maximum over the negatives. The lower it is, the more the
+            hardest negatives count.
 
     Examples:
         >>> import torch

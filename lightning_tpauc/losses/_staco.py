@@ -19,7 +19,10 @@ def _top_share_weights(scores: Tensor, share: float) -> Tensor:
 
 
 class STACOLoss(PerSampleObjective):
-    """STACO: the squared hinge over the hardest pairs of the whole training set, as a nested CVaR.
+    """STACO: the squared hinge loss over the hardest pairs of the whole training set.
+
+    The loss is a nested conditional value at risk (CVaR), which is a mean over the worst share of losses. Below, fᵢ is
+    a positive's probability, fⱼ is a negative's, α = 1 - ``min_tpr`` and β = ``max_fpr``:
 
         min over s, s′, max over y in [0, 1] of  s′ + meanᵢ yᵢ (gᵢ − s′) / α
         gᵢ = sᵢ + meanⱼ max(Lᵢⱼ − sᵢ, 0) / β        Lᵢⱼ = max(m − fᵢ + fⱼ, 0)²
@@ -28,10 +31,10 @@ class STACOLoss(PerSampleObjective):
     that of the saddle function, which can be negative. In eval mode it is the exact nested CVaR of the batch.
 
     Args:
-        min_tpr: 1 - α. By default the mixin's.
-        max_fpr: β. By default the mixin's.
-        margin: m, on probabilities.
-        step_size: The step of s, s' and y.
+        min_tpr: The lowest true positive rate that counts. By default it comes from ``TPAUCMixin``.
+        max_fpr: The highest false positive rate that counts. By default it comes from ``TPAUCMixin``.
+        margin: m in the formula: the gap that a positive's probability should have over a negative's.
+        step_size: The step size for updating s, s' and y.
 
     Examples:
         >>> STACOLoss(min_tpr=0.5, max_fpr=0.5).eval()(torch.zeros(4), torch.tensor([1, 1, 0, 0]))

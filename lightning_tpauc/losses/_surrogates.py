@@ -97,7 +97,9 @@ class LogisticSurrogate(Surrogate):
 
 
 class ScaledSigmoidSurrogate(Surrogate):
-    """sigmoid(-t / temperature) on logits divided by their standard deviation, so shrinking them cannot lower it.
+    """A pair loss of sigmoid(-t / temperature), where t is a positive's logit minus a negative's.
+
+    The logits are first divided by their standard deviation, so shrinking them cannot lower the loss.
 
     Args:
         temperature: The width of the step, in standard deviations of the batch's logits.
@@ -131,7 +133,7 @@ class ScaledSigmoidSurrogate(Surrogate):
 
 
 class CustomSurrogate(Surrogate):
-    """Your own ℓ, summed one tile of pairs at a time.
+    """Your own loss for a pair of a positive and a negative. It is summed over one block of pairs at a time.
 
     Args:
         function: An elementwise function of a positive's score minus a negative's.

@@ -16,7 +16,11 @@ from lightning_tpauc.losses._weighting import ExponentialWeighting, PolynomialWe
 
 
 class TPAUCLoss(BinaryObjective):
-    """The weighted risk of Yang et al., "When All We Need is a Piece of the Pie" (ICML 2021).
+    """A pairwise loss for the two-way partial AUC that gives more weight to hard positives and hard negatives.
+
+    This is the weighted risk of Yang et al., "When All We Need is a Piece of the Pie" (ICML 2021). The sum runs over
+    the n₊ positives i and the n₋ negatives j. f is a sample's predicted probability, ψ is the ``weighting`` and ℓ is
+    the ``surrogate``:
 
         1 / (n₊ n₋) · Σᵢ Σⱼ ψ(1 − fᵢ) ψ(fⱼ) ℓ(fᵢ − fⱼ)
 
@@ -25,11 +29,12 @@ class TPAUCLoss(BinaryObjective):
     lacks a class gives 0.
 
     Args:
-        weighting: ψ. By default ``PolynomialWeighting(gamma=11)``.
-        surrogate: ℓ. ``"square"``, ``"exponential"``, ``"hinge"`` and ``"squared_hinge"`` act on probabilities, as
-            does a plain function; ``"logistic"`` and ``"scaled_sigmoid"`` act on logits.
-        margin: The margin of the square and of the hinges.
-        detach_weights: Let no gradient flow through ψ.
+        weighting: The function ψ that turns a sample's hardness into its weight. By default
+            ``PolynomialWeighting(gamma=11)``.
+        surrogate: The loss ℓ of one pair. ``"square"``, ``"exponential"``, ``"hinge"`` and ``"squared_hinge"`` act on
+            probabilities, as does a plain function; ``"logistic"`` and ``"scaled_sigmoid"`` act on logits.
+        margin: The margin of the square, hinge and squared hinge surrogates.
+        detach_weights: Let no gradient flow through the weights.
         normalize_weights: Scale the weights to a mean of 1 in each class.
 
     Examples:
@@ -89,7 +94,10 @@ class TPAUCLoss(BinaryObjective):
 
 
 class SquareAUCLoss(TPAUCLoss):
-    """SqAUC: the mean of (margin - (fᵢ - fⱼ))² over all pairs, a surrogate of the full AUC.
+    """A square loss for the full AUC (SqAUC).
+
+    It is the mean of (margin - (fᵢ - fⱼ))² over all pairs of a positive's probability fᵢ and a negative's probability
+    fⱼ.
 
     Args:
         margin: The gap that a positive's probability should have over a negative's.

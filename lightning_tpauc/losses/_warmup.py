@@ -34,13 +34,14 @@ class StepCounter(nn.Module):
 
 
 class WithWarmup(Objective):
-    """Uses another loss for the first training calls. In eval mode it is always ``objective``, and counts nothing.
+    """Wraps an objective so that training starts with another loss for a fixed number of calls.
 
-    Save and load its ``state_dict`` with the model's, so that a resumed run does not warm up again.
+    In eval mode the wrapper always uses ``objective``, and the call is not counted. Save and load the wrapper's
+    ``state_dict`` with the model's, so that a resumed run does not warm up again.
 
     Args:
         objective: The objective that follows the warm-up.
-        steps: The calls in training mode that the warm-up lasts. A fifth of the run is a good choice.
+        steps: The length of the warm-up, as a number of calls in training mode. A fifth of the run is a good choice.
         warmup_objective: The loss of the warm-up. By default cross-entropy, with the options of ``objective``.
 
     Examples:

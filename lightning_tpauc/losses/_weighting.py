@@ -23,7 +23,7 @@ _NO_WEIGHT = -1e30  # as a logarithm
 
 
 class Weighting(nn.Module, ABC):
-    """How much each sample counts in the pairs that it is part of.
+    """The base class of weightings, which decide how much each sample counts in a loss. Implement ``weigh``.
 
     Examples:
         >>> from lightning_tpauc.losses import TPAUCLoss
@@ -73,7 +73,11 @@ class Calibration(NamedTuple):
 
 
 class SmoothWeighting(Weighting):
-    """A weighting ψ(t) = argmax over v in [0, 1] of vt - φ(v). Calling it gives ψ, and ``penalty`` gives φ.
+    """The base class of weightings that are a smooth function ψ of a sample's hardness t.
+
+    Hardness is 1 minus the predicted probability for a positive, and the predicted probability for a negative. Yang et
+    al. (ICML 2021) pair each ψ with a penalty φ on the weight v, such that ψ(t) = argmax over v in [0, 1] of vt - φ(v).
+    Calling the module gives ψ, and ``penalty`` gives φ.
 
     Examples:
         >>> class Root(SmoothWeighting):
@@ -85,10 +89,10 @@ class SmoothWeighting(Weighting):
 
     @abstractmethod
     def forward(self, hardness: Tensor) -> Tensor:
-        """Return ψ."""
+        """Return the weight ψ(t) for each hardness t."""
 
     def penalty(self, weight: Tensor) -> Tensor:
-        """Return φ, the integral of ψ's inverse from 0 (Proposition 1b)."""
+        """Return the penalty φ of each weight: the integral of ψ's inverse from 0 (Proposition 1b of the paper)."""
         return integral_of_inverse(self, weight)
 
     def weigh(self, batch: Batch) -> Tensor:
@@ -102,7 +106,10 @@ class SmoothWeighting(Weighting):
         return relative_weights(self._log_weigh(batch), batch)
 
     def calibration(self) -> Calibration:
-        """Check Definitions 1 and 2 numerically, on a grid inside ψ's domain and range. It is evidence, not proof."""
+        """Check numerically whether φ and ψ meet the conditions of Definitions 1 and 2 of Yang et al.
+
+        The check uses a grid inside ψ's domain and range, so it is evidence and not a proof.
+        """
         hardness = torch.linspace(0.01, 0.99, 99, dtype=torch.float64)
         with torch.no_grad():
             values = self(torch.linspace(0, 1, 101, dtype=torch.float64))
@@ -125,10 +132,13 @@ def _derivatives(function: Callable[[Tensor], Tensor], order: int) -> list[Calla
 
 
 class PolynomialWeighting(SmoothWeighting):
-    """ψ(t) = t^(1 / (γ - 1)), with the penalty φ(v) = v^γ / γ.
+    """Weighs each sample by a power of its hardness t: ψ(t) = t^(1 / (γ - 1)), where γ is ``gamma``.
+
+    The matching penalty is φ(v) = v^γ / γ. ``SmoothWeighting`` explains hardness and the penalty.
 
     Args:
-        gamma: The paper's γ. Above 2 the weighting is concave, as the paper asks; between 1 and 2 it is convex.
+        gamma: The γ of Yang et al. (ICML 2021). Above 2 the weighting is concave, as the paper asks; between 1 and 2 it
+            is convex.
 
     Examples:
         >>> PolynomialWeighting(gamma=3)(torch.tensor([0.0, 0.25, 1.0]))
@@ -174,10 +184,13 @@ class PolynomialWeighting(SmoothWeighting):
 
 
 class ExponentialWeighting(SmoothWeighting):
-    """ψ(t) = 1 - exp(-γt), with the penalty φ(v) = ((1 - v)(log(1 - v) - 1) + 1) / γ.
+    """Weighs each sample by ψ(t) = 1 - exp(-γt), where t is its hardness and γ is ``gamma``.
+
+    The matching penalty is φ(v) = ((1 - v)(log(1 - v) - 1) + 1) / γ. ``SmoothWeighting`` explains hardness and the
+    penalty.
 
     Args:
-        gamma: The paper's γ. The larger it is, the more evenly samples are weighed.
+        gamma: The γ of Yang et al. (ICML 2021). The larger it is, the more evenly samples are weighed.
 
     Examples:
         >>> ExponentialWeighting(gamma=10)(torch.tensor([0.0, 0.1]))
@@ -206,7 +219,10 @@ class ExponentialWeighting(SmoothWeighting):
 
 
 class CustomWeighting(SmoothWeighting):
-    """Your own ψ or φ. The other is found numerically, with gradients (Proposition 1).
+    """A smooth weighting made from your own weight function ψ or your own penalty φ.
+
+    Give exactly one of the two. The other is found numerically, with gradients (Proposition 1 of Yang et al.).
+    ``SmoothWeighting`` explains how they are related.
 
     Args:
         weighting: ψ, a rising elementwise function of hardness in [0, 1].

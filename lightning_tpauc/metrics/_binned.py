@@ -30,16 +30,18 @@ def _add_up(tensor: Tensor, group: Any = None) -> list[Tensor]:
 
 
 class BinnedTwoWayPartialAUC(RegionMetric):
-    """The two-way partial AUC from a histogram of fixed size, with bounds that are certain to hold the exact value.
+    """A TorchMetrics metric that estimates the two-way partial AUC in fixed memory, from a histogram of the scores.
 
-    It takes logits or probabilities without being told which, and the options of ``TwoWayPartialAUC``.
+    ``bounds`` gives a lower and an upper bound that always contain the exact value. You can pass logits or
+    probabilities, and need not say which. The metric accepts the same options as ``TwoWayPartialAUC``.
 
     Args:
         task: "binary", "multiclass" or "multilabel".
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
-        bits: There are ``2 ** bits`` bins between two powers of two. One more halves the gap between the
-            bounds and doubles the state, which is 10 MB for each class or label at the default.
+        bits: The resolution of the histogram, which has ``2 ** bits`` bins between consecutive powers of two. Each
+            extra bit halves the gap between the bounds and doubles the memory. The default takes 10 MB for each class
+            or label.
 
     Examples:
         >>> metric = BinnedTwoWayPartialAUC(min_tpr=0.5, max_fpr=0.5)
@@ -70,7 +72,7 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         self.add_state("zeros", torch.zeros(self.layout.columns, dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
-        """Count one batch."""
+        """Add one batch to the histogram."""
         scores, labels, weights = self._read(preds, target, sample_weight)
         if not torch.is_inference_mode_enabled():  # a reset in `Trainer.validate` leaves states that are read-only
             for name, state in self.metric_state.items():
@@ -109,7 +111,10 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         return Bounds(*(self.layout.reduce(values, totals[:, 1]) for values in torch.stack(rows).T))
 
     def compute(self) -> Tensor:
-        """Return the estimate, which takes the scores of one bin as tied. Warns if the bounds are far apart."""
+        """Return the estimated two-way partial AUC, and warn if its bounds are far apart.
+
+        The estimate treats scores that fall into the same bin as tied.
+        """
         estimate, low, high = self._bounds()
         if (gap := (high - low).nan_to_num().max().item()) > _WIDE_GAP:
             rank_zero_warn(
@@ -119,6 +124,6 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         return estimate
 
     def bounds(self) -> Bounds:
-        """Return the estimate with its ``low`` and ``high`` bounds. Every rank must call it."""
+        """Return the estimate with its ``low`` and ``high`` bounds. Every process must call this method."""
         with self._synced():
             return self._bounds()

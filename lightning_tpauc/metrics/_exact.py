@@ -36,11 +36,14 @@ def _copy_of(scores: Tensor) -> Tensor:
 
 
 class TwoWayPartialAUC(SpansInCompute, RegionMetric):
-    """The exact area under the ROC curve where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
+    """A TorchMetrics metric for the exact area under the ROC curve where TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
 
-    The options are those of ``two_way_partial_auc`` and of
-    ``torchmetrics.Metric``. Each score is kept in its own dtype, with one byte for its label. Across
-    processes, ``compute`` gathers only the rarer class, unless you give a ``dist_sync_fn``, which gets every score.
+    This area is the two-way partial AUC (TPAUC). The metric accepts the options of ``two_way_partial_auc`` and of
+    ``torchmetrics.Metric``.
+
+    The metric stores every score in its original dtype, plus one byte for the label. With several processes,
+    ``compute`` gathers only the scores of the rarer class. If you pass your own ``dist_sync_fn``, that function
+    receives every score.
 
     Args:
         task: "binary", "multiclass" or "multilabel".
@@ -63,7 +66,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
         self.dist_sync_fn = self.dist_sync_fn or _gather
 
     def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
-        """Keep a copy of one batch."""
+        """Store a copy of one batch's scores, labels and optional sample weights."""
         scores, labels, weights = self._read(preds, target, sample_weight)
         scores = _copy_of(scores)  # callers reuse their buffers
         for stem, values in zip(_STATES, (scores, labels, weights), strict=True):
@@ -85,7 +88,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
         return Samples(scores.reshape(shape), labels.to(torch.int8).reshape(shape), weights if len(weights) else None)
 
     def all_samples(self) -> Samples:
-        """Return what every rank has seen. Every rank must call it."""
+        """Return the samples of all processes together. Every process must call this method."""
         with self._synced():
             return self.samples()
 
@@ -116,12 +119,16 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
         return [Samples(own[:, None], marks[:, None]) for own, marks in zip(scores, labels, strict=True)]
 
     def compute(self) -> Tensor:
-        """Return the value of everything seen since the last reset, on all ranks."""
+        """Return the two-way partial AUC of all samples that any process has seen since the last reset."""
         span = Span(self.is_spanning, self.process_group or data_group())
         return exact_values(self.batches(), self.layout, self.region, self._signed, span)[1]
 
     def operating_points(self, column: int = 0) -> OperatingPoints:
-        """Return the thresholds that meet both constraints, for one class or label. Every rank must call it."""
+        """Return the thresholds at which TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
+
+        With several classes or labels, ``column`` selects one. In a distributed run, every process must call this
+        method.
+        """
         if self.layout.softmax:
             raise ValueError("Thresholds apply to scores as they were given. Pass probabilities with `softmax=False`.")
         span = self.span()

@@ -62,12 +62,14 @@ def build_model(
         backbone: linear, mlp, tabular, resnet20, timm/NAME, torchvision/NAME or hf/NAME.
         input_shape: The shape of one input.
         pretrained: Download and start from the library's weights.
-        hidden_sizes: The MLP's layers.
-        dropout: The MLP's dropout after each of them. Both options also shape the tabular network.
-        image_size: The side at which a backbone of those three libraries sees images. By default its own.
+        hidden_sizes: The sizes of the MLP's hidden layers.
+        dropout: The dropout rate after each hidden layer. This and ``hidden_sizes`` also apply to the tabular network.
+        image_size: The side length, in pixels, of the images that a timm, torchvision or hf backbone sees. By default
+            the backbone's own size.
         input_kinds: For the tabular network, what ``LongTailDataModule.input_kinds`` gives. By default all are numbers.
-        num_labels: The logits of each sample.
-        hub_config: For hf/NAME, what a classifier has stored under this name. By default it is read from the hub.
+        num_labels: The number of logits for each sample.
+        hub_config: For hf/NAME, the ``hub_config`` that a ``TPAUCClassifier`` has stored. By default it is read from
+            the hub.
 
     Examples:
         >>> import torch

@@ -23,11 +23,13 @@ class _Block(nn.Module):
 
 
 class ResNet20(nn.Module):
-    """The paper's CIFAR network. It takes images from 0 to 1, and returns logits of shape (N, num_labels).
+    """The ResNet-20 that Yang et al. (ICML 2021) use for CIFAR.
+
+    It takes images with values from 0 to 1, and returns logits of shape (N, num_labels).
 
     Args:
-        in_channels: The images' channels.
-        num_labels: The logits of each image.
+        in_channels: The number of channels in the images.
+        num_labels: The number of logits for each image.
 
     Examples:
         >>> import torch

@@ -25,34 +25,43 @@ _LARGEST_RATE = 1e30  # beyond which an optimiser's step leaves float32
 
 
 class TPAUCClassifier(TPAUCMixin, NetworkModule):
-    """A classifier that trains for the two-way partial AUC. Calling it gives a logit for each sample and label.
+    """A ready-made LightningModule that trains a classifier for the two-way partial AUC.
+
+    Calling the module returns one logit for each sample and label.
 
     Args:
-        backbone: linear, mlp, tabular, resnet20, timm/NAME, torchvision/NAME or hf/NAME; or a module that gives
-            those logits. Such a module may take a dict of tensors.
-        min_tpr: The lowest true positive rate that counts, from 0 to 1. Many labels may have a dict by label.
-        max_fpr: The highest false positive rate that counts, from 0 to 1. Many labels may have a dict by label.
-        objective: A name, such as band, tpauc, scaled-sigmoid or bce; or an objective.
-        warmup_epochs: The warm-up, in epochs.
-        warmup_share: The warm-up, as a share of the run. It is 0.2 if neither is given.
-        warmup_objective: The loss of the warm-up.
+        backbone: The network: linear, mlp, tabular, resnet20, timm/NAME, torchvision/NAME or hf/NAME. You can also pass
+            your own module that returns the logits. Its input may be a dict of tensors.
+        min_tpr: The lowest true positive rate that counts, from 0 to 1. With several labels, it may be a dict by label.
+        max_fpr: The highest false positive rate that counts, from 0 to 1. With several labels, it may be a dict by
+            label.
+        objective: The loss to train with: a name such as band, tpauc, scaled-sigmoid or bce, or an `Objective`.
+        warmup_epochs: The length of the warm-up, in epochs. The warm-up trains with `warmup_objective` first.
+        warmup_share: The length of the warm-up, as a share of the run. The share is 0.2 if no length is given.
+        warmup_objective: The loss that is used during the warm-up.
         optimizer: AdamW, or SGD with Nesterov momentum 0.9.
-        learning_rate: The highest learning rate.
+        learning_rate: The peak learning rate of the schedule.
         weight_decay: The optimiser's weight decay.
-        schedule: "linear" rises for a tenth of the run and falls to 0; "exponential" is times 0.99 each epoch.
-        pretrained: Download and start from the backbone's weights.
-        hidden_sizes: The layers of the MLP or the tabular network.
-        dropout: Their dropout.
-        input_shape: The shape of one input. By default it is asked of the DataModule.
-        input_kinds: What each input of the tabular network is. By default it is asked of the DataModule.
-        image_size: The side at which a pretrained backbone or an encoder sees images. By default the source's
-            `image_size`, or else its own.
-        frozen_epochs: Train only such a backbone's head for this many epochs, or for all.
-        body_rate_factor: The learning rate of its body, as a multiple of that of its head.
-        weight_averaging: Score with a moving average of the weights, which keeps this share at each step, such as 0.99.
-        labels: The names of many labels. By default they are asked of the DataModule.
-        left_out: Labels that are trained but do not count in the mean, or rare for any that are too rare.
-        hub_config: What builds a backbone hf/NAME without the hub. It is read from there, and a checkpoint keeps it.
+        schedule: How the learning rate changes. With "linear" it rises for a tenth of the run and then falls to 0. With
+            "exponential" it is multiplied by 0.99 after each epoch.
+        pretrained: Download the backbone's pretrained weights and start from them.
+        hidden_sizes: The sizes of the hidden layers of the MLP or the tabular network.
+        dropout: The dropout rate of those hidden layers.
+        input_shape: The shape of one input. By default it comes from the DataModule.
+        input_kinds: The kind of each input of the tabular network, such as a number or a category. By default it comes
+            from the DataModule.
+        image_size: The side length, in pixels, of the images that a pretrained backbone or an encoder sees. By default
+            it is the source's `image_size`, or else the network's own size.
+        frozen_epochs: Train only the head of a timm, torchvision or hf backbone for this many epochs. Pass "all" to
+            keep the body frozen throughout.
+        body_rate_factor: The learning rate of that backbone's body, as a multiple of the head's learning rate.
+        weight_averaging: Predict with a moving average of the weights. The value is the share of the old average that
+            is kept at each step, such as 0.99.
+        labels: The names of the labels, if there are several. By default they come from the DataModule.
+        left_out: Labels that are trained but do not count in the mean over labels. Pass "rare" to leave out any label
+            that has too few samples.
+        hub_config: The configuration that builds an hf/NAME backbone without the Hugging Face Hub. By default it is
+            read from the Hub, and checkpoints store it.
 
     Examples:
         >>> import torch

@@ -46,16 +46,24 @@ _Average = Literal["macro", "weighted", "micro"]
 
 
 class TPAUCMixin(MixinState):
-    """Gives a LightningModule the TPAUC objective, its warm-up and its metrics. It goes first in the bases.
+    """Adds a loss and metrics for the two-way partial AUC (TPAUC) to your own LightningModule.
 
-    Call ``setup_tpauc`` in the constructor, and return ``tpauc_step`` from the training, validation and test steps.
-    It logs ``train_loss``, and ``val_loss``, ``val_tpauc`` and ``val_tpauc_signed`` with their ``test_`` twins. With
-    many labels these are means, and each named label also gets ``val_tpauc/NAME``. A name that the module logs itself
-    is left to the module. Each validation also chooses the thresholds, which checkpoints keep for ``Run.load``.
+    List the mixin before ``LightningModule`` in the base classes. Call ``setup_tpauc`` in ``__init__``, and return the
+    result of ``tpauc_step`` from ``training_step``, ``validation_step`` and ``test_step``. Training starts with a
+    warm-up on another loss, by default cross-entropy, and then switches to the objective that you chose.
+
+    The mixin logs ``train_loss``, ``val_loss``, ``val_tpauc`` and ``val_tpauc_signed``. During a test, the last three
+    start with ``test_`` instead. ``val_loss`` is exact up to 4,096 samples and an estimate above that. With several
+    labels, the logged values are means over the labels, and each named label also gets ``val_tpauc/NAME``. If your
+    module logs one of these names itself, the mixin does not log that name.
+
+    Each validation also chooses the decision thresholds. Checkpoints store them, so that ``Run.load`` can use them.
 
     Attributes:
-        tpauc_objective: The objective that follows the warm-up. It gives ``val_loss`` throughout the run.
-        tpauc_logging: Set it to False to log nothing, which saves a quarter of a very small model's step.
+        tpauc_objective: The loss that is used after the warm-up. ``val_loss`` always comes from this loss, even during
+            the warm-up.
+        tpauc_logging: Set this to False to turn off the mixin's logging. For a very small model, that saves a quarter
+            of the time of a step.
 
     Examples:
         >>> from lightning.pytorch import LightningModule
@@ -105,29 +113,37 @@ class TPAUCMixin(MixinState):
         labels: Sequence[str] | None = None,
         left_out: LeftOut = None,
     ) -> None:
-        """Choose the region and the objective.
+        """Set the region of the ROC curve to optimise, the loss and the warm-up. Call this in ``__init__``.
 
         Args:
-            min_tpr: The lowest true positive rate that counts. Many labels may have a list, or a dict by label.
-            max_fpr: The highest false positive rate that counts, likewise.
-            objective: A name or an objective. ``"band"`` is the one to start with. The default is Poly with γ = 3 and
-                detached, normalised weights.
-            warmup_epochs: The warm-up, in epochs.
-            warmup_share: The warm-up, as a share of the run. It is 0.2 if no length is given.
-            warmup_steps: The warm-up, in optimiser steps. It is the only length that works without a Trainer, where it
-                counts the calls in training mode, and keeps the count in the ``state_dict``.
-            warmup_objective: The loss of the warm-up.
-            num_labels: For logits and targets of the shape (N, num_labels, ...). NaN in a target means "not measured".
-            ignore_index: A label whose samples are left out.
-            two_logits: The network has a logit for each of two classes, (N, 2, ...), with the positives' second.
-            edges: As for the metric. By default ``"floor"``, or ``"exact"`` if an evaluation has sample weights.
-            scale: As for the metric.
-            ties: As for the metric.
-            min_fpr: As for the metric. Like those three it changes what is logged, and not the objective.
-            average: How the logged values of several labels become one: ``"macro"``, ``"weighted"`` or ``"micro"``.
-            labels: The labels' names, in place of ``num_labels``. By default those of ``LongTailDataModule``.
-            left_out: Labels that are trained but do not count in the mean, or ``"rare"`` to allow labels that are too
-                rare for their region.
+            min_tpr: The lowest true positive rate that counts. With several labels, you can give one value for each, as
+                a list or as a dict by label.
+            max_fpr: The highest false positive rate that counts. It takes the same forms as ``min_tpr``.
+            objective: The loss to train with, as a name or an ``Objective``. Start with ``"band"``. The default,
+                ``"tpauc"``, is ``TPAUCLoss`` with ``PolynomialWeighting(gamma=3)`` and detached, normalised weights.
+            warmup_epochs: The length of the warm-up, in epochs.
+            warmup_share: The length of the warm-up, as a share of the whole run. The share is 0.2 if no length is
+                given.
+            warmup_steps: The length of the warm-up, in optimiser steps. Only this length works without a Trainer. The
+                mixin then counts the calls of ``tpauc_step`` in training mode, and keeps the count in the
+                ``state_dict``.
+            warmup_objective: The loss that is used during the warm-up.
+            num_labels: The number of labels, if logits and targets have the shape (N, num_labels, ...). NaN in a target
+                means "not measured".
+            ignore_index: Samples whose target has this value are left out.
+            two_logits: Set this if the network returns a logit for each of two classes, in the shape (N, 2, ...). The
+                second logit must be the positive class.
+            edges: How the region is rounded to whole samples; see ``two_way_partial_auc``. By default ``"floor"``, or
+                ``"exact"`` if an evaluation has sample weights.
+            scale: How the area is scaled; see ``two_way_partial_auc``.
+            ties: How tied scores are counted; see ``two_way_partial_auc``.
+            min_fpr: The lowest false positive rate that counts. Like ``edges``, ``scale`` and ``ties``, it changes only
+                the logged metrics, and not the loss.
+            average: How the logged values of several labels are averaged: ``"macro"``, ``"weighted"`` or ``"micro"``.
+            labels: The names of the labels, which you can give instead of ``num_labels``. By default the names come
+                from ``LongTailDataModule``.
+            left_out: Labels that are trained but do not count in the logged mean. Pass ``"rare"`` to allow labels that
+                have too few samples for their region.
         """
         if not hasattr(super(), "log"):
             raise TypeError(
@@ -179,10 +195,11 @@ class TPAUCMixin(MixinState):
         """Return the loss of a batch of logits, and log it. In validation and test, also update the metrics.
 
         Args:
-            preds: Logits.
+            preds: The network's logits, before any sigmoid.
             target: Labels 0 and 1, -1 and 1, or booleans. In training, also soft labels from 0 to 1.
-            index: Each sample's place in the training set, for objectives that keep a state for each sample.
-            sample_weight: A weight for each sample, in the loss and in the logged metrics.
+            index: Each sample's index in the training set. It is needed only by objectives that keep a state for each
+                sample.
+            sample_weight: A weight for each sample. The weights apply to both the loss and the logged metrics.
         """
         if not hasattr(self, "_tpauc_axis"):
             raise RuntimeError("Call `self.setup_tpauc(min_tpr=..., max_fpr=...)` in `__init__` before `tpauc_step`.")
@@ -338,7 +355,7 @@ class TPAUCMixin(MixinState):
             note_threshold(self.trainer, self, checkpoint)
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
-        """Log as Lightning does. The mixin leaves that name to the module from then on."""
+        """Log a value as ``LightningModule.log`` does. From then on, the mixin logs nothing under that name."""
         self.__dict__.get("_tpauc_own_names", set()).add(name)
         super().log(name, *args, **kwargs)
 

@@ -35,7 +35,7 @@ class MixinState(_Host):
     @property
     @never_compiled
     def tpauc_warming_up(self) -> bool:
-        """Whether the training step at hand belongs to the warm-up. Outside training, whether the latest one did."""
+        """Whether the current training step is part of the warm-up. Outside training, whether the last step was."""
         if (trainer := attached_trainer(self)) is not None and is_on_a_batch(trainer):
             return self._tpauc_warmup.covers(trainer)
         if trainer is None and self._tpauc_counter is not None:  # whose next step is the one at hand

@@ -45,8 +45,9 @@ class Run:
 
     Attributes:
         folder: The run's folder, or None for a checkpoint that has been taken out of it.
-        evaluations: What ``train`` has just measured: "val" for the best checkpoint, or "oof" after ``folds``, and
-            "test" after ``then_test``.
+        evaluations: A dict of the evaluations that ``train`` has just made. "val" is the validation of the best
+            checkpoint. With ``folds``, "oof" holds the out-of-fold evaluation instead. "test" is added by
+            ``then_test``.
 
     Examples:
         >>> from lightning_tpauc import train
@@ -77,15 +78,16 @@ class Run:
         *,
         model: ModelMaker | None = None,
     ) -> "Run":
-        """Open a run's folder, which means its best checkpoint, or one checkpoint. The training data is not needed.
+        """Load a trained model from a run's folder or from a checkpoint file. The training data is not needed.
 
         Args:
-            path: The folder or the checkpoint.
-            device: Where the model is to run.
-            deploy: The threshold to use: "safest", "certified" or a number. By default the one that `fit` was told.
-                Many labels may have a dict by label.
-            model: For your own module with the mixin, its class or a function that builds it. A class gets the
-                hyperparameters that the checkpoint holds. Any Trainer may have written that.
+            path: A checkpoint file, or a run's folder. For a folder, the best checkpoint is loaded.
+            device: The device to run the model on.
+            deploy: The threshold to use: "safest", "certified" or a number. The default is the choice that was given to
+                `fit`. With several labels, you can pass a dict by label.
+            model: If you trained your own module with ``TPAUCMixin``, pass its class or a function that builds it. A
+                class is called with the hyperparameters that the checkpoint holds. The checkpoint may come from any
+                Trainer.
         """
         checkpoint = checkpoint_in(Path(path).expanduser().absolute())
         run = cls(run_of(checkpoint), checkpoint, make=model, deploy=deploy)
@@ -94,12 +96,12 @@ class Run:
 
     @property
     def checkpoint(self) -> Path:
-        """The checkpoint that is used."""
+        """The path of the checkpoint that this run uses."""
         return self._checkpoint or checkpoint_in(self.folder or Path())
 
     @cached_property
     def predictor(self) -> Predictor:
-        """What does all the scoring."""
+        """The object that does the scoring for ``predict`` and the other methods."""
         stored, make = read_checkpoint(self.checkpoint), self._make
         if make is None and is_of_classifier(stored) and "backbone" not in stored["hyper_parameters"]:
             options = saved_settings(self.folder).get("model", {})  # which may name the network by its class
@@ -108,7 +110,10 @@ class Run:
 
     @property
     def model(self) -> Any:
-        """The classifier or your own module, in eval mode. For folds of your own, ``members`` holds each module."""
+        """The trained classifier, or your own module, in eval mode.
+
+        If your own module was trained in folds, ``model.members`` holds the module of each fold.
+        """
         return self.predictor.model
 
     @model.setter
@@ -122,12 +127,18 @@ class Run:
 
     @property
     def threshold(self) -> Any:
-        """The score from which a sample is flagged, or None if there is none. Many labels have a dict of those."""
+        """The score at or above which a sample is flagged as positive, or None if the run has no threshold.
+
+        With several labels, this is a dict by label.
+        """
         return one_or_each({label: each.threshold for label, each in self.predictor.guarantees.items()})
 
     @property
     def guarantee(self) -> Any:
-        """The threshold's ``Guarantee``, which says whether it is certified. Many labels have a dict of those."""
+        """A ``Guarantee`` that says whether the threshold is certified to meet the TPR and FPR limits.
+
+        With several labels, this is a dict by label.
+        """
         return one_or_each(self.predictor.guarantees)
 
     @guarantee.setter
@@ -140,20 +151,21 @@ class Run:
     def predict(
         self, inputs: Any, *, probability: bool = False, prevalence: Limit | None = None, reasons: bool = False
     ) -> pd.DataFrame:
-        """Score new samples, and return their ``id``, ``score`` (a logit) and ``flagged``, in their order.
+        """Score new samples, and return a DataFrame with the columns ``id``, ``score`` and ``flagged``.
 
-        With many labels, each has its ``score_NAME`` and ``flagged_NAME``. Without a threshold, the flags are missing
-        throughout. A pandas index is kept.
+        The rows are in the order of the inputs, and a pandas index is kept. ``score`` is a logit, and ``flagged`` says
+        whether it reaches the threshold. If the run has no threshold, every flag is a missing value. With several
+        labels, each label has its own columns ``score_NAME`` and ``flagged_NAME``.
 
-        It warns if clearly more is flagged than the limits and the prevalence allow.
+        You get a warning if clearly more samples are flagged than the TPR and FPR limits and the prevalence allow.
 
         Args:
-            inputs: For a table model, a DataFrame or a file. For an image model, a folder, or one or a list of files
-                or PIL images. For any model, what its network takes: a tensor, a dict of tensors, a Dataset or a
+            inputs: For a table model, a DataFrame or a file. For an image model, a folder, or one or a list of files or
+                PIL images. For any model, the network's own input: a tensor, a dict of tensors, a Dataset or a
                 DataLoader.
             probability: Add the column ``probability``, the calibrated chance that the sample is positive.
-            prevalence: The share of positives among such samples. By default the run's ``prevalence`` if it was given
-                one, and else that of its training data.
+            prevalence: The share of positives that you expect among samples like these. The default is the run's
+                ``prevalence`` option if it was set, and otherwise the share in the training data.
             reasons: For a table model, add ``reason_1`` to ``reason_3``: the columns that raise a flagged row's score
                 most.
         """
@@ -161,52 +173,56 @@ class Run:
             return predict(self.predictor, inputs, Extras(probability, prevalence, reasons))
 
     def evaluate(self, inputs: Any, target: Any, **options: Any) -> Any:
-        """Score labelled samples, and evaluate them at the run's threshold, as its ``test`` would.
+        """Score labelled samples, and evaluate them at the run's threshold, as the ``test`` command does.
 
-        The region, the groups, ``by``, ``aggregate``, ``prevalence`` and ``confidence`` are the run's.
+        The region, the groups, ``by``, ``aggregate``, ``prevalence`` and ``confidence`` default to the run's settings.
 
         Args:
-            inputs: As for ``predict``.
-            target: 1 or True for each positive, and 0 or False for each negative. Many labels have a column each,
-                with NaN where one was not measured. A DataFrame's columns are found by the labels' names.
-            options: Those of ``evaluate``, which win over the run's.
+            inputs: The samples, in any form that ``predict`` accepts.
+            target: 1 or True for each positive, and 0 or False for each negative. With several labels, give a column
+                for each, with NaN where a label was not measured. A DataFrame's columns are found by the labels' names.
+            options: Options of the function ``evaluate``. They override the run's settings.
         """
         with brief_errors():
             return self.predictor.evaluate(inputs, target, **options)
 
     def monitor(self, inputs: Any, target: Any, **options: Any) -> Monitoring:
-        """Score the samples of a model in service, and say whether its threshold has broken a limit.
+        """Score samples from production, and check whether the threshold has broken its TPR or FPR limit.
 
         Args:
-            inputs: As for ``predict``: all samples so far, in their order of arrival.
-            target: Their outcomes as for ``evaluate``, with NaN where one is not known.
-            options: Those of ``monitor``. By default the threshold, the limits and the groups are the run's.
+            inputs: All samples so far, in their order of arrival, in any form that ``predict`` accepts.
+            target: The true labels, in the form that ``evaluate`` takes, with NaN where a label is not known.
+            options: Options of the function ``monitor``. The threshold, the limits and the groups default to the run's.
         """
         with brief_errors():
             return monitored(self.predictor, inputs, target, options)
 
     def explain(self, inputs: Any, *, orders: int = ORDERS) -> pd.DataFrame:
-        """Return each column's part in each row's score, for a model of a table.
+        """Return how much each column contributes to each row's score. The model must be trained on a table.
 
-        The parts are Shapley values. They add up to the row's score minus that of a typical row, which is in the
-        result's ``attrs["typical_score"]``. With many labels, ``result[LABEL]`` has the parts of one.
+        The contributions are Shapley values. For each row, they add up to the row's score minus the score of a typical
+        row, which is in the result's ``attrs["typical_score"]``. With several labels, ``result[LABEL]`` holds the
+        contributions for one label.
 
         Args:
             inputs: A DataFrame or a file.
-            orders: How many random orders of the columns are averaged. A linear or additive model is exact without.
+            orders: How many random orders of the columns are averaged. A linear or additive model is explained exactly,
+                and does not need them.
         """
         with brief_errors():
             return explain(self.predictor, inputs, orders)
 
     def importance(self, inputs: Any, target: Any, *, plot: Any = None, seed: int = 0, **options: Any) -> pd.DataFrame:
-        """Return the TPAUC that is lost when each column is shuffled, as ``importance`` from ``low`` to ``high``.
+        """Return how much the two-way partial AUC (TPAUC) drops when each column of a table is shuffled.
+
+        The result has the drop in ``importance``, and the ends of its interval in ``low`` and ``high``.
 
         Args:
-            inputs: A DataFrame or a file, of rows that did not train the model.
-            target: As for ``evaluate``. Of many labels, the mean TPAUC counts.
+            inputs: A DataFrame or a file, with rows that were not used to train the model.
+            target: The true labels, in the form that ``evaluate`` takes. With several labels, the mean TPAUC is used.
             plot: A PNG, SVG or PDF file, or matplotlib's axes, to draw the result into.
             seed: Seeds the shuffles and the intervals.
-            options: Those of ``evaluate``, such as ``groups``.
+            options: Options of the function ``evaluate``, such as ``groups``.
         """
         with brief_errors():
             table = importance(self.predictor, inputs, target, seed, options)
@@ -216,13 +232,16 @@ class Run:
 
     @property
     def members(self) -> pd.DataFrame:
-        """Each kind of member of a blend, with its held-out ``tpauc`` and its ``weight``. A weight of 0 drops it."""
+        """A table of the kinds of model in a blend, each with its held-out ``tpauc`` and its ``weight``.
+
+        A kind with a weight of 0 is dropped from the blend.
+        """
         names = [column_name("weight", label) for label in self.predictor.guarantees]
         rows = {kind: [facts["tpauc"], *facts["weights"]] for kind, facts in self.predictor.blend.items()}
         return pd.DataFrame(list(rows.values()), pd.Index(rows, name="member"), ["tpauc", *names])
 
     def points(self) -> pd.DataFrame:
-        """Return a linear or additive model of a table as points, whose sum for a sample is its score.
+        """Return a linear or additive table model as a scorecard. A sample's points add up to its score.
 
         Each row has a ``column``, a ``kind``, a ``value`` and its ``points``.
         docs/how-to/tables.md says how to add them up.
@@ -237,15 +256,16 @@ class Run:
         probability: bool = False,
         prevalence: Limit | None = None,
     ) -> Path:
-        """Write the model as .onnx or as a ``torch.export`` program (.pt2), and return the JSON file beside it.
+        """Export the model to an .onnx file or a ``torch.export`` program (.pt2).
 
-        The file is checked against this run before it is written. docs/reference/outputs.md says what its inputs are.
+        A JSON file is written beside the exported file, and its path is returned. The export is checked against this
+        run before it is written. docs/reference/outputs.md describes the inputs of the exported model.
 
         Args:
-            path: The file.
-            example: A batch of inputs, if their shape is to be another than in training.
+            path: The file to write, ending in .onnx or .pt2.
+            example: An example batch. Give one if the inputs will have a different shape than in training.
             probability: Give the file a second output, the calibrated probability.
-            prevalence: The share of positives that it is for, as in ``predict``.
+            prevalence: The share of positives that the probability assumes, as in ``predict``.
         """
         return export(self.predictor, Path(path).expanduser(), example, probability, prevalence)
 

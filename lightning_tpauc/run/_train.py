@@ -30,15 +30,17 @@ def train(
     model: Callable[..., Any] | None = None,
     data: Any = None,
 ) -> Run:
-    """Train a model in a folder of its own, as ``lightning-tpauc fit`` does, and return the run.
+    """Train a model as ``lightning-tpauc fit`` does, save it in a folder of its own, and return the ``Run``.
 
     Args:
-        config: A preset's name, a YAML file or a dict of what that would hold; or a list of them, which stack.
-        overrides: Options that win over it, by their dotted names; or the words of a command line. A table's
-            ``data.source.path`` may be a DataFrame.
-        model: Your own module with the mixin, as its class or as a function that builds it. The ``model.*`` options
-            are then its arguments.
-        data: Your own data: a DataModule, its class, or a Dataset of (input, label) pairs, which is then split.
+        config: The name of a preset, a YAML file, or a dict with the same content as such a file. You can also pass a
+            list of these, in which later ones override earlier ones.
+        overrides: Options that override the config, as a dict with dotted names such as ``"trainer.max_epochs"``, or as
+            a list of command-line arguments. For a table, ``data.source.path`` may be a DataFrame.
+        model: Your own module with ``TPAUCMixin``, as its class or as a function that builds it. The ``model.*``
+            options are then passed to it as arguments.
+        data: Your own data: a DataModule, a DataModule class, or a Dataset of (input, label) pairs. A Dataset is split
+            for you.
 
     Examples:
         >>> run = train("digits", {"trainer.max_epochs": 1, "trainer.enable_progress_bar": False, "run_name": "first"})

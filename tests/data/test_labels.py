@@ -111,3 +111,9 @@ def test_rows_without_tags_are_counted_aloud():
     Path("tags.csv").write_text("x,tags\n1,a|b\n2,\n3,b\n")
     with pytest.warns(UserWarning, match="1 rows have no tag"):
         targets(LongTailDataModule(Table("tags.csv", "tags", tag_separator="|")))
+
+
+def test_an_unmeasured_class_counts_for_none_of_the_other_classes():
+    Path("kinds.csv").write_text("x,kind\n" + "".join(f"{row},{'ab?'[row % 3]}\n" for row in range(60)))
+    data = LongTailDataModule(Table("kinds.csv", "kind"), one_vs_rest=True, unmeasured_classes=["?"])
+    np.testing.assert_array_equal(targets(data)[:3], [[1, 0], [0, 1], [NAN, NAN]])

@@ -131,3 +131,13 @@ def test_a_blend_weighs_the_truth_and_drops_what_misleads():
     weights, bias = blend_weights(np.stack([first, second, noise - first], 1), target, np.ones(40_000))
     assert [*weights, bias] == pytest.approx([1, 2, 0, -1], abs=0.07)
     assert blend_weights(np.stack([first + second, -second], 1), target, np.ones(40_000))[0][1] == 0
+
+
+def test_a_row_of_mass_two_counts_in_the_blend_as_two_rows():
+    random = np.random.default_rng(0)
+    target, masses = 1.0 * (random.random(600) < 0.3), np.arange(600) % 3
+    # The first member knows the rows that count double, and the second those that count nothing.
+    scores = random.normal(size=(600, 2)) + 3 * target[:, None] * np.stack([masses == 2, masses == 0], 1)
+    rows = np.arange(600).repeat(masses)
+    weighted, repeated = blend_weights(scores, target, masses), blend_weights(scores[rows], target[rows], np.ones(600))
+    assert np.append(*weighted) == pytest.approx(np.append(*repeated), abs=1e-4)

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from matplotlib.figure import Figure
 from scipy.special import expit, logit
 
 from lightning_tpauc import Run, evaluate, monitor, train
+from lightning_tpauc.evaluation import Calibration
+from lightning_tpauc.functional import Samples
 from lightning_tpauc.reporting._service_figures import reliability_points
 from tests.support.files import LABELS, abstracts, findings
 from tests.support.pictures import leave_pictures_blank
@@ -286,3 +289,28 @@ def test_the_monitor_reads_whatever_predict_writes(served, capsys):
         run("monitor", "joined.csv", "--ckpt_path", trained.folder)
     with pytest.raises(ValueError, match="groups"):
         trained.importance(frame, frame.outcome == "sick", groups="site")
+
+
+def test_classes_that_do_not_overlap_get_no_certain_probability():
+    scores, labels = torch.tensor([-1.0] * 18 + [1.0] * 8), torch.tensor([0] * 18 + [1] * 8)
+    chances = Calibration.of(Samples(scores, labels)).probabilities(np.array([-1.0, 1.0]))
+    assert chances == pytest.approx([1 / 20, 9 / 10], abs=1e-4)  # Laplace's rule of succession
+
+
+def test_new_rows_count_as_fewer_where_they_are_not_independent(served):
+    trained, moved = served["trees"], cases(300, shift=3)
+    grouped = replace(trained.predictor, record=replace(trained.predictor.record, grouped=True))
+    with pytest.warns(UserWarning, match="Either the population"):
+        table = trained.predict(moved)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        grouped.warn_of_many_flags(table, None, lambda: None)
+        grouped.warn_of_many_flags(table, None, lambda: np.arange(300) % 10)
+    with pytest.warns(UserWarning, match="Either the population"):
+        grouped.warn_of_many_flags(table, None, lambda: np.arange(300))
+
+    rows = cases(1000, seed=1)
+    assert trained.evaluate(rows, rows.outcome == "sick").guarantee.shortfall != "copies"
+    twice = pd.concat([rows, rows], ignore_index=True)
+    with pytest.warns(UserWarning, match="copies"):
+        assert trained.evaluate(twice, twice.outcome == "sick").guarantee.shortfall == "copies"

@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import torch
+
 from tests.support.program import ROOT, run
 
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
@@ -52,6 +54,7 @@ def _rewrite(page):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # as in the tests, whose sums then have the same order
     for page in TUTORIALS:
         if page.stem in sys.argv[1:] or len(sys.argv) == 1:
             _rewrite(page)

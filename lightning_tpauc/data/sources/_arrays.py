@@ -15,13 +15,16 @@ from lightning_tpauc.data.sources._listing import Catalog
 
 
 class Arrays(DigestedSource):
-    """An array whose first axis is the samples. A .npy file is mapped, so it may be larger than the memory.
+    """A data source for a NumPy array with one sample along each position of its first axis.
+
+    A .npy file is memory-mapped, so it may be larger than the memory.
 
     Args:
         path: A .npy file, or a .npz file of named arrays. In Python also an array, which may be memory-mapped.
-        label: The labels: a name in the .npz file, a .npy file, or in Python an array. Several have a column each.
+        label: The labels: a name in the .npz file, a .npy file, or in Python an array. With several labels, give a
+            column for each.
         inputs: The name of the samples in the .npz file. By default it is the only array that has no other role.
-        group: A name for each sample, given as the labels are. Samples of one group stay in one split.
+        group: The group of each sample, in any of the forms that `label` takes. Samples of one group stay in one split.
         label_names: The names of several labels. By default they are numbered.
 
     Examples:

@@ -17,7 +17,7 @@ from lightning_tpauc.data.sources._listing import Listing
 
 
 class Source(Listing):
-    """Where samples come from. A new source writes ``catalog`` and ``load``.
+    """The base class of data sources. To write your own, implement ``catalog`` and ``load``.
 
     Examples:
         >>> from lightning_tpauc.data import Catalog
@@ -33,18 +33,18 @@ class Source(Listing):
 
     @cached_property
     def input_reader(self) -> Inputs:
-        """How raw inputs become tensors. A predictor keeps this and nothing else of the source."""
+        """The object that turns raw inputs into tensors. It is the only part of a source that prediction keeps."""
         return Inputs()
 
     @abstractmethod
     def load(self, rows: np.ndarray) -> Tensors:
-        """Return the inputs at these places in the catalog, at least one: a tensor, or a dict of tensors.
+        """Return the inputs at the given positions in the catalog, as a tensor or a dict of tensors.
 
-        Images are (N, C, H, W), from 0 to 1.
+        ``rows`` holds at least one position. Images have the shape (N, C, H, W) and values from 0 to 1.
         """
 
     def open(self, device: torch.device) -> None:
-        """Get ready for ``load``, before any worker starts."""
+        """Prepare for calls of ``load``. This runs before any DataLoader worker starts."""
 
     def fit(self, train_rows: np.ndarray) -> None:
         """Learn any preprocessing from the training split."""
@@ -54,10 +54,10 @@ class Source(Listing):
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take back what ``state_dict`` returned."""
+        """Restore the state that ``state_dict`` returned."""
 
     def unshared(self) -> Self:
-        """Return a source with the same samples, but not what a run learns of them, which must not reach the next."""
+        """Return a copy with the same samples, so that the preprocessing one run learns does not reach the next run."""
         copied = copy.copy(self)
         copied.input_reader = copy.deepcopy(self.input_reader)
         return copied
@@ -65,15 +65,15 @@ class Source(Listing):
     # The rest only asks the `input_reader`. The DataModule comes through here, since a subclass may answer by itself.
 
     def suggest_image_size(self, size: int) -> None:
-        """Hear the side that the model needs. A source that resizes uses it unless it was given its own."""
+        """Tell the source the image size that the model needs. A size that was given to the source takes priority."""
         self.input_reader.suit(image_size=size)
 
     def suggest_embeddings(self) -> None:
-        """Hear that the model takes each category as one code, and numbers as normal scores."""
+        """Tell the source that the model takes each category as one code, and numbers as normal scores."""
         self.input_reader.suit(embedded=True)
 
     def input_kinds(self) -> list[int] | None:
-        """Return, for each feature, 0 for a number, 1 for a flag, or else how many codes it has."""
+        """Return each feature's kind: 0 for a number, 1 for a flag, or else the number of category codes."""
         return self.input_reader.kinds()
 
     def input_shape(self) -> tuple[int, ...]:

@@ -43,7 +43,7 @@ class CIFAR10(InMemorySource):
     """CIFAR-10 (Krizhevsky, 2009), from torchvision's files or from ``train/CLASS`` and ``test/CLASS`` folders.
 
     Args:
-        root: The folder that holds either.
+        root: The folder that holds the data, in either form.
         download: Fetch torchvision's files into ``root`` if the data is not there.
 
     Examples:
@@ -128,14 +128,16 @@ class CIFAR100(CIFAR10):
 
 
 class TinyImageNet(ImageFileSource):
-    """Tiny ImageNet (Stanford CS231n). As in the paper, its training images are split and nothing is thinned.
+    """Tiny ImageNet (Stanford CS231n).
+
+    As in Yang et al. (ICML 2021), its training images are split, and no samples are dropped to create an imbalance.
 
     Classes are the sorted WordNet ids.
 
     Args:
         root: ``tiny-imagenet-200``, or the folder that holds it.
         download: Fetch it into ``root`` if it is not there.
-        image_size: The side that images are resized to. By default the model's.
+        image_size: The side length, in pixels, that images are resized to. By default the size that the model needs.
 
     Examples:
         >>> from lightning_tpauc.data import LongTailDataModule

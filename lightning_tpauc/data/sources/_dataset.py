@@ -79,14 +79,16 @@ def array_originals(samples: np.ndarray) -> np.ndarray:
 
 
 class TorchDataset(DigestedSource):
-    """A map-style dataset of ``(input, label)`` pairs, or of dicts with the key label, labels or target.
+    """A data source that wraps a map-style torch ``Dataset``.
+
+    The dataset's items are ``(input, label)`` pairs, or dicts with the key "label", "labels" or "target".
 
     A label may be a vector, with a number for each of several labels and NaN where one was not measured.
 
     Args:
-        dataset: Its inputs are tensors, arrays or PIL images of one shape, or dicts of those.
+        dataset: The dataset to wrap. Its inputs are tensors, arrays or PIL images of one shape, or dicts of those.
         labels: A label for each sample, if reading them from the dataset would be slow.
-        groups: A name for each sample; samples of one group stay in one split.
+        groups: The group of each sample, such as its patient. Samples of one group stay in one split.
         label_names: The names of a vector's labels. By default the columns of a DataFrame `labels`, or else numbers.
 
     Examples:

@@ -33,13 +33,16 @@ def list_class_folders(root: Path, may_be_unlabelled: bool = False) -> Catalog:
 
 
 class ImageFolder(ImageFileSource):
-    """Images in ``root/CLASS/``, or with ready-made splits in ``root/train/CLASS/``, ``val`` and ``test``.
+    """A data source for images that are sorted into one folder for each class.
+
+    Put the images in ``root/CLASS/``. For ready-made splits, use ``root/train/CLASS/``, ``root/val/CLASS/`` and
+    ``root/test/CLASS/``.
 
     Args:
         root: The folder.
         group_pattern: A regular expression that finds the group, such as the patient, in an image's path from
             ``root``. The group is the first part in parentheses, or else the whole match.
-        image_size: The side that images are resized to. By default the model's.
+        image_size: The side length, in pixels, that images are resized to. By default the size that the model needs.
 
     Examples:
         >>> from lightning_tpauc.data import LongTailDataModule

@@ -25,22 +25,23 @@ from lightning_tpauc.functional import is_for_each
 
 
 class ImageTable(ImageFileSource):
-    """Images that a table lists. Give columns by name, or by number from 0.
+    """A data source for images whose paths and labels are listed in a table. Give columns by name, or by number from 0.
 
     Args:
-        path: The file.
-        image: The column of paths.
-        label: The column of labels, or a list of columns for several labels. In those an empty cell is not measured.
-        root: The folder that relative paths start from. By default the file's own.
-        group: A column whose images stay in one split, such as the patient.
+        path: The table's file.
+        image: The column that holds the paths of the images.
+        label: The column of labels, or a list of columns for several labels. With several, an empty cell means that the
+            label was not measured.
+        root: The folder that relative paths start from. By default the folder of the table.
+        group: A column of groups, such as the patient. The images of one group stay in one split.
         split: A column of ready-made splits: train, val or test.
         header: Whether there is a header. By default it is found from the content.
-        image_size: The side that images are resized to. By default the model's.
+        image_size: The side length, in pixels, that images are resized to. By default the size that the model needs.
         fold: A column of ready-made folds. `fit` then trains one model for each, as with `--folds`.
         encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
-        tag_separator: What stands between the tags, if the column of labels holds lists such as `Mass|Nodule`.
+        tag_separator: The separator between tags, if the column of labels holds lists such as `Mass|Nodule`.
         features: Ordinary columns, such as the age, that a model reads beside a frozen encoder's features.
-        categorical: Those of them whose numbers stand for categories.
+        categorical: The columns among `features` whose numbers stand for categories.
 
     Examples:
         >>> from lightning_tpauc.data import LongTailDataModule

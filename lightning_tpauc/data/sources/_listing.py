@@ -18,24 +18,26 @@ def split_name(name: str) -> str | None:
 
 @dataclass
 class Catalog:
-    """Everything about a source's samples except their content. Each array has one entry for each sample.
+    """Lists a source's samples with their ids, classes and other metadata, but without their inputs.
+
+    Each array has one entry for each sample.
 
     Attributes:
         ids: A unique string or number. The split depends on these, and not on their order.
         classes: An index into ``class_names``, or None if the samples have no labels. With ``label_names`` it has a
             column for each, and the class "" is an empty cell.
-        class_names: In the order that the long-tail rule follows.
+        class_names: The names of the classes, in the order in which they shrink when the data is made imbalanced.
         indexed: Whether users may give a class by its index. If not, a number is a label's value.
         groups: Samples of one group, such as a patient, stay in one split.
         splits: A ready-made split: "train", "val" or "test".
-        parts: Parts that are thinned separately and then pooled, such as a benchmark's official sets.
+        parts: Parts that are made imbalanced separately and then pooled, such as a benchmark's official sets.
         folds: Ready-made folds for cross-validation, each named by a string.
-        times: A number for each sample. The earliest samples then train, and the latest test.
+        times: A number for each sample. The earliest samples are then used for training, and the latest for the test.
         typed: The "id" and the "group" exactly as the user's file has them, for outputs that join to it.
         label_names: The names of several columns of labels.
-        tag_separator: What stands between the tags, if each class is a list of them such as ``Mass|Nodule``.
+        tag_separator: The separator between tags, if each class is a list of tags such as ``Mass|Nodule``.
         spellings: How the user wrote a class's name, where ``class_names`` has it in another way.
-        weights: What each sample counts, in training and in the evaluation.
+        weights: The weight of each sample, in training and in the evaluation.
 
     Examples:
         >>> catalog = Catalog(ids=np.arange(3), classes=np.array([0, 0, 1]), class_names=["sound", "faulty"])
@@ -75,11 +77,11 @@ class Listing(ABC):
     """The exponential long tail that a benchmark has by default. None for data that is not thinned unless asked."""
 
     def prepare(self) -> None:  # noqa: B027
-        """Download, if asked to. Runs on one process of each node."""
+        """Download the data, if that was requested. This runs on one process of each node."""
 
     @abstractmethod
     def catalog(self) -> Catalog:
-        """List the samples, without reading more of them than that takes."""
+        """Return the ``Catalog`` of the samples, reading no more of the data than is needed to list them."""
 
     def subgroups(self, by: str | int) -> np.ndarray:
         """Return the subgroup, such as the site, that ``--by`` finds for each sample of the catalog."""
@@ -93,9 +95,9 @@ class Listing(ABC):
         """Warn of what would mislead a model, once ``fit`` has seen these rows."""
 
     def originals(self) -> np.ndarray | None:
-        """Return the place of the sample that each one is a copy of, or its own. None if that is not known."""
+        """Return the position of each sample's original, or its own position if it is no copy. None if unknown."""
         return None
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
-        """Say whether the inputs are a checkpoint's, which was fitted to one of these sets of rows."""
+        """Say whether these are the inputs that a checkpoint was trained on, using one of the given sets of rows."""
         return True

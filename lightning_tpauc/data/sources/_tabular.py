@@ -32,28 +32,32 @@ _MOST_INSPECTED_LABELS = 20
 
 
 class Table(InMemorySource):
-    """A table with one row for each sample. Give columns by name, or by number from 0 (-1 is the last).
+    """A data source for a table with one row for each sample.
+
+    Give columns by name, or by number from 0 (-1 is the last).
 
     Numbers, dates and categories become features by rules that are learnt on the training split.
 
     Args:
         path: A CSV or TSV file, gzipped or not; an .xlsx or Parquet file; a folder of Parquet parts; or a DataFrame.
-        label: The column of labels, or a list of columns for several labels. In those an empty cell is not measured.
+        label: The column of labels, or a list of columns for several labels. With several, an empty cell means that the
+            label was not measured.
         exclude: Columns that are not features.
         categorical: Columns of numbers that stand for categories.
-        group: A column whose rows stay in one split, such as the patient.
+        group: A column of groups, such as the patient. The rows of one group stay in one split.
         split: A column of ready-made splits: train, val or test.
         id: A column of unique names for the rows. By default rows are numbered from 0.
         header: Whether there is a header. By default it is found from the content.
         decimal: The decimal mark. By default it is found from the content.
         fold: A column of ready-made folds. `fit` then trains one model for each, as with `--folds`.
-        time: A column of dates or numbers. The earliest rows then train, later ones validate and the latest test.
-        val_path: A file of its own for the validation split.
-        test_path: A file of its own for the test split.
+        time: A column of dates or numbers. The earliest rows are then used for training, later ones for validation, and
+            the latest for the test.
+        val_path: A separate file that holds the validation split.
+        test_path: A separate file that holds the test split.
         day_first: Whether 01/02/2024 is in February. By default it is found from the content.
         encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
         sheet: The sheet of a workbook. By default the one that has the named columns.
-        tag_separator: What stands between the tags, if the column of labels holds lists such as `Mass|Nodule`.
+        tag_separator: The separator between tags, if the column of labels holds lists such as `Mass|Nodule`.
         weight: A column of sample weights, which count in training and in the evaluation.
         text: Columns of free text, such as a title and an abstract. They are read as one text, in this order.
 
@@ -105,7 +109,7 @@ class Table(InMemorySource):
 
     @property
     def rules(self) -> list[ColumnRule]:
-        """What each feature column becomes, once they are fitted."""
+        """The rules that turn each column into features. They are available once the table has been fitted."""
         return self.input_reader.rules
 
     @property
