@@ -258,8 +258,9 @@ class Run:
     ) -> Path:
         """Export the model to an .onnx file or a ``torch.export`` program (.pt2).
 
-        A JSON file is written beside the exported file, and its path is returned. The export is checked against this
-        run before it is written. docs/reference/outputs.md describes the inputs of the exported model.
+        The method also writes a JSON file beside the exported file, and returns the path of that JSON file. The export
+        is checked against this run before it is written. docs/reference/outputs.md describes the inputs of the exported
+        model.
 
         Args:
             path: The file to write, ending in .onnx or .pt2.
