@@ -33,6 +33,8 @@ def write_data() -> None:
     folders = [(f"cifar/{part}/c{name}", 30) for part in ("train", "test") for name in range(10)]
     folders += [(f"cifar100/{part}/c{name:02}", 6) for part in ("train", "test") for name in range(100)]
     folders += [(f"tiny/train/n{name:08}/images", 12) for name in range(200)]
+    Path("tiny").mkdir()
+    Path("tiny/wnids.txt").write_text("".join(f"n{name:08}\n" for name in range(200)))
     for folder, count in folders:
         Path(folder).mkdir(parents=True)
         side, suffix = (64, "JPEG") if folder.startswith("tiny") else (32, "png")
@@ -61,12 +63,10 @@ def command_for(preset: str) -> str:
 
 def try_presets() -> None:
     """This part runs in the new environment."""
-    from importlib.resources import files
-
     from lightning_tpauc.cli import main
 
     write_data()
-    folder = Path(str(files("lightning_tpauc.presets") / "digits.yaml")).parent
+    folder = Path(__file__).parents[1] / "configs"  # only their names, so that one which the wheel lacks fails
     presets = sorted(path.relative_to(folder).with_suffix("").as_posix() for path in folder.rglob("*.yaml"))
     commands = {preset: command_for(preset) for preset in presets}
     commands["export as ONNX"] = "export --ckpt_path=runs/kept --out=model.onnx"

@@ -181,7 +181,8 @@ class Findings:
 
     def of_samples(self, name: str, chose_model: bool | None) -> Self:
         """Return the same evaluation, told which samples it is of."""
-        name = f"the {self.aggregate} scores of {name.replace('samples', 'groups')}" if self.aggregate else name
+        if self.aggregate:
+            name = f"{name.replace('samples', 'groups')} (each by its {self.aggregate} score)"
         return replace(self, sample_name=name, chose_model=chose_model)
 
     def with_flaw(self, flaw: Flaw | None) -> Self:

@@ -59,10 +59,13 @@ def _gives(result: Findings, rates: Rates) -> str:
 
 
 def _in_words(result: Findings, rates: Rates) -> str:
-    shares = f"it flags {rates.tpr.value:.1%} of the positives (TPR) and {rates.fpr.value:.1%} of the negatives (FPR)"
-    if 0 in result.counts:
-        shares = "one of the classes has no samples, so it has no rate"
-    return f"{shares}. Brackets hold {100 * result.confidence:g}% confidence intervals."
+    words = "flag a sample if its score, just as the model gives it, reaches that number."
+    if 0 not in result.counts:
+        words += (
+            f" On {result.sample_name}, that flags {rates.tpr.value:.1%} of the positives (TPR) and "
+            f"{rates.fpr.value:.1%} of the negatives (FPR)."
+        )
+    return f"{words} Brackets hold {100 * result.confidence:g}% confidence intervals."
 
 
 def counts_text(result: Findings) -> str:
@@ -147,9 +150,9 @@ def curve_facts(result: Findings) -> dict[str, str]:
     if (gap := result.tpauc - result.signed) > 0 and result.operating_point is None:
         facts["Distance to the region"] = f"the curve misses the region by {gap:.3f} in both rates"
     if region.binds[1]:
-        facts[f"Highest TPR of any threshold with FPR <= {region.max_fpr:g}"] = rate_text(result.tpr_at_fpr())
+        facts[f"In hindsight, the highest TPR with FPR <= {region.max_fpr:g}"] = rate_text(result.tpr_at_fpr())
     if region.binds[0]:
-        facts[f"Lowest FPR of any threshold with TPR >= {region.min_tpr:g}"] = rate_text(result.fpr_at_tpr())
+        facts[f"In hindsight, the lowest FPR with TPR >= {region.min_tpr:g}"] = rate_text(result.fpr_at_tpr())
     smallest = result.p_chance * (len(result.scores.estimate.draws) + 1) < 1.5
     chance = f"p {'<=' if smallest else '='} {result.p_chance:.2g}"
     chance += ". A small p means that the model beats guessing in the region."

@@ -69,7 +69,7 @@ def test_the_test_command_gives_the_subgroups_and_patients_of_evaluate(capsys):
     assert row.test_groups_deployed_tpr_low == pytest.approx(expected.rates.tpr.low)
     assert (
         row.test_tpauc_low == pytest.approx(expected.rows.low)
-        and "max scores of the validation groups" in made.guarantee.samples
+        and "validation groups (each by its max score)" in made.guarantee.samples
     )
     page = Path("runs/a/report.html").read_text()
     order = [
