@@ -98,7 +98,9 @@ def _doubts(problem: Samples, units: Tensor, region: Region, values: Tensor, met
         reasons.append(f"the curve covers less than {lowest:.0%} of the region, so a wider region would say more")
     if shares.max() > highest:
         reasons.append(f"the curve covers more than {highest:.0%} of the region")
-    return [f"The interval may be too narrow or too wide: {'; '.join(reasons)}."] if reasons else []
+    if not reasons:
+        return []
+    return [f"The interval may be too narrow or too wide: {'; '.join(reasons)}. That concerns only the TPAUC."]
 
 
 def _left_out(values: Tensor) -> list[str]:

@@ -82,7 +82,7 @@ def _draw_scores(axes: Axes, snapshot: BinarySnapshot) -> None:
     ):
         axes.stairs(shares, snapshot.bin_edges, fill=True, color=colour, alpha=0.45, label=name)
         if np.isfinite(threshold):
-            axes.axvline(threshold, color=colour, linestyle="--", label=f"the hardest {name}: {side} {threshold:.3g}")
+            axes.axvline(threshold, color=colour, linestyle="--", label=f"hardest: {side} {threshold:.3g}")
     axes.set(title="Scores of both classes", xlabel="score", ylabel="share of the class")
 
 
