@@ -138,3 +138,10 @@ def test_sentences_are_never_silently_a_category():
 def test_text_that_would_go_unread_is_refused(preset, changes, message):
     with pytest.raises(ValueError, match=message):
         train(preset, PAPERS | changes)
+
+
+def test_new_data_without_any_text_gets_a_warning():
+    options = {"data.source.path": abstracts()[["title", "y"]], "data.source.label": "y", "data.source.text": ["title"]}
+    trained = train("text", options | {"data.positive_classes": [1], "data.encoder": None, "folds": 2})
+    with pytest.warns(UserWarning, match="every text is empty"):
+        trained.predict([""] * 10)

@@ -21,6 +21,7 @@ from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column, RawTable
 
 _FILE_OPTIONS = ("header", "decimal", "encoding", "sheet")
+_FEWEST_EMPTY_TEXTS = 10  # that are no chance
 
 
 def named_by(table: RawTable, group: Column | None, batches: Iterable[Any], ids: Any) -> Reading:
@@ -180,6 +181,8 @@ class TableInputs(Inputs):
         """Name each column of new data that does not look as it did."""
         for doubt in unlike_training(columns, table, self.feature_columns(table), self.rules):
             warnings.warn(doubt, stacklevel=1)
+        if "texts" in self.layout and len(table.lines) >= _FEWEST_EMPTY_TEXTS and not any(self.texts(table)):
+            warnings.warn(f"{table.path}: every text is empty, so it adds nothing to the scores.", stacklevel=1)
 
     def _features(self, table: RawTable, columns: Columns) -> Tensor:
         self.warn_if_unlike_training(table, columns)
