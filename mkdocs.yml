@@ -64,7 +64,6 @@ plugins:
               # What the packages share with each other, and is not public.
               - "!^all_samples$"
               - "!^flaw$"
-              - "!^calibration$"
               - "!^file_digests$"
               - "!^fitted_table$"
               - "!^texts$"

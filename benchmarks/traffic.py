@@ -1,6 +1,7 @@
 """The bytes that one rank receives from collectives: counted on up to 4 processes, and worked out for more."""
 
 import multiprocessing
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -56,7 +57,8 @@ def _memory_of_compute(rank: int, **options: object) -> float:
     return peak_megabytes() - before
 
 
-def _count(rank: int, world: int, folder: str) -> None:
+def _count(rank: int, world: int, folder: str, environment: dict[str, str]) -> None:
+    os.environ.update(environment)  # a fork server has that of its own start
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", world_size=world, rank=rank)
     received, gather, reduce = [], dist.all_gather, dist.all_reduce
@@ -80,7 +82,9 @@ def rows() -> Iterator[list[str]]:
     measured = []
     for world in MEASURED:
         with tempfile.TemporaryDirectory() as folder:
-            torch.multiprocessing.start_processes(_count, (world, folder), world, start_method="forkserver")
+            torch.multiprocessing.start_processes(
+                _count, (world, folder, dict(os.environ)), world, start_method="forkserver"
+            )
             measured.append(torch.load(Path(folder, "0.pt")))
     counted, memories = zip(*measured, strict=True)
     for name in counted[0]:

@@ -1,3 +1,4 @@
+import gc
 import http.server
 import os
 import threading
@@ -27,6 +28,12 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("device") == "cuda" and not torch.cuda.is_available():
         raise pytest.UsageError("torch finds no CUDA device. Use --device cpu to try the tests' logic.")
+
+
+def pytest_collection_finish():
+    """The libraries' millions of objects stay for good, so the garbage collector need not walk them again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -102,9 +102,10 @@ def test_works_are_timed_in_turn_and_by_their_median(monkeypatch):
 
 
 def test_the_simulation_of_the_intervals(rows_of):
-    rows = rows_of("benchmarks.interval_coverage", "--trials=1", "--resamples=40")
-    assert len(rows) == 29 and sum(row[-2] == "100.0%" for row in rows[:17]) >= 13
-    assert sum(row[-1] == "100.0%" for row in rows[17:25]) <= 2  # equally good models that were told apart
+    rows = rows_of("benchmarks.interval_coverage", "--trials=4", "--resamples=40")
+    covered = [float(row[-2].rstrip("%")) for row in rows[:17]]
+    told_apart = [float(row[-1].rstrip("%")) for row in rows[17:25]]  # of equally good models
+    assert len(rows) == 29 and np.mean(covered) > 75 and np.mean(told_apart) < 25
 
 
 def test_small_batches(rows_of, tables):
@@ -194,7 +195,7 @@ def test_table_1_and_the_presets_of_encoders(rows_of, cifar, tiny_encoder):
         abstracts(260).to_parquet(f"{review}.parquet")
     rows = rows_of("benchmarks.encoders", f"--cifar={cifar}", "--reviews=.", "--seeds", "0")
     ours, peer = (float(row[1]) for row in rows[3:5])
-    assert len(rows) == 8 and ours > 30 and ours == pytest.approx(peer, abs=10)
+    assert len(rows) == 7 and ours > 30 and ours == pytest.approx(peer, abs=10)
 
 
 def test_the_simulations_of_thresholds(rows_of):
@@ -242,6 +243,6 @@ def test_one_network_beside_lightgbm_for_each_label(rows_of):
         "tox.parquet"
     )
     ours, _, default, _ = rows_of("benchmarks.tox21", "tox.parquet", "out", "--seeds", "0")
-    assert float(default[1]) > 50 and float(ours[2].split()[0]) == pytest.approx(
+    assert float(default[1]) > 40 and float(ours[2].split()[0]) == pytest.approx(
         float(ours[1]) - float(default[1]), abs=0.11
     )

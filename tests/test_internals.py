@@ -13,7 +13,7 @@ from lightning_tpauc._call_stack import CallStack
 from tests.support.program import ROOT
 from tests.support.training import loader, own_module, trainer
 
-DOCUMENTED = {"_asdict", "_make", "_replace", "_exit"}  # of named tuples and of os
+DOCUMENTED = {"_asdict", "_fields", "_make", "_replace", "_exit"}  # of named tuples and of os
 
 
 def test_no_package_touches_a_private_name_that_is_not_its_own():

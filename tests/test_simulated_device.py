@@ -11,5 +11,7 @@ from tests.support.program import ROOT, finish, start
 @pytest.mark.parametrize("device", ["simulated", "simulated-without-float64"])
 def test_the_device_tests_pass(device, tmp_path):
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/inner", f"--device={device}"]
+    if device.endswith("float64"):  # the rest does not depend on the type
+        options += ["-k", "not (waits or fault or overflow or diverged or random_state or unbalanced)"]
     output = finish(start(ROOT / "tests/devices", *options, module="pytest"))
     assert " passed" in output and "skipped" not in output

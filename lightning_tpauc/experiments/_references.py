@@ -17,7 +17,7 @@ from lightning_tpauc.members import fit_member
 from lightning_tpauc.run import HeldOut, folded_problem
 
 _UNTUNED = ("boosted trees", "logistic regression")
-_FITTED_WHOLE = "linear model, fitted whole"
+FITTED_WHOLE = "linear model, fitted whole"
 _MOST_TREE_CATEGORIES = 255
 _HELD_OUT = ("val", "test")
 
@@ -27,21 +27,35 @@ def reference_folder(runs: RunFolder) -> RunFolder:
     return RunFolder(runs.path / "references")
 
 
-def reference_runs(study: Study) -> Iterator[tuple[str, int, Trial]]:
-    """Yield each reference's name, seed and trial, if the data has any. Its ``model`` only says how that is read."""
-    options = study.spec.data.options
-    if options["encoder"] is not None:
-        names = [_FITTED_WHOLE]
-    elif options["source"]["class_path"] == "lightning_tpauc.data.Table":
-        names = [*_UNTUNED, _FITTED_WHOLE]
-    else:
-        return
+def _readings(study: Study) -> Iterator[tuple[int, Trial]]:
+    """Yield a trial for each seed, whose ``model`` only says how the data is read."""
     backbone = "tabular" if study.candidates[0].models[0]["backbone"] == "tabular" else "linear"
-    sizing = {"image_size": study.spec.model.options["image_size"]} if options["encoder"] else {}
+    sizing = {"image_size": study.spec.model.options["image_size"]} if study.spec.data.options["encoder"] else {}
     for seed in study.seeds:
         spec = study.spec_of({"backbone": backbone, "min_tpr": 0, "max_fpr": 1} | sizing, seed)
         spec = replace(spec, trainer=replace(spec.trainer, options={}))
-        reading = Trial(spec, study.digest, study.regions, labelling=study.labelling)
+        yield seed, Trial(spec, study.digest, study.regions, labelling=study.labelling)
+
+
+def _is_of_release_2(reading: Trial, folder: RunFolder) -> bool:
+    """That release had only the untuned references, which are now fitted last. Its results stay as they were."""
+    is_done = {name: folder.is_done(replace(reading, reference=name)) for name in (_UNTUNED[0], FITTED_WHOLE)}
+    return is_done[_UNTUNED[0]] and not is_done[FITTED_WHOLE]
+
+
+def reference_runs(study: Study, folder: RunFolder) -> Iterator[tuple[str, int, Trial]]:
+    """Yield each reference's name, seed and trial, if the data has any."""
+    options = study.spec.data.options
+    if options["encoder"] is not None:
+        names = [FITTED_WHOLE]
+    elif options["source"]["class_path"] == "lightning_tpauc.data.Table":
+        names = [*_UNTUNED, FITTED_WHOLE]
+    else:
+        return
+    readings = dict(_readings(study))
+    if any(_is_of_release_2(reading, folder) for reading in readings.values()):
+        names.remove(FITTED_WHOLE)
+    for seed, reading in readings.items():
         yield from ((name, seed, replace(reading, reference=name)) for name in names)
 
 
@@ -94,13 +108,13 @@ def _whole_scores(data: LongTailDataModule, seed: int) -> dict[str, np.ndarray]:
 
 def fit_references(study: Study, folder: RunFolder) -> None:
     """Fit those that are missing on the training split, and keep their results as a run's are kept."""
-    for name, seed, trial in reference_runs(study):
+    for name, seed, trial in sorted(reference_runs(study, folder), key=lambda each: each[0] != FITTED_WHOLE):
         if folder.is_done(trial):
             continue
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the comparison's own runs have said what there is to say of the data
             data = data_of(trial)
-            found = _whole_scores(data, seed) if name == _FITTED_WHOLE else _untuned_scores(name, data, seed)
+            found = _whole_scores(data, seed) if name == FITTED_WHOLE else _untuned_scores(name, data, seed)
         plan = data.plan()
         scores = {split: own.reshape(plan.target(plan.splits[split]).shape) for split, own in found.items()}
         record = {split: trial.signed_values(scores[split], Truth.of(plan, split)) for split in _HELD_OUT}

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from lightning_tpauc.evaluation import plot_label, printable, region_text
 from lightning_tpauc.experiments._candidates import BASELINE
+from lightning_tpauc.experiments._references import FITTED_WHOLE
 from lightning_tpauc.experiments._results import LABEL_COLUMNS, Gain, Standings, Summary
 from lightning_tpauc.functional import Regions
 from lightning_tpauc.reporting import markdown_table, markdown_text
@@ -83,11 +84,10 @@ def _reference_verdict(standings: Standings) -> list[str]:
     if not (winner := standings.winner()) or not (gains := standings.reference_gains(winner[0].name)):
         return []
     name, gain = max(gains.items(), key=lambda item: item[1].mean)
-    about = (
-        "The references are plain models beside the objectives. Their validation values are of the validation split."
-    )
+    kinds = "plain models, fitted whole" if FITTED_WHOLE in gains else "scikit-learn's, with no tuning"
+    about = f"The references are {kinds}, and their validation values are of the validation split."
     if gain.mean <= 0:
-        return [f"{about} None beats the winner on the test data."]
+        return [f"{about} {'Neither' if len(gains) == 2 else 'None'} beats the winner on the test data."]
     finding = "wins clearly" if gain.low > 0 else "wins, though not clearly,"
     advice = "Consider it, or the preset blend, probe or text"
     return [f"{about} The reference {name!r} {finding} on the test data, by {_gain_text(gain)} points. {advice}."]

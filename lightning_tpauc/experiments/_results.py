@@ -96,7 +96,7 @@ class Standings:
         self._variances: dict[tuple[str, str], float] = {}
         self._references: dict[str, dict[int, _Result]] = {}
         self._reference_folder = reference_folder(outcomes.folder)
-        for name, seed, run in reference_runs(study):
+        for name, seed, run in reference_runs(study, self._reference_folder):
             if record := self._reference_folder.record(run):
                 test, validation = max(record["test"][region], 0.0), Validation.of([record["val"][region]])
                 self._references.setdefault(name, {})[seed] = _Result(run, {}, validation, test, math.nan, 0, False)

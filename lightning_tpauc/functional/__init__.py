@@ -1,6 +1,5 @@
 """The mathematics: tensors in and tensors out, with no state and no Lightning."""
 
-from lightning_tpauc.functional._across_ranks import samples_on_first, stand_ins_on_first
 from lightning_tpauc.functional._alignment import check_aligned, index_of
 from lightning_tpauc.functional._area import (
     TooFewSamplesWarning,
@@ -29,6 +28,7 @@ from lightning_tpauc.functional._distributed import (
     global_sum,
 )
 from lightning_tpauc.functional._evidence import likeliest_start, log_evidence
+from lightning_tpauc.functional._gathering import samples_on_first, stand_ins_on_first
 from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
 from lightning_tpauc.functional._influence import unit_influence
 from lightning_tpauc.functional._inputs import (

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._across_ranks import tally_near_limits
 from lightning_tpauc.functional._distributed import ALONE, Span
+from lightning_tpauc.functional._gathering import tally_near_limits
 from lightning_tpauc.functional._inputs import Samples, read_binary
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._region import Region

@@ -130,7 +130,7 @@ def test_the_usual_tools_stand_beside_a_tables_objectives_and_never_win():
     results = compare(*write_table("ring.csv", ring, target, split=split), *options).set_index("objective")
     trees = HistGradientBoostingClassifier().fit(ring[:600], target[:600]).decision_function(ring[800:])
     assert results.test_tpauc["boosted trees"] == pytest.approx(polygon_value(trees, target[800:], 0.7, 0.3), abs=0.01)
-    assert results.chosen.tolist()[2:] == [False, False] and results.index[3] == "logistic regression"
+    assert results.chosen.tolist()[2:] == [False] * 3 and results.index[3] == "logistic regression"
     assert "'boosted trees' wins clearly" in Path("out/results.md").read_text()
     assert yaml.safe_load(Path("out/winner.yaml").read_text())["model"]["backbone"] == "linear"
 
@@ -261,7 +261,7 @@ def test_a_table_that_changes_under_way_is_refused_and_a_failed_baseline_decides
     monkeypatch.setattr(_train, "data_of", edited_for_one_run)
     idle = "--objectives={idle: {objective: bce, learning_rate: 0.000001}}"
     results = compare(*table, "--seeds=2", "--search={}", "--folds=1", idle)
-    assert results.error.str.contains("The data changed", na=False).tolist() == [False, True] + [False] * 6
+    assert results.error.str.contains("The data changed", na=False).tolist() == [False, True] + [False] * 8
     assert "Validation chose bce" in Path("out/results.md").read_text()
 
 

@@ -165,7 +165,7 @@ def test_an_image_folder_then_new_images_and_a_page_that_keeps_names_as_text(tmp
     run("fit", *options, *SHORT, "--then_test=true")
     page = Path("runs/run/report.html").read_text()
     assert "a&amp;b/&lt;b&gt;$" in page and "<b>" not in page and "<i>" not in page
-    assert page.count('src="data:image/png') == page.count("src=") == 4 + 12
+    assert page.count('src="data:image/png') == page.count("src=") == 6 + 12
     assert only("runs/run/logs/*/pictures/test_hardest*.png").stat().st_size > 10_000
     write_image(tmp_path / "new/one.png")
     run("predict", *BEST, "--data.source.root=new", "--out=new.csv")
@@ -191,12 +191,14 @@ def test_every_preset_goes_through_the_real_parser(preset):
         "table": ["--data.source.path=a.csv", "--data.source.label=-1", "--data.positive_classes=[1]"],
         "images": ["--data.source.root=.", "--data.positive_classes=[cat]"],
     }
-    extra |= {"tabular": extra["table"], "finetune": extra["images"]}
+    extra |= dict.fromkeys(("tabular", "blend", "additive", "text"), extra["table"])
+    extra |= dict.fromkeys(("finetune", "probe"), extra["images"])
     base = ["--config=digits"] if preset.startswith(("ddp", "wandb", "long", "paper/recipe")) else []
     spec = spec_of(*base, f"--config={preset}", *extra.get(preset, []))
     assert spec.data.build().source is not None
     name = {"table": "scaled-sigmoid+bce", "paper/recipe": "poly", "paper/curves": "poly"}.get(preset, "tpauc")
-    name, monitor = "bce" if preset in ("tabular", "finetune") else name, "wide" if preset == "tabular" else "signed"
+    name = "bce" if preset in ("tabular", "finetune", "blend", "probe", "text") else name
+    name, monitor = "band" if preset == "additive" else name, "wide" if preset in ("tabular", "blend") else "signed"
     assert describe_objective(spec.model.build().tpauc_objective) == describe_objective(make_objective(name))
     assert (spec.checkpoint.monitor, spec.on_collapse) == (f"val_tpauc_{monitor}", "warn")
     assert spec.trainer.options["sync_batchnorm"] == preset.startswith("ddp")
@@ -269,7 +271,7 @@ def test_help(command, capsys):
         run(command, "--help")
     assert stop.value.code == 0
     printed = capsys.readouterr().out
-    assert printed.startswith(f"usage: lightning-tpauc {command}") and printed.count("\n") < 60
+    assert printed.startswith(f"usage: lightning-tpauc {command}") and printed.count("\n") < 70
 
 
 def test_the_whole_help_has_every_option(capsys):

@@ -26,7 +26,7 @@ def fitted(frame, categorical=False):
     inputs, table = TableInputs(), read_table(frame.assign(y=0)[["y", *frame]])
     features = list(range(1, len(table.columns)))
     typed = {place for place in features if categorical is True or table.name(place) in (categorical or ())}
-    inputs.fit(table, features, typed, [0], np.arange(len(frame)))
+    inputs.fit(table, features, typed, [], [0], np.arange(len(frame)))
     return inputs
 
 

@@ -114,6 +114,6 @@ def test_rows_without_tags_are_counted_aloud():
 
 
 def test_an_unmeasured_class_counts_for_none_of_the_other_classes():
-    Path("kinds.csv").write_text("x,kind\n" + "".join(f"{row},{'ab?'[row % 3]}\n" for row in range(60)))
-    data = LongTailDataModule(Table("kinds.csv", "kind"), one_vs_rest=True, unmeasured_classes=["?"])
+    Path("kinds.csv").write_text("x,kind\n" + "".join(f"{row},{'abu'[row % 3]}\n" for row in range(60)))
+    data = LongTailDataModule(Table("kinds.csv", "kind"), one_vs_rest=True, unmeasured_classes=["u"])
     np.testing.assert_array_equal(targets(data)[:3], [[1, 0], [0, 1], [NAN, NAN]])

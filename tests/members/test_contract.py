@@ -6,19 +6,21 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from scipy.sparse import csr_array
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from lightning_tpauc import evaluate
 from lightning_tpauc.functional import Region
 from lightning_tpauc.members import FoldedProblem, _linear, _trees, blend_weights, fit_member
-from lightning_tpauc.models import FITTED_KINDS
+from lightning_tpauc.members._logistic import Design
+from lightning_tpauc.models import FITTED_KINDS, TERM
 from tests.support.reference import polygon_value
 
 KINDS = list(FITTED_KINDS)
 
 
-def problem(size=500, labels=2, folds=1, with_band=False, weighted=True):
+def problem(size=500, labels=2, folds=1, with_band=False, weighted=True, kind=None):
     """It has a number, one with few values, a flag, and a small and a large column of categories."""
     random = np.random.default_rng(0)
     features = np.stack([random.normal(size=size), *(random.integers(count, size=size) for count in (9, 2, 4, 40))], 1)
@@ -28,12 +30,22 @@ def problem(size=500, labels=2, folds=1, with_band=False, weighted=True):
     target[::9, 1:] = np.nan
     weights = random.uniform(0.5, 1.5, size) if weighted else None
     held_out_in = np.arange(size) % folds if folds > 1 else np.where(np.arange(size) % 4, -1, 0)
-    parts = features.astype(np.float32), [0, 0, 1, 4, 40], target.astype(np.float32), weights, held_out_in
-    return FoldedProblem(*parts, [Region(0.6, 0.4)] * labels, with_band, seed=0)
+    kinds, terms = [0, 0, 1, 4, 40], 0
+    if kind == "ngrams":  # each row has two terms, and then their weights
+        slots = [(1.5 * features[:, 0]).clip(-3, 3).round() + 3, 7 + features[:, 3]]
+        features, kinds, terms = np.stack([features[:, 0], *slots, *np.full((2, size), 0.7)], 1), [0, *[TERM] * 4], 11
+    parts = features.astype(np.float32), kinds, target.astype(np.float32), weights, held_out_in
+    return FoldedProblem(*parts, [Region(0.6, 0.4)] * labels, with_band, seed=0, terms=terms)
 
 
 def library_scores(kind, given, label, features):
     """Fit scikit-learn's own estimator, and let it score."""
+    if kind == "ngrams":
+        counts = (np.eye(given.terms)[features[:, 1:3].astype(int)] * features[:, 3:, None]).sum(1)
+        dense = torch.from_numpy(np.c_[counts, np.ones(len(counts))]).float()
+        penalty = _linear.LabelFit(given, Design(dense, csr_array((len(dense), 0), dtype=np.float32)), label).penalty
+        rows, model = given.rows_of(0, label)[0], LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-10)
+        return model.fit(counts[rows], given.target[rows, label], given.weights[rows]).decision_function(counts)
     if kind in ("linear", "additive"):
         pieces = _linear.pieces_of(given, kind == "additive")
         penalty = _linear.LabelFit(given, _linear.design_of(given, pieces)[0], label).penalty
@@ -69,7 +81,7 @@ def on_and_beside_cuts(module, features):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_member_gives_the_librarys_scores_wherever_it_is_stored_or_served(kind):
-    given = problem()
+    given = problem(kind=kind)
     module, held_out = fit_member(kind, given)
     features = on_and_beside_cuts(module, given.features)
     scores = module(torch.from_numpy(features)).numpy()
@@ -82,7 +94,11 @@ def test_a_member_gives_the_librarys_scores_wherever_it_is_stored_or_served(kind
     restored = FITTED_KINDS[kind](**torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     assert restored(torch.from_numpy(features)).numpy().tolist() == scores.tolist()
     np.testing.assert_allclose(module(torch.from_numpy(features[:1])), scores[:1], atol=1e-4)
-    assert module(torch.tensor([[np.nan, 0, 0, 0, 0]], dtype=torch.float32)).isnan().all()
+    assert (
+        module(torch.tensor([[0, 0, 0, np.nan, 0] if kind == "ngrams" else [np.nan, 0, 0, 0, 0]], dtype=torch.float32))
+        .isnan()
+        .all()
+    )
     assert module(torch.zeros(0, 5)).shape == (0, 2)
     if kind == "trees":  # tests/run/test_blend.py exports every kind
         shapes = ({0: torch.export.Dim("rows", max=2**20)},)
@@ -95,7 +111,7 @@ def test_a_member_gives_the_librarys_scores_wherever_it_is_stored_or_served(kind
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_rows_that_do_not_count_change_nothing_and_a_label_without_positives_is_constant(kind):
-    given = problem(200, folds=2)
+    given = problem(200, folds=2, kind=kind)
     given.weights[:50], given.target[:, 1] = 0, 0
     first = fit_member(kind, given)
     given.target[:50, 0] = 1 - given.target[:50, 0]
@@ -105,7 +121,7 @@ def test_rows_that_do_not_count_change_nothing_and_a_label_without_positives_is_
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_held_out_scores_of_labels_that_are_noise_tell_nothing(kind):
-    given = problem(600, labels=1, folds=2, weighted=False)
+    given = problem(600, labels=1, folds=2, weighted=False, kind=kind)
     np.random.default_rng(0).shuffle(given.target)
     assert polygon_value(fit_member(kind, given).held_out[:, 0], given.target[:, 0], 0, 1) < 0.58
 

@@ -77,7 +77,7 @@ def evaluated(rank, world, accelerator="cpu"):
             with (
                 patch.object(_keeper, "_MOST_FOR_BOOTSTRAP", most),
                 patch.object(dist, "gather", counted),
-                patch("lightning_tpauc.functional._across_ranks._CUTS", 100),
+                patch("lightning_tpauc.functional._gathering._CUTS", 100),
             ):
                 trainer.test(Given(), loader, verbose=False)
             found = evaluator.evaluations.get("test")

@@ -42,7 +42,7 @@ def test_a_run_deploys_the_certified_threshold_and_says_on_what(capsys):
     assert re.search("Certified on the validation samples.*also chose the model", capsys.readouterr().out)
     run("test", BEST, "--deploy=-2.5")
     assert re.search(
-        "Given threshold: score >= -2.5 .*\n.*on the test samples.*played no part", capsys.readouterr().out
+        "Given threshold: score >= -2.5 .*\n.*\n.*on the test samples.*played no part", capsys.readouterr().out
     )
     run("test", BEST, "--deploy=-2.5", "--data.seed=1")
     assert "some of which trained the model" in capsys.readouterr().out

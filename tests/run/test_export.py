@@ -67,8 +67,8 @@ def test_a_program_holds_a_backbones_resizing_and_normalisation():
 
 
 def test_a_file_that_gives_other_scores_is_not_written(runs, monkeypatch):
-    forward = _export._Served.forward
-    monkeypatch.setattr(_export._Served, "forward", lambda self, *inputs: forward(self, *inputs) + 0.1)
+    forward = _export.Served.forward
+    monkeypatch.setattr(_export.Served, "forward", lambda self, *inputs: forward(self, *inputs) + 0.1)
     with pytest.raises(ValueError, match="scores are off by"):
         runs["table"].export("model.pt2")
     assert not list(Path().glob("model.*"))

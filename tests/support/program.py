@@ -1,5 +1,6 @@
 """Running the command line, here or in processes of its own, and reading what it leaves."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -52,6 +53,7 @@ def run(*arguments):
 
 def _act_as_program(module, arguments, folder, environment, output):
     os.setsid()
+    gc.freeze()  # or the collector would copy every page that the fork shares
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)

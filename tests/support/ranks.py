@@ -1,5 +1,6 @@
 """Running a function on several processes: with gloo, or with NCCL and a GPU for each."""
 
+import gc
 import multiprocessing
 import os
 import tempfile
@@ -27,6 +28,7 @@ FORK_SERVER.set_forkserver_preload(
 
 
 def _run(rank, world, folder, function, accelerator):
+    gc.freeze()  # or the collector would copy every page that the fork shares
     # With these, a Trainer takes the processes as they are.
     os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     os.chdir(folder)

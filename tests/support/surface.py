@@ -34,7 +34,7 @@ PACKAGES = [
 # What the packages share with each other, and the manual does not name. The site's reference leaves them out too.
 SHARED = set(re.findall(r'- "!\^(\w+)\$"', (ROOT / "mkdocs.yml").read_text(encoding="utf-8")))
 UNNAMED = {(kind, "__init__") for kind in ("Run", "Evaluation", "Guarantee", "Monitoring")}
-UNNAMED |= {("Evaluation", member) for member in ("by", "deployed", "chose_model")}
+UNNAMED |= {("Evaluation", member) for member in ("by", "deployed", "chose_model", "calibration")}
 OVERRIDDEN = {"log", "on_save_checkpoint"}  # by the mixin, whose bases do not include Lightning
 SNAPSHOT = ROOT / "tests/released/surface.txt"
 
