@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from matplotlib.figure import Figure
 
 from benchmarks.measure import (
     COMPARISON,
@@ -26,7 +27,6 @@ from benchmarks.measure import (
 )
 from lightning_tpauc import TPAUCMixin, train
 from lightning_tpauc._noise import hide_noise
-from lightning_tpauc.reporting import _figures
 
 STEPS = 500
 
@@ -75,18 +75,25 @@ def step_rows() -> Iterator[list[str]]:
 
 def _short_fit(folder: str) -> tuple[float, float]:
     """Return its seconds, and those from the start of each figure until it has been rendered."""
-    marks, panels, savefig = [], _figures._panels, _figures.Figure.savefig
-    begun = patch.object(_figures, "_panels", lambda *a, **k: (marks.append(-time.perf_counter()), panels(*a, **k))[1])
-    ended = patch.object(
-        _figures.Figure, "savefig", lambda *a, **k: (savefig(*a, **k), marks.append(time.perf_counter()))
-    )
-    with begun, ended:
+    begun: dict[int, float] = {}
+    spent: list[float] = []
+    make, save = Figure.__init__, Figure.savefig
+
+    def timed_make(figure: Figure, *args: Any, **kwargs: Any) -> None:
+        begun[id(figure)] = time.perf_counter()
+        make(figure, *args, **kwargs)
+
+    def timed_save(figure: Figure, *args: Any, **kwargs: Any) -> None:
+        save(figure, *args, **kwargs)
+        spent.append(time.perf_counter() - begun[id(figure)])
+
+    with patch.object(Figure, "__init__", timed_make), patch.object(Figure, "savefig", timed_save):
         start = time.perf_counter()
         train(
             "digits",
             {"trainer.max_epochs": 2, "trainer.default_root_dir": folder, "trainer.enable_progress_bar": False},
         )
-        return time.perf_counter() - start, sum(marks)
+        return time.perf_counter() - start, sum(spent)
 
 
 def command_rows(mammography: str | None) -> Iterator[list[str]]:

@@ -79,6 +79,8 @@ def test_each_part_of_the_performance_page(part, count, rows_of, cifar, tables):
         times = in_seconds(ours), in_seconds(peer.rpartition(": ")[2])
         expected = times[1] / times[0] if ratio.endswith("faster") else times[0] / times[1]
         assert float(ratio.partition("×")[0].replace(",", "")) == pytest.approx(expected, rel=0.05, abs=0.01)
+    if part == "commands":
+        assert all(0 < int(row[2].rstrip("%")) < 100 for row in rows[4:6])  # the share of drawing
     if part == "traffic":  # 1,000 scores of 4 bytes and their labels of 1 from each rank, and 48 bytes of headers
         sizes = {row[0]: row[1:6] for row in rows}
         assert sizes["square surrogate, a step"] == ["32"] * 5
