@@ -6,6 +6,7 @@ python -m benchmarks.fit_time /tmp/release-2
 
 import argparse
 import json
+import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +39,7 @@ frame = pandas.DataFrame(numpy.random.default_rng(0).normal(size=(400, columns))
 frame["y"] = (frame.x0 + frame.x1 > 1).astype(int)
 options = {"data.source.path": frame, "data.source.label": "y", "data.positive_classes": [1], "run_name": folder}
 run, row = train("tabular", options | {"trainer.max_epochs": 1, "trainer.accelerator": "cpu"}), frame[:1].copy()
-print(numpy.median(timeit.repeat(lambda: run.predict(row), number=1, repeat=50)))
+print(numpy.median(timeit.repeat(lambda: run.predict(row), number=1, repeat=200)))
 """
 FITS = {
     "`blend`": ["--config=blend"],
@@ -64,7 +65,9 @@ def _one_row(checkout: Path, columns: int) -> float:
 
 def _predict_rows(peer: Path) -> Iterator[list[str]]:
     for columns in (20,) if is_tiny() else (20, 2000):
-        ours, theirs = (_one_row(checkout, columns) for checkout in (Path(__file__).parents[1], peer))
+        checkouts = (Path(__file__).parents[1], peer)
+        rounds = [[_one_row(checkout, columns) for checkout in checkouts] for _ in range(sized(3, 1))]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         yield compared(f"one row of {columns:,} columns", ours, "the peer", theirs)
 
 

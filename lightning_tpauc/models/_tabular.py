@@ -11,7 +11,7 @@ from lightning_tpauc.models._terms import TERM
 
 _HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
 _WIDEST_EMBEDDING, _ALL_EMBEDDINGS = 8, 512  # the second bounds the time that a wide table takes
-_FEW_ROWS = 8  # which are scaled more quickly than the weights
+_FEW_ROWS = 8  # for which it does not pay to prepare the weights first
 
 
 class _ByteDropout(nn.Module):
@@ -84,9 +84,14 @@ class TabularNetwork(nn.Module):
                 self.body.set_submodule(name, _ByteDropout(dropout))
         self.heads = tabm.LinearEnsemble(hidden_sizes[0], outputs, k=_HEADS)
 
+    def _scores_few(self, rows: Tensor) -> bool:
+        return not self.training and not torch.compiler.is_compiling() and len(rows) <= _FEW_ROWS
+
     def _embedded_numbers(self, numbers: Tensor) -> Tensor:
         """Return what ``self.numbers`` would. Looking each number's piece up is six times as quick as its product."""
         embeddings: Any = self.numbers
+        if self._scores_few(numbers):
+            return embeddings(numbers).flatten(1)
         straight = embeddings.linear0
         rises = embeddings.linear.weight + self.edges.diff()[:, None] * straight.weight[:, None]
         starts = rises.cumsum(1) - rises + (straight.bias + self.edges[0] * straight.weight)[:, None]
@@ -102,7 +107,7 @@ class TabularNetwork(nn.Module):
     def _hidden(self, features: Tensor) -> Tensor:
         """Return what ``self.body`` would. Each head's scaling goes into the first weights, and not into the rows."""
         body: Any = self.body
-        if not self.training and not torch.compiler.is_compiling() and len(features) <= _FEW_ROWS:
+        if self._scores_few(features):
             return body(features[:, None].expand(-1, _HEADS, -1))
         (first, activation, dropout), *later = body.blocks
         weights = (body.affine.weight[:, None] * first.weight).flatten(0, 1)

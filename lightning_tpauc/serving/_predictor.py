@@ -42,7 +42,7 @@ from lightning_tpauc.module import (
     calibrations_of,
     guarantees_of,
 )
-from lightning_tpauc.serving._flag_rate import too_many_flags
+from lightning_tpauc.serving._flag_rate import FEWEST_SAMPLES, too_many_flags
 from lightning_tpauc.serving._format_1 import record_of
 from lightning_tpauc.serving._models import ModelMaker, restored_model
 
@@ -166,7 +166,7 @@ class Predictor:
         for (label, guarantee), own in zip(self.guarantees.items(), by_label, strict=True):
             columns[column_name("score", label)] = own
             columns[column_name("flagged", label)] = _flags(own, guarantee.threshold)
-        return pd.DataFrame(columns, index=index)
+        return pd.DataFrame(columns, index=index, copy=False)
 
     def prevalences(self, given: Any) -> dict[str, float | None]:
         """Return each label's prevalence as it is ``given``, or else as the run was told, if it was."""
@@ -193,7 +193,8 @@ class Predictor:
         """Say so if a label is flagged more often than its limits and its prevalence allow."""
         if self.record.evaluation.aggregate == "mean":  # whose threshold is not for single rows
             return
-        independent = len(table)
+        if (independent := len(table)) < FEWEST_SAMPLES:
+            return
         if self.record.grouped:
             independent //= _ROWS_OF_A_GROUP
             with suppress(ValueError):  # new rows need not name their groups

@@ -82,3 +82,5 @@ def test_the_tabular_networks_shortcuts_give_what_its_libraries_would():
     assert network._embedded_numbers(numbers).allclose(embedded, atol=1e-3)
     features = torch.cat([embedded, torch.ones(len(numbers), 1)], 1)
     assert network._hidden(features).allclose(network.body(features[:, None].expand(-1, 4, -1)), atol=1e-4)
+    rows = torch.cat([numbers, features[:, -1:]], 1)[:20]
+    assert torch.cat([network(row[None]) for row in rows]).allclose(network(rows), atol=1e-4)

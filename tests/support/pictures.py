@@ -13,5 +13,6 @@ def leave_pictures_blank(patch):
         (_html, "roc_figure"),
         (_html, "points_figure"),
         (_html, "labels_figure"),
+        (_html, "reliability_figure"),
     ):
         patch(module, name, lambda *_, **__: Figure(figsize=(0.1, 0.1)))
