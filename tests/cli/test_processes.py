@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.program import DIGITS, checkpoint, finish, logged, only, run, start
+from tests.support.program import DIGITS, ROOT, checkpoint, finish, logged, only, run, start
 
 BEST = ["--ckpt_path", "runs/run/checkpoints/best.ckpt"]
 # Everything that has a state: an objective, dropout, augmentation, an optimiser and a schedule.
@@ -102,7 +102,7 @@ def test_two_torchrun_nodes_on_loopback():
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
-    torchrun = ["--nnodes=2", "--master_addr=127.0.0.1", f"--master_port={port}"]
+    torchrun = ["--nnodes=2", "--master_addr=127.0.0.1", f"--master_port={port}", "--start_method=fork", "--run_path"]
     arguments = [
         *DIGITS,
         "--trainer.max_epochs=3",
@@ -110,12 +110,8 @@ def test_two_torchrun_nodes_on_loopback():
         "--trainer.strategy=ddp",
         "--data.batch_size=48",
     ]
-    nodes = [
-        start(
-            *torchrun, f"--node_rank={rank}", "-m", "lightning_tpauc", "fit", *arguments, module="torch.distributed.run"
-        )
-        for rank in (0, 1)
-    ]
+    program = [ROOT / "tests/support/forked_rank.py", "fit", *arguments]
+    nodes = [start(*torchrun, f"--node_rank={rank}", *program, module="torch.distributed.run") for rank in (0, 1)]
     for node in nodes:
         finish(node)
     torch.testing.assert_close(checkpoint(only("runs/digits-*"))["state_dict"], expected, atol=1e-4, rtol=0)
