@@ -22,7 +22,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--only", nargs="+", choices=sorted({*DEFAULT_PARTS["cpu"], *DEFAULT_PARTS["cuda"]}))
     parser.add_argument("--device", choices=DEFAULT_PARTS, default="cpu")
     parser.add_argument("--cifar", metavar="DIR", help="where CIFAR-10 is; without it, training is not run")
-    parser.add_argument("--mammography", metavar="FILE", help="that table as CSV; without it, `compare` is not run")
     parser.add_argument("--tiny", action="store_true", help="only try the logic, at sizes whose figures mean nothing")
     args = parser.parse_args(arguments)
     if args.device == "cuda" and not torch.cuda.is_available():
@@ -48,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "startup": startup.report,
         "growth": growth.report,
         "traffic": traffic.report,
-        "commands": lambda: commands.report(args.mammography and str(Path(args.mammography).absolute())),
+        "commands": commands.report,
         "labels": labels.report,
         "tables": large_tables.report,
     }

@@ -15,11 +15,9 @@ from matplotlib.figure import Figure
 
 from benchmarks.measure import (
     COMPARISON,
-    NOT_RUN,
     REGION,
     compared,
     in_turn,
-    is_tiny,
     print_table,
     python,
     seconds,
@@ -96,27 +94,20 @@ def _short_fit(folder: str) -> tuple[float, float]:
         return time.perf_counter() - start, sum(spent)
 
 
-def command_rows(mammography: str | None) -> Iterator[list[str]]:
+def command_rows() -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         whole, drawing = map(statistics.median, zip(*(_short_fit(folder) for _ in range(sized(5, 1))), strict=True))
         yield ["two epochs of digits, through `train`", seconds(whole), f"{drawing / whole:.0%}"]
         fit = ["fit", "--config=digits", "--trainer.max_epochs=2", f"--trainer.default_root_dir={folder}"]
         (whole,) = in_turn(partial(python, "-m", "lightning_tpauc", *fit), rounds=3, warm_up=False)
         yield ["the same as a command, with its imports", seconds(whole), f"{drawing / whole:.0%}"]
-        table = [f"--data.source.path={mammography}", "--data.source.label=-1", "--data.positive_classes=[1]"]
-        brief = ["--seeds=1", "--search={}", "--folds=1", "--jobs=1", "--trainer.max_epochs=1"] * is_tiny()
-        compare = partial(
-            python, "-m", "lightning_tpauc", "compare", "--config=table", *table, *brief, f"--out={folder}/out"
-        )
-        spent = in_turn(compare, rounds=1, warm_up=False)[0] if mammography else None
-        yield ["`compare --config table` on mammography", seconds(spent) if spent else NOT_RUN, ""]
 
 
-def report(mammography: str | None) -> None:
+def report() -> None:
     hide_noise()
     logging.disable(logging.INFO)
     try:
         print_table("A Lightning step", COMPARISON, step_rows())
-        print_table("Whole commands", ("work", "time", "of which drawing"), command_rows(mammography))
+        print_table("Whole commands", ("work", "time", "of which drawing"), command_rows())
     finally:
         logging.disable(logging.NOTSET)

@@ -1,11 +1,10 @@
-"""Whether a threshold that was chosen out of fold holds for the ensemble. Prints the tables of docs/how-to/runs.md.
+"""Whether a threshold that was chosen out of fold holds for the ensemble. Prints the table of docs/how-to/runs.md.
 
 python -m benchmarks.folds TABLE.parquet ...   # with the label 0 or 1 in the column y
 """
 
 import argparse
 import tempfile
-import timeit
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,7 @@ def _rates(scores: pd.Series, labels: pd.Series, threshold: float) -> list[float
     return [100 * (scores[labels == label] >= threshold).mean() for label in (1, 0)]
 
 
-def _trial(path: Path, backbone: str, seed: int, options: argparse.Namespace) -> tuple[list[float], Run]:
+def _trial(path: Path, backbone: str, seed: int, options: argparse.Namespace) -> list[float]:
     """Return the TPR and FPR out of fold, of the ensemble on the test split, and of its members there."""
     settings = {"data.source.path": path, "data.source.label": "y", "data.positive_classes": [1], "data.seed": seed}
     settings |= {"model.backbone": backbone, "model.objective": "band", "trainer.max_epochs": options.epochs}
@@ -34,7 +33,7 @@ def _trial(path: Path, backbone: str, seed: int, options: argparse.Namespace) ->
     test = frame[~run.predict(frame).id.isin(held_out.id)]
     models = [run, *(Run.load(folder) for folder in run.folder.glob("fold-*"))]
     whole, *members = (_rates(model.predict(test).score, test.y, run.threshold) for model in models)
-    return [*_rates(held_out.score, held_out.label, run.threshold), *whole, *np.mean(members, 0)], run
+    return [*_rates(held_out.score, held_out.label, run.threshold), *whole, *np.mean(members, 0)]
 
 
 def main() -> None:
@@ -46,14 +45,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as options.out:
         for path in options.tables:
             for backbone in ("linear", "mlp"):
-                rates, runs = zip(
-                    *(_trial(path, backbone, seed, options) for seed in range(options.seeds)), strict=True
-                )
-                one = {"run": runs[0], "row": pd.read_parquet(path).head(1)}
-                seconds = np.median(timeit.repeat("run.predict(row)", globals=one, number=1, repeat=50))
+                rates = [_trial(path, backbone, seed, options) for seed in range(options.seeds)]
                 pairs = [f"{tpr:.1f} / {fpr:.1f}" for tpr, fpr in np.mean(rates, 0).reshape(3, 2)]
-                rows.append([path.stem, backbone, *pairs, f"{1000 * seconds:.1f} ms"])
-    print_table("TPR / FPR", ["table", "model", "out of fold", "ensemble, test", "members, test", "one row"], rows)
+                rows.append([path.stem, backbone, *pairs])
+    print_table("TPR / FPR", ["table", "model", "out of fold", "ensemble, test", "members, test"], rows)
 
 
 if __name__ == "__main__":

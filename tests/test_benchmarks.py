@@ -17,7 +17,7 @@ from lightning_tpauc import losses
 from lightning_tpauc.losses import make_objective
 from tests.support import hub
 from tests.support.files import LABELS, abstracts, findings, patients, write_class_folders
-from tests.support.program import finish, start
+from tests.support.program import finish, run, start
 from tests.support.reference import polygon_value, scored
 
 
@@ -69,10 +69,10 @@ def tables():
 @pytest.mark.parametrize(
     ("part", "count"),
     [("losses", 6), ("metrics", 6), ("training", 2), ("accuracy", 2), ("startup", 2), ("growth", 9), ("traffic", 9)]
-    + [("commands", 7), ("tables", 1), ("labels", 10)],
+    + [pytest.param("commands", 6, marks=pytest.mark.draws), ("tables", 1), ("labels", 10)],
 )
-def test_each_part_of_the_performance_page(part, count, rows_of, cifar, tables):
-    rows = rows_of("benchmarks", "--tiny", f"--only={part}", f"--cifar={cifar}", "--mammography=mammography.csv")
+def test_each_part_of_the_performance_page(part, count, rows_of, cifar):
+    rows = rows_of("benchmarks", "--tiny", f"--only={part}", f"--cifar={cifar}")
     assert len(rows) == count * (part != "growth" or sys.platform == "linux")
     assert all(row[1][0].isdigit() for row in rows)
     for _, ours, peer, ratio in (row for row in rows if len(row) == 4 and "×" in row[3]):
@@ -80,7 +80,7 @@ def test_each_part_of_the_performance_page(part, count, rows_of, cifar, tables):
         expected = times[1] / times[0] if ratio.endswith("faster") else times[0] / times[1]
         assert float(ratio.partition("×")[0].replace(",", "")) == pytest.approx(expected, rel=0.05, abs=0.01)
     if part == "commands":
-        assert all(0 < int(row[2].rstrip("%")) < 100 for row in rows[4:6])  # the share of drawing
+        assert 0 < int(rows[4][2].rstrip("%")) < 100  # the share of drawing
     if part == "traffic":  # 1,000 scores of 4 bytes and their labels of 1 from each rank, and 48 bytes of headers
         sizes = {row[0]: row[1:6] for row in rows}
         assert sizes["square surrogate, a step"] == ["32"] * 5
@@ -123,16 +123,21 @@ def test_the_threshold_of_folds(rows_of):
     assert rates.shape == (2, 3, 2) and (rates[..., 0] > rates[..., 1]).all()
 
 
-def test_the_time_of_a_fit(rows_of, monkeypatch):
+def test_the_times_beside_another_checkout(rows_of, monkeypatch, tables):
     def here(option, program, *arguments, folder):  # a new interpreter for each would take half a minute
         monkeypatch.setattr(sys, "argv", [option, *arguments])
         with redirect_stdout(io.StringIO()) as printed:
-            exec(program, {})
+            if option == "-m":
+                run(*arguments)
+            else:
+                exec(program, {})
         return printed.getvalue()
 
     monkeypatch.setattr(measure, "python", here)
-    *fits, one_row = rows_of("benchmarks.fit_time", ".")
-    assert one_row[0] == "one row of 20 columns" and one_row[1].endswith(" ms")
+    rows = rows_of("benchmarks.beside_release", ".", "--mammography=mammography.csv")
+    fits, pairs = rows[:5], rows[5:]
+    assert [row[0].split()[0] for row in pairs] == ["one", "`evaluate`", "`evaluate`", "`compare"]
+    assert all(in_seconds(row[1]) > 0 and "×" in row[3] for row in pairs)
     sizes = {row[0]: float(row[-1].split()[0]) for row in fits}
     assert sizes["`blend`"] > sizes["`tabular`"] == sizes["the peer's `tabular`"] > sizes["`additive`"]
 

@@ -1,7 +1,7 @@
-"""The time and memory of the table presets, beside those of `tabular` in another checkout.
+"""The time of fitting, predicting, evaluating and comparing, beside that of another checkout.
 
 git worktree add /tmp/release-2 b9c7a6e
-python -m benchmarks.fit_time /tmp/release-2
+python -m benchmarks.beside_release /tmp/release-2
 """
 
 import argparse
@@ -9,12 +9,16 @@ import json
 import statistics
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.large_tables import write_table
-from benchmarks.measure import COMPARISON, compared, is_tiny, print_table, python, seconds, sized
+from benchmarks.measure import COMPARISON, compared, in_turn, is_tiny, print_table, python, seconds, sized
 
-# It runs in the checkout's own folder, and so imports that one's package. It uses released names only.
+HERE = Path(__file__).parents[1]
+PARTS = ("fit", "predict", "evaluate", "compare")
+
+# These run in a checkout's own folder, and so import that one's package. They use released names only.
 _FIT = """
 import json, sys, time
 import lightning_tpauc.cli._lightning, pandas, sklearn.ensemble, sklearn.model_selection, tabm
@@ -41,6 +45,19 @@ options = {"data.source.path": frame, "data.source.label": "y", "data.positive_c
 run, row = train("tabular", options | {"trainer.max_epochs": 1, "trainer.accelerator": "cpu"}), frame[:1].copy()
 print(numpy.median(timeit.repeat(lambda: run.predict(row), number=1, repeat=200)))
 """
+_EVALUATE = """
+import sys, time
+import numpy
+from lightning_tpauc import evaluate
+
+rows, group_size = map(int, sys.argv[1:])
+random = numpy.random.default_rng(0)
+target = random.random(rows) < 0.01
+scores, groups = random.normal(size=rows) + 2 * target, numpy.arange(rows) // group_size if group_size > 1 else None
+start = time.perf_counter()
+str(evaluate(scores, target, min_tpr=0.7, max_fpr=0.3, groups=groups))
+print(time.perf_counter() - start)
+"""
 FITS = {
     "`blend`": ["--config=blend"],
     "`blend` with `--members [trees]`": ["--config=blend", "--members=[trees]"],
@@ -65,21 +82,29 @@ def _one_row(checkout: Path, columns: int) -> float:
 
 def _predict_rows(peer: Path) -> Iterator[list[str]]:
     for columns in (20,) if is_tiny() else (20, 2000):
-        checkouts = (Path(__file__).parents[1], peer)
-        rounds = [[_one_row(checkout, columns) for checkout in checkouts] for _ in range(sized(3, 1))]
+        rounds = [[_one_row(checkout, columns) for checkout in (HERE, peer)] for _ in range(sized(3, 1))]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         yield compared(f"one row of {columns:,} columns", ours, "the peer", theirs)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("peer", type=Path, help="the other checkout")
-    parser.add_argument("--only", choices=("fit", "predict"))
-    arguments = parser.parse_args()
-    if arguments.only != "predict":
-        _report_fits(arguments.peer)
-    if arguments.only != "fit":
-        print_table("`Run.predict` with `tabular`", COMPARISON, _predict_rows(arguments.peer))
+def _evaluate_rows(peer: Path) -> Iterator[list[str]]:
+    for name, group_size in {"without groups": 1, "in groups of three": 3}.items():
+        program = ["-c", _EVALUATE, str(sized(10**6, 20_000)), str(group_size)]
+        ours, theirs = (float(python(*program, folder=checkout)) for checkout in (HERE, peer))
+        yield compared(f"`evaluate` on 10⁶ rows, {name}", ours, "the peer", theirs)
+
+
+def _compare_seconds(checkout: Path, table: Path) -> float | None:
+    options = ["--config=table", f"--data.source.path={table}", "--data.source.label=-1", "--data.positive_classes=[1]"]
+    options += ["--seeds=1", "--search={}", "--folds=1", "--jobs=1", "--trainer.max_epochs=1"] if is_tiny() else []
+    with tempfile.TemporaryDirectory() as out:
+        command = partial(python, "-m", "lightning_tpauc", "compare", *options, f"--out={out}", folder=checkout)
+        return in_turn(command, rounds=1, warm_up=False)[0]
+
+
+def _compare_rows(peer: Path, table: Path | None) -> Iterator[list[str]]:
+    ours, theirs = (_compare_seconds(checkout, table.absolute()) if table else None for checkout in (HERE, peer))
+    yield compared("`compare --config table` on mammography", ours, "the peer", theirs)
 
 
 def _report_fits(peer: Path) -> None:
@@ -87,10 +112,26 @@ def _report_fits(peer: Path) -> None:
         table, new_rows = Path(folder, "table.csv"), Path(folder, "new.csv")
         write_table(table, sized(40_000, 300), sized(30, 4))
         write_table(new_rows, sized(100_000, 300), sized(30, 4))
-        found = {name: _measure(Path(__file__).parents[1], own, table, new_rows) for name, own in FITS.items()}
+        found = {name: _measure(HERE, own, table, new_rows) for name, own in FITS.items()}
         found["the peer's `tabular`"] = _measure(peer, FITS["`tabular`"], table, new_rows)
     rows = [[name, seconds(fit), seconds(score), f"{size / 1e6:.1f} MB"] for name, (fit, score, size) in found.items()]
     print_table("40,000 rows of 30 columns", ("model", "`fit`", "scoring 100,000 rows", "checkpoint"), rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("peer", type=Path, help="the other checkout")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--mammography", type=Path, help="that table as CSV; without it, `compare` is not run")
+    args = parser.parse_args()
+    reports = {
+        "fit": lambda: _report_fits(args.peer),
+        "predict": lambda: print_table("`Run.predict` with `tabular`", COMPARISON, _predict_rows(args.peer)),
+        "evaluate": lambda: print_table("Evaluating", COMPARISON, _evaluate_rows(args.peer)),
+        "compare": lambda: print_table("Comparing", COMPARISON, _compare_rows(args.peer, args.mammography)),
+    }
+    for part in args.only:
+        reports[part]()
 
 
 if __name__ == "__main__":
