@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.measure import COMPARISON, REGION, Work, compared, in_turn, is_tiny, print_table, scores, seconds, sized
+from benchmarks.measure import COMPARISON, REGION, Work, compared, in_turn, print_table, seconds, sized
 from lightning_tpauc import TPAUCClassifier, evaluate
 
 BATCH, LABELS, FEATURES = 256, 14, 32
@@ -50,13 +50,5 @@ def evaluation_rows() -> Iterator[list[str]]:
         yield [f"`evaluate`, 100 labels on 10⁵ rows, {name}", seconds(time.perf_counter() - start), "", ""]
 
 
-def one_label_rows() -> Iterator[list[str]]:
-    preds, target = scores(10**6, 0.01 if not is_tiny() else 0.2)
-    for name, groups in (("single rows", None), ("groups of three rows", np.arange(len(preds)) // 3)):
-        start = time.perf_counter()
-        repr(evaluate(preds, target, groups=groups, **REGION))  # which holds the interval and the guarantee
-        yield [f"`evaluate`, one label on 10⁶ rows, {name}", seconds(time.perf_counter() - start), "", ""]
-
-
 def report() -> None:
-    print_table("Many labels", COMPARISON, [*step_rows(), *evaluation_rows(), *one_label_rows()])
+    print_table("Many labels", COMPARISON, [*step_rows(), *evaluation_rows()])
