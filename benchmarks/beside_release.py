@@ -6,7 +6,6 @@ python -m benchmarks.beside_release /tmp/release-2
 
 import argparse
 import json
-import statistics
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -43,7 +42,7 @@ frame = pandas.DataFrame(numpy.random.default_rng(0).normal(size=(400, columns))
 frame["y"] = (frame.x0 + frame.x1 > 1).astype(int)
 options = {"data.source.path": frame, "data.source.label": "y", "data.positive_classes": [1], "run_name": folder}
 run, row = train("tabular", options | {"trainer.max_epochs": 1, "trainer.accelerator": "cpu"}), frame[:1].copy()
-print(numpy.median(timeit.repeat(lambda: run.predict(row), number=1, repeat=200)))
+print(min(timeit.repeat(lambda: run.predict(row), number=1, repeat=200)))
 """
 _EVALUATE = """
 import sys, time
@@ -83,7 +82,7 @@ def _one_row(checkout: Path, columns: int) -> float:
 def _predict_rows(peer: Path) -> Iterator[list[str]]:
     for columns in (20,) if is_tiny() else (20, 2000):
         rounds = [[_one_row(checkout, columns) for checkout in (HERE, peer)] for _ in range(sized(3, 1))]
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        ours, theirs = map(min, zip(*rounds, strict=True))
         yield compared(f"one row of {columns:,} columns", ours, "the peer", theirs)
 
 

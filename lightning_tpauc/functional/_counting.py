@@ -125,8 +125,7 @@ class _Share(NamedTuple):
 class _Scan(NamedTuple):
     """What one pass over a chunk finds."""
 
-    rows: Any  # of the rarer class
-    scores: Tensor
+    scores: Tensor  # of the rarer class
     weights: Tensor | None
     sample: Tensor  # of the commoner class's scores
 
@@ -176,14 +175,14 @@ class Counter:
             chunk = joined(pieces)
             rows = _rows(_members(_array(chunk.labels), self.gathers_positives))
             sample = chunk.scores[::stride][_members(chunk.labels[::stride], not self.gathers_positives)]
-            return _Scan(rows, *self._taken(chunk, rows), sample.double())
+            return _Scan(*self._taken(chunk, rows), sample.double())
 
         return _in_threads(scan, self._chunks)
 
     @cached_property
     def rarer(self) -> tuple[Tensor, Tensor | None]:
         """All scores of the rarer class in rising order, with their weights."""
-        _, own_scores, own_weights, _ = zip(*self._scans, strict=True)
+        own_scores, own_weights, _ = zip(*self._scans, strict=True)
         scores = self._span.joined(torch.cat(own_scores))
         if not self.weighted:
             return _sorted(scores), None
@@ -205,21 +204,14 @@ class Counter:
     def _share_from(self, floor: float, numbers: np.ndarray) -> _Share:
         dtypes = {widened(piece.scores[:0]).numpy().dtype for number in numbers for piece in self._chunks[number]}
         dtype, commoner = np.result_type(*dtypes), int(self._own[numbers, int(self.gathers_positives)].sum())
-        lowest = -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
         kept, end = np.empty(commoner, dtype), 0  # of which only the start may ever be touched
         for number in numbers:
             scores, labels, _ = joined(self._chunks[number])
-            others = self._scans[number].rows
-            if self._own[number, :2].sum() < len(labels):  # some are ignored
-                others = np.flatnonzero(~_members(labels.numpy(), not self.gathers_positives))
-            # Sinking the other samples is quicker than taking them out, and one partition then drops them too.
-            chunk = widened(scores).numpy().astype(dtype)
-            chunk[others] = lowest
-            dropped = max(len(others), _count(chunk < floor))
-            if 0 < dropped < len(chunk):
-                chunk.partition(dropped)
-            start, end = end, end + len(chunk) - dropped
-            kept[start:end] = chunk[dropped:]
+            chunk = widened(scores).numpy()
+            wanted = _members(labels.numpy(), not self.gathers_positives) & (chunk >= np.float64(floor))
+            rows = np.flatnonzero(wanted)  # taking these is five times as quick as indexing by the mask
+            start, end = end, end + len(rows)
+            kept[start:end] = chunk.take(rows)
         return _Share(_sorted(torch.from_numpy(kept[:end])), commoner - end)
 
     def _sort_highest(self, wanted: float) -> None:
