@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.large_tables import write_table
-from benchmarks.measure import COMPARISON, compared, in_turn, is_tiny, print_table, python, seconds, sized
+from benchmarks.measure import COMPARISON, compared, in_turn, is_tiny, print_table, python, seconds, sized, work_of
 
 HERE = Path(__file__).parents[1]
 PARTS = ("fit", "predict", "evaluate", "compare")
@@ -33,7 +33,7 @@ run.predict(frame)
 print(json.dumps([fitted - start, time.perf_counter() - loaded, run.checkpoint.stat().st_size]))
 """
 _ONE_ROW = """
-import sys, timeit
+import sys
 import numpy, pandas
 from lightning_tpauc import train
 
@@ -42,7 +42,7 @@ frame = pandas.DataFrame(numpy.random.default_rng(0).normal(size=(400, columns))
 frame["y"] = (frame.x0 + frame.x1 > 1).astype(int)
 options = {"data.source.path": frame, "data.source.label": "y", "data.positive_classes": [1], "run_name": folder}
 run, row = train("tabular", options | {"trainer.max_epochs": 1, "trainer.accelerator": "cpu"}), frame[:1].copy()
-print(min(timeit.repeat(lambda: run.predict(row), number=1, repeat=200)))
+work = lambda: run.predict(row)
 """
 _EVALUATE = """
 import sys, time
@@ -74,15 +74,14 @@ def _measure(checkout: Path, options: list[str], table: Path, new_rows: Path) ->
     return json.loads(printed.splitlines()[-1])
 
 
-def _one_row(checkout: Path, columns: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        return float(python("-c", _ONE_ROW, f"{folder}/run", str(columns), folder=checkout).splitlines()[-1])
-
-
 def _predict_rows(peer: Path) -> Iterator[list[str]]:
     for columns in (20,) if is_tiny() else (20, 2000):
-        rounds = [[_one_row(checkout, columns) for checkout in (HERE, peer)] for _ in range(sized(3, 1))]
-        ours, theirs = map(min, zip(*rounds, strict=True))
+        with (
+            tempfile.TemporaryDirectory() as runs,
+            work_of(_ONE_ROW, f"{runs}/ours", str(columns), folder=HERE) as our_work,
+            work_of(_ONE_ROW, f"{runs}/theirs", str(columns), folder=peer) as their_work,
+        ):
+            ours, theirs = in_turn(our_work, their_work, rounds=50)
         yield compared(f"one row of {columns:,} columns", ours, "the peer", theirs)
 
 

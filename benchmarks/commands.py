@@ -63,7 +63,7 @@ def _fit(objective: str | None) -> None:
 
 def step_rows() -> Iterator[list[str]]:
     times = in_turn(
-        *(partial(_fit, objective) for objective in (None, "bce", "tpauc", "band")), rounds=7, warm_up=False
+        *(partial(_fit, objective) for objective in (None, "bce", "tpauc", "band")), rounds=25, warm_up=False
     )
     plain, bce, *others = (spent / STEPS for spent in times)
     for name, ours in zip(("tpauc", "band"), others, strict=True):

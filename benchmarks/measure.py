@@ -5,7 +5,8 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -90,3 +91,18 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 def python(*arguments: str, folder: Path = Path(__file__).parents[1]) -> str:
     """Run Python in a new process, by default from the repository's root."""
     return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True, cwd=folder).stdout
+
+
+@contextmanager
+def work_of(program: str, *arguments: str, folder: Path) -> Iterator[Work]:
+    """Keep a program waiting in a new process, and give a function that makes it call its ``work``."""
+    waiting = "\nimport sys\nfor _ in sys.stdin:\n    work()\n    print('done', flush=True)"
+    command, pipes = [sys.executable, "-c", program + waiting, *arguments], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipes, stdout=pipes, text=True, cwd=folder) as process:
+
+        def work() -> None:
+            print(file=process.stdin, flush=True)
+            if "done\n" not in iter(process.stdout.readline, ""):
+                raise RuntimeError(f"The program in {folder} ended before its work was done.")
+
+        yield work

@@ -4,7 +4,7 @@ import io
 import os
 import runpy
 import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +103,16 @@ def test_works_are_timed_in_turn_and_by_their_median(monkeypatch):
     assert times == [2, None, 6] and order == list("ababab")
 
 
+def test_another_process_works_when_it_is_asked_to_and_its_failure_is_no_time():
+    program = "import os; print('noise'); names = ['b', 'a']; work = lambda: os.mkdir(names.pop())"
+    with measure.work_of(program, folder=Path()) as work:
+        work()
+        assert Path("a").exists() and not Path("b").exists()
+        work()
+        with pytest.raises(RuntimeError, match="ended before"):
+            work()
+
+
 def test_the_simulation_of_the_intervals(rows_of):
     rows = rows_of("benchmarks.interval_coverage", "--trials=4", "--resamples=40")
     covered = [float(row[-2].rstrip("%")) for row in rows[:17]]
@@ -133,7 +143,13 @@ def test_the_times_beside_another_checkout(rows_of, monkeypatch, tables):
                 exec(program, {})
         return printed.getvalue()
 
+    def work_here(program, *arguments, folder):
+        monkeypatch.setattr(sys, "argv", ["-c", *arguments])
+        exec(program, names := {})
+        return nullcontext(names["work"])
+
     monkeypatch.setattr(measure, "python", here)
+    monkeypatch.setattr(measure, "work_of", work_here)
     rows = rows_of("benchmarks.beside_release", ".", "--mammography=mammography.csv")
     fits, pairs = rows[:5], rows[5:]
     assert [row[0].split()[0] for row in pairs] == ["one", "`evaluate`", "`evaluate`", "`compare"]
