@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.large_tables import write_table
 from benchmarks.measure import COMPARISON, compared, in_turn, is_tiny, print_table, python, seconds, sized, work_of
 
@@ -57,8 +59,7 @@ start = time.perf_counter()
 str(evaluate(scores, target, min_tpr=0.7, max_fpr=0.3, groups=groups))
 print(time.perf_counter() - start)
 """
-FITS = {
-    "`blend`": ["--config=blend"],
+OTHER_FITS = {
     "`blend` with `--members [trees]`": ["--config=blend", "--members=[trees]"],
     "`additive`": ["--config=additive"],
     "`tabular`": ["--config=tabular"],
@@ -110,8 +111,11 @@ def _report_fits(peer: Path) -> None:
         table, new_rows = Path(folder, "table.csv"), Path(folder, "new.csv")
         write_table(table, sized(40_000, 300), sized(30, 4))
         write_table(new_rows, sized(100_000, 300), sized(30, 4))
-        found = {name: _measure(HERE, own, table, new_rows) for name, own in FITS.items()}
-        found["the peer's `tabular`"] = _measure(peer, FITS["`tabular`"], table, new_rows)
+        measure = partial(_measure, table=table, new_rows=new_rows)
+        rounds = [[measure(HERE, ["--config=blend"]), measure(peer, ["--config=tabular"])] for _ in range(sized(3, 1))]
+        blend, theirs = np.median(rounds, 0)  # these two are close, so one noisy run must not decide
+        others = {name: measure(HERE, options) for name, options in OTHER_FITS.items()}
+    found = {"`blend`": blend, **others, "the peer's `tabular`": theirs}
     rows = [[name, seconds(fit), seconds(score), f"{size / 1e6:.1f} MB"] for name, (fit, score, size) in found.items()]
     print_table("40,000 rows of 30 columns", ("model", "`fit`", "scoring 100,000 rows", "checkpoint"), rows)
 
