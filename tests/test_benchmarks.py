@@ -80,7 +80,8 @@ def test_each_part_of_the_performance_page(part, count, rows_of, cifar):
         expected = times[1] / times[0] if ratio.endswith("faster") else times[0] / times[1]
         assert float(ratio.partition("×")[0].replace(",", "")) == pytest.approx(expected, rel=0.05, abs=0.01)
     if part == "commands":
-        assert 0 < int(rows[4][2].rstrip("%")) < 100  # the share of drawing
+        of_train, of_command = (int(row[2].rstrip("%")) for row in rows[4:6])  # the shares of drawing
+        assert 0 < of_train < 100 and of_command > 0
     if part == "traffic":  # 1,000 scores of 4 bytes and their labels of 1 from each rank, and 48 bytes of headers
         sizes = {row[0]: row[1:6] for row in rows}
         assert sizes["square surrogate, a step"] == ["32"] * 5
@@ -153,6 +154,7 @@ def test_the_times_beside_another_checkout(rows_of, monkeypatch, tables):
     rows = rows_of("benchmarks.beside_release", ".", "--mammography=mammography.csv")
     fits, pairs = rows[:5], rows[5:]
     assert [row[0].split()[0] for row in pairs] == ["one", "`evaluate`", "`evaluate`", "`compare"]
+    assert pairs[0][0] == "one row of 20 columns" and pairs[0][1].endswith(" ms")
     assert all(in_seconds(row[1]) > 0 and "×" in row[3] for row in pairs)
     sizes = {row[0]: float(row[-1].split()[0]) for row in fits}
     assert sizes["`blend`"] > sizes["`tabular`"] == sizes["the peer's `tabular`"] > sizes["`additive`"]

@@ -126,16 +126,15 @@ def test_the_dashboard_asks_for_a_login_without_prompting(capsys):
     assert "wandb login" in capsys.readouterr().err
 
 
-def test_the_cli_accepts_every_value_of_the_sweep_in_any_order():
+def test_the_cli_accepts_every_command_line_of_the_sweep():
     from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
     sweep = yaml.safe_load((ROOT / "examples/sweep.yaml").read_text())
     names = sorted(sweep["parameters"])
     assert sweep["metric"]["name"] == "val_tpauc_signed"
     assert sweep["command"][:3] == ["${env}", "lightning-tpauc", "fit"] and sweep["command"][-1] == "${args}"
-    choices = {name: sweep["parameters"][name]["values"] for name in names}
-    for turn in range(max(map(len, choices.values()))):
-        chosen = {name: values[turn % len(values)] for name, values in choices.items()}
+    for values in itertools.product(*(sweep["parameters"][name]["values"] for name in names)):
+        chosen = dict(zip(names, values, strict=True))
         for order in (names, names[::-1]):
             generated = create_sweep_command_args({"args": {name: {"value": chosen[name]} for name in order}})["args"]
             model = spec_of(*sweep["command"][3:-1], *generated).model.build()

@@ -128,7 +128,7 @@ def test_a_loss_waits_for_the_device_once_in_fifty_steps(hardware, name):
     with hardware.active() as device:
         objective, (preds, target) = build(name).to(device), batch(device)
         with hardware.counting_waits() as waits:
-            for _ in range(55):
+            for _ in range(100):
                 value_and_gradient(lambda z: objective(z, target), preds)
     assert len(waits) == 2
 

@@ -87,10 +87,10 @@ def test_the_mixin_waits_for_the_device_at_most_once_in_fifty_steps(hardware, ob
 
     waits, shown, module = [], [], own_module()(objective=objective)
     with hardware.active():
-        fitting = trainer(accelerator=hardware.accelerator, devices=1, max_epochs=3, callbacks=[Counting()])
+        fitting = trainer(accelerator=hardware.accelerator, devices=1, max_epochs=4, callbacks=[Counting()])
         fitting.fit(module, loader(1000, batch_size=25))
     steps = [0, *(step for step, found in enumerate(waits[:-1]) for _ in found if step)]  # the first also moves states
-    assert len(waits) == 120 and len(steps) > 1
+    assert len(waits) == 160 and len(steps) > 1
     assert min(later - earlier for earlier, later in zip(steps, steps[1:], strict=False)) >= 50
     assert shown[-1]["train_loss"] > 0
 
