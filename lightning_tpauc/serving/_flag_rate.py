@@ -3,7 +3,6 @@
 from lightning_tpauc.evaluation import Guarantee
 from lightning_tpauc.functional import Region, exact_bounds
 
-FEWEST_SAMPLES = 50
 _RISK = 1e-4  # of each of the bounds below, since a service predicts very often
 
 
@@ -20,7 +19,7 @@ def too_many_flags(
         region: Its limits.
         prevalence: The share of positives that is expected.
     """
-    if independent < FEWEST_SAMPLES or 0 in guarantee.counts:
+    if 0 in guarantee.counts:
         return None
     expected = prevalence + (1 - prevalence) * region.max_fpr
     if flags <= expected * samples:

@@ -42,11 +42,12 @@ from lightning_tpauc.module import (
     calibrations_of,
     guarantees_of,
 )
-from lightning_tpauc.serving._flag_rate import FEWEST_SAMPLES, too_many_flags
+from lightning_tpauc.serving._flag_rate import too_many_flags
 from lightning_tpauc.serving._format_1 import record_of
 from lightning_tpauc.serving._models import ModelMaker, restored_model
 
 _ROWS_OF_A_GROUP = 20  # that are assumed where new rows do not name theirs
+_FEWEST_SAMPLES = 50  # independent ones, whose flags are worth counting
 _TABLE_BATCH, _OTHER_BATCH = 1024, 128  # where the run had no batch size
 
 
@@ -166,7 +167,7 @@ class Predictor:
         for (label, guarantee), own in zip(self.guarantees.items(), by_label, strict=True):
             columns[column_name("score", label)] = own
             columns[column_name("flagged", label)] = _flags(own, guarantee.threshold)
-        return pd.DataFrame(columns, index=index, copy=False)
+        return pd.DataFrame(columns, index=index)
 
     def prevalences(self, given: Any) -> dict[str, float | None]:
         """Return each label's prevalence as it is ``given``, or else as the run was told, if it was."""
@@ -193,12 +194,13 @@ class Predictor:
         """Say so if a label is flagged more often than its limits and its prevalence allow."""
         if self.record.evaluation.aggregate == "mean":  # whose threshold is not for single rows
             return
-        if (independent := len(table)) < FEWEST_SAMPLES:
-            return
+        independent = len(table)
         if self.record.grouped:
             independent //= _ROWS_OF_A_GROUP
             with suppress(ValueError):  # new rows need not name their groups
                 independent = independent if (names := groups()) is None else len(set(names))
+        if independent < _FEWEST_SAMPLES:
+            return
         for label, named in self.prevalences(prevalence).items():
             guarantee, calibration = self.guarantees[label], self.calibrations.get(label)
             if guarantee.threshold is None or not sum(guarantee.counts):

@@ -1,3 +1,4 @@
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from lightning_tpauc import Run, TPAUCClassifier, evaluate, train
 from lightning_tpauc.data import LongTailDataModule, Table
 from lightning_tpauc.data.tables import _encoder
 from tests.support.files import patients
-from tests.support.program import QUIET, checkpoint, exits, run
+from tests.support.program import QUIET, ROOT, checkpoint, exits, run
 from tests.support.training import trainer
 
 LABEL = {"data.source.label": "outcome", "data.positive_classes": ["yes"]}
@@ -31,7 +32,7 @@ def purchases(size, seed):
     return pd.DataFrame(columns | {"when": when.strftime("%Y-%m-%d"), "outcome": np.where(risk > 5.5, "yes", "no")})
 
 
-def test_a_frame_trains_an_ensemble_that_learns():
+def test_a_frame_trains_an_ensemble_that_learns_and_is_served():
     frame, new = purchases(3000, 0), purchases(1000, 1)
     made = train(
         "tabular", QUIET | LABEL | {"data.source.path": frame, "trainer.max_epochs": 8, "folds": 2, "then_test": True}
@@ -54,6 +55,9 @@ def test_a_frame_trains_an_ensemble_that_learns():
     assert made.evaluations["test"].tpauc == pytest.approx(
         evaluate(test.score, test.label, min_tpr=0.7, max_fpr=0.3).tpauc
     )
+    made.export("model.onnx")
+    served = runpy.run_path(str(ROOT / "examples/serve_onnx.py"))["serve"]("model.onnx", new)
+    np.testing.assert_allclose(served.score, scores, atol=1e-4)
 
 
 def test_files_of_their_own_are_the_splits_and_names_come_back_as_typed():
@@ -130,3 +134,11 @@ def test_a_column_of_folds_outranks_the_presets_number():
         "tabular", QUIET | LABEL | {"data.source.path": frame, "data.source.fold": "part", "trainer.max_epochs": 1}
     )
     assert len(made.model.network) == 2
+
+
+def test_the_ids_of_a_prediction_are_not_the_callers_own_cells():
+    frame = purchases(300, 0).assign(number=np.arange(300))
+    options = {"data.source.path": frame, "data.source.id": "number", "trainer.max_epochs": 1}
+    found = train("table", QUIET | LABEL | options).predict(frame)
+    frame.loc[0, "number"] = -1
+    assert found.id[0] == 0
