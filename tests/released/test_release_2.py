@@ -1,4 +1,4 @@
-"""What release 2 stored keeps opening. `python -m tests.support.pin` wrote release-2/ at commit b9c7a6e.
+"""What release 2 stored keeps opening. `python -m tests.support.pin` wrote release-2/ with the source of b9c7a6e.
 
 half/ was stopped by SIGTERM in its second fold, and half-scores.csv has what it gave once it was resumed.
 """

@@ -46,6 +46,18 @@ class Scaled(Screen):
     validation_step = test_step = training_step
 
 
+class Served(Scaled):
+    """Its `forward` gives its logits. Stored runs in tests/released name it."""
+
+    def forward(self, inputs):
+        return self.net(inputs) * self.hparams.scale
+
+    def training_step(self, batch):
+        return self.tpauc_step(self(batch[0]), batch[1])
+
+    validation_step = test_step = training_step
+
+
 class Shaped(Screen):
     """It is as wide as its data."""
 
