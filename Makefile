@@ -5,13 +5,16 @@ DEVICE ?= cuda
 GPU_BIN := $(if $(WHEELS),$(subst .venv,.venv-offline,$(BIN)),$(BIN))
 GPU_INSTALLED := $(if $(WHEELS),.venv-offline/.installed,$(INSTALLED))
 
-.PHONY: demo test wheels test-gpu bench-gpu test-oldest test-wheel lint docs install
+.PHONY: demo test test-slow wheels test-gpu bench-gpu test-oldest test-wheel lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/lightning-tpauc fit --config digits --then_test true
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
 
 # For a node without a network: `make wheels WHEELS=DIR` elsewhere, and then the two below with the same WHEELS.
 wheels:

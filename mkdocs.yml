@@ -9,7 +9,7 @@ markdown_extensions:
   - pymdownx.highlight: {noclasses: true, pygments_style: friendly}
   - toc: {permalink: true}
 nav:
-  - Start: [index.md, upgrading.md]
+  - Start: index.md
   - Tutorials:
       - In your LightningModule: tutorials/lightning.md
       - A spreadsheet: tutorials/spreadsheet.md

@@ -5,6 +5,7 @@ python examples/serve_onnx.py model.onnx new.csv
 It takes a CSV file with commas between the columns. How each cell is read stands in the model's JSON file.
 """
 
+import hashlib
 import json
 import re
 import sys
@@ -66,8 +67,17 @@ def _from_lists(about: dict[str, Any], name: str) -> dict[str, Any]:
     return {"lookups": [{"steps": steps, "codes": codes}], "unknown": -1}
 
 
-def serve(path: str, frame: pd.DataFrame) -> pd.DataFrame:
-    about, inputs = json.loads(Path(path).with_suffix(".json").read_text(encoding="utf-8")), {}
+def _description_of(path: Path, model: bytes) -> dict[str, Any]:
+    sidecar = path.with_suffix(".json")
+    about = json.loads(sidecar.read_text(encoding="utf-8"))
+    # Exports before version 0.4 name no files.
+    if "files" in about and hashlib.sha256(model).hexdigest() not in about["files"].values():
+        raise ValueError(f"{path} is damaged, or {sidecar} belongs to another model. Copy both files again.")
+    return about
+
+
+def _inputs_of(frame: pd.DataFrame, about: dict[str, Any]) -> dict[str, np.ndarray]:
+    inputs = {}
     for wanted in about["inputs"]:
         values = []
         for name in wanted["columns"]:
@@ -75,9 +85,25 @@ def serve(path: str, frame: pd.DataFrame) -> pd.DataFrame:
             rows, cells = pd.factorize(frame[name].astype("string").fillna(""))
             values.append(np.array([_value(cell, name, column) for cell in cells], wanted["dtype"])[rows])
         inputs[wanted["name"]] = np.stack(values, 1)
-    scores = onnxruntime.InferenceSession(path).run(None, inputs)[0]
-    flagged = None if about["threshold"] is None else scores >= about["threshold"]
-    return pd.DataFrame({"score": scores, "flagged": flagged}, index=frame.index)
+    return inputs
+
+
+def serve(path: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """Return each row's `score` and `flagged`. With many labels, the names end in the label's, as in `score_rash`."""
+    model = Path(path).read_bytes()
+    about = _description_of(Path(path), model)
+    labels = about.get("labels", [about])
+    scores = onnxruntime.InferenceSession(model).run(["score"], _inputs_of(frame, about))[0]
+    scores = scores.astype(np.float64).reshape(len(frame), len(labels))  # or NumPy would round the threshold
+    if np.isnan(scores).any():
+        row = frame.index[np.isnan(scores).any(1)][0]
+        raise ValueError(f"Row {row} got NaN for its score, so it cannot be decided. Look for a huge value in it.")
+    decided = pd.DataFrame(index=frame.index)
+    for label, own in zip(labels, scores.T, strict=True):
+        ending = f"_{label['name']}" if "name" in label else ""
+        decided[f"score{ending}"] = own
+        decided[f"flagged{ending}"] = None if label["threshold"] is None else own >= label["threshold"]
+    return decided
 
 
 if __name__ == "__main__":

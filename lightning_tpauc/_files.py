@@ -1,9 +1,10 @@
-"""Atomic file writes, and the text of users' files."""
+"""Atomic file writes, the check of a stored archive, and the text of users' files."""
 
 import errno
 import os
 import tempfile
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,6 +57,26 @@ def write_text(path: str | Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+def is_damaged(path: str | Path) -> bool:
+    """Say whether a zip archive, such as a checkpoint or an .npz file, fails its checksums. torch never reads them."""
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                has_checksums = any(entry.CRC for entry in archive.infolist())  # torch can be told to leave them out
+                return has_checksums and archive.testzip() is not None
+        except Exception:  # a broken header fails in many ways
+            return True
+
+
+def check_intact(checkpoint: str | Path) -> None:
+    """Refuse a damaged checkpoint, which torch would often load with other weights."""
+    if is_damaged(checkpoint):
+        raise ValueError(
+            f"{checkpoint} is damaged or cut short, or is not a Lightning checkpoint. Copy it again from where it was "
+            "written, or give another file from a run's checkpoints folder."
+        )
 
 
 def decode(data: bytes, origin: object, encoding: str | None = None) -> str:

@@ -20,6 +20,8 @@ from tests.support.files import LABELS, abstracts, findings, patients, write_cla
 from tests.support.program import finish, run, start
 from tests.support.reference import polygon_value, scored
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rows_of(monkeypatch, capsys):

@@ -1,5 +1,6 @@
 """The Python, the YAML and the commands in the README and the docs run, on small stand-ins for the reader's files."""
 
+import importlib
 import os
 import re
 import shlex
@@ -14,7 +15,6 @@ from tests.support import hub
 from tests.support.files import abstracts, findings, patients, write_class_folders
 from tests.support.program import DIGITS, ON_CPU, ROOT, exits, run
 from tests.support.reference import scored
-from tests.support.surface import exported
 
 PAGES = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/**/*.md") if page.parent.name != "tutorials")]
 BRIEF = [*ON_CPU, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2", "--model.pretrained=false"]
@@ -86,6 +86,7 @@ def run_briefly(command, *options):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
 def test_the_samples_of_a_page_run(page, readers_files, tmp_path, capsys):
     shutil.copytree(readers_files, tmp_path, dirs_exist_ok=True)
@@ -110,12 +111,19 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_readmes_links_lead_somewhere():
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
     """The site's build checks those of the other pages."""
-    page = PAGES[0]
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / name if name else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+
+
+def exported():
+    packages = ["callbacks", "cli", "data", "evaluation", "functional", "losses", "metrics", "models", "module", "run"]
+    for suffix in ["", *(f".{name}" for name in packages)]:
+        package = importlib.import_module(f"lightning_tpauc{suffix}")
+        yield from ((f"{package.__name__}.{name}", getattr(package, name)) for name in package.__all__)
 
 
 def test_the_reference_has_every_public_name_and_the_readme_every_page():

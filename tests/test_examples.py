@@ -12,6 +12,8 @@ import torch
 
 from tests.support.program import ROOT, spec_of
 
+pytestmark = pytest.mark.slow
+
 
 def example(name, capsys, monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", [name, *arguments])

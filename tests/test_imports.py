@@ -22,7 +22,8 @@ LAYERS = [
     {"losses", "metrics", "data"},
     {"models"},
     {"functional"},
-    {"_files", "_lazy", "_messages", "_noise", "_ranks", "_shell", "_slurm"},
+    {"_outputs"},
+    {"_files", "_privacy", "_lazy", "_messages", "_noise", "_ranks", "_shell", "_slurm"},
     {"_host", "_internals"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
@@ -73,6 +74,7 @@ def newly_loaded(first, then):
         ("import torch", "import lightning_tpauc.cli._score; from lightning_tpauc.data import StratifiedSampler"),
     ],
 )
+@pytest.mark.slow
 def test_light_uses_load_no_further_library(first, then):
     assert newly_loaded(first, then) == {"lightning_tpauc"}
 

@@ -3,6 +3,8 @@ from torch.utils import backend_registration
 
 from tests.support.program import ROOT, finish, start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(
     not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"),

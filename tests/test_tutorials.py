@@ -9,6 +9,8 @@ import torch
 from tests.support.program import ON_CPU, ROOT, run
 from tests.support.tutorials import BLOCK, TUTORIALS, follow
 
+pytestmark = pytest.mark.slow
+
 NUMBER = re.compile(r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
 # Another processor may move a sample across a threshold. An older torch draws other weights altogether.
 TOLERANCE = 0.03 if torch.__version__ >= "2.14" else 0.25

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc._files import atomic_write
+from lightning_tpauc._files import atomic_write, check_intact
 from lightning_tpauc.module import TPAUCMixin
 
 
@@ -27,9 +27,9 @@ def _on_cpu(value: Any) -> Any:
 
 
 class AtomicCheckpointIO(CheckpointIO):
-    """A Trainer plugin for local checkpoints. A failed save keeps the previous file, and loading runs no code.
+    """A Trainer plugin for local checkpoints. A failed save keeps the previous file.
 
-    Tensors are stored as CPU tensors, so the file opens on any machine.
+    Loading runs no code, and refuses a damaged file. Tensors are stored as CPU tensors, so the file opens anywhere.
 
     Examples:
         >>> trainer = Trainer(plugins=[AtomicCheckpointIO()])
@@ -44,6 +44,7 @@ class AtomicCheckpointIO(CheckpointIO):
             raise OSError(f"Could not write {path}: {cause}. An earlier checkpoint of that name is intact.") from error
 
     def load_checkpoint(self, path: str | Path, map_location: Any = "cpu", weights_only: bool | None = None) -> Any:
+        check_intact(path)
         try:
             checkpoint = torch.load(path, map_location=map_location, weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, UnicodeDecodeError):

@@ -23,16 +23,17 @@ _USUAL_SECONDS = 0.5  # of a drawing, until one has been timed
 class TPAUCReport(Callback, OtherCallback):
     """A callback that plots the ROC curve and its region, the scores, and the loss's weights and risks.
 
-    The plots are drawn at each validation. A test adds the confidence intervals, the threshold's guarantee and the
-    hardest samples. The callback works with any module that uses ``TPAUCMixin`` or updates a ``TwoWayPartialAUC``. With
-    several processes, only the first one logs, and its report covers the samples of all of them.
+    The plots are drawn at each validation. A test adds the confidence intervals and the threshold's guarantee. The
+    callback works with any module that uses ``TPAUCMixin`` or updates a ``TwoWayPartialAUC``. With several processes,
+    only the first one logs, and its report covers the samples of all of them.
 
     Args:
         html_path: Where to write a self-contained HTML report of the run.
         from_logits: For a module without the mixin, whether its scores are logits or probabilities. The risks are left
             out unless you set this.
         column: The class or label to show, if the metric has several without names. Named labels are all shown.
-        hardest: How many of the hardest samples of each class to show.
+        hardest: How many of the hardest samples of each class a test shows. Their ids, cells and images then go into
+            the report and to the loggers.
         time_share: The share of the run that drawing may take. Validations that would exceed it are not drawn,
             except the last.
         log_checkpoint: Store the best checkpoint as a wandb artifact when training ends.
@@ -47,7 +48,7 @@ class TPAUCReport(Callback, OtherCallback):
         *,
         from_logits: bool | None = None,
         column: int = 0,
-        hardest: int = 8,
+        hardest: int = 0,
         time_share: float = 0.03,
         log_checkpoint: bool = False,
     ) -> None:
@@ -92,7 +93,7 @@ class TPAUCReport(Callback, OtherCallback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if trainer.state.fn == "fit":
+        if trainer.state.fn == "fit" or not self.hardest:
             return
         with never_fatal("collect the hardest samples"):
             watch = self._evaluator.watch
@@ -222,7 +223,7 @@ class TPAUCReport(Callback, OtherCallback):
                         shown["val"] = chosen
                         answers[f"{chosen.title}, the chosen one"] = chosen.whole
                 title, snapshots = path.resolve().parent.name, list(shown.values())
-                write_report(path, title, facts, answers, snapshots=snapshots, history=self._history)
+                write_report(path, title, facts, answers, writer="fit", snapshots=snapshots, history=self._history)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self._history, "best": self._best, "limits": self._limits}

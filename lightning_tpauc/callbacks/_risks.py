@@ -42,7 +42,7 @@ class RiskCurves(TrainingScores):
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self.picture is not None and self._history and trainer.is_global_zero:
             with never_fatal(f"draw {self.picture}"):
-                save_figure(risks_figure(self._history), Path(trainer.default_root_dir, self.picture))
+                save_figure(risks_figure(self._history), Path(trainer.default_root_dir, self.picture), "fit")
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self.picture is None else {"history": self._history}

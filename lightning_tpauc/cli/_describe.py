@@ -71,7 +71,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     table = data.fitted_table()  # which finds the mistakes in a table's columns that `fit` would
     if options["plot"]:
         figure = label_counts_figure(counts["labels"]) if data.labels else long_tail_figure(counts["classes"])
-        save_figure(figure, options["plot"])
+        save_figure(figure, options["plot"], command)
     if options["json"]:
         print(json.dumps(counts))
         return

@@ -53,6 +53,7 @@ _EVALUATION = [
     "every_subgroup",
     "aggregate",
     "prevalence",
+    "hardest",
     "trainer.default_root_dir",
 ]
 _OPTIONS = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning_tpauc._files import check_writable
+from lightning_tpauc._outputs import check_output
 from lightning_tpauc.cli._arguments import Parser, number, number_or_each
 from lightning_tpauc.cli._monitor_files import Outcomes, read_outcomes_file
 from lightning_tpauc.evaluation import Monitoring, monitor
@@ -94,7 +94,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
         from lightning_tpauc.reporting import format_of_picture
 
         format_of_picture(args.plot)
-        check_writable(args.plot)
+        check_output(args.plot, command)
     trained = _open_run(args)
     outcomes = read_outcomes_file(args, trained)
     with warnings.catch_warnings():
@@ -104,7 +104,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     if args.plot:
         from lightning_tpauc.reporting import evidence_figure, save_figure
 
-        save_figure(evidence_figure(found), args.plot)
+        save_figure(evidence_figure(found), args.plot, command)
     if args.project:
         _log(found, args)
     if found.alarm or found.unwatched:

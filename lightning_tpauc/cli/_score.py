@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from lightning_tpauc._files import check_writable
+from lightning_tpauc._outputs import check_output
 from lightning_tpauc.cli._arguments import Parser, number, number_or_each
 from lightning_tpauc.cli._results import print_results
 from lightning_tpauc.cli._score_json import Pairs, labels_json, models_json, region_counts
@@ -101,7 +101,8 @@ def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pair
 
     if args.plot:
         first = next(iter(found.values()))
-        save_figure(labels_figure(first) if isinstance(first, MultilabelEvaluation) else roc_figure(found), args.plot)
+        figure = labels_figure(first) if isinstance(first, MultilabelEvaluation) else roc_figure(found)
+        save_figure(figure, args.plot, "score")
     if args.report:
         labels = f"{', '.join(args.label)} in {args.labels or args.file}"
         given = {"Scores": args.file, "Labels": labels, "Groups": args.group}
@@ -112,7 +113,7 @@ def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pair
         }
         facts = {name: fact for name, fact in given.items() if fact}
         tables = {"On the same samples": comparison_table(pairs)} if pairs else None
-        write_report(args.report, Path(args.file).name, facts, found, tables=tables)
+        write_report(args.report, Path(args.file).name, facts, found, writer="score", tables=tables)
     if args.report and not args.json:
         print(f"\nReport: {args.report}")
 
@@ -133,7 +134,7 @@ def _checked(args: argparse.Namespace) -> argparse.Namespace:
     if args.report and Path(args.report).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"The report is a web page, so end --report {args.report} with .html.")
     for path in filter(None, (args.plot, args.report)):
-        check_writable(path)
+        check_output(path, "score")
     if len(args.label) == 1:
         if args.negative or args.unmeasured or args.left_out:
             raise ValueError("--negative, --unmeasured and --left_out are for several columns of --label.")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_tpauc.data._provenance import meanings_of
 from lightning_tpauc.data._targets import Labelling
 from lightning_tpauc.data.sources import Catalog, EncodedSource, ImageTable, Source, Table
 from lightning_tpauc.data.sources._roles import Roles, catalog_of, label_columns
@@ -39,6 +40,8 @@ def read_outcomes(table: RawTable, columns: Sequence[int], trained: dict[str, An
     labels, ids = trained.get("labels"), np.arange(len(table.lines))
     if labels is None and (trained.get("class_targets") or "labelling" not in trained):
         meanings = trained.get("class_targets", {})
+        if meanings:
+            meanings = meanings | meanings_of(trained, label_matrix(table, columns)[1])
         named = ([name for name in meanings if meanings[name] == value] for value in (1, 0, -1))
         return read_label_columns(table, columns, *named, needs_positives=False)
     labelling = Labelling(**trained["labelling"], expected=labels or [table.name(columns[0])])

@@ -1,22 +1,42 @@
 """How the samples at hand stand to those that a checkpoint was trained with."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_warn
 
+from lightning_tpauc._privacy import FEWEST_ROWS, hashed
 from lightning_tpauc.data._classes import reaches
 from lightning_tpauc.data._plan import Plan
 from lightning_tpauc.data._planner import Planner
 from lightning_tpauc.data.sources import Catalog, Source
+from lightning_tpauc.data.tables._cells import label_key
 
 Relation = Literal["same", "other split", "other data", "unknown"]
+_CLASS_BUCKETS = 1 << 24
 
 
 def provenance(plan: Plan, planner: Planner) -> dict[str, Any]:
     """Return what a checkpoint keeps to know its data again. The functions below take it as ``trained``."""
     fingerprints = {"data": plan.data_fingerprint, "split": plan.split_fingerprint}
-    return {"class_targets": planner.class_targets(plan), "labels": plan.targets.names, **fingerprints}
+    sizes = np.bincount(plan.targets.classes.ravel(), minlength=len(plan.catalog.class_names))
+    class_targets = {}
+    for (name, meaning), size in zip(planner.class_targets(plan).items(), sizes, strict=False):
+        is_rare = meaning != 1 and size < FEWEST_ROWS  # a positive one is named in the config anyway
+        class_targets[_hidden(name) if is_rare else name] = meaning
+    return {"class_targets": class_targets, "labels": plan.targets.names, **fingerprints}
+
+
+def _hidden(name: str) -> str:
+    return f"#{hashed(label_key(name), _CLASS_BUCKETS)}"
+
+
+def meanings_of(trained: dict[str, Any], names: Iterable[str]) -> dict[str, int]:
+    """Return 1, 0, or -1 for not measured, for those of some classes that training had."""
+    stored = trained["class_targets"]
+    found = {name: stored.get(name, stored.get(_hidden(name))) for name in names}
+    return {name: meaning for name, meaning in found.items() if meaning is not None}
 
 
 def relation(trained: dict[str, Any], plan: Plan, source: Source) -> Relation:
@@ -44,7 +64,7 @@ def difference(trained: dict[str, Any], plan: Plan, source: Source, planner: Pla
             "This is not the split that the checkpoint was trained with, so training samples are now held out and "
             "results are too good. Restore `seed` and the shares."
         )
-    if trained["class_targets"] != planner.class_targets(plan):
+    if meanings_of(trained, plan.catalog.class_names) != planner.class_targets(plan):
         return "The positive classes are not those that the checkpoint was trained for."
     return None
 
@@ -62,4 +82,5 @@ def target_of_new(trained: dict[str, Any], catalog: Catalog, planner: Planner) -
         return np.full(len(catalog.ids), -1)
     if (threshold := planner.labelling.positive_threshold) is not None:
         return reaches(catalog.class_names, threshold).astype(np.int64)[catalog.classes]
-    return np.array([trained["class_targets"].get(name, -1) for name in catalog.class_names])[catalog.classes]
+    meanings = meanings_of(trained, catalog.class_names)
+    return np.array([meanings.get(name, -1) for name in catalog.class_names])[catalog.classes]

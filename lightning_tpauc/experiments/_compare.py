@@ -9,6 +9,7 @@ import pandas as pd
 
 from lightning_tpauc._files import check_writable, write_text
 from lightning_tpauc._noise import hide_noise
+from lightning_tpauc._outputs import check_output, take_over, timestamped, write_output
 from lightning_tpauc.callbacks import never_fatal
 from lightning_tpauc.experiments._options import Request, read_subsets
 from lightning_tpauc.experiments._references import fit_references, reference_folder
@@ -21,7 +22,9 @@ from lightning_tpauc.experiments._wandb import WandbGroup
 from lightning_tpauc.experiments._workers import make_workers
 from lightning_tpauc.models import NETWORK
 from lightning_tpauc.reporting import save_figure, write_csv
-from lightning_tpauc.run import Config, Overrides, Stack, config_text, make_folder, timestamped
+from lightning_tpauc.run import Config, Overrides, Stack, config_text, make_folder
+
+_RESULTS = ("results.csv", "results-labels.csv", "results.md", "results.png")
 
 
 class Compared(NamedTuple):
@@ -48,17 +51,20 @@ def requests_of(config: Config | Sequence[Config], overrides: Overrides) -> list
     return [Request.of(stack, subset) for subset in read_subsets(stack)]
 
 
-def _open_folder(request: Request) -> Path:
-    out = request.options["out"]
+def _winner_file(request: Request) -> str:
+    return f"winner-{request.name}.yaml" if request.name else "winner.yaml"
+
+
+def _open_folder(requests: Sequence[Request]) -> Path:
+    out = requests[0].options["out"]
     if out is None:
-        return make_folder(request.spec.root, timestamped("compare"), reuse=False)
+        return make_folder(requests[0].spec.root, timestamped("compare"), reuse=False)
     folder = Path(out).expanduser().absolute()
     is_a_comparison = any((folder / "runs").glob("*.json"))
-    if not is_a_comparison and any(
-        any(folder.glob(name)) for name in ("results.*", "results-labels.csv", "winner*.yaml")
-    ):
-        raise ValueError(f"{out} holds results that `compare` would overwrite. Choose another --out.")
-    check_writable(folder / "results.csv")
+    for name in (*_RESULTS, *map(_winner_file, requests)):
+        if is_a_comparison:
+            take_over(folder / name, "compare")
+        check_output(folder / name, "compare")
     check_writable(folder / "runs" / "locks" / "lock")
     return folder
 
@@ -70,15 +76,15 @@ def _write_winner(request: Request, standings: Standings, folder: Path) -> Path 
     settings = request.spec.settings() | {"model": candidate.models[setting], "members": [NETWORK]}
     if request.spec.model.options["backbone"] != "tabular" or not settings["folds"]:  # whose preset is an ensemble
         del settings["folds"]
-    path = folder / (f"winner-{request.name}.yaml" if request.name else "winner.yaml")
-    write_text(path, config_text(settings))
+    path = folder / _winner_file(request)
+    write_output(path, config_text(settings), "compare")
     return path
 
 
 def run_comparison(requests: Sequence[Request]) -> Compared:
     """Make the runs that are missing, and then write the results."""
     first, studies = requests[0], [request.study() for request in requests]
-    published, folder = first.published, _open_folder(first)
+    published, folder = first.published, _open_folder(requests)
     outcomes = Outcomes(RunFolder(folder / "runs"))
     group = WandbGroup(first.spec.wandb, folder, studies, outcomes.folder)
     references = reference_folder(outcomes.folder)
@@ -100,12 +106,12 @@ def run_comparison(requests: Sequence[Request]) -> Compared:
     rows = [row for standings in everything for row in standings.rows()]
     if (references.path / "listed").is_file():
         rows += [row for standings in everything for row in standings.reference_rows()]
-    write_csv(folder / "results.csv", COLUMNS, rows)
+    write_csv(folder / "results.csv", COLUMNS, rows, "compare")
     if label_rows := [row for standings in everything for row in standings.label_rows]:
-        write_csv(folder / "results-labels.csv", LABEL_COLUMNS, label_rows)
+        write_csv(folder / "results-labels.csv", LABEL_COLUMNS, label_rows, "compare")
     text = markdown(everything, published, first.options["against"])
-    write_text(folder / "results.md", text)
-    save_figure(comparison_figure(everything), folder / "results.png")
+    write_output(folder / "results.md", text, "compare")
+    save_figure(comparison_figure(everything), folder / "results.png", "compare")
     winners = [_write_winner(request, regions[0], folder) for request, regions in zip(requests, by_study, strict=True)]
     table = pd.DataFrame([[None if cell == "" else cell for cell in row] for row in rows], columns=list(COLUMNS))
     return Compared(folder, table, text, list(filter(None, winners)), len(outcomes.errors), group.has_offline_runs())

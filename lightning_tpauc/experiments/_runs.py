@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc._files import atomic_write, write_text
+from lightning_tpauc._files import atomic_write, is_damaged, write_text
 from lightning_tpauc.evaluation import AnyEvaluation
 from lightning_tpauc.functional import Limit, Regions
 from lightning_tpauc.losses import make_objective
@@ -136,7 +136,8 @@ class Trial:
 
 def samples_to_keep(scores: list[np.ndarray], truth: Truth) -> dict[str, np.ndarray]:
     """Return what is kept of a run's test: the scores for each region, and what is known of the samples."""
-    truth = truth._replace(groups=None if truth.groups is None else truth.groups.astype(str))
+    if truth.groups is not None:  # numbered, since their names are people's ids
+        truth = truth._replace(groups=np.unique(truth.groups.astype(str), return_inverse=True)[1])
     known = {name: values for name, values in truth._asdict().items() if values is not None}
     return {"scores": np.stack(scores).astype(np.float64)} | known
 
@@ -153,17 +154,21 @@ class RunFolder:
         return self.path / f"{run.key}.{suffix}"
 
     def record(self, run: Trial) -> Record | None:
-        """Return what a run measured, or None if it has not finished."""
-        if run.key not in self._records and (path := self.file(run, "json")).is_file():
-            try:
-                record = json.loads(path.read_bytes())
-                version = record["format"]
-            except (ValueError, KeyError, TypeError):
-                raise ValueError(f"{path} is damaged. Remove it, and that run is made again.") from None
-            if version > RECORD_FORMAT:
-                raise ValueError(f"{path} was written by a later version. Upgrade lightning-tpauc.")
-            self._records[run.key] = record
-        return self._records.get(run.key)
+        """Return what a run measured, or None if it is to be made, which a damaged one is again."""
+        path, samples = self.file(run, "json"), self.file(run, "npz")
+        if run.key in self._records or not path.is_file():
+            return self._records.get(run.key)
+        try:
+            record = json.loads(path.read_bytes())
+            version = record["format"]
+        except (ValueError, KeyError, TypeError):
+            return None
+        if version > RECORD_FORMAT:
+            raise ValueError(f"{path} was written by a later version. Upgrade lightning-tpauc.")
+        if "test" in record and (not samples.is_file() or is_damaged(samples)):
+            return None
+        self._records[run.key] = record
+        return record
 
     def is_done(self, run: Trial) -> bool:
         """Say whether a run has left its result: a checkpoint for a warm-up, and else a record."""

@@ -12,6 +12,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from lightning_tpauc._files import is_damaged
 from lightning_tpauc.callbacks import BestCheckpoint, run_settings
 from lightning_tpauc.data import weight_of
 from lightning_tpauc.experiments._data import data_of
@@ -60,7 +61,7 @@ class RegionValues(Callback):
 def _starting_point(trial: Trial, folder: RunFolder, bests: Sequence[BestCheckpoint]) -> Path | None:
     own = folder.file(trial, "run") / "checkpoints" / "last.ckpt"
     paths = [own, folder.file(trial, "unfinished.ckpt"), *([folder.file(trial.warmup, "ckpt")] if trial.warmup else [])]
-    found = next((path for path in paths if path.is_file()), None)
+    found = next((path for path in paths if path.is_file() and not is_damaged(path)), None)
     return found and upgraded(found, own, bests)
 
 

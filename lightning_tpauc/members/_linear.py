@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc._privacy import blurred
 from lightning_tpauc.losses import BandWeighting, Batch
 from lightning_tpauc.members._logistic import Design, cross_entropy, fit_logistic
 from lightning_tpauc.members._problem import FoldedProblem, Member
@@ -20,7 +21,7 @@ _MOST_NUMBERS, _ROWS_AT_A_TIME = 1_000_000_000, 4096
 
 def _knots(values: np.ndarray) -> np.ndarray:
     """Return where a curve may bend: at even shares of the rows. A common value counts as one piece at most."""
-    distinct, counts = np.unique(values, return_counts=True)
+    distinct, counts = np.unique(blurred(values).astype(values.dtype), return_counts=True)
     if len(distinct) <= _PIECES + 1:
         return distinct
     if counts.max() > len(values) / _PIECES:

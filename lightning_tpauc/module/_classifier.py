@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
+from lightning_tpauc._files import check_intact
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
 from lightning_tpauc.data import LongTailDataModule, check_image_size, split_batch, weight_of
 from lightning_tpauc.functional import LeftOut, Limit, check_choice, check_open_share, check_positive
@@ -146,6 +148,13 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
             self.hparams["labels"] = self.tpauc_state.labels
             if self.network is not None:  # which was built for one label, and has not been trained
                 self._build(self.hparams["input_shape"], pretrained=False)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Load a classifier as Lightning does, unless its file is damaged."""
+        if isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file():
+            check_intact(checkpoint_path)
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         if "labels" in state_dict_notes(state_dict):

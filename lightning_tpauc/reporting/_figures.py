@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
-from lightning_tpauc._files import atomic_write
+from lightning_tpauc._outputs import write_output
 from lightning_tpauc.evaluation import (
     Evaluation,
     MultilabelEvaluation,
@@ -217,8 +217,6 @@ def format_of_picture(path: str | Path) -> str:
     return image_format
 
 
-def save_figure(figure: Figure, path: str | Path) -> None:
-    """Write the figure atomically, in the format that the file's name asks for."""
-    content = render(figure, format_of_picture(path), dpi=200)
-    with atomic_write(path) as file:
-        file.write(content)
+def save_figure(figure: Figure, path: str | Path, writer: str) -> None:
+    """Write the figure as an output of the command ``writer``, in the format that the file's name asks for."""
+    write_output(path, render(figure, format_of_picture(path), dpi=200), writer)

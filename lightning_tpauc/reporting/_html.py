@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from lightning_tpauc._files import write_text
+from lightning_tpauc._outputs import write_output
 from lightning_tpauc.evaluation import (
     AnyEvaluation,
     Evaluation,
@@ -197,6 +197,7 @@ def write_report(
     facts: Mapping[str, object],
     answers: Mapping[str, AnyEvaluation] | None = None,
     *,
+    writer: str,
     tables: Mapping[str, TextTable] | None = None,
     snapshots: Sequence[Snapshot] = (),
     history: Sequence[Mapping[str, float]] = (),
@@ -215,10 +216,10 @@ def write_report(
     ]
     parts += [part for snapshot in snapshots for part in _diagnostics(snapshot, history)]
     body = "\n".join(parts)
-    write_text(
-        path,
+    page = (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}</title><style>{_STYLE}</style></head>\n"
-        f"<body><h1>{escape(title)}</h1>\n{body}</body></html>\n",
+        f"<body><h1>{escape(title)}</h1>\n{body}</body></html>\n"
     )
+    write_output(path, page, writer)

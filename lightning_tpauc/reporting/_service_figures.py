@@ -67,7 +67,7 @@ def plot_importance(table: Any, where: Any) -> None:
         return
     figure = Figure(figsize=(6.5, 1.1 + 0.25 * min(len(table), _MOST_COLUMNS)), layout="constrained")
     _draw_importance(table, figure.subplots())
-    save_figure(figure, where)
+    save_figure(figure, where, "importance")
 
 
 def evidence_figure(found: Monitoring) -> Figure:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning_tpauc._files import FORMULA_STARTS, atomic_write
+from lightning_tpauc._files import FORMULA_STARTS
+from lightning_tpauc._outputs import write_output
 from lightning_tpauc.evaluation import printable
 
 
@@ -29,11 +30,10 @@ def _as_csv_cell(value: Any) -> Any:
     return f"'{value}" if is_formula and not re.fullmatch(r"[-+][0-9]+(\.[0-9]+)?", value) else value
 
 
-def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Write a CSV file atomically."""
-    with atomic_write(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
-        writer = csv.writer(text)
-        writer.writerow(header)
-        writer.writerows(map(_as_csv_cell, row) for row in rows)
-        text.detach()
+def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[Any]], writer: str) -> None:
+    """Write a CSV file as an output of the command ``writer``."""
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(header)
+    table.writerows(map(_as_csv_cell, row) for row in rows)
+    write_output(path, text.getvalue(), writer)

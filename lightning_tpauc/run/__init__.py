@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lightning_tpauc.run._building import build_data, build_model, check_evaluation, data_digest, suit
     from lightning_tpauc.run._commands import parse_command
     from lightning_tpauc.run._config_files import config_text
-    from lightning_tpauc.run._folder import make_folder, timestamped
+    from lightning_tpauc.run._folder import make_folder
     from lightning_tpauc.run._folds import OPTIMISM
     from lightning_tpauc.run._held_out import HeldOut
     from lightning_tpauc.run._members import folded_problem, members_table
@@ -32,7 +32,7 @@ else:
             "_apply": ["evaluate_command"],
             "_building": ["build_data", "build_model", "check_evaluation", "data_digest", "suit"],
             "_commands": ["parse_command"],
-            "_folder": ["make_folder", "timestamped"],
+            "_folder": ["make_folder"],
             "_folds": ["OPTIMISM"],
             "_held_out": ["HeldOut"],
             "_members": ["folded_problem", "members_table"],

@@ -7,6 +7,7 @@ import yaml
 
 from lightning_tpauc.callbacks import AtomicCheckpointIO
 from lightning_tpauc.module import PredictorRecord
+from lightning_tpauc.run._config_files import read_config
 from lightning_tpauc.serving import record_of
 
 _LIGHTNINGS_HEADERS = (b"# lightning.pytorch==", b"# pytorch_lightning==")
@@ -32,9 +33,14 @@ def checkpoint_in(path: Path) -> Path:
     raise FileNotFoundError(f"There is no checkpoint at {path}. Give a run's folder, or RUN/checkpoints/best.ckpt.")
 
 
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Return those of a run, and then those of its folds."""
+    return [*sorted(folder.glob("checkpoints/*.ckpt")), *sorted(folder.glob("fold-*/checkpoints/*.ckpt"))]
+
+
 def saved_settings(run: Path | None) -> dict[str, Any]:
     """Return what a run's config.yaml holds, if there is a run."""
-    return {} if run is None else yaml.safe_load((run / "config.yaml").read_bytes())
+    return {} if run is None else yaml.safe_load(read_config(run / "config.yaml"))
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:

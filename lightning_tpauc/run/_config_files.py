@@ -20,7 +20,7 @@ class ConfigFile(NamedTuple):
     is_preset: bool
 
 
-def _config_text(path: Path) -> str:
+def read_config(path: Path) -> str:
     """Read a config as an editor may have saved it, and refuse what YAML would silently drop."""
     text = decode(path.read_bytes(), path)
     try:
@@ -58,7 +58,7 @@ def _refuse_repeated_keys(node: yaml.MappingNode, path: Path) -> None:
 def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[ConfigFile]:
     """Return a file or a preset, after the configs that it names under ``extends``."""
     path = beside / name if beside and (beside / name).is_file() else find_config(name)
-    text = _config_text(path)
+    text = read_config(path)
     own = yaml.safe_load(text)
     if "extends" not in own:
         return [ConfigFile(text, is_preset(path))]

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import os
-import time
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +10,11 @@ from typing import Any, NamedTuple
 from filelock import BaseFileLock, FileLock, Timeout
 from lightning.pytorch.utilities import rank_zero_only
 
+from lightning_tpauc._outputs import timestamped
 from lightning_tpauc._shell import shown
 from lightning_tpauc._slurm import slurm_job, was_requeued
-from lightning_tpauc.run._checkpoints import run_of, saved_settings
+from lightning_tpauc.models import NETWORK
+from lightning_tpauc.run._checkpoints import checkpoints_in, run_of, saved_settings
 from lightning_tpauc.run._config_files import config_text
 from lightning_tpauc.run._spec import RunSpec
 
@@ -75,11 +76,6 @@ def claim(folder: Path) -> BaseFileLock:
     return lock
 
 
-def timestamped(name: str) -> str:
-    """Return a name that sorts by time."""
-    return f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-
-
 class Place(NamedTuple):
     """Where a command writes, and the checkpoint that it starts from."""
 
@@ -92,7 +88,7 @@ def _measures(settings: dict[str, Any]) -> dict[str, Any]:
     for group, names in _WHAT_IS_MEASURED.items():
         options = settings.get(group, {})
         found |= {f"{group}.{name}": options.get("init_args", options).get(name) for name in names}
-    return found | {"folds": settings.get("folds")}
+    return found | {"folds": settings.get("folds"), "members": settings.get("members", [NETWORK])}
 
 
 def _unless_off(value: Any) -> Any:
@@ -105,13 +101,15 @@ def _changed_measures(spec: RunSpec, folder: Path) -> list[str]:
     if not (folder / "config.yaml").is_file():
         return []
     old, new = _measures(saved_settings(folder)), _measures(spec.settings())
+    if old["members"] != [NETWORK] and set(old["members"]) <= set(new["members"]):  # a blend may grow
+        del new["members"]
     return [name for name in new if _unless_off(new[name]) != _unless_off(old[name])]
 
 
 def _continued(spec: RunSpec, name: str) -> Place:
     """Resume from a folder's last checkpoint, if it has one."""
     folder = spec.root / name
-    if any(folder.glob("**/checkpoints/last.ckpt")) and (changed := _changed_measures(spec, folder)):
+    if checkpoints_in(folder) and (changed := _changed_measures(spec, folder)):
         raise ValueError(f"The run {folder} exists with another {changed[0]}. Choose another --run_name.")
     last = folder / "checkpoints" / "last.ckpt"
     resumes = last.is_file() and (was_requeued() or not spec.start)
@@ -123,6 +121,11 @@ def _continued(spec: RunSpec, name: str) -> Place:
 def _new(spec: RunSpec, name: str) -> Place:
     """Only the first process makes a folder, and it tells the others."""
     return Place(make_folder(spec.root, name, reuse=False) if is_first_process() else spec.root / ".unused", spec.start)
+
+
+def new_place(spec: RunSpec) -> Place:
+    """Return a folder that no run has yet."""
+    return _new(spec, timestamped(spec.name))
 
 
 def _job_name(spec: RunSpec) -> str:
@@ -141,7 +144,7 @@ def place_of(spec: RunSpec, command: str) -> Place:
     if earlier and Path(spec.start or "").name == "last.ckpt" and not _changed_measures(spec, earlier):
         return Place(earlier, spec.start)
     if not slurm_job():
-        return _new(spec, timestamped(spec.name))
+        return new_place(spec)
     name = _job_name(spec)
     if not was_requeued():
         return _new(spec, name)

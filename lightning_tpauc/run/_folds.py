@@ -27,10 +27,10 @@ from lightning_tpauc.module import (
     threshold_entries,
 )
 from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
-from lightning_tpauc.run._building import check_data, data_digest, regions_on
+from lightning_tpauc.run._building import check_data, regions_on
 from lightning_tpauc.run._checkpoints import read_checkpoint
-from lightning_tpauc.run._fold_guards import hold_to_one_config, hold_to_one_data
-from lightning_tpauc.run._folder import Place, is_first_process
+from lightning_tpauc.run._folder import Place, is_first_process, place_of
+from lightning_tpauc.run._guards import hold_to_one_config, hold_to_one_data
 from lightning_tpauc.run._held_out import HeldOut
 from lightning_tpauc.run._members import blended, check_members, fit_whole_members, members_table
 from lightning_tpauc.run._run import Run
@@ -136,7 +136,7 @@ def _ensemble(
 
 
 def _test(spec: RunSpec, run: Run, data: LongTailDataModule, folder: Path, cleanup: ExitStack) -> Snapshot | None:
-    watchers = [Evaluator(options=spec.evaluation), report := UndrawnReport()]
+    watchers = [Evaluator(options=spec.evaluation), report := UndrawnReport(hardest=spec.hardest)]
     loggers = loggers_of(spec, folder, "test", cleanup)
     if NETWORK not in spec.members:  # so no other process has been started
         devices = spec.trainer.options["devices"]
@@ -154,9 +154,11 @@ def _report(run: Run, folder: Path, folds: int, test: Snapshot | None) -> None:
     origin = f"out of fold, from {folds} folds" if folds > 1 else "of the validation split"
     points = run.points() if has_points(run.predictor) else None
     if points is not None:
-        write_columns(folder / "points.csv", dict(points.items()))
+        write_columns(folder / "points.csv", dict(points.items()), "fit")
     parts: dict[str, Any] = {"snapshots": snapshots, "members": members_table(run.predictor.blend), "points": points}
-    write_report(folder / "report.html", folder.name, {"Scores": f"{origin}. {OPTIMISM}"}, answers, **parts)
+    write_report(
+        folder / "report.html", folder.name, {"Scores": f"{origin}. {OPTIMISM}"}, answers, writer="fit", **parts
+    )
 
 
 def _open(spec: RunSpec, data: LongTailDataModule, model: Any, folds: int, cleanup: ExitStack) -> Path:
@@ -165,10 +167,11 @@ def _open(spec: RunSpec, data: LongTailDataModule, model: Any, folds: int, clean
         check_data(spec, data, model, ["test"] if spec.then_test else [])
     elif NETWORK not in spec.members:
         raise ValueError("Without `network` among the `members`, a run is one process. Start it without a launcher.")
-    (folder, _), saved = open_run(spec, cleanup)
+    folder = place_of(spec, "fit").folder
+    saved = open_run(spec, folder, cleanup)
     if is_first_process():
         hold_to_one_config(folder, spec)
-        hold_to_one_data(folder, data_digest(data))
+        hold_to_one_data(folder, data)
         saved.replace_pending()
     if data.plan().catalog.times is not None and folds > 1:
         rank_zero_warn(

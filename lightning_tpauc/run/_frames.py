@@ -23,7 +23,7 @@ def name_frame(frame: Any, frames: Frames) -> str:
 def save_frame(name: str, frames: Frames, root: Path) -> str:
     """Write a frame beside the runs, and return its path."""
     path = root / "data" / name
-    if not path.is_file():
+    if not path.is_file() or path.read_bytes() != frames[name]:  # its name says what it must hold
         with atomic_write(path) as file:
             file.write(frames[name])
         rank_zero_info(f"The DataFrame is saved as {shown(path)}, for `test` and for resuming.")

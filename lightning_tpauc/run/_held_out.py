@@ -56,4 +56,4 @@ class HeldOut(NamedTuple):
                 columns[name] = values[self.rows]
         if self.subgroups is not None:
             columns["subgroup"] = self.subgroups
-        write_columns(path, columns)
+        write_columns(path, columns, "fit")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities import rank_zero_info
 
+from lightning_tpauc._files import is_damaged
 from lightning_tpauc.callbacks import AtomicCheckpointIO
 from lightning_tpauc.data import EncodedInputs, LongTailDataModule
 from lightning_tpauc.evaluation import TextTable
@@ -91,7 +92,7 @@ def _key(problem: FoldedProblem) -> str:
 
 def _fitted_once(kind: str, problem: FoldedProblem, key: str, path: Path) -> Member:
     files = AtomicCheckpointIO()
-    if path.is_file() and (stored := files.load_checkpoint(path))["key"] == key:
+    if path.is_file() and not is_damaged(path) and (stored := files.load_checkpoint(path))["key"] == key:
         return Member(FITTED_KINDS[kind](**stored["state"]), stored["held_out"].numpy())
     start = time.monotonic()
     member = fit_member(kind, problem)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 from jsonargparse import Namespace
+from jsonargparse.typing import NonNegativeInt
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -77,6 +78,12 @@ def _add_shared_options(parser: LightningArgumentParser, folds_help: str) -> Non
         "--cuda_precision",
         type=CudaPrecision | None,
         help="The precision on a CUDA device that supports it, unless --trainer.precision is set.",
+    )
+    parser.add_argument(
+        "--hardest",
+        type=NonNegativeInt,
+        default=0,
+        help="Put this many hard samples of each class, with their ids, cells and images, into the report and wandb.",
     )
     for name, (kind, words) in _EVALUATION.items():
         parser.add_argument(f"--{name}", type=kind, default=getattr(EvaluationOptions, name), help=words)
@@ -190,6 +197,7 @@ def _spec_of(settings: Options, parts: dict[str, Part], stack: Stack) -> RunSpec
         wandb=WandbOptions(**settings.pop("wandb")),
         on_collapse=settings.pop("on_collapse"),
         cuda_precision=settings.pop("cuda_precision"),
+        hardest=settings.pop("hardest"),
         evaluation=EvaluationOptions(**{name: settings.pop(name) for name in _EVALUATION}),
         folds=settings.pop("folds"),
         members=tuple(settings.pop("members")),

@@ -9,8 +9,8 @@ import pandas as pd
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from lightning_tpauc._files import check_writable
 from lightning_tpauc._noise import hide_noise
+from lightning_tpauc._outputs import check_output
 from lightning_tpauc.data import LongTailDataModule
 from lightning_tpauc.evaluation import Deploy, Guarantee
 from lightning_tpauc.functional import UNNAMED, column_name
@@ -20,7 +20,7 @@ from lightning_tpauc.run._checkpoints import read_checkpoint, run_of, saved_sett
 from lightning_tpauc.run._commands import describes_a_run, given_checkpoint, parse_command
 from lightning_tpauc.run._folder import is_first_process, place_of
 from lightning_tpauc.run._run import Run, configured_model
-from lightning_tpauc.run._score_tables import columns_of, holds_predictions, label_cells, write_columns
+from lightning_tpauc.run._score_tables import columns_of, label_cells, write_columns
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON
 from lightning_tpauc.run._stack import Stack
 from lightning_tpauc.run._training import Training
@@ -35,13 +35,11 @@ class Predicted(NamedTuple):
     guarantees: dict[str, Guarantee]
 
 
-def check_output(path: Path) -> None:
+def _check_place(path: Path) -> None:
     """Refuse, before any work, a place where predictions cannot go or would replace something else."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".json"):
         raise ValueError(f"The scores are written as CSV, so end --out {path} with .csv.")
-    check_writable(path)
-    if path.is_file() and path.stat().st_size and not holds_predictions(path):
-        raise ValueError(f"--out {path} would overwrite a file that `predict` did not write. Choose another.")
+    check_output(path, "predict")
 
 
 def write_predictions(predicted: Predicted, target: Any = None, groups: Any = None) -> None:
@@ -59,7 +57,7 @@ def write_predictions(predicted: Predicted, target: Any = None, groups: Any = No
     if groups is not None:
         columns["group"] = groups
     columns |= {name: table[name] for name in table if name.startswith(("probability", "reason_"))}
-    write_columns(path, columns)
+    write_columns(path, columns, "predict")
 
 
 def _restore(data: Any, checkpoint: dict[str, Any]) -> None:
@@ -99,7 +97,7 @@ def predict_command(arguments: Sequence[str]) -> Predicted:
         data.source.prepare()
         _restore(data, checkpoint)
     if options["out"] and is_first_process():
-        check_output(Path(options["out"]))
+        _check_place(Path(options["out"]))
     place = place_of(spec, "predict")
     training = Training(spec, predictor.scorer, data, place, [], None)
     names, target = {}, None
@@ -118,7 +116,7 @@ def predict_command(arguments: Sequence[str]) -> Predicted:
         predicted = predicted._replace(table=table)
         write_predictions(predicted, target, names.get("group"))
         facts = {"Checkpoint": spec.start, "Samples scored": f"{len(scores):,}", "Scores (logits)": path}
-        write_report(place.folder / "report.html", place.folder.name, facts)
+        write_report(place.folder / "report.html", place.folder.name, facts, writer="predict")
     return predicted
 
 
@@ -136,7 +134,7 @@ def predict_alone(
     checkpoint: str, inputs: str, out: Path, deploy: Deploy | None, class_path: str | None, extras: Extras
 ) -> Predicted:
     """Score a table or a folder of images with nothing but a checkpoint."""
-    check_output(out)
+    _check_place(out)
     run = Run.load(checkpoint, deploy=deploy, model=configured_model(checkpoint, class_path))
     predicted = Predicted(out.absolute(), run.predict(inputs, **extras._asdict()), run.predictor.guarantees)
     write_predictions(predicted)

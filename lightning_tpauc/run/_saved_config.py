@@ -6,8 +6,8 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from lightning_tpauc._files import write_text
+from lightning_tpauc._outputs import keep_a_copy
 from lightning_tpauc.run._config_files import config_text
-from lightning_tpauc.run._folder import timestamped
 from lightning_tpauc.run._spec import RunSpec
 
 
@@ -23,7 +23,7 @@ class SavedConfig(Callback):
         path = folder / "config.yaml"
         if not path.is_file():
             write_text(path, self._text)
-        elif path.read_text(encoding="utf-8") != self._text:
+        elif path.read_bytes() != self._text.encode():
             self._pending = path
 
     @property
@@ -37,6 +37,6 @@ class SavedConfig(Callback):
     def replace_pending(self) -> None:
         """Make the new settings the run's, and keep the earlier ones beside them."""
         if self._pending is not None:
-            write_text(self._pending.with_stem(timestamped("config-until")), self._pending.read_text(encoding="utf-8"))
+            keep_a_copy(self._pending)
             write_text(self._pending, self._text)
             self._pending = None

@@ -1,6 +1,5 @@
 """The columns of the CSV files that hold scores: predictions.csv and oof.csv."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,6 @@ from typing import Any
 import numpy as np
 
 from lightning_tpauc.reporting import write_csv
-
-# With many labels, `predict` starts with the label and the score of the first.
-_HEADER = re.compile(
-    rb"id,label,score(,flagged)?(,group)?(,probability)?(,reason_\d)*\s*$"
-    rb'|id,"?label_(?P<first>.+?)"?,"?score_(?P=first)'
-)
 
 
 def label_cells(target: np.ndarray) -> list[Any]:
@@ -26,13 +19,7 @@ def columns_of(values: np.ndarray, labels: int) -> np.ndarray:
     return values.reshape(len(values), labels).T
 
 
-def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
+def write_columns(path: Path, columns: Mapping[str, Any], writer: str) -> None:
     """Write a CSV file with these columns."""
     cells = [column if isinstance(column, list) else column.tolist() for column in columns.values()]
-    write_csv(path, list(columns), zip(*cells, strict=True))
-
-
-def holds_predictions(path: Path) -> bool:
-    """Say whether a file starts as those of ``predict`` do."""
-    with path.open("rb") as file:
-        return _HEADER.match(file.readline(10_000)) is not None
+    write_csv(path, list(columns), zip(*cells, strict=True), writer)

@@ -13,8 +13,8 @@ from lightning_tpauc.evaluation import AnyEvaluation
 from lightning_tpauc.module import Evaluator, check_use
 from lightning_tpauc.run._building import build_model, check_data, stored_options
 from lightning_tpauc.run._checkpoints import read_checkpoint
-from lightning_tpauc.run._fold_guards import lone_fold_notice
 from lightning_tpauc.run._folder import Place, claim, is_first_process, place_of
+from lightning_tpauc.run._guards import check_folder, lone_fold_notice, safe_place
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._saved_config import SavedConfig
 from lightning_tpauc.run._spec import RunSpec
@@ -22,20 +22,21 @@ from lightning_tpauc.run._threads import OneThreadIfSmall
 from lightning_tpauc.run._training import Training, as_list, loggers_of
 
 
-def open_run(spec: RunSpec, cleanup: ExitStack) -> tuple[Place, SavedConfig]:
-    """Find or create a run's folder, hold it until ``cleanup`` ends, and write the config there."""
-    place, saved = place_of(spec, "fit"), SavedConfig(spec)
+def open_run(spec: RunSpec, folder: Path, cleanup: ExitStack) -> SavedConfig:
+    """Hold a run's folder until ``cleanup`` ends, and write the config there."""
+    saved = SavedConfig(spec)
     if is_first_process():
-        cleanup.callback(claim(place.folder).release)
-        saved.keep_in(place.folder)
-    return place, saved
+        cleanup.callback(claim(folder).release)
+        check_folder(folder)
+        saved.keep_in(folder)
+    return saved
 
 
 def report_of(spec: RunSpec, folder: Path) -> TPAUCReport:
     """Return the callback that shows a run."""
     if not spec.draws:
-        return UndrawnReport(log_checkpoint=spec.wandb.log_checkpoint)
-    return TPAUCReport(folder / "report.html", log_checkpoint=spec.wandb.log_checkpoint)
+        return UndrawnReport(hardest=spec.hardest, log_checkpoint=spec.wandb.log_checkpoint)
+    return TPAUCReport(folder / "report.html", hardest=spec.hardest, log_checkpoint=spec.wandb.log_checkpoint)
 
 
 def _guards(spec: RunSpec) -> list[Callback]:
@@ -82,7 +83,10 @@ def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
         if spec.start:
             check_use(read_checkpoint(spec.start), "fit")
         check_data(spec, data, model, ["test", "fit"] if spec.then_test else ["fit"])
-    place, saved = open_run(spec, cleanup)
+    place = place_of(spec, "fit")
+    if spec.output == "run" and is_first_process():
+        place = safe_place(spec, place, data)
+    saved = open_run(spec, place.folder, cleanup)
     model_options = stored_options(spec.model, model)
     evaluator = Evaluator(options=spec.evaluation, model_options=model_options, shows_thresholds=spec.output == "run")
     watchers = [saved, evaluator, report_of(spec, place.folder), *_guards(spec), OneThreadIfSmall(), *spec.watchers]

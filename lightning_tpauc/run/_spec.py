@@ -98,6 +98,7 @@ class RunSpec:
     wandb: WandbOptions = field(default_factory=WandbOptions)
     on_collapse: OnCollapse = "warn"
     cuda_precision: CudaPrecision | None = None
+    hardest: int = 0
     evaluation: EvaluationOptions = EvaluationOptions()
     folds: int | None = None
     members: tuple[MemberName, ...] = (NETWORK,)
@@ -176,6 +177,7 @@ class RunSpec:
             "wandb": asdict(self.wandb),
             "on_collapse": self.on_collapse,
             "cuda_precision": self.cuda_precision,
+            "hardest": self.hardest,
             **asdict(self.evaluation),
             "folds": self.folds,
             "members": list(self.members),

@@ -88,6 +88,7 @@ def start_wandb(options: WandbOptions, folder: Path, job: str, name: str | None 
                 rank_zero_info("There is no wandb login, so the run is logged offline.")
     patience = float(os.environ.get("WANDB_FINISH_TIMEOUT", _SECONDS_TO_FINISH))  # by default it waits for ever
     settings["settings"] = {"finish_timeout": patience, "finish_timeout_raises": True}
+    settings["settings"]["console"] = "off"  # warnings quote the ids and the cells of the data
     for attempt in dict.fromkeys([mode, "offline"]):
         with never_fatal(f"start wandb {attempt}"):
             if job == "fit" and "WANDB_RUN_ID" not in os.environ:  # which a sweep's agent sets

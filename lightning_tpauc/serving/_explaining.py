@@ -44,12 +44,13 @@ class UserColumns(NamedTuple):
             name = " + ".join(table.layout.get("texts", ())) or str(getattr(inputs.images, "column", ""))
             owners += [name] * (len(inputs.kinds()) - len(owners))
             typical = torch.nn.functional.pad(typical, (0, len(owners) - typical.shape[1]))
-        places = {name: place for place, name in enumerate(dict.fromkeys(owners))}
+        names = [rule["name"] for rule in table.rules] + owners  # a column of rare categories may own no feature
+        places = {name: place for place, name in enumerate(dict.fromkeys(names))}
         return cls(list(places), torch.tensor([places[name] for name in owners]), typical)
 
 
 def _commonest(rule: dict[str, Any]) -> int:
-    """Release 2 did not record it. A category that training never saw then stands in."""
+    """Where none is recorded, a category that training never saw stands in."""
     return rule["categories"].index(rule["commonest"]) if "commonest" in rule else -1
 
 

@@ -1,6 +1,7 @@
 """Writing a run as one file that needs nothing of this package, and checking that file."""
 
 import copy
+import hashlib
 import io
 import json
 import logging
@@ -18,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc._files import atomic_write, check_writable, write_text
+from lightning_tpauc._outputs import check_output, write_output
 from lightning_tpauc.data import (
     IN_SECONDS,
     MISSING,
@@ -108,9 +109,21 @@ def _check_places(path: Path, sidecar: Path) -> None:
         raise ValueError(f"End {path} with .onnx for ONNX, or with .pt2 for a torch.export program.")
     if path.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise ImportError("ONNX needs the extra `onnx`. Install it with `pip install onnx onnxscript onnxruntime`.")
-    check_writable(path)
-    if sidecar.exists() and b'"output": "score"' not in sidecar.read_bytes():
-        raise ValueError(f"{sidecar} would be overwritten, and `export` did not write it. Choose another name.")
+    check_output(path, "export")
+    check_output(sidecar, "export")
+
+
+def _files_beside(path: Path, sidecar: Path, facts: dict[str, Any]) -> dict[str, str]:
+    """Return the digest of a model file in the other format that shares the JSON file, whose facts must stay true."""
+    earlier = json.loads(sidecar.read_bytes() or "{}") if sidecar.is_file() else {}
+    files = earlier.pop("files", {})
+    others = {name: files[name] for name in files if name != path.name and path.with_name(name).exists()}
+    if others and earlier != json.loads(json.dumps(facts)):
+        raise ValueError(
+            f"{sidecar} is not overwritten, since it holds the threshold and the inputs of {min(others)}, which are "
+            "not this model's. Choose another name, or move that file away."
+        )
+    return others
 
 
 @contextmanager
@@ -168,8 +181,10 @@ def export(predictor: Predictor, path: Path, example: Any, probability: bool, pr
         error = np.abs(score(trial.served)[0] - scores).max()
         if not error <= _TOLERANCE * max(1, np.abs(scores).max()):
             raise ValueError(f"The exported model's scores are off by {error:.3g}, so {path} was not written.")
-    with atomic_write(path) as file:
-        file.write(content)
     facts = _description(predictor, parts, traced.served) | _decisions(predictor, calibrations)
-    write_text(sidecar, json.dumps(facts | ({"outputs": _outputs(served)} if probability else {}), indent=2))
+    if probability:
+        facts["outputs"] = _outputs(served)
+    facts["files"] = _files_beside(path, sidecar, facts) | {path.name: hashlib.sha256(content).hexdigest()}
+    write_output(path, content, "export")
+    write_output(sidecar, json.dumps(facts, indent=2), "export")
     return sidecar

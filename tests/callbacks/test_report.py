@@ -38,7 +38,7 @@ class MetricOnly(lightning.pytorch.LightningModule):
 
 @pytest.mark.parametrize("from_logits", [None, True])
 def test_a_module_with_only_the_metric(from_logits):
-    data, report = loader(600), TPAUCReport("page.html", from_logits=from_logits)
+    data, report = loader(600), TPAUCReport("page.html", from_logits=from_logits, hardest=8)
     trainer(callbacks=[report], logger=CSVLogger(".", name="logs")).test(MetricOnly(), data, verbose=False)
     signal, target = data.dataset.tensors
     page, lowest = Path("page.html").read_text(), signal[:, 0].masked_fill(target == 0, 99).argmin().item()

@@ -16,6 +16,8 @@ from lightning_tpauc.experiments import requests_of
 from lightning_tpauc.experiments._workers import ProcessWorker, make_workers
 from tests.support.program import DIGITS, checkpoint, exits, finish, logged, only, run, start
 
+pytestmark = pytest.mark.slow
+
 RUN = [
     *DIGITS,
     "--trainer.max_epochs=2",

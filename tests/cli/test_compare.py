@@ -135,6 +135,7 @@ def test_the_usual_tools_stand_beside_a_tables_objectives_and_never_win():
     assert yaml.safe_load(Path("out/winner.yaml").read_text())["model"]["backbone"] == "linear"
 
 
+@pytest.mark.slow
 def test_the_verdict_tells_a_real_gain_from_none():
     random = np.random.default_rng(0)
     target = random.random(1500) < 0.3
@@ -190,6 +191,7 @@ def test_a_failed_run_costs_only_itself_and_is_tried_again(trained, capsys):
     assert again.test_tpauc[2:4].tolist() == results.test_tpauc[:2].tolist()
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_from_its_last_epoch(trained, monkeypatch, capsys):
     options = [*UNTUNED, "--model.backbone=mlp", "--model.dropout=0.3", "--objectives=[tpauc]", "--seeds=1"]
     whole = compare(*options, out="whole")
@@ -207,6 +209,7 @@ def test_an_interrupted_run_resumes_from_its_last_epoch(trained, monkeypatch, ca
     assert compare(*options).equals(whole) and trained == [("tpauc", 3)]
 
 
+@pytest.mark.slow
 def test_two_machines_and_their_workers_split_the_work_and_survive_a_crash():
     options = [*UNTUNED, "--seeds=3", FAILING, "--out=out"]
     os.environ["FAIL"] = "raise"
@@ -315,13 +318,13 @@ def test_the_papers_configs_plan_what_they_say(monkeypatch):
         ("--regions=[[70, 30]]", "write 0.7"),
         ("--subsets=[digit]", "Did you mean 'digits'"),
         ("--out=taken.txt/out", "a part of the path is a file"),
-        ("--out=.", "would overwrite"),
+        ("--out=.", "is not overwritten"),
         ("--model.backbone=timm/none", "none"),
     ],
 )
 def test_a_mistake_is_found_before_any_training(option, message, capsys, trained):
     Path("taken.txt").touch()
-    Path("results.csv").touch()
+    Path("results.csv").write_text("mine")
     with exits(2):
         run("compare", *SMALL, "--out=out", option)
     assert message in capsys.readouterr().err.splitlines()[-1] and not trained

@@ -11,6 +11,8 @@ import torch
 
 from tests.support.program import DIGITS, ROOT, checkpoint, finish, logged, only, run, start
 
+pytestmark = pytest.mark.slow
+
 BEST = ["--ckpt_path", "runs/run/checkpoints/best.ckpt"]
 # Everything that has a state: an objective, dropout, augmentation, an optimiser and a schedule.
 STATEFUL = [

@@ -131,7 +131,7 @@ def test_a_checkpoint_of_another_model_or_out_of_its_run_is_refused_and_no_table
     table = ["--config=table", *source, "--data.positive_classes=[yes]", "--data.source.group=patient"]
     run("describe", *table)
     printed, errors = capsys.readouterr()
-    assert "'day' has" in errors and "marker (number)" in printed and "site (3 categories)" in printed
+    assert "'day' has no value in 5" in errors and "marker (number)" in printed and "site (3 categories)" in printed
     assert sum(map(int, re.search("groups(.*)", printed)[1].split())) == 200
     run("fit", *table, *SHORT)
     run("fit", *DIGITS, *SHORT, "--run_name=digits")
@@ -140,7 +140,7 @@ def test_a_checkpoint_of_another_model_or_out_of_its_run_is_refused_and_no_table
         (["test", *table, "--ckpt_path=runs/digits/checkpoints/best.ckpt"], "not trained on a table"),
         (["test", *DIGITS, *BEST], "built for inputs of shape"),
         (["test", "--ckpt_path=model.ckpt"], "Add --config"),
-        (["predict", *BEST, "--data.source.path=model.ckpt", "--out=visits.csv"], "would overwrite"),
+        (["predict", *BEST, "--data.source.path=model.ckpt", "--out=visits.csv"], "is not overwritten"),
         (["predict", *BEST, "--out=runs"], "it is a folder"),
         (["predict", *BEST, "--out=scores.xlsx"], "with .csv"),
     ]:
@@ -162,7 +162,7 @@ def test_an_image_folder_then_new_images_and_a_page_that_keeps_names_as_text(tmp
         "--data.positive_classes=['$x^$ <i>']",
         "--model.backbone=mlp",
     ]
-    run("fit", *options, *SHORT, "--then_test=true")
+    run("fit", *options, *SHORT, "--then_test=true", "--hardest=8")
     page = Path("runs/run/report.html").read_text()
     assert "a&amp;b/&lt;b&gt;$" in page and "<b>" not in page and "<i>" not in page
     assert page.count('src="data:image/png') == page.count("src=") == 6 + 12
@@ -319,4 +319,4 @@ def test_new_labelled_data_can_be_tested_whole_and_is_never_overwritten(capsys):
     )
     with exits(2):
         run("predict", *new, "--out=new.csv")
-    assert "would overwrite a file" in capsys.readouterr().err
+    assert "new.csv is not overwritten" in capsys.readouterr().err

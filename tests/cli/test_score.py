@@ -147,7 +147,7 @@ def test_plan(capsys):
 
 def test_ids_that_we_guarded_are_joined(frame, capsys):
     ids = [f"{'=+-@'[row % 4]}a{row}" for row in range(900)]
-    write_csv("ours.csv", ["id", "new"], zip(ids, frame.new, strict=True))
+    write_csv("ours.csv", ["id", "new"], zip(ids, frame.new, strict=True), "predict")
     frame[["truth"]].assign(id=ids)[::-1].to_csv("labels.csv", index=False)
     found = score(capsys, "--score=new", "--labels=labels.csv", "--id=id", file="ours.csv")["new"]
     assert "'=a0" in Path("ours.csv").read_text()

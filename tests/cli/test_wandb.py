@@ -56,7 +56,14 @@ def test_wandb_gets_a_series_for_each_label_and_the_mean():
 def test_the_run_file_agrees_with_the_metric_and_feeds_every_panel(devices, capsys):
     noisy = ["--model.objective=TPAUCLoss", "--trainer.callbacks+=tests.support.program.SpoilLastEpoch"]
     output = finish(
-        start(*FIT, *noisy, f"--trainer.devices={devices}", "--then_test=true", "--wandb.log_checkpoint=true")
+        start(
+            *FIT,
+            *noisy,
+            f"--trainer.devices={devices}",
+            "--then_test=true",
+            "--hardest=8",
+            "--wandb.log_checkpoint=true",
+        )
     )
     assert "no wandb login" in output and "wandb sync" in output
     logs = read_run("runs")
@@ -126,6 +133,7 @@ def test_the_dashboard_asks_for_a_login_without_prompting(capsys):
     assert "wandb login" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_cli_accepts_every_command_line_of_the_sweep():
     from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
@@ -165,6 +173,7 @@ class Service(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
 def test_a_login_in_a_settings_file_is_found_and_a_dead_network_does_not_hang_the_exit():
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
         server.has_run = False

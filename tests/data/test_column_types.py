@@ -23,6 +23,7 @@ START = pd.Timestamp("2024-01-01")
 
 def fitted(frame, categorical=False):
     """Return the reader of a table whose first column is the label."""
+    frame = pd.concat([frame] * 5)  # or its values would be too rare to be kept
     inputs, table = TableInputs(), read_table(frame.assign(y=0)[["y", *frame]])
     features = list(range(1, len(table.columns)))
     typed = {place for place in features if categorical is True or table.name(place) in (categorical or ())}

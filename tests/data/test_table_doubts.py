@@ -66,7 +66,7 @@ def test_other_images_or_tensors_under_the_same_names_are_not_either():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"site": "East"}, "'site' has values that training never saw in 300 of 300 rows, such as 'East'"),
+        ({"site": "East"}, "'site' has values that training never saw, or seldom, in 300 of 300 rows, such as 'East'"),
         ({"marker": np.nan}, "'marker' is empty"),
         ({"site": None}, "'site' is empty"),
         ({"age": lambda frame: frame.age * 12}, "'age' may be in another unit"),

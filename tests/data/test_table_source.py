@@ -14,7 +14,7 @@ def module(frame, positive=("yes",), header=True, threshold=None, **options):
 
 
 def test_preprocessing_is_fitted_on_the_training_split_alone():
-    frame = patients()
+    frame = patients().round({"age": -1})  # so that many share the median, which is then kept exactly
     data = module(frame)
     train, test = (frame.iloc[data.ids(split)] for split in ("train", "test"))
     age = (test.age.fillna(train.age.median()) - train.age.mean()) / train.age.std(ddof=0)

@@ -79,6 +79,7 @@ def test_the_body_rests_and_then_trains_at_its_lower_rate():
     assert (thawed[body] - frozen[body]).abs().max() == pytest.approx(0.001, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_body_that_thaws_stays_in_step_on_two_processes():
     options = SCANS | {"model.frozen_epochs": 1, "model.weight_averaging": 0.5, "trainer.devices": 2, "run_name": "two"}
     options |= {"trainer.callbacks+": "tests.support.program.AssertRanksAgree", "data.positive_classes": "[b]"}

@@ -21,6 +21,8 @@ from tests.support.ranks import on_ranks
 from tests.support.reference import scored, value_and_gradient
 from tests.support.training import loader, own_module, trainer
 
+pytestmark = pytest.mark.slow
+
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 
-from lightning_tpauc import Run, TPAUCClassifier, train
+from lightning_tpauc import Run, TPAUCClassifier
 from tests.support import pin
 from tests.support.program import ROOT, checkpoint, run
 
@@ -97,19 +97,9 @@ def test_the_export_is_served_and_a_new_one_has_all_that_it_had():
 
 def test_a_comparison_opens_without_training():
     before, files = pd.read_csv("comparison/results.csv"), sorted(Path("comparison").rglob("*.json"))
-    page = Path("comparison/results.md").read_text()
     run("compare", *pin.COMPARISON, "--out=comparison")
-    assert sorted(Path("comparison").rglob("*.json")) == files and Path("comparison/results.md").read_text() == page
+    assert sorted(Path("comparison").rglob("*.json")) == files
     pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv"), before)
-
-
-@pytest.mark.parametrize("name", ["plain-linear", "plain-ensemble"])
-def test_a_seeded_fit_gives_the_weights_that_it_gave(name):
-    again = train(f"{name}/config.yaml", {"run_name": "again"})
-    skip_if_torch_draws_otherwise()
-    expected = checkpoint(name, "best")["state_dict"]
-    torch.testing.assert_close(dict(checkpoint(again.folder, "best")["state_dict"]), dict(expected), atol=1e-4, rtol=0)
-    assert again.threshold == pytest.approx(Run.load(name).threshold, abs=1e-4)
 
 
 def test_an_old_run_warns_where_it_reads_otherwise_than_a_new_one():

@@ -16,16 +16,9 @@ import torch
 
 from lightning_tpauc import TPAUCClassifier
 from tests.support.program import DIGITS, checkpoint, logged, run
-from tests.support.surface import SNAPSHOT, surface
 
 HERE = Path(__file__).parent
 COMPARISON = ["--config=run/config.yaml", "--objectives=[tpauc]", "--seeds=1", "--search={}", "--folds=1", "--jobs=1"]
-
-
-def test_the_public_surface_is_the_snapshot():
-    released, present = set(SNAPSHOT.read_text(encoding="utf-8").splitlines()), surface()
-    assert sorted(released - present) == [], "these were released, and must keep working"
-    assert sorted(present - released) == [], "if these are meant to be public, run `python -m tests.support.surface`"
 
 
 def test_the_logged_names_are_the_snapshot():

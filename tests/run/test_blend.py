@@ -68,6 +68,7 @@ def test_a_member_without_weight_is_dropped_and_finished_members_are_not_fitted_
     assert fitted == ["additive", "trees", "linear"]
 
 
+@pytest.mark.slow
 def test_a_blend_on_two_processes_and_without_folds():
     options = OPTIONS | SMALL | {"members": ["network", "trees"], "folds": 1, "trainer.devices": 2, "then_test": True}
     printed = finish(start("fit", "--config=blend", *words(options)))

@@ -60,7 +60,7 @@ def test_too_few_samples_leave_no_certified_threshold_to_deploy():
 
 
 def test_the_test_command_gives_the_subgroups_and_patients_of_evaluate(capsys):
-    made, rows = trained(then_test=True, by="site", aggregate="max", prevalence=0.01)
+    made, rows = trained(then_test=True, by="site", aggregate="max", prevalence=0.01, hardest=8)
     test, found = rows("test"), made.evaluations["test"]
     options = {"groups": test.patient.astype(str), "by": test.site, "aggregate": "max", "threshold": made.threshold}
     expected = evaluate(made.predict(test).score, test.outcome == "yes", **REGION, **options)

@@ -76,6 +76,6 @@ def test_a_file_that_gives_other_scores_is_not_written(runs, monkeypatch):
 
 def test_bad_places_are_refused(runs):
     Path("mine.json").write_text("{}")
-    for name, message in (("model.pt", "with .onnx"), ("mine.onnx", "did not write it")):
+    for name, message in (("model.pt", "with .onnx"), ("mine.onnx", "mine.json is not overwritten")):
         with pytest.raises(ValueError, match=message):
             runs["table"].export(name)

@@ -125,6 +125,7 @@ def test_interrupted_folds_resume_and_form_one_wandb_group():
     torch.testing.assert_close(*(checkpoint(path, "best")["state_dict"] for path in (folder, "runs/whole")))
 
 
+@pytest.mark.slow
 def test_folds_on_two_processes_are_those_of_one(capsys):
     os.environ["REAL_LAUNCH"] = "1"  # the one test in which Lightning starts its own interpreters
     run("fit", *FOLDS, "--run_name=one", "--then_test=true")

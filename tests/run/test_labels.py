@@ -83,7 +83,7 @@ def test_folds_write_every_label_and_export_as_one_model(capsys):
     run("score", trained.folder / "oof.csv", *columns, "--min_tpr=[0.8, 0.6, 0.6]", "--max_fpr=0.4", "--json")
     printed = json.loads(capsys.readouterr().out)
     assert [printed[name] for name in ("tpauc", "low", "high")] == pytest.approx([found.tpauc, found.low, found.high])
-    assert printed["labels"]["cough"]["certified"] == found.labels["cough"].certified._asdict()
+    assert printed["labels"]["rash"]["certified"] == found.labels["rash"].certified._asdict()
 
     about, frame = json.loads(trained.export("model.onnx").read_text()), findings(20, seed=1)
     inputs = {"numbers": frame[list("xyz")].to_numpy(), "categories": 1 * (frame[["site"]] == "south").to_numpy()}
@@ -119,6 +119,7 @@ def test_a_resumed_run_ends_with_the_same_weights_and_refuses_other_labels():
     torch.testing.assert_close(checkpoint(first.folder)["state_dict"], checkpoint(whole.folder)["state_dict"])
 
 
+@pytest.mark.slow
 def test_two_processes_measure_what_one_does():
     finish(
         start(

@@ -133,7 +133,7 @@ def test_dicts_are_scored_and_exported():
     served = onnxruntime.InferenceSession("own.onnx").run(None, {name: part.numpy() for name, part in inputs.items()})
     np.testing.assert_allclose(served[0], expected, atol=1e-5)
     assert about["threshold"] == loaded.threshold is not None
-    longer = json.loads(loaded.export("own.pt2", example=inputs | {"words": new.words.repeat(1, 2)}).read_text())
+    longer = json.loads(loaded.export("longer.pt2", example=inputs | {"words": new.words.repeat(1, 2)}).read_text())
     assert longer["inputs"][1]["shape"] == [None, 6]
     with pytest.raises(ValueError, match="lack 'words'"):
         loaded.predict({"values": new.values})
@@ -293,7 +293,7 @@ def test_the_commands_take_both_by_class_path(capsys):
     run("export", "--ckpt_path=runs/a", "--out=a.pt2")
     Path(same.checkpoint).rename("alone.ckpt")
     run("export", "--ckpt_path=alone.ckpt", "--model=tests.support.own.Screen", "--out=b.pt2")
-    assert Path("a.json").read_text() == Path("b.json").read_text()
+    assert Path("a.json").read_text() == Path("b.json").read_text().replace("b.pt2", "a.pt2")
     run("fit", "--ckpt_path=runs/a/checkpoints/last.ckpt", "--trainer.max_epochs=4")
     assert checkpoint("runs/a")["epoch"] == 3
 
@@ -317,6 +317,7 @@ def test_a_class_shows_its_options_and_its_config(capsys):
     assert yaml.safe_load(capsys.readouterr().out)["data"]["class_path"] == "tests.support.own.Splits"
 
 
+@pytest.mark.slow
 def test_folds_of_ones_own_module_on_two_processes_are_those_of_one():
     source = ["--data.source=tests.support.own.Centred", "--data.positive_classes=[faulty]"]
     options = [OWN[0], *OWN[2:], *source, "--folds=2", "--then_test=true"]

@@ -227,7 +227,8 @@ def exact_shapley(trained, row, typical):
 def test_explanations_are_shapley_values_in_the_users_columns(served, kind, orders, tolerance):
     trained, new = served[kind], cases(5, seed=3).set_axis(list("vwxyz"))
     training = cases().loc[pd.read_csv(trained.folder / "oof.csv").id]
-    typical = training[["a", "b", "noise"]].median().to_dict() | {"kind": "y"}
+    typical = {rule["name"]: rule.get("filler", "y") for rule in trained.predictor.inputs.rules}
+    assert typical == pytest.approx(training[["a", "b", "noise"]].median().to_dict() | {"kind": "y"}, abs=0.01)
     state = torch.get_rng_state()
     parts = trained.explain(new, orders=orders)
     assert list(parts) == list(typical) and parts.index.equals(new.index) and state.equal(torch.get_rng_state())

@@ -9,6 +9,7 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from lightning_tpauc import Run, train
+from lightning_tpauc._privacy import hashed
 from lightning_tpauc.data import LongTailDataModule, Table
 from lightning_tpauc.data.inputs import Vocabulary
 from lightning_tpauc.models import FrozenEncoder
@@ -32,7 +33,8 @@ def test_terms_are_weighed_as_scikit_learn_weighs_them():
     vocabulary = Vocabulary.of(texts)
     numbers, weights = vocabulary.features(new).chunk(2, 1)
     ours = torch.zeros(2, len(vocabulary.rarities)).scatter_add(1, numbers.long(), weights)
-    order = [peer.vocabulary_[term] for term in vocabulary.terms.split("\n")]
+    columns = {hashed(term, vocabulary.buckets): column for term, column in peer.vocabulary_.items()}
+    order = [columns[each] for each in vocabulary.hashes.tolist()]
     assert len(order) == len(peer.vocabulary_) and np.allclose(ours, peer.transform(new).toarray()[:, order], atol=1e-6)
 
 

@@ -68,7 +68,7 @@ class EncodedInputs(Inputs):
     def adopt(self, learnt: dict[str, Any]) -> None:
         """Take back what ``learnt`` returned."""
         self.encoder = learnt["encoder"] and FrozenEncoder(**learnt["encoder"])
-        self.vocabulary = learnt["vocabulary"] and Vocabulary(**learnt["vocabulary"])
+        self.vocabulary = learnt["vocabulary"] and Vocabulary.restored(learnt["vocabulary"])
         self.scaling = learnt["scaling"].cpu()
         vars(self).pop("network", None)
         if (images := learnt["images"]) is None:

@@ -13,11 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc._privacy import hashed
 from lightning_tpauc.data.tables._cells import UNSPACED
 
 _MARKS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # vowel signs, which are no \w
 _WORD = re.compile(f"[{UNSPACED}]|(?:[^\\W{UNSPACED}]|[{_MARKS}])+")
 _MOST_TERMS = 300_000
+_BUCKETS = 1 << 24  # so few that trying every number of nine digits finds sixty for each hash
 _FEWEST_SLOTS, _MOST_SLOTS = 256, 4096
 
 
@@ -29,15 +31,17 @@ def terms_of(text: str) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """The terms that at least two training texts have.
+    """The terms that at least two training texts have. It holds their hashes, and no word.
 
     Attributes:
-        terms: One in each line.
-        rarities: The inverse document frequency of each.
+        hashes: That of each term.
+        buckets: How many hashes there can be.
+        rarities: The inverse document frequency of each term.
         slots: The most terms of one text that count. Of a longer text, they are those with the largest weights.
     """
 
-    terms: str
+    hashes: Tensor
+    buckets: int
     rarities: Tensor
     slots: int
 
@@ -49,25 +53,38 @@ class Vocabulary:
         if not common:
             raise ValueError("No word is in two training texts, so there is nothing to learn from. Check `text`.")
         common = common[:_MOST_TERMS]
-        rarities = 1 + np.log((1 + len(texts)) / (1 + np.array([counts[term] for term in common])))
+        # Of two terms with one hash, the commoner says how rare both are.
+        frequencies = {hashed(term, _BUCKETS): counts[term] for term in reversed(common)}
+        hashes = sorted(frequencies)  # an order by the alphabet would hint at the words
+        rarities = 1 + np.log((1 + len(texts)) / (1 + np.array([frequencies[each] for each in hashes])))
         known = set(common)
         sizes = [len(known.intersection(terms_of(text))) for text in texts[:: 1 + len(texts) // 5000]]
         slots = int(np.clip(1.5 * np.quantile(sizes, 0.99), _FEWEST_SLOTS, _MOST_SLOTS))
-        return cls("\n".join(common), torch.from_numpy(rarities).float(), slots)
+        return cls(torch.tensor(hashes), _BUCKETS, torch.from_numpy(rarities).float(), slots)
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Vocabulary":
+        """Return the vocabulary whose ``state`` this is."""
+        if "terms" not in state:
+            return cls(**state)
+        # Release 3 stored the words. With this many buckets no two meet, so its scores stay.
+        hashes = [hashed(term, 1 << 63) for term in state["terms"].split("\n")]
+        return cls(torch.tensor(hashes), 1 << 63, state["rarities"], state["slots"])
 
     def state(self) -> dict[str, Any]:
-        """Return the arguments that make it again."""
-        return {"terms": self.terms, "rarities": self.rarities, "slots": self.slots}
+        """Return all that ``restored`` needs."""
+        return {"hashes": self.hashes, "buckets": self.buckets, "rarities": self.rarities, "slots": self.slots}
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {term: number for number, term in enumerate(self.terms.split("\n"))}
+    def _numbers(self) -> dict[int, int]:
+        return {each: number for number, each in enumerate(self.hashes.tolist())}
 
     def features(self, texts: Sequence[str]) -> Tensor:
         """Return the numbers of each text's terms and then their weights, whose squares add up to 1. Both end in 0s."""
         features, rarities = np.zeros((len(texts), 2, self.slots), np.float32), self.rarities.cpu().numpy()
         for row, text in zip(features, texts, strict=True):
-            found = [self._numbers[term] for term in terms_of(text) if term in self._numbers]
+            hashes = (hashed(term, self.buckets) for term in terms_of(text))
+            found = [self._numbers[each] for each in hashes if each in self._numbers]
             numbers, counts = np.unique(np.array(found, np.int64), return_counts=True)
             weights = (1 + np.log(counts)) * rarities[numbers]
             kept = np.argsort(-weights, kind="stable")[: self.slots]

@@ -4,8 +4,9 @@ import hashlib
 import os
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -29,6 +30,15 @@ _SECONDS_BETWEEN_LINES = 30  # of progress, where a bar cannot be redrawn
 Load = Callable[[np.ndarray], Tensor | Sequence[str]]
 
 
+def _features_in(path: Path, wanted: set[bytes]) -> dict[bytes, np.ndarray]:
+    """NumPy holds each array that it reads to the archive's checksum."""
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        keys = list(map(bytes, arrays["keys"]))
+        if wanted.isdisjoint(keys):
+            return {}
+        return {key: row for key, row in zip(keys, arrays["features"], strict=True) if key in wanted}
+
+
 class FeatureStore:
     """The features that one encoder has given. Each file is written once, so runs can share the folder.
 
@@ -44,7 +54,7 @@ class FeatureStore:
 
     def features(self, keys: Sequence[bytes], load: Load, devices: Sequence[torch.device]) -> Tensor:
         """Return a row for each key. Those that are missing are computed, from what ``load`` gives for their places."""
-        found = dict(self._stored(set(keys)))
+        found = self._stored(set(keys))
         if not found.keys() >= set(keys):
             lock = self._folder / f"{hashlib.sha256(b''.join(keys)).hexdigest()[:24]}.lock"
             self._check_writable(lock)
@@ -60,21 +70,19 @@ class FeatureStore:
         except OSError as error:
             raise OSError(f"{error} The variable {CACHE_VARIABLE} says where features are kept.") from None
 
-    def _stored(self, wanted: set[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
-        for path in sorted(self._folder.glob("*.npy")):
+    def _stored(self, wanted: set[bytes]) -> dict[bytes, np.ndarray]:
+        found: dict[bytes, np.ndarray] = {}
+        for path in sorted(self._folder.glob("*.npz")):
             try:
-                records = np.load(path, mmap_mode="r", allow_pickle=False)
-            except (ValueError, EOFError):
-                raise ValueError(f"The cached features in {path} are damaged. Delete that file.") from None
-            for place, key in enumerate(map(bytes, np.array(records["key"]))):
-                if key in wanted:
-                    yield key, np.array(records["features"][place])
+                found |= _features_in(path, wanted)
+            except Exception:  # whatever is damaged is computed again
+                with suppress(OSError):
+                    path.unlink()
+        return found
 
     def _keep(self, keys: list[bytes], features: np.ndarray) -> None:
-        records = np.empty(len(keys), [("key", np.uint8, len(keys[0])), ("features", np.float32, features.shape[1])])
-        records["key"], records["features"] = [list(key) for key in keys], features
-        with atomic_write(self._folder / f"{uuid.uuid4().hex}.npy") as file:
-            np.save(file, records)
+        with atomic_write(self._folder / f"{uuid.uuid4().hex}.npz") as file:
+            np.savez(file, keys=np.array([list(key) for key in keys], np.uint8), features=features)
 
     def _computed(
         self, missing: dict[bytes, int], load: Load, devices: Sequence[torch.device]

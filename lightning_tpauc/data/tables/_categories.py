@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from lightning_tpauc._privacy import FEWEST_ROWS
 from lightning_tpauc.data.tables._cells import UNSPACED, clean
 from lightning_tpauc.data.tables._spellings import FLAG_WORDS, code_of, lookups_of
 from lightning_tpauc.data.tables._table import RawTable
 
 _MOST_ONE_HOT, _MOST_WHEN_POOLED, _MOST_CODED = 1000, 256, 100_000
-_FEW_CATEGORIES, _FEWEST_ROWS = 50, 5  # above the first, a category with fewer rows than the second is rare
+_FEW_CATEGORIES = 50
 
 
 _ADVICE_FOR_TEXT = "To learn from its words, list it under `text`, with the preset `text`."
@@ -45,6 +46,17 @@ def _in_one_spelling(labels: list[str]) -> list[str]:
     return labels
 
 
+def _common(counts: dict[str, int], coded: bool) -> list[str]:
+    """Return the categories that are stored. The others are pooled with those that training never saw."""
+    common = [cell for cell in counts if counts[cell] >= FEWEST_ROWS]
+    common.sort(key=lambda cell: (-counts[cell], cell))
+    if coded:
+        common = common[:_MOST_CODED]
+    elif len(counts) > _MOST_ONE_HOT:
+        common = common[:_MOST_WHEN_POOLED]
+    return sorted(common)
+
+
 def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool, as_typed: bool) -> dict[str, Any]:
     """Learn a column's categories from the training rows."""
     cells, places = _cells_as_typed(table, column) if as_typed else table.values(column, as_labels=True)
@@ -66,20 +78,17 @@ def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool
             f"list it under `categorical`. {_ADVICE_FOR_TEXT}",
             stacklevel=1,
         )
-    kept = list(counts)
-    if many and (coded or len(counts) > _MOST_ONE_HOT):
-        ranked = sorted(counts, key=lambda cell: (-counts[cell], cell))[: _MOST_CODED if coded else _MOST_WHEN_POOLED]
-        kept = [cell for cell in ranked if counts[cell] >= _FEWEST_ROWS] or ranked[:1]
-    elif many and len(counts) > len(rows) / _FEWEST_ROWS:
+    kept = sorted(counts) if is_flag else _common(counts, coded)
+    rare = 1 - sum(counts[cell] for cell in kept) / max(len(rows), 1)
+    rule = {"name": name, "type": "flag" if is_flag else "category", "categories": kept, "rare": rare}
+    if kept:
+        rule["commonest"] = max(kept, key=counts.__getitem__)
+    else:
         warnings.warn(
-            f"Column {name!r} has {len(counts)} categories in {len(rows)} training rows, so a model can memorise the "
-            "rows by it. List it under `exclude`, or use the preset `tabular`, which pools rare ones.",
+            f"Column {name!r} has no value in {FEWEST_ROWS} training rows or more, so nothing is learnt from it. Merge "
+            "its values into larger categories, or list it under `exclude`.",
             stacklevel=1,
         )
-    # Values that were seen once show how often a new one is to be expected (Good and Turing).
-    rare = 1 - sum(counts[cell] for cell in kept if counts[cell] > 1 or not many) / max(len(rows), 1)
-    rule = {"name": name, "type": "flag" if is_flag else "category", "categories": sorted(kept), "rare": rare}
-    rule["commonest"] = max(sorted(kept), key=counts.__getitem__)
     return rule | {option: True for option, is_set in (("coded", coded), ("as_typed", as_typed)) if is_set}
 
 

@@ -13,6 +13,7 @@ from lightning_tpauc.data.tables._table import RawTable
 _FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS = 15, 2000
 _LEAK_ERRORS = 0.01
 _MOST_NAMED = 10
+_FAR_DEVIATIONS = 7.1  # beyond which at most 2% of any column lie (Chebyshev)
 _FEWEST_FOR_A_MEDIAN = 10
 _NO_RANGE = (np.nan, np.nan)
 _MOST_ODD_TIMES = 0.6  # where training had a tenth
@@ -65,6 +66,7 @@ def _number_doubt(rule: ColumnRule, values: np.ndarray) -> str | None:
     lowest, low, high, highest = rule.get("range") or rule["centre"] + rule["spread"] * np.array([-6, -3, 3, 6])
     median, reach = np.median(present), highest - lowest
     far = (present < lowest - reach) | (present > highest + reach)
+    far &= np.abs(present - rule["centre"]) > _FAR_DEVIATIONS * rule["spread"]  # the range leaves a long tail out
     if far.mean() > 0.02 or (len(present) >= _FEWEST_FOR_A_MEDIAN and not low <= median <= high):
         return (
             f"may be in another unit: its values run from {present.min():.4g} to {present.max():.4g} with the median "
@@ -94,8 +96,8 @@ def _category_doubt(rule: ColumnRule, codes: np.ndarray, table: RawTable, column
         ", ".join(f"{cell!r:.40}" for cell in islice(dict.fromkeys(side), 5)) for side in (cells, rule["categories"])
     )
     return (
-        f"has values that training never saw in {unknown.sum():,} of {len(codes):,} rows, such as {new}. They add "
-        f"nothing to the scores. Spell them as in training, such as {known}"
+        f"has values that training never saw, or seldom, in {unknown.sum():,} of {len(codes):,} rows, such as {new}. "
+        f"They add nothing to the scores. Spell them as in training, such as {known}"
     )
 
 

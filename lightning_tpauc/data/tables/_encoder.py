@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_tpauc._privacy import blurred
 from lightning_tpauc.data.tables._categories import category_rule, read_codes
 from lightning_tpauc.data.tables._dates import holds_dates, moments_as, read_dates
 from lightning_tpauc.data.tables._durations import duration_type, read_seconds
@@ -55,30 +56,29 @@ def _refuse_huge(numbers: np.ndarray, table: RawTable, columns: list[int]) -> No
 
 def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
     present = values[~np.isnan(values)]
-    known = present if len(present) else np.zeros(1)
-    ordered = np.sort(known)
+    ordered = blurred(present)
+    size, varies = len(ordered), ordered[0] < ordered[-1]
     rule = {
         "name": name,
-        "filler": float(ordered[[(len(known) - 1) // 2, len(known) // 2]].mean()),
-        "centre": float(known.mean()),
-        "spread": float(known.std()) if ordered[0] < ordered[-1] else 0.0,
+        "filler": float(ordered[[(size - 1) // 2, size // 2]].mean()),
+        # Where only a few rows differ from the rest, the mean and the deviation would give their values away.
+        "centre": float(present.mean() if varies else ordered[0]),
+        "spread": float(present.std()) if varies else 0.0,
         "flag_missing": len(present) < len(values),
         "gaps": 1 - len(present) / max(len(values), 1),
-        "range": ordered[[0, len(known) // 20, -1 - len(known) // 20, -1]].tolist(),
+        "range": ordered[[0, size // 20, -1 - size // 20, -1]].tolist(),
     }
     if not ranked:
         return rule
     from scipy.special import ndtri
 
-    knots, tail = (
-        np.unique(ordered[np.linspace(0, len(known) - 1, KNOTS).round().astype(int)]),
-        math.ceil(len(known) * EXTREME_SHARE),
-    )
+    knots = np.unique(ordered[np.linspace(0, size - 1, KNOTS).round().astype(int)])
+    tail = math.ceil(size * EXTREME_SHARE)
     for end, inner, near in ((0, 1, tail), (-1, -2, -1 - tail)) if len(knots) > 1 else ():
         # An outlier as the last knot would press the whole tail before it into one score.
         reach = (ordered[near] - knots[inner]) / (knots[end] - knots[inner])
         knots[end] = ordered[near] if 0 < reach < _OUTLIER_REACH else knots[end]
-    shares = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / (2 * len(known))
+    shares = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / (2 * size)
     scores = ndtri(shares.clip(EXTREME_SHARE, 1 - EXTREME_SHARE)) if len(knots) != 2 else np.array([-1.0, 1.0])
     return rule | {"knots": knots.tolist(), "scores": scores.tolist()}
 
