@@ -22,6 +22,8 @@ from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, finish, log
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
+pytestmark = pytest.mark.slow
+
 SMALL = [*DIGITS, "--trainer.max_epochs=4", "--model.warmup_epochs=2", "--seeds=2", "--jobs=1"]
 UNTUNED = [*SMALL, "--search={}", "--folds=1"]
 
@@ -135,7 +137,6 @@ def test_the_usual_tools_stand_beside_a_tables_objectives_and_never_win():
     assert yaml.safe_load(Path("out/winner.yaml").read_text())["model"]["backbone"] == "linear"
 
 
-@pytest.mark.slow
 def test_the_verdict_tells_a_real_gain_from_none():
     random = np.random.default_rng(0)
     target = random.random(1500) < 0.3
@@ -191,7 +192,6 @@ def test_a_failed_run_costs_only_itself_and_is_tried_again(trained, capsys):
     assert again.test_tpauc[2:4].tolist() == results.test_tpauc[:2].tolist()
 
 
-@pytest.mark.slow
 def test_an_interrupted_run_resumes_from_its_last_epoch(trained, monkeypatch, capsys):
     options = [*UNTUNED, "--model.backbone=mlp", "--model.dropout=0.3", "--objectives=[tpauc]", "--seeds=1"]
     whole = compare(*options, out="whole")
@@ -209,7 +209,6 @@ def test_an_interrupted_run_resumes_from_its_last_epoch(trained, monkeypatch, ca
     assert compare(*options).equals(whole) and trained == [("tpauc", 3)]
 
 
-@pytest.mark.slow
 def test_two_machines_and_their_workers_split_the_work_and_survive_a_crash():
     options = [*UNTUNED, "--seeds=3", FAILING, "--out=out"]
     os.environ["FAIL"] = "raise"

@@ -22,6 +22,7 @@ BEST = ["--ckpt_path", "runs/run/checkpoints/best.ckpt"]
 
 
 @pytest.mark.draws
+@pytest.mark.slow
 def test_fit_then_the_printed_command_then_predict(capsys):
     run("fit", "--config", "digits", "--trainer.accelerator=cpu", "--trainer.max_epochs=10", "--model.warmup_epochs=7")
     folder, (printed, errors) = only("runs/digits-*"), capsys.readouterr()
@@ -154,6 +155,7 @@ def test_a_checkpoint_of_another_model_or_out_of_its_run_is_refused_and_no_table
 
 
 @pytest.mark.draws
+@pytest.mark.slow
 def test_an_image_folder_then_new_images_and_a_page_that_keeps_names_as_text(tmp_path):
     write_class_folders(tmp_path / "pets", {"a&b": 40, "$x^$ <i>": 40}, name="<b>${row}$&.png")
     options = [

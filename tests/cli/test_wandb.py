@@ -21,6 +21,8 @@ from tests.support.program import DIGITS, QUIET, ROOT, VISITS, checkpoint, exits
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
 
+pytestmark = pytest.mark.slow
+
 FIT = ["fit", *DIGITS, "--config=wandb", "--run_name=run", "--trainer.max_epochs=8", "--model.learning_rate=0.02"]
 
 
@@ -133,7 +135,6 @@ def test_the_dashboard_asks_for_a_login_without_prompting(capsys):
     assert "wandb login" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_the_cli_accepts_every_command_line_of_the_sweep():
     from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
@@ -173,7 +174,6 @@ class Service(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.mark.slow
 def test_a_login_in_a_settings_file_is_found_and_a_dead_network_does_not_hang_the_exit():
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
         server.has_run = False

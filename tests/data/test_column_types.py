@@ -150,6 +150,7 @@ def test_a_frame_and_its_files_give_the_same_features(seed):
         torch.testing.assert_close(features, found[0])
 
 
+@pytest.mark.slow
 def test_the_run_and_its_served_export_agree_on_awkward_values_in_every_format():
     random, serve = np.random.default_rng(0), runpy.run_path(ROOT / "examples/serve_onnx.py")["serve"]
     frame = random_frame(random, 300).assign(y=np.arange(300) % 3 == 0, known=np.arange(300) % 2)

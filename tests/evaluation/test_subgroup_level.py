@@ -12,6 +12,7 @@ from tests.support.reference import polygon_value
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
 
 
+@pytest.mark.slow
 def test_luck_is_no_difference_and_a_real_one_is_found():
     *alike, unlike = (float(row[-1].rstrip("%")) for row in luck_rows(20))
     assert np.mean(alike) <= 5 and unlike > 80

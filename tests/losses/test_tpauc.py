@@ -140,6 +140,7 @@ def test_no_objective_holds_the_pair_matrix(name):
 
 
 @pytest.mark.parametrize("name", ["band", "tpauc", "exp", "exponential", "squared_hinge", "logistic", "scaled-sigmoid"])
+@pytest.mark.slow
 def test_compiles_as_one_graph(name):
     loss = build(name, ignore_index=9)
     loss.validate_args = False

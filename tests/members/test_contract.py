@@ -80,6 +80,7 @@ def on_and_beside_cuts(module, features):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_member_gives_the_librarys_scores_wherever_it_is_stored_or_served(kind):
     given = problem(kind=kind)
     module, held_out = fit_member(kind, given)

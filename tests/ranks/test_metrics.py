@@ -12,6 +12,8 @@ from lightning_tpauc.module._stage_metrics import StageScores
 from tests.support.ranks import uneven_cuts
 from tests.support.reference import polygon_value, scored
 
+pytestmark = pytest.mark.slow
+
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
 
 

@@ -1,11 +1,14 @@
 import math
 
+import pytest
 import torch
 
 from lightning_tpauc.losses import PerLabel
 from tests.support.objectives import NAMES, build, takes_weights
 from tests.support.ranks import on_ranks, uneven_cuts
 from tests.support.reference import scored, scored_labels
+
+pytestmark = pytest.mark.slow
 
 
 def step_of_labels(name, rank, world, accelerator):

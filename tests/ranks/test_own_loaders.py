@@ -13,6 +13,8 @@ from tests.support.ranks import on_ranks
 from tests.support.reference import scored
 from tests.support.training import own_module, trainer
 
+pytestmark = pytest.mark.slow
+
 SIZE = 97  # which leaves a remainder on any number of ranks
 
 

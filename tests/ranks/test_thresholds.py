@@ -12,6 +12,8 @@ from lightning_tpauc.functional import operating_points
 from lightning_tpauc.module import Evaluator, _keeper
 from tests.support.ranks import uneven_cuts
 
+pytestmark = pytest.mark.slow
+
 LIMITS = [(0.7, 0.3), (0, 0.2), (0.9, 1), (0.99, 0.01), (0, 1)]
 
 

@@ -84,6 +84,7 @@ def test_half_finished_folds_end_as_they_would_have():
     assert_as_stored(finished.predict("visits.csv"), "half", 1e-4)
 
 
+@pytest.mark.slow
 def test_the_export_is_served_and_a_new_one_has_all_that_it_had():
     serve = runpy.run_path(ROOT / "examples/serve_onnx.py")["serve"]
     frame, expected = pd.read_csv("visits.csv", dtype=str, keep_default_na=False), pd.read_csv("ensemble-scores.csv")

@@ -25,6 +25,7 @@ def table():
     patients().to_csv("visits.csv", index=False)
 
 
+@pytest.mark.slow
 def test_a_blend_of_every_kind_is_one_model_for_every_command(capsys):
     run("fit", "--config=blend", *words(OPTIONS | SMALL | {"members": KINDS, "then_test": True, "run_name": "b"}))
     printed, trained, frame = capsys.readouterr().out, Run.load("runs/b"), patients(50, seed=1)

@@ -27,6 +27,7 @@ print(json.dumps([table.score.tolist(), table.flagged.tolist(), images.tolist()]
 
 
 @pytest.mark.skipif(torch.__version__ < "2.7", reason="Its ONNX exporter fails on batch norm.")
+@pytest.mark.slow
 def test_onnxruntime_serves_an_ensemble_of_tables_and_an_image_model_without_this_package(runs, capsys):
     runs["folds"].export("table.onnx")
     run("export", f"--ckpt_path={runs['images'].checkpoint}", "--out=images.onnx")

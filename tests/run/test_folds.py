@@ -110,6 +110,7 @@ def test_finished_folds_refuse_changed_data_and_keep_their_results():
     assert Run.load("runs/a").threshold == threshold is not None
 
 
+@pytest.mark.slow
 def test_interrupted_folds_resume_and_form_one_wandb_group():
     run("fit", *FOLDS, "--run_name=whole", "--config=wandb")
     wandb.teardown()

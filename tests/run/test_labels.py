@@ -70,6 +70,7 @@ def test_one_run_gives_each_label_its_score_its_threshold_and_its_columns(capsys
     assert f"test_tpauc: {found.tpauc:.4f}" in (output := capsys.readouterr().out) and "all hold together" in output
 
 
+@pytest.mark.slow
 def test_folds_write_every_label_and_export_as_one_model(capsys):
     trained = train(
         "tabular", OPTIONS | {"folds": 2, "model.hidden_sizes": [32], "data.batch_size": 32, "then_test": True}
@@ -142,6 +143,7 @@ def test_a_module_of_ones_own_trains_on_vectors_in_folds():
     )
 
 
+@pytest.mark.slow
 def test_compare_carries_every_label():
     options = {"objectives": ["band"], "seeds": 1, "search": {}, "folds": 1, "jobs": 1, "out": "out"}
     table = compare("table", OPTIONS | options).set_index("objective")

@@ -78,6 +78,7 @@ def an_own_module():
 
 
 @pytest.mark.parametrize("case", [a_table, an_ensemble, a_folder, a_list_of_images, tensors, an_own_module])
+@pytest.mark.slow
 def test_python_the_command_and_the_export_agree(case):
     made, inputs, options, serve = case()
     shutil.copy(made.checkpoint, "alone.ckpt")

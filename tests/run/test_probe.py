@@ -117,6 +117,7 @@ def test_an_interrupted_pass_resumes_and_devices_share_the_work(encoded, monkeyp
     torch.testing.assert_close(features, FrozenEncoder.of_images("hf/vision", None).build()(images))
 
 
+@pytest.mark.slow
 def test_a_blend_reads_an_image_and_its_columns():
     random = np.random.default_rng(0)
     bright, old = random.random((2, 160)) < 0.5

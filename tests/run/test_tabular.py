@@ -32,6 +32,7 @@ def purchases(size, seed):
     return pd.DataFrame(columns | {"when": when.strftime("%Y-%m-%d"), "outcome": np.where(risk > 5.5, "yes", "no")})
 
 
+@pytest.mark.slow
 def test_a_frame_trains_an_ensemble_that_learns_and_is_served():
     frame, new = purchases(3000, 0), purchases(1000, 1)
     made = train(
