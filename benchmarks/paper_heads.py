@@ -13,7 +13,7 @@ from torch.nn.functional import logsigmoid
 
 from benchmarks.measure import sized
 from benchmarks.trials import Problem
-from lightning_tpauc.functional import Region
+from lightning_tpauc.functional._region import Region
 
 SHARES = (0.3, 0.4, 0.5)  # α = β of the three regions
 RATES, WARMUPS = (1e-3, 5e-4), (3, 5, 8, 10, 12, 15, 18, 20)

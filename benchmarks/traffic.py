@@ -14,7 +14,7 @@ import torch.distributed as dist
 from benchmarks.growth import peak_megabytes
 from benchmarks.measure import REGION, is_tiny, print_table, scores
 from lightning_tpauc import BinnedTwoWayPartialAUC, TPAUCLoss, TwoWayPartialAUC
-from lightning_tpauc.functional import gather_uneven
+from lightning_tpauc.functional._distributed import gather_uneven
 from lightning_tpauc.losses import SOTAsLoss
 from lightning_tpauc.module._stage_metrics import StageScores
 

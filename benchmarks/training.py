@@ -18,8 +18,9 @@ from lightning_tpauc._noise import hide_noise
 from lightning_tpauc.callbacks import TPAUCReport
 from lightning_tpauc.data import LongTailDataModule, StratifiedSampler
 from lightning_tpauc.models import ResNet20
-from lightning_tpauc.run import RunSpec, Stack
 from lightning_tpauc.run._commands import parse_command
+from lightning_tpauc.run._spec import RunSpec
+from lightning_tpauc.run._stack import Stack
 
 EPOCHS = 4  # of which the first only warms up
 

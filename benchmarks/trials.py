@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from benchmarks.measure import sized
-from lightning_tpauc.functional import Region, two_way_partial_auc
+from lightning_tpauc.functional import two_way_partial_auc
+from lightning_tpauc.functional._region import Region
 from lightning_tpauc.losses import make_objective
-from lightning_tpauc.members import FoldedProblem, fit_member
+from lightning_tpauc.members._kinds import fit_member
+from lightning_tpauc.members._problem import FoldedProblem
 
 OBJECTIVES = ("bce", "band", "tpauc", "scaled-sigmoid+bce", "sota-s", "pauci")
 

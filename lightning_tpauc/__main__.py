@@ -1,4 +1,4 @@
-from lightning_tpauc.cli import main
+from lightning_tpauc.cli._main import main
 
 if __name__ == "__main__":
     main()

@@ -2,9 +2,7 @@
 
 from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO, BestCheckpoint
 from lightning_tpauc.callbacks._collapse import CollapseGuard
-from lightning_tpauc.callbacks._facts import run_settings
-from lightning_tpauc.callbacks._outputs import never_fatal
-from lightning_tpauc.callbacks._report import TPAUCReport, UndrawnReport
+from lightning_tpauc.callbacks._report import TPAUCReport
 from lightning_tpauc.callbacks._resume import ResumableCheckpoint
 from lightning_tpauc.callbacks._risks import RiskCurves
 from lightning_tpauc.callbacks._sync_norm import SafeSyncBatchNorm

@@ -13,7 +13,7 @@ from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._files import atomic_write, check_intact
-from lightning_tpauc.module import TPAUCMixin
+from lightning_tpauc.module._mixin import TPAUCMixin
 
 
 def _on_cpu(value: Any) -> Any:

@@ -7,8 +7,11 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc.callbacks._recent import TrainingScores, log_scalars
-from lightning_tpauc.losses import PAUCILoss, SOTAsLoss, STACOLoss, TPAUCLoss
-from lightning_tpauc.reporting import sample_weights
+from lightning_tpauc.losses._pauci import PAUCILoss
+from lightning_tpauc.losses._sota import SOTAsLoss
+from lightning_tpauc.losses._staco import STACOLoss
+from lightning_tpauc.losses._tpauc import TPAUCLoss
+from lightning_tpauc.reporting._snapshot import sample_weights
 
 _FEWEST_STEPS, _MOST_STEPS = 20, 200  # in one window, which otherwise ends with the epoch
 _SATURATED, _DRAGGED_ALONG, _FLAT = 0.02, 0.6, 0.03

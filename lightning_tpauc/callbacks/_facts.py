@@ -5,12 +5,14 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from lightning_tpauc.data import ClassCounts
-from lightning_tpauc.evaluation import AnyEvaluation, Evaluation, MultilabelEvaluation, rate_columns
-from lightning_tpauc.losses import describe_objective, objective_in_words
-from lightning_tpauc.models import Blend, Ensemble
-from lightning_tpauc.module import TPAUCMixin
-from lightning_tpauc.reporting import Snapshot
+from lightning_tpauc.data._plan import ClassCounts
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
+from lightning_tpauc.evaluation._tables import rate_columns
+from lightning_tpauc.losses._named import describe_objective, objective_in_words
+from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.module._scoring import EnsembleTester
+from lightning_tpauc.reporting._snapshot import Snapshot
 
 _MOST_NAMES = 20
 _OF_EACH_LABEL = ("tpauc_low", "tpauc_high", "certified", "deployed_threshold", "deployed_tpr", "deployed_fpr")
@@ -43,7 +45,7 @@ def page_facts(trainer: Trainer, snapshots: Sequence[Snapshot], best: Mapping[st
         facts["Objective"] = objective_in_words(module.tpauc_objective)
     # The training split at hand is not what an ensemble of folds, or a model of other data, was trained on.
     is_own = getattr(getattr(trainer, "datamodule", None), "relation_to_checkpoint", None) == "same"
-    if "train_positives" in settings and is_own and not isinstance(getattr(module, "network", None), Ensemble | Blend):
+    if "train_positives" in settings and is_own and not isinstance(module, EnsembleTester):
         facts["Trained on"] = "{train_positives:,} positives and {train_negatives:,} negatives".format_map(settings)
     if names := getattr(getattr(trainer, "datamodule", None), "positive_names", None):
         facts["Positive classes"] = ", ".join(names[:_MOST_NAMES]) + " and more" * (len(names) > _MOST_NAMES)

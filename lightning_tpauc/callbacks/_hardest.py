@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.data import tensors_of
-from lightning_tpauc.functional import IGNORED, gather_objects
-from lightning_tpauc.module import scores_per_input
-from lightning_tpauc.reporting import HardSample
+from lightning_tpauc.data._batches import tensors_of
+from lightning_tpauc.functional._distributed import gather_objects
+from lightning_tpauc.functional._inputs import IGNORED
+from lightning_tpauc.module._metric_watch import scores_per_input
+from lightning_tpauc.reporting._snapshot import HardSample
 
 _THUMBNAIL = 128
 

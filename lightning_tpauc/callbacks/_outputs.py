@@ -12,8 +12,10 @@ from lightning.pytorch.utilities import rank_zero_warn
 from PIL import Image
 
 from lightning_tpauc._files import atomic_write
-from lightning_tpauc.module import TENSORBOARD_LOGGERS, WANDB_LOGGERS
-from lightning_tpauc.reporting import Snapshot, hardest_figure, render, snapshot_figure, wandb_charts
+from lightning_tpauc.module._packages import TENSORBOARD_LOGGERS, WANDB_LOGGERS
+from lightning_tpauc.reporting._charts import wandb_charts
+from lightning_tpauc.reporting._figures import hardest_figure, render, snapshot_figure
+from lightning_tpauc.reporting._snapshot import Snapshot
 
 
 @contextmanager

@@ -29,7 +29,6 @@ def random_state(device: torch.device) -> dict[str, Any]:
 
 
 def _bytes(state: Any) -> torch.Tensor:
-    """Format 1 holds lists."""
     return torch.as_tensor(state, dtype=torch.uint8, device="cpu")
 
 

@@ -8,8 +8,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc._ranks import data_group, world_size
-from lightning_tpauc.functional import Samples, global_batch, read_binary
-from lightning_tpauc.module import OtherCallback, TPAUCMixin
+from lightning_tpauc.functional._distributed import global_batch
+from lightning_tpauc.functional._inputs import Samples, read_binary
+from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.module._packages import OtherCallback
 
 _MOST_SCORES = 1 << 20
 

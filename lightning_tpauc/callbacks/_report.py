@@ -13,9 +13,13 @@ from lightning_tpauc.callbacks._facts import page_facts, run_settings, snapshot_
 from lightning_tpauc.callbacks._hardest import HardestSamples
 from lightning_tpauc.callbacks._outputs import never_fatal, send_charts, send_pictures, wandb_runs
 from lightning_tpauc.callbacks._recent import log_scalars
-from lightning_tpauc.data import batch_ids, sample_details
-from lightning_tpauc.module import BestSoFar, Evaluator, OtherCallback, TPAUCMixin, evaluation_loader
-from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
+from lightning_tpauc.data._loader import batch_ids, sample_details
+from lightning_tpauc.module._evaluator import BestSoFar, Evaluator
+from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.module._packages import OtherCallback
+from lightning_tpauc.module._padding import evaluation_loader
+from lightning_tpauc.reporting._html import write_report
+from lightning_tpauc.reporting._snapshot import Snapshot, take_snapshot
 
 _USUAL_SECONDS = 0.5  # of a drawing, until one has been timed
 

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_info
 from lightning_tpauc._internals import is_between_plain_steps
 from lightning_tpauc._slurm import requeue, slurm_job
 from lightning_tpauc.callbacks._random_state import random_state, set_random_state
-from lightning_tpauc.functional import gather_objects
+from lightning_tpauc.functional._distributed import gather_objects
 
 _TERMINATED = 128 + signal.SIGTERM
 

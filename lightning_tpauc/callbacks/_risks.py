@@ -7,8 +7,9 @@ from lightning.pytorch import Trainer
 
 from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.callbacks._recent import TrainingScores
-from lightning_tpauc.functional import Region
-from lightning_tpauc.reporting import risks_figure, save_figure, three_risks
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.reporting._figures import risks_figure, save_figure
+from lightning_tpauc.reporting._snapshot import three_risks
 
 
 class RiskCurves(TrainingScores):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
-from lightning_tpauc.experiments import requests_of, run_comparison
+from lightning_tpauc.experiments._compare import requests_of, run_comparison
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from lightning_tpauc._shell import PROGRAM
 from lightning_tpauc.cli._main import COMMANDS
-from lightning_tpauc.reporting import SECTIONS, build_workspace, has_wandb_login
+from lightning_tpauc.reporting._login import has_wandb_login
+from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
 def run(command: str, arguments: Sequence[str]) -> None:
     """Export a run, and say where its files are."""
     args = _parser().parse_args(arguments)
-    from lightning_tpauc.run import Run, configured_model
+    from lightning_tpauc.run._run import Run, configured_model
 
     model = configured_model(args.ckpt_path, args.model)
     trained = Run.load(args.ckpt_path, deploy=args.deploy, model=model)

@@ -6,7 +6,7 @@ from typing import Any
 from lightning_tpauc._internals import option_help
 from lightning_tpauc._shell import PROGRAM, with_shell_quotes
 from lightning_tpauc.cli._main import COMMANDS
-from lightning_tpauc.run import preset_names
+from lightning_tpauc.run._presets import preset_names
 
 _WIDTH, _INDENT = 110, 30
 _TABLE = "--config blend --data.source.path FILE --data.source.label COL --data.positive_classes '[yes]'"

@@ -7,8 +7,15 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
 from lightning_tpauc.cli._results import print_results, print_table
-from lightning_tpauc.evaluation import AnyEvaluation, Evaluation, counts_text, region_text, value_text
-from lightning_tpauc.run import OPTIMISM, Interrupted, Run, evaluate_command, members_table, train
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.evaluation._words import counts_text, region_text, value_text
+from lightning_tpauc.run._apply import evaluate_command
+from lightning_tpauc.run._folds import OPTIMISM
+from lightning_tpauc.run._members import members_table
+from lightning_tpauc.run._run import Run
+from lightning_tpauc.run._train import train
+from lightning_tpauc.run._training import Interrupted
 
 
 def _command_line(command: str, run: Path, checkpoint: str) -> str:
@@ -37,7 +44,7 @@ def _print_fit(run: Run) -> None:
     best = run.training.best if run.training else None
     if "oof" in run.evaluations:
         _print_evaluation(run.evaluations["oof"], "oof", run.folder)
-        if members := members_table(run.predictor.blend):
+        if members := members_table(run.predictor.model.blend):
             print_table("Members", members)
         if (run.folder / "points.csv").is_file():
             print(f"  Points: {shown(run.folder / 'points.csv')}")

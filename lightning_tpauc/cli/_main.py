@@ -10,7 +10,7 @@ from importlib import import_module
 
 from lightning_tpauc._messages import fitting_a_screen
 from lightning_tpauc._shell import PROGRAM, HelpWanted
-from lightning_tpauc.run import preset_names
+from lightning_tpauc.run._presets import preset_names
 
 COMMANDS = {
     "fit": ("_lightning", "Train a model, in a folder of its own."),

@@ -10,7 +10,8 @@ from typing import Any
 from lightning_tpauc._outputs import check_output
 from lightning_tpauc.cli._arguments import Parser, number, number_or_each
 from lightning_tpauc.cli._monitor_files import Outcomes, read_outcomes_file
-from lightning_tpauc.evaluation import Monitoring, monitor
+from lightning_tpauc.evaluation._monitor import monitor
+from lightning_tpauc.evaluation._monitoring import Monitoring
 
 ALARM, UNWATCHED = 3, 4  # exit statuses. A mistake has 2, and Python gives 1 to a crash.
 
@@ -51,7 +52,7 @@ def _open_run(args: argparse.Namespace) -> Any:
         if missing := [f"--{name}" for name in needed if getattr(args, name) is None]:
             raise ValueError(f"Give the run as --ckpt_path, or else add {', '.join(missing)}.")
         return None
-    from lightning_tpauc.run import Run, configured_model
+    from lightning_tpauc.run._run import Run, configured_model
 
     return Run.load(args.ckpt_path, deploy=args.deploy, model=configured_model(args.ckpt_path, args.model))
 
@@ -60,7 +61,7 @@ def _monitored(args: argparse.Namespace, trained: Any, outcomes: Outcomes) -> Mo
     options = {name: getattr(args, name) for name in ("threshold", "min_tpr", "max_fpr", "confidence")}
     options = {name: value for name, value in (options | {"groups": outcomes.groups}).items() if value is not None}
     if trained is not None:
-        from lightning_tpauc.serving import monitor_options
+        from lightning_tpauc.serving._evaluating import monitor_options
 
         options = monitor_options(trained.predictor, options)
     elif outcomes.labels is not None:
@@ -69,8 +70,9 @@ def _monitored(args: argparse.Namespace, trained: Any, outcomes: Outcomes) -> Mo
 
 
 def _log(found: Monitoring, args: argparse.Namespace) -> None:
-    from lightning_tpauc.callbacks import never_fatal
-    from lightning_tpauc.run import WandbOptions, start_wandb
+    from lightning_tpauc.callbacks._outputs import never_fatal
+    from lightning_tpauc.run._spec import WandbOptions
+    from lightning_tpauc.run._wandb import start_wandb
 
     logger = start_wandb(WandbOptions(args.project, args.entity), Path.cwd(), "monitor", Path(args.file).stem)
     if logger is not None:
@@ -91,7 +93,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
     """Print whether a limit has been broken, and say so in the exit status too."""
     args = _parser().parse_args(arguments)
     if args.plot:
-        from lightning_tpauc.reporting import format_of_picture
+        from lightning_tpauc.reporting._figures import format_of_picture
 
         format_of_picture(args.plot)
         check_output(args.plot, command)
@@ -102,7 +104,8 @@ def run(command: str, arguments: Sequence[str]) -> None:
         found = _monitored(args, trained, outcomes)
     print(_as_json(found) if args.json else found.in_words(outcomes.name_of))
     if args.plot:
-        from lightning_tpauc.reporting import evidence_figure, save_figure
+        from lightning_tpauc.reporting._figures import save_figure
+        from lightning_tpauc.reporting._service_figures import evidence_figure
 
         save_figure(evidence_figure(found), args.plot, command)
     if args.project:

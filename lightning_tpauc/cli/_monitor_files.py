@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_tpauc.cli._arguments import file_options
-from lightning_tpauc.data import RawTable, read_label_columns, read_table, read_times
-from lightning_tpauc.evaluation import labels_named_in, printable
-from lightning_tpauc.functional import column_name
+from lightning_tpauc.data.tables._dates import read_times
+from lightning_tpauc.data.tables._labels import read_label_columns
+from lightning_tpauc.data.tables._read import read_table
+from lightning_tpauc.data.tables._table import RawTable
+from lightning_tpauc.evaluation._evaluate_labels import labels_named_in
+from lightning_tpauc.evaluation._words import printable
+from lightning_tpauc.functional._labels import column_name
 
 
 class Outcomes(NamedTuple):
@@ -24,7 +28,7 @@ class Outcomes(NamedTuple):
 
 def _columns_of_predict(table: RawTable, stem: str, trained: Any) -> list[str]:
     """Return the names of the columns that ``predict`` writes, if the table has them all."""
-    names = [column_name(stem, label) for label in trained.predictor.guarantees]
+    names = [column_name(stem, label) for label in trained.predictor.decisions]
     return names if all(table.lookup(name) is not None for name in names) else []
 
 
@@ -42,7 +46,7 @@ def _scores(args: argparse.Namespace, table: RawTable, trained: Any, features: l
         names = _columns_of_predict(table, "score", trained)
         if not names or set(names) & set(features):  # a feature may have that name too
             reading = trained.predictor.read(args.file)
-            return trained.predictor.scores_of(reading).reshape(len(table.lines), -1)
+            return trained.predictor.scores_of(reading)
     return np.stack([table.scores(table.find(name)) for name in names], 1)
 
 
@@ -50,9 +54,9 @@ def _target(args: argparse.Namespace, table: RawTable, trained: Any) -> tuple[np
     """Return the outcomes and their columns. They are read as in training, unless the command says how."""
     names, codes = args.label, (args.positive, args.negative, args.unmeasured)
     if trained is not None:
-        from lightning_tpauc.data import outcome_columns, read_outcomes
+        from lightning_tpauc.data._outcomes import outcome_columns, read_outcomes
 
-        state, written = trained.predictor.data_state, _columns_of_predict(table, "label", trained)
+        state, written = trained.predictor.data, _columns_of_predict(table, "label", trained)
         own = outcome_columns(state)
         is_of_predict = bool(written) and table.lookup("id") == 0 and _columns_of_predict(table, "score", trained)
         has_own = bool(own) and all(table.lookup(name) is not None and not str(name).isdecimal() for name in own)
@@ -76,12 +80,10 @@ def read_outcomes_file(args: argparse.Namespace, trained: Any) -> Outcomes:
     features: list[str] = []
     group_columns, of_predict = [], []
     if trained is not None:
-        from lightning_tpauc.serving import columns_read
-
-        features, group = columns_read(trained.predictor)
-        group_columns = [group, "group"] if trained.predictor.record.grouped else []
+        features, group = trained.predictor.inputs.columns_read()
+        group_columns = [group, "group"] if trained.predictor.grouped else []
         # These tell the header of such a file from its rows, whose reasons are the features' names.
-        stems, own_labels = ("label", "score", "flagged"), trained.predictor.guarantees
+        stems, own_labels = ("label", "score", "flagged"), trained.predictor.decisions
         of_predict = ["id", *(column_name(stem, label) for stem in stems for label in own_labels)]
     wanted = [name for name in (*(args.label or ()), *(args.score or ()), args.time, args.group) if name]
     table = read_table(args.file, wanted + features + of_predict, **file_options(args))

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from decimal import ROUND_FLOOR, Context
 
 from lightning_tpauc.cli._arguments import Parser, number
-from lightning_tpauc.evaluation import region_text
-from lightning_tpauc.functional import Region, RequiredSamples, fpr_for_precision, fpr_for_reviews, required_samples
+from lightning_tpauc.evaluation._words import region_text
+from lightning_tpauc.functional._planning import RequiredSamples, fpr_for_precision, fpr_for_reviews, required_samples
+from lightning_tpauc.functional._region import Region
 
 _OF_A_STUDY = (
     "min_tpr",

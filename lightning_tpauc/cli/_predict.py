@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import shown
 from lightning_tpauc.cli._arguments import SWITCH, Parser
 from lightning_tpauc.cli._results import print_table
-from lightning_tpauc.evaluation import Guarantee, printable, threshold_text
-from lightning_tpauc.functional import UNNAMED, column_name
-from lightning_tpauc.run import Predicted, has_no_data_config, predict_alone, predict_command
-from lightning_tpauc.serving import Extras
+from lightning_tpauc.evaluation._guarantee import Guarantee
+from lightning_tpauc.evaluation._words import printable, threshold_text
+from lightning_tpauc.functional._labels import UNNAMED, column_name
+from lightning_tpauc.run._predict import Predicted, has_no_data_config, predict_alone, predict_command
+from lightning_tpauc.serving._predicting import Extras
 
 
 def _parser() -> Parser:
@@ -36,9 +36,9 @@ def _flagged(table: pd.DataFrame, label: str, guarantee: Guarantee) -> list[str]
     return [f"{table[column_name('flagged', label)].sum():,}", threshold_text(guarantee.threshold, scores)]
 
 
-@rank_zero_only
 def _print(predicted: Predicted) -> None:
-    path, table, guarantees = predicted
+    path, table, decisions = predicted
+    guarantees = {label: decision.guarantee for label, decision in decisions.items()}
     print(f"\nWrote the scores of {len(table):,} samples to {shown(path)}")
     if UNNAMED not in guarantees:
         rows = [
@@ -59,7 +59,8 @@ def _print(predicted: Predicted) -> None:
 def run(command: str, arguments: Sequence[str]) -> None:
     """Write a checkpoint's scores, and say how many are flagged."""
     if not has_no_data_config(arguments):
-        _print(predict_command(arguments))
+        if predicted := predict_command(arguments):
+            _print(predicted)
         return
     args = _parser().parse_args(arguments)
     extras = Extras(args.probability, args.prevalence, args.reasons)

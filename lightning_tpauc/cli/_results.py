@@ -1,21 +1,10 @@
 """Printing an evaluation, for every command alike."""
 
-from lightning_tpauc.evaluation import (
-    AnyEvaluation,
-    Evaluation,
-    MultilabelEvaluation,
-    TextTable,
-    curve_facts,
-    labels_facts,
-    labels_table,
-    labels_verdict,
-    prevalence_fact,
-    printable,
-    subgroup_cautions,
-    subgroup_tables,
-    threshold_facts,
-    verdict,
-)
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._label_tables import labels_facts, labels_table, labels_verdict
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
+from lightning_tpauc.evaluation._tables import TextTable, subgroup_cautions, subgroup_tables
+from lightning_tpauc.evaluation._words import curve_facts, prevalence_fact, printable, threshold_facts, verdict
 
 
 def print_table(caption: str, table: TextTable) -> None:

@@ -12,18 +12,13 @@ from lightning_tpauc._outputs import check_output
 from lightning_tpauc.cli._arguments import Parser, number, number_or_each
 from lightning_tpauc.cli._results import print_results
 from lightning_tpauc.cli._score_json import Pairs, labels_json, models_json, region_counts
-from lightning_tpauc.evaluation import (
-    Aggregate,
-    Evaluation,
-    MultilabelEvaluation,
-    compare_models,
-    comparison_table,
-    evaluate,
-    printable,
-    region_text,
-    value_text,
-)
-from lightning_tpauc.functional import Edges, Regions, Scale, Ties
+from lightning_tpauc.evaluation._evaluate import Aggregate, compare_models, evaluate
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
+from lightning_tpauc.evaluation._tables import comparison_table
+from lightning_tpauc.evaluation._words import printable, region_text, value_text
+from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.functional._region import Edges, Scale, Ties
 
 _PASSED_ON = ("min_tpr", "max_fpr", "min_fpr", "edges", "scale", "ties", "threshold", "aggregate", "prevalence")
 
@@ -97,7 +92,8 @@ def _print_text(found: dict[str, Evaluation], pairs: Pairs) -> None:
 def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pairs) -> None:
     if not args.plot and not args.report:
         return
-    from lightning_tpauc.reporting import labels_figure, roc_figure, save_figure, write_report
+    from lightning_tpauc.reporting._figures import labels_figure, roc_figure, save_figure
+    from lightning_tpauc.reporting._html import write_report
 
     if args.plot:
         first = next(iter(found.values()))

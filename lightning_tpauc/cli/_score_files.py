@@ -9,9 +9,11 @@ import numpy as np
 
 from lightning_tpauc._files import FORMULA_STARTS
 from lightning_tpauc.cli._arguments import file_options
-from lightning_tpauc.data import RawTable, read_label_columns, read_positives, read_table
-from lightning_tpauc.evaluation import labels_named_in
-from lightning_tpauc.functional import subgroups_from
+from lightning_tpauc.data.tables._labels import read_label_columns, read_positives
+from lightning_tpauc.data.tables._read import read_table
+from lightning_tpauc.data.tables._table import RawTable
+from lightning_tpauc.evaluation._evaluate_labels import labels_named_in
+from lightning_tpauc.functional._subgroups import subgroups_from
 
 _GUARDED = tuple(f"'{start}" for start in FORMULA_STARTS)
 

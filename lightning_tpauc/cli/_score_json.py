@@ -6,8 +6,9 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from lightning_tpauc.evaluation import Evaluation, MultilabelEvaluation
-from lightning_tpauc.functional import Difference
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
+from lightning_tpauc.functional._significance import Difference
 
 Pairs = dict[tuple[str, str], Difference]
 

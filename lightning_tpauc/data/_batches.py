@@ -1,15 +1,16 @@
 """A network's inputs, which are one tensor or a dict of them, and the batches that hold them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import plain_tensor
+from lightning_tpauc.functional._inputs import plain_tensor
 
 Tensors = Tensor | Mapping[str, Any]
 
+AnyBatch = Tensors | Sequence[Any]  # inputs alone, or with their label and more
 LABEL_KEYS = ("label", "labels", "target")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lightning_tpauc.functional import coded_names
+from lightning_tpauc.functional._units import coded_names
 
 _TOLERATED_SHARE = 0.01
 _MOST_BY_CHANCE = 0.05  # rows that are expected to agree with a given one, if the columns were independent

@@ -34,9 +34,15 @@ from lightning_tpauc.data._provenance import Relation, difference, provenance, r
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import named_folds
 from lightning_tpauc.data._targets import Labelling
-from lightning_tpauc.data.inputs import ImageInputs
-from lightning_tpauc.data.sources import Catalog, EncodedSource, Source, Table, TorchDataset, needs_encoding
-from lightning_tpauc.functional import UNNAMED, Regions, float64_device, works_on
+from lightning_tpauc.data.inputs._images import ImageInputs
+from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.data.sources._dataset import TorchDataset
+from lightning_tpauc.data.sources._encoded import EncodedSource, needs_encoding
+from lightning_tpauc.data.sources._listing import Catalog
+from lightning_tpauc.data.sources._tabular import Table
+from lightning_tpauc.functional._devices import float64_device, works_on
+from lightning_tpauc.functional._labels import UNNAMED, Regions
+from lightning_tpauc.migrations._inputs import DATA_FORMAT, migrated_data
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
 _MOST_FITTED_WHOLE = 2_000_000_000
@@ -412,9 +418,9 @@ class LongTailDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         trained = provenance(self.plan(), self._planner) | label_reading(self.source, self._planner.labelling)
-        return {"source": self.source.state_dict(), "position": self._position(), **trained}
+        return {"format": DATA_FORMAT, "source": self.source.state_dict(), "position": self._position(), **trained}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restored = state_dict
-        self.source.load_state_dict(state_dict["source"])
-        self.expect_labels(state_dict.get("labels"))
+        self._restored = migrated_data(state_dict)
+        self.source.load_state_dict(self._restored["source"])
+        self.expect_labels(self._restored["labels"])

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from lightning_tpauc._ranks import rank, world_size
 from lightning_tpauc.data._loader import EvaluationBatches, SplitDataset
-from lightning_tpauc.functional import gather_objects
+from lightning_tpauc.functional._distributed import gather_objects
 
 _BATCH, _MOST_NUMBERS = 64, 2_000_000_000
 

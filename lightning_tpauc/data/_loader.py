@@ -18,7 +18,7 @@ from lightning_tpauc.data._augment import Augmentation
 from lightning_tpauc.data._batches import WeightedBatch, map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
-from lightning_tpauc.functional import By, subgroups_from
+from lightning_tpauc.functional._subgroups import By, subgroups_from
 
 
 class BatchRequest(NamedTuple):

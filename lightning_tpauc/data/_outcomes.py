@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from lightning_tpauc._types import State
 from lightning_tpauc.data._provenance import meanings_of
 from lightning_tpauc.data._targets import Labelling
-from lightning_tpauc.data.sources import Catalog, EncodedSource, ImageTable, Source, Table
+from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.data.sources._encoded import EncodedSource
+from lightning_tpauc.data.sources._image_table import ImageTable
+from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._roles import Roles, catalog_of, label_columns
+from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._labels import label_matrix, read_label_columns
 from lightning_tpauc.data.tables._table import Column, RawTable
 
@@ -23,7 +28,8 @@ def label_reading(source: Source, labelling: Labelling) -> dict[str, Any]:
     }
     threshold = labelling.positive_threshold
     options |= {"positive_threshold": None if threshold is None else float(threshold)}
-    reading: dict[str, Any] = {"labelling": options | {"one_vs_rest": bool(labelling.one_vs_rest)}}
+    reading: State = {"labelling": options | {"one_vs_rest": bool(labelling.one_vs_rest)}}
+    reading |= {"label_columns": [], "tag_separator": None}
     if isinstance(source, Table | ImageTable):
         reading |= {"label_columns": list(map(str, label_columns(source.label))), "tag_separator": source.tag_separator}
     return reading
@@ -38,7 +44,7 @@ def outcome_columns(trained: dict[str, Any]) -> list[Column]:
 def read_outcomes(table: RawTable, columns: Sequence[int], trained: dict[str, Any]) -> np.ndarray:
     """Return 1, 0 or NaN, with a column for each label."""
     labels, ids = trained.get("labels"), np.arange(len(table.lines))
-    if labels is None and (trained.get("class_targets") or "labelling" not in trained):
+    if labels is None and (trained.get("class_targets") or not trained.get("labelling")):
         meanings = trained.get("class_targets", {})
         if meanings:
             meanings = meanings | meanings_of(trained, label_matrix(table, columns)[1])

@@ -9,7 +9,7 @@ import numpy as np
 
 from lightning_tpauc.data._targets import Targets
 from lightning_tpauc.data.sources._listing import Catalog
-from lightning_tpauc.functional import UNNAMED
+from lightning_tpauc.functional._labels import UNNAMED
 
 
 class ClassCounts(NamedTuple):

@@ -11,8 +11,10 @@ from lightning_tpauc.data._long_tail import Imbalance, thin
 from lightning_tpauc.data._plan import Plan
 from lightning_tpauc.data._split import fold_rows, named_folds, shuffled_rows, split_rows
 from lightning_tpauc.data._targets import Labelling
-from lightning_tpauc.data.sources import Catalog
-from lightning_tpauc.functional import Regions, check_choice, check_share, typed_decimal
+from lightning_tpauc.data.sources._listing import Catalog
+from lightning_tpauc.functional._checks import check_choice, check_share
+from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.functional._region import typed_decimal
 
 _MOST_NAMED = 30
 

@@ -10,7 +10,8 @@ from lightning_tpauc._privacy import FEWEST_ROWS, hashed
 from lightning_tpauc.data._classes import reaches
 from lightning_tpauc.data._plan import Plan
 from lightning_tpauc.data._planner import Planner
-from lightning_tpauc.data.sources import Catalog, Source
+from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.tables._cells import label_key
 
 Relation = Literal["same", "other split", "other data", "unknown"]

@@ -11,7 +11,7 @@ from lightning_tpauc import _host
 from lightning_tpauc._ranks import data_group, world_size
 from lightning_tpauc._ranks import rank as own_rank
 from lightning_tpauc.data._label_batches import LabelBatches
-from lightning_tpauc.functional import as_tensor, check_binary_labels
+from lightning_tpauc.functional._inputs import as_tensor, check_binary_labels
 
 
 def _draw(members: np.ndarray, per_batch: int, batches: int, random: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from lightning_tpauc.data.sources._listing import SPLITS, Catalog, number_classes
-from lightning_tpauc.functional import coded_names
+from lightning_tpauc.functional._units import coded_names
 
 
 def shuffled_rows(catalog: Catalog, seed: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from lightning_tpauc.data._classes import find_class, reaches
 from lightning_tpauc.data.sources._listing import Catalog, number_classes
 from lightning_tpauc.data.tables._cells import clean, label_key
 from lightning_tpauc.data.tables._labels import unclear_codes
-from lightning_tpauc.functional import checked_names
+from lightning_tpauc.functional._labels import checked_names
 
 
 class Targets(NamedTuple):

@@ -13,16 +13,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from typing_extensions import Self
 
 from lightning_tpauc.estimator._training import train_in_memory
-from lightning_tpauc.functional import UNNAMED, check_aligned, roc_points
-from lightning_tpauc.run import Run
-
-
-def _nearest_threshold(run: Run) -> float:
-    """Return the one that misses the limits by least on the held-out samples."""
-    held_out = run.evaluations.get("oof") or run.evaluations["val"]
-    (fpr, tpr), region = roc_points(held_out.tally), held_out.region
-    margins = np.minimum(tpr - region.min_tpr, region.max_fpr - fpr)[1:]
-    return held_out.tally.scores.flip(0)[margins.argmax()].item()
+from lightning_tpauc.functional._alignment import check_aligned
+from lightning_tpauc.functional._labels import UNNAMED
+from lightning_tpauc.serving._predicting import calibrations_at
 
 
 class TPAUCEstimator(ClassifierMixin, BaseEstimator):
@@ -133,7 +126,9 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         self.run_ = train_in_memory(self.config, self._options(), frame, roles, self.verbose)
         self.threshold_ = self.run_.threshold
         if self.threshold_ is None:
-            self.threshold_ = _nearest_threshold(self.run_)
+            self.threshold_ = self.run_.predictor.decisions[UNNAMED].nearest
+            if self.threshold_ is None:
+                raise ValueError("The held-out rows have only one class that counts. Check `y` and `sample_weight`.")
             warnings.warn(
                 f"The run has no threshold, so `predict` uses the one nearest to the limits. {self.run_.guarantee}",
                 stacklevel=2,
@@ -143,7 +138,7 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "run_")
         predictor = self.run_.predictor
-        return predictor.scores_of(predictor.read(self._frame(X, reset=False)))
+        return predictor.scores_of(predictor.read(self._frame(X, reset=False)))[:, 0]
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return a score for each row.
@@ -161,5 +156,5 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's probability, calibrated on held-out samples for the training data's class balance."""
         scores = self._scores(X)
-        positive = self.run_.predictor.calibrations[UNNAMED].probabilities(scores)
+        positive = calibrations_at(self.run_.predictor, None)[UNNAMED].probabilities(scores)
         return np.stack([1 - positive, positive] if self._positive else [positive, 1 - positive], 1)

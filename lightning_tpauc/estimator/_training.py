@@ -11,8 +11,12 @@ from typing import Any
 
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from lightning_tpauc.data import Table
-from lightning_tpauc.run import Run, RunSpec, Stack, parse_command, train
+from lightning_tpauc.data.sources._tabular import Table
+from lightning_tpauc.run._commands import parse_command
+from lightning_tpauc.run._run import Run
+from lightning_tpauc.run._spec import RunSpec
+from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._train import train
 
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")  # which Lightning sets
 

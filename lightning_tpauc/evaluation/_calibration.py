@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.functional import Samples, check_open_share
+from lightning_tpauc.functional._checks import check_open_share
+from lightning_tpauc.functional._inputs import Samples
 
 _LEAST_SLOPE = 1e-3  # in standard deviations of the scores, so that probabilities keep the scores' order
 

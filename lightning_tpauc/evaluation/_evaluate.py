@@ -14,30 +14,15 @@ from lightning_tpauc.evaluation._evaluate_labels import columns_by_name, evaluat
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
 from lightning_tpauc.evaluation._scores import Resampling, Scores
-from lightning_tpauc.functional import (
-    Difference,
-    Edges,
-    LeftOut,
-    Limit,
-    Region,
-    Regions,
-    Samples,
-    Scale,
-    Ties,
-    aggregated,
-    as_one_column,
-    check_aligned,
-    check_choice,
-    check_method,
-    check_open_share,
-    check_resampling,
-    holm,
-    index_of,
-    read_binary,
-    spread_groups,
-    subgroup_names,
-    warn_if_pooled,
-)
+from lightning_tpauc.functional._alignment import check_aligned, index_of
+from lightning_tpauc.functional._checks import check_choice, check_open_share
+from lightning_tpauc.functional._inputs import Samples, read_binary
+from lightning_tpauc.functional._labels import LeftOut, Limit, Regions
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
+from lightning_tpauc.functional._significance import Difference, holm
+from lightning_tpauc.functional._statistics import check_method, check_resampling
+from lightning_tpauc.functional._subgroups import as_one_column, subgroup_names
+from lightning_tpauc.functional._units import aggregated, spread_groups, warn_if_pooled
 
 Aggregate = Literal["max", "mean"]
 _Task = Literal["binary", "multilabel"]

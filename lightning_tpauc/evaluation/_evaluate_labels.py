@@ -11,19 +11,10 @@ from torch import Tensor
 
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
-from lightning_tpauc.functional import (
-    IGNORED,
-    Regions,
-    Samples,
-    Task,
-    as_tensor,
-    checked_names,
-    column_name,
-    for_each_label,
-    index_of,
-    read_units,
-    spread_groups,
-)
+from lightning_tpauc.functional._alignment import index_of
+from lightning_tpauc.functional._inputs import IGNORED, Samples, Task, as_tensor
+from lightning_tpauc.functional._labels import Regions, checked_names, column_name, for_each_label
+from lightning_tpauc.functional._units import read_units, spread_groups
 
 
 def labels_named_in(columns: Iterable[Any]) -> list[str]:

@@ -11,28 +11,15 @@ from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._guarantee import Flaw, Guarantee, judge
 from lightning_tpauc.evaluation._scores import Rates, Scores
 from lightning_tpauc.evaluation._subgroups import Subgroup, subgroups_of
-from lightning_tpauc.functional import (
-    IGNORED,
-    UNNAMED,
-    CertifiedThreshold,
-    Comparison,
-    OperatingPoint,
-    Rate,
-    Region,
-    Regions,
-    Samples,
-    Screening,
-    Tally,
-    best_fpr,
-    best_tpr,
-    check_share,
-    compare_two_way_partial_auc,
-    find_operating_points,
-    p_of_chance,
-    rates_at,
-    screening,
-    shares_at,
-)
+from lightning_tpauc.functional._certificate import CertifiedThreshold
+from lightning_tpauc.functional._checks import check_share
+from lightning_tpauc.functional._inputs import IGNORED, Samples
+from lightning_tpauc.functional._labels import UNNAMED, Regions
+from lightning_tpauc.functional._operating_point import OperatingPoint, find_operating_points, rates_at
+from lightning_tpauc.functional._ranking import Tally
+from lightning_tpauc.functional._rates import Rate, Screening, best_fpr, best_tpr, screening, shares_at
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional._statistics import Comparison, compare_two_way_partial_auc, p_of_chance
 
 
 @dataclass(frozen=True, eq=False, repr=False)

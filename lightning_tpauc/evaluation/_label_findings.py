@@ -13,7 +13,11 @@ from typing_extensions import Self
 from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._guarantee import Flaw, Guarantee
-from lightning_tpauc.functional import Comparison, Estimate, Problem, Regions, macro_estimate, resampled_test
+from lightning_tpauc.functional._bundles import Problem
+from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.functional._macro import macro_estimate
+from lightning_tpauc.functional._significance import resampled_test
+from lightning_tpauc.functional._statistics import Comparison, Estimate
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._label_findings import LabelFindings
 from lightning_tpauc.evaluation._tables import TextTable, facts_html, notebook_html, results_frame, table_html
 from lightning_tpauc.evaluation._words import printable, rate_text, region_text, threshold_text, value_text
-from lightning_tpauc.functional import Rate
+from lightning_tpauc.functional._rates import Rate
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ import numpy as np
 from lightning_tpauc.evaluation._plot import plot_label
 from lightning_tpauc.evaluation._watching import Alarm, Watch
 from lightning_tpauc.evaluation._words import printable
-from lightning_tpauc.functional import UNNAMED, column_name
+from lightning_tpauc.functional._labels import UNNAMED, column_name
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ from lightning_tpauc.evaluation._guarantee import Guarantee
 from lightning_tpauc.evaluation._label_findings import LabelFindings
 from lightning_tpauc.evaluation._label_plot import draw_labels, labels_plot_size
 from lightning_tpauc.evaluation._label_tables import labels_cautions, labels_frame, labels_html
-from lightning_tpauc.functional import UNNAMED, by_label
+from lightning_tpauc.functional._labels import UNNAMED, by_label
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, evaluate
-from lightning_tpauc.functional import By, Regions, by_label, check_choice, check_open_share
+from lightning_tpauc.functional._checks import check_choice, check_open_share
+from lightning_tpauc.functional._labels import Regions, by_label
+from lightning_tpauc.functional._subgroups import By
 
 Choice = Literal["safest", "certified"]
 Deploy = Choice | float | dict[str, Choice | float]  # the last by label

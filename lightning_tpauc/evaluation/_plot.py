@@ -9,7 +9,8 @@ import numpy as np
 from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._roc import inside_region, roc_curve
 from lightning_tpauc.evaluation._words import printable, region_text, rule_text
-from lightning_tpauc.functional import Region, roc_band
+from lightning_tpauc.functional._rates import roc_band
+from lightning_tpauc.functional._region import Region
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

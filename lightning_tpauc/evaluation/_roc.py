@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.functional import Region, Tally, roc_points
+from lightning_tpauc.functional._ranking import Tally
+from lightning_tpauc.functional._rates import roc_points
+from lightning_tpauc.functional._region import Region
 
 _STEPS_OUTSIDE, _STEPS_INSIDE = 200, 800
 

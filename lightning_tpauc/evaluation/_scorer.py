@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_tpauc.functional import check_aligned, two_way_partial_auc
+from lightning_tpauc.functional._alignment import check_aligned
+from lightning_tpauc.functional._area import two_way_partial_auc
 
 
 def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: Any = None, **options: Any) -> float:

@@ -10,23 +10,16 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.evaluation._guarantee import Flaw
-from lightning_tpauc.functional import (
-    Certifier,
-    Estimate,
-    Rate,
-    Region,
-    Samples,
-    Tally,
-    binary_value,
-    effective_sizes,
-    estimate_of,
-    flagged,
-    positive_units,
-    read_units,
-    shares_at,
-    tally,
-    unit_influence,
-)
+from lightning_tpauc.functional._area import binary_value
+from lightning_tpauc.functional._certificate import Certifier
+from lightning_tpauc.functional._influence import unit_influence
+from lightning_tpauc.functional._inputs import Samples
+from lightning_tpauc.functional._operating_point import flagged
+from lightning_tpauc.functional._ranking import Tally, tally
+from lightning_tpauc.functional._rates import Rate, effective_sizes, shares_at
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional._statistics import Estimate, estimate_of
+from lightning_tpauc.functional._units import positive_units, read_units
 
 
 class Resampling(NamedTuple):

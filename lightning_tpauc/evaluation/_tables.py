@@ -17,7 +17,8 @@ from lightning_tpauc.evaluation._words import (
     value_text,
     verdict,
 )
-from lightning_tpauc.functional import Difference, Rate
+from lightning_tpauc.functional._rates import Rate
+from lightning_tpauc.functional._significance import Difference
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import IGNORED, Region, likeliest_start, log_evidence
+from lightning_tpauc.functional._evidence import likeliest_start, log_evidence
+from lightning_tpauc.functional._inputs import IGNORED
+from lightning_tpauc.functional._region import Region
 
 LimitName = Literal["tpr", "fpr"]
 

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._scores import Rates
-from lightning_tpauc.functional import Rate, Region, Screening, flagged
+from lightning_tpauc.functional._operating_point import flagged
+from lightning_tpauc.functional._rates import Rate, Screening
+from lightning_tpauc.functional._region import Region
 
 
 def printable(text: object) -> str:

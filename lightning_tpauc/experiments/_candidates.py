@@ -7,9 +7,10 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from lightning_tpauc.losses import describe_objective, make_objective
-from lightning_tpauc.module import TPAUCClassifier
-from lightning_tpauc.run import Options, Part
+from lightning_tpauc._types import Options
+from lightning_tpauc.losses._named import describe_objective, make_objective
+from lightning_tpauc.module._classifier import TPAUCClassifier
+from lightning_tpauc.run._parts import Part
 
 BASELINE = "bce"
 DEFAULT_OBJECTIVES = (BASELINE, "band", "tpauc", "scaled-sigmoid+bce")

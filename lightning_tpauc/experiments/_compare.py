@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from lightning_tpauc._files import check_writable, write_text
+from lightning_tpauc._files import check_writable
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc._outputs import check_output, take_over, timestamped, write_output
-from lightning_tpauc.callbacks import never_fatal
+from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.experiments._options import Request, read_subsets
 from lightning_tpauc.experiments._references import fit_references, reference_folder
 from lightning_tpauc.experiments._report import comparison_figure, markdown
@@ -20,9 +20,12 @@ from lightning_tpauc.experiments._schedule import Scheduler
 from lightning_tpauc.experiments._study import Outcomes
 from lightning_tpauc.experiments._wandb import WandbGroup
 from lightning_tpauc.experiments._workers import make_workers
-from lightning_tpauc.models import NETWORK
-from lightning_tpauc.reporting import save_figure, write_csv
-from lightning_tpauc.run import Config, Overrides, Stack, config_text, make_folder
+from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.reporting._figures import save_figure
+from lightning_tpauc.reporting._text import write_csv
+from lightning_tpauc.run._config_files import config_text
+from lightning_tpauc.run._folder import make_folder
+from lightning_tpauc.run._stack import Config, Overrides, Stack
 
 _RESULTS = ("results.csv", "results-labels.csv", "results.md", "results.png")
 
@@ -88,9 +91,6 @@ def run_comparison(requests: Sequence[Request]) -> Compared:
     outcomes = Outcomes(RunFolder(folder / "runs"))
     group = WandbGroup(first.spec.wandb, folder, studies, outcomes.folder)
     references = reference_folder(outcomes.folder)
-    # Programs may count on the rows of a results.csv that was written without references.
-    if not any(outcomes.folder.path.glob("*.json")):
-        write_text(references.path / "listed", "results.csv has rows for the references.\n")
     scheduler = Scheduler(studies, outcomes, make_workers(first.options["jobs"], first.gpus()), group.log)
     scheduler.run(first.spec.trainer.options["enable_progress_bar"] is not False)
     for study in studies:
@@ -104,8 +104,7 @@ def run_comparison(requests: Sequence[Request]) -> Compared:
     ):
         raise ValueError(f"Every objective failed. The first error was {next(iter(outcomes.errors.values()))}")
     rows = [row for standings in everything for row in standings.rows()]
-    if (references.path / "listed").is_file():
-        rows += [row for standings in everything for row in standings.reference_rows()]
+    rows += [row for standings in everything for row in standings.reference_rows()]
     write_csv(folder / "results.csv", COLUMNS, rows, "compare")
     if label_rows := [row for standings in everything for row in standings.label_rows]:
         write_csv(folder / "results-labels.csv", LABEL_COLUMNS, label_rows, "compare")

@@ -5,9 +5,10 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.experiments._runs import Trial
-from lightning_tpauc.run import Part, data_digest
+from lightning_tpauc.run._building import data_digest
+from lightning_tpauc.run._parts import Part
 
 
 @lru_cache(maxsize=1)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.experiments._data import data_of
 from lightning_tpauc.experiments._runs import RunFolder, Trial, Truth, samples_to_keep
 from lightning_tpauc.experiments._study import Study
-from lightning_tpauc.functional import Regions
-from lightning_tpauc.members import fit_member
-from lightning_tpauc.run import HeldOut, folded_problem
+from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.members._kinds import fit_member
+from lightning_tpauc.run._held_out import HeldOut
+from lightning_tpauc.run._members import folded_problem
 
 _UNTUNED = ("boosted trees", "logistic regression")
 FITTED_WHOLE = "linear model, fitted whole"
@@ -37,13 +38,7 @@ def _readings(study: Study) -> Iterator[tuple[int, Trial]]:
         yield seed, Trial(spec, study.digest, study.regions, labelling=study.labelling)
 
 
-def _is_of_release_2(reading: Trial, folder: RunFolder) -> bool:
-    """That release had only the untuned references, which are now fitted last. Its results stay as they were."""
-    is_done = {name: folder.is_done(replace(reading, reference=name)) for name in (_UNTUNED[0], FITTED_WHOLE)}
-    return is_done[_UNTUNED[0]] and not is_done[FITTED_WHOLE]
-
-
-def reference_runs(study: Study, folder: RunFolder) -> Iterator[tuple[str, int, Trial]]:
+def reference_runs(study: Study) -> Iterator[tuple[str, int, Trial]]:
     """Yield each reference's name, seed and trial, if the data has any."""
     options = study.spec.data.options
     if options["encoder"] is not None:
@@ -52,10 +47,7 @@ def reference_runs(study: Study, folder: RunFolder) -> Iterator[tuple[str, int, 
         names = [*_UNTUNED, FITTED_WHOLE]
     else:
         return
-    readings = dict(_readings(study))
-    if any(_is_of_release_2(reading, folder) for reading in readings.values()):
-        names.remove(FITTED_WHOLE)
-    for seed, reading in readings.items():
+    for seed, reading in _readings(study):
         yield from ((name, seed, replace(reading, reference=name)) for name in names)
 
 
@@ -108,7 +100,7 @@ def _whole_scores(data: LongTailDataModule, seed: int) -> dict[str, np.ndarray]:
 
 def fit_references(study: Study, folder: RunFolder) -> None:
     """Fit those that are missing on the training split, and keep their results as a run's are kept."""
-    for name, seed, trial in sorted(reference_runs(study, folder), key=lambda each: each[0] != FITTED_WHOLE):
+    for name, seed, trial in reference_runs(study):
         if folder.is_done(trial):
             continue
         with warnings.catch_warnings():

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from lightning_tpauc.evaluation import each_label
+from lightning_tpauc._types import Options
+from lightning_tpauc.evaluation._multilabel import each_label
 from lightning_tpauc.experiments._candidates import BASELINE, Candidate
 from lightning_tpauc.experiments._references import reference_folder, reference_runs
 from lightning_tpauc.experiments._runs import Limits, Trial, Truth
 from lightning_tpauc.experiments._study import Outcomes, Study, Validation
-from lightning_tpauc.functional import UnreliableIntervalWarning, is_for_each
-from lightning_tpauc.run import Options
+from lightning_tpauc.functional._labels import is_for_each
+from lightning_tpauc.functional._statistics import UnreliableIntervalWarning
 
 COLUMNS = (
     *("subset", "min_tpr", "max_fpr", "objective", "seed", "val_tpauc", "test_tpauc", "test_tpauc_last"),
@@ -96,7 +97,7 @@ class Standings:
         self._variances: dict[tuple[str, str], float] = {}
         self._references: dict[str, dict[int, _Result]] = {}
         self._reference_folder = reference_folder(outcomes.folder)
-        for name, seed, run in reference_runs(study, self._reference_folder):
+        for name, seed, run in reference_runs(study):
             if record := self._reference_folder.record(run):
                 test, validation = max(record["test"][region], 0.0), Validation.of([record["val"][region]])
                 self._references.setdefault(name, {})[seed] = _Result(run, {}, validation, test, math.nan, 0, False)

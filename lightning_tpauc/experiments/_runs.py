@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,16 +13,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_tpauc._files import atomic_write, is_damaged, write_text
-from lightning_tpauc.evaluation import AnyEvaluation
-from lightning_tpauc.functional import Limit, Regions
-from lightning_tpauc.losses import make_objective
-from lightning_tpauc.module import Warmup
-from lightning_tpauc.run import Options, RunSpec
+from lightning_tpauc._types import Options
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.functional._labels import Limit, Regions
+from lightning_tpauc.losses._named import make_objective
+from lightning_tpauc.migrations._runs import rekey_trial
+from lightning_tpauc.module._warmup import Warmup
+from lightning_tpauc.run._parts import Part
+from lightning_tpauc.run._spec import RunSpec
 
 Limits = tuple[Limit, Limit]  # min_tpr and max_fpr
 Record = dict[str, Any]
 
 RECORD_FORMAT = 1
+_KEYED = ("data_digest", "regions", "fold", "stop_epoch", "reference", "labelling")
 
 
 class Truth(NamedTuple):
@@ -94,20 +99,22 @@ class Trial:
         """Return the TPAUC in each region, or how far the scores are from it."""
         return [ordering_value(self.evaluate(scores, truth, limits)) for limits in self.regions]
 
-    @cached_property
-    def key(self) -> str:
-        """The name of this run's files."""
-        trainer, model, data = (part.chosen_options() for part in (self.spec.trainer, self.spec.model, self.spec.data))
+    def facts(self, options_of: Callable[[Part], Options]) -> Options:
+        """Return all that decides the result, with the model's and the data's options as a function gives them."""
+        trainer, data = self.spec.trainer.chosen_options(), options_of(self.spec.data)
         source = data["source"].get("init_args", {})
         for options, name in ((trainer, "accelerator"), (data, "num_workers"), (source, "download")):
             options.pop(name, None)  # they change how a run is made, and not what it is
         if data["source"]["class_path"] == "lightning_tpauc.data.Table":  # its digest says which, wherever it lies
             del source["path"]
-            source.update({name: True for name in ("val_path", "test_path") if name in source})
-        facts = [trainer, model, data, self.data_digest, self.regions, self.fold, self.stop_epoch]
-        facts += [self.reference] if self.reference else []
-        facts += [{"aggregate": self.spec.evaluation.aggregate}] if self.spec.evaluation.aggregate else []
-        facts += [self.labelling] if self.labelling else []
+            source.update({name: True for name in ("val_path", "test_path") if source.get(name)})
+        parts = {"trainer": trainer, "model": options_of(self.spec.model), "data": data}
+        return parts | {name: getattr(self, name) for name in _KEYED} | {"aggregate": self.spec.evaluation.aggregate}
+
+    @cached_property
+    def key(self) -> str:
+        """The name of this run's files. Defaults count too, since another version may have other ones."""
+        facts = self.facts(Part.all_options)
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
     @property
@@ -148,6 +155,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._records: dict[str, Record] = {}
+        self._rekeyed: set[str] = set()
 
     def file(self, run: Trial, suffix: str) -> Path:
         """Return the path of one of a run's files."""
@@ -156,6 +164,9 @@ class RunFolder:
     def record(self, run: Trial) -> Record | None:
         """Return what a run measured, or None if it is to be made, which a damaged one is again."""
         path, samples = self.file(run, "json"), self.file(run, "npz")
+        if run.key not in self._rekeyed and not path.is_file():
+            self._rekeyed.add(run.key)
+            rekey_trial(self.path, run.key, run.facts(Part.all_options), run.facts(Part.chosen_options))
         if run.key in self._records or not path.is_file():
             return self._records.get(run.key)
         try:

@@ -11,7 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
 from lightning_tpauc._shell import can_redraw
-from lightning_tpauc.evaluation import printable
+from lightning_tpauc.evaluation._words import printable
 from lightning_tpauc.experiments._runs import Trial
 from lightning_tpauc.experiments._study import Outcomes, Study
 from lightning_tpauc.experiments._workers import Worker

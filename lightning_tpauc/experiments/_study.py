@@ -6,11 +6,12 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc._types import Options
+from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.experiments._candidates import Candidate
 from lightning_tpauc.experiments._runs import Limits, RunFolder, Trial
-from lightning_tpauc.functional import Regions
-from lightning_tpauc.run import Options, RunSpec
+from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.run._spec import RunSpec
 
 _ENOUGH_POSITIVES, _DEFAULT_FOLDS = 100, 3
 

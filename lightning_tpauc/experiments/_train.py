@@ -13,12 +13,14 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc._files import is_damaged
-from lightning_tpauc.callbacks import BestCheckpoint, run_settings
-from lightning_tpauc.data import weight_of
+from lightning_tpauc.callbacks._checkpoints import BestCheckpoint
+from lightning_tpauc.callbacks._facts import run_settings
+from lightning_tpauc.data._batches import weight_of
 from lightning_tpauc.experiments._data import data_of
-from lightning_tpauc.experiments._format_1 import upgraded
 from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, Truth, ordering_value, samples_to_keep
-from lightning_tpauc.run import CheckpointOptions, RunSpec, Training, train
+from lightning_tpauc.run._spec import CheckpointOptions, RunSpec
+from lightning_tpauc.run._train import train
+from lightning_tpauc.run._training import Training
 
 _MINUTES_BETWEEN_SAVES = 1.0
 _QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
@@ -58,11 +60,11 @@ class RegionValues(Callback):
         self.history = state_dict["history"]
 
 
-def _starting_point(trial: Trial, folder: RunFolder, bests: Sequence[BestCheckpoint]) -> Path | None:
-    own = folder.file(trial, "run") / "checkpoints" / "last.ckpt"
-    paths = [own, folder.file(trial, "unfinished.ckpt"), *([folder.file(trial.warmup, "ckpt")] if trial.warmup else [])]
-    found = next((path for path in paths if path.is_file() and not is_damaged(path)), None)
-    return found and upgraded(found, own, bests)
+def _starting_point(trial: Trial, folder: RunFolder) -> Path | None:
+    paths = [folder.file(trial, "run") / "checkpoints" / "last.ckpt"]
+    if trial.warmup:
+        paths.append(folder.file(trial.warmup, "ckpt"))
+    return next((path for path in paths if path.is_file() and not is_damaged(path)), None)
 
 
 def _spec_of(trial: Trial, gpu: int | None, place: Path, start: Path | None, watchers: list[Callback]) -> RunSpec:
@@ -130,7 +132,7 @@ def carry_out(trial: Trial, folder: RunFolder, gpu: int | None, report: Callable
         watch = RegionValues(trial, report)
         regions = () if trial.fold or trial.stop_epoch else range(len(trial.regions))
         bests = [BestCheckpoint(place / f"region-{number}", f"region_{number}") for number in regions]
-        training = train(_spec_of(trial, gpu, place, _starting_point(trial, folder, bests), [watch, *bests])).training
+        training = train(_spec_of(trial, gpu, place, _starting_point(trial, folder), [watch, *bests])).training
         assert training is not None
         facts: Record = {
             "only_warmup": training.model.tpauc_warming_up,
@@ -146,5 +148,4 @@ def carry_out(trial: Trial, folder: RunFolder, gpu: int | None, report: Callable
             record, samples = _test(training, trial, bests)
             folder.keep(trial, record | facts | {"seconds": time.monotonic() - started}, samples)
     shutil.rmtree(place, ignore_errors=True)
-    folder.file(trial, "unfinished.ckpt").unlink(missing_ok=True)
     return [str(warning.message) for warning in raised]

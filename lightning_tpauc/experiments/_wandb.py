@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lightning_tpauc.callbacks import never_fatal
+from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.experiments._runs import RunFolder, Trial
 from lightning_tpauc.experiments._study import Study
-from lightning_tpauc.run import WandbOptions, start_wandb
+from lightning_tpauc.run._spec import WandbOptions
+from lightning_tpauc.run._wandb import start_wandb
 
 
 def _signed(run: Trial, value: float) -> dict[str, float]:
@@ -40,7 +41,7 @@ class WandbGroup:
             for row in record["history"]:
                 value = row["values"][0]
                 values = {"epoch": row["epoch"], "val_tpauc": max(value, 0)} | _signed(run, value)
-                logger.log_metrics(values, step=row.get("step"))  # a checkpoint of release 1 has none
+                logger.log_metrics(values, step=row.get("step"))
             with never_fatal("log to wandb"):
                 summary = {f"{stage}_tpauc": max(record[stage][0], 0) for stage in ("val", "test")}
                 logger.experiment.summary.update(summary | _signed(run, record["val"][0]))

@@ -120,6 +120,11 @@ class Regions:
         return None if UNNAMED in self.by_name else list(self.by_name)
 
     @property
+    def label_shape(self) -> tuple[int, ...]:
+        """The shape of one sample's scores as users see them."""
+        return () if UNNAMED in self.by_name else (len(self.by_name),)
+
+    @property
     def first(self) -> Region:
         """That of the first label, or of the only one."""
         return next(iter(self.by_name.values()))

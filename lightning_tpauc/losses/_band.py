@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._internals import is_in_torch_func
-from lightning_tpauc.functional import check_positive, check_share
+from lightning_tpauc.functional._checks import check_positive, check_share
 from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -109,10 +109,10 @@ class BinaryObjective(Objective):
         self.ignore_index = ignore_index
         self.validate_args = validate_args
         self.sync_dist = sync_dist
-        self._check = ValueCheck()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_check": ValueCheck()} | state)  # one that release 1 pickled whole has none
+    @cached_property
+    def _check(self) -> ValueCheck:
+        return ValueCheck()
 
     def _adopt(self, facts: RunFacts) -> None:
         if self.ignore_index is None:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import global_batch, global_sum, match_shapes, plain_tensor, spread_weights
+from lightning_tpauc.functional._distributed import global_batch, global_sum
+from lightning_tpauc.functional._inputs import match_shapes, plain_tensor, spread_weights
 from lightning_tpauc.losses._values import is_float16
 
 

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._ranks import data_group, rank, world_size
-from lightning_tpauc.functional import check_positive, global_batch, plain_tensor
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.functional._distributed import global_batch
+from lightning_tpauc.functional._inputs import plain_tensor
 from lightning_tpauc.losses._base import Objective, RunningState, call_options, share_readout
 from lightning_tpauc.losses._batch import check_tensors
 from lightning_tpauc.losses._per_label import PerLabel

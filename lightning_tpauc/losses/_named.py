@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from lightning_tpauc.functional import Region, check_choice
+from lightning_tpauc.functional._checks import check_choice
+from lightning_tpauc.functional._region import Region
 from lightning_tpauc.losses._band import BandLoss
 from lightning_tpauc.losses._base import Objective, RunFacts
 from lightning_tpauc.losses._composition import WeightedSum

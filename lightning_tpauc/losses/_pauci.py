@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from lightning_tpauc.functional import check_positive
+from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.losses._base import BinaryObjective, RunFacts, RunningState
 from lightning_tpauc.losses._batch import Batch, divisor_floor
 from lightning_tpauc.losses._selection import RegionOption

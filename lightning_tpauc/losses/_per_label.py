@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Self
 
-from lightning_tpauc.functional import check_positive, plain_tensor, spread_weights
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.functional._inputs import plain_tensor, spread_weights
 from lightning_tpauc.losses._base import BinaryObjective, Objective, RunFacts, call_options, share_readout
 from lightning_tpauc.losses._batch import check_tensors
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from lightning_tpauc.functional import check_positive
+from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.losses._base import BinaryObjective, RunFacts
 from lightning_tpauc.losses._batch import Batch, divisor_floor
 

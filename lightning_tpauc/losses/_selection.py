@@ -5,7 +5,8 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import Region, check_positive, typed_decimal
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.functional._region import Region, typed_decimal
 from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.losses._weighting import Weighting

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import check_positive, tiles
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.functional._pairs import tiles
 from lightning_tpauc.losses._stateful import PerSampleObjective
 
 

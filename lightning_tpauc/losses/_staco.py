@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import check_positive, hinge_pair_sum, hinge_sums
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.functional._pairs import hinge_pair_sum, hinge_sums
 from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._selection import RegionOption
 from lightning_tpauc.losses._stateful import PerSampleObjective

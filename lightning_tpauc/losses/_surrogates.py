@@ -6,14 +6,8 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from lightning_tpauc.functional import (
-    check_choice,
-    check_positive,
-    exponential_pair_sum,
-    hinge_pair_sum,
-    square_pair_sum,
-    tiled_pair_sum,
-)
+from lightning_tpauc.functional._checks import check_choice, check_positive
+from lightning_tpauc.functional._pairs import exponential_pair_sum, hinge_pair_sum, square_pair_sum, tiled_pair_sum
 from lightning_tpauc.losses._base import options_text
 from lightning_tpauc.losses._batch import Batch
 

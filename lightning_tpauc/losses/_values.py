@@ -6,7 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import check_binary_labels, never_compiled
+from lightning_tpauc.functional._compiler import never_compiled
+from lightning_tpauc.functional._inputs import check_binary_labels
 from lightning_tpauc.losses._readout import Readout
 
 _MOST_OVERFLOWS = 10  # in a row. A skipped step leaves the weights alone, so more of them would not help.

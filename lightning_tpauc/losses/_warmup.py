@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc.functional import never_compiled
+from lightning_tpauc.functional._compiler import never_compiled
 from lightning_tpauc.losses._base import BinaryObjective, Objective, call_options, share_readout
 from lightning_tpauc.losses._per_label import PerLabel
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss

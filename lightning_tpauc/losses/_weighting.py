@@ -8,14 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, pad
 
-from lightning_tpauc.functional import (
-    check_positive,
-    derivative,
-    global_max,
-    integral_of_inverse,
-    inverse,
-    is_continuous,
-)
+from lightning_tpauc.functional._calculus import derivative, integral_of_inverse, inverse, is_continuous
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.functional._distributed import global_max
 from lightning_tpauc.losses._base import options_text
 from lightning_tpauc.losses._batch import Batch, divisor_floor
 

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._privacy import blurred
-from lightning_tpauc.losses import BandWeighting, Batch
+from lightning_tpauc.losses._band import BandWeighting
+from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.members._logistic import Design, cross_entropy, fit_logistic
-from lightning_tpauc.members._problem import FoldedProblem, Member
-from lightning_tpauc.models import ENCODED, TERM, Additive, Pieces, Terms
+from lightning_tpauc.members._problem import FittedMember, FoldedProblem
+from lightning_tpauc.models._additive import Additive, Pieces
+from lightning_tpauc.models._terms import ENCODED, TERM, Terms
 
 PENALTIES = [10 ** (power / 2) for power in range(8, -7, -1)]
 _PIECES, _EXTREME_SHARE = 6, 0.002
@@ -136,7 +138,7 @@ def _fit_labels(problem: FoldedProblem, design: Design) -> tuple[Tensor, np.ndar
     return torch.stack(means, 1), held_out
 
 
-def fit_additive(problem: FoldedProblem, curved: bool) -> Member:
+def fit_additive(problem: FoldedProblem, curved: bool) -> FittedMember:
     """Fit curves, or else straight lines. The folds share their pieces, so their mean is one such model too."""
     pieces = pieces_of(problem, curved)
     design, first_codes = design_of(problem, pieces)
@@ -145,10 +147,10 @@ def fit_additive(problem: FoldedProblem, curved: bool) -> Member:
     weights, bias, code_values = coefficients.tensor_split([width, width + 1])
     tensors: dict[str, Any] = {"weights": weights, "bias": bias[0], "code_values": code_values}
     tensors |= {"coded": torch.tensor(problem.coded), "first_codes": torch.from_numpy(first_codes)}
-    return Member(Additive(**pieces._asdict(), **tensors), held_out)
+    return FittedMember(Additive(**pieces._asdict(), **tensors), held_out)
 
 
-def fit_ngrams(problem: FoldedProblem) -> Member:
+def fit_ngrams(problem: FoldedProblem) -> FittedMember:
     """Fit a coefficient for each term of the vocabulary."""
     from scipy.sparse import csr_array
 
@@ -159,4 +161,4 @@ def fit_ngrams(problem: FoldedProblem) -> Member:
     design = Design(torch.ones(len(terms), 1), csr_array(entries, (len(terms), problem.terms)))
     coefficients, held_out = _fit_labels(problem, design)
     columns = torch.arange(first, len(problem.kinds))
-    return Member(Terms(columns=columns, coefficients=coefficients[1:], bias=coefficients[0]), held_out)
+    return FittedMember(Terms(columns=columns, coefficients=coefficients[1:], bias=coefficients[0]), held_out)

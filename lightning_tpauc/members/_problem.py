@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.functional import Region
-from lightning_tpauc.models import TERM, Fitted
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.models._fitted import Fitted
+from lightning_tpauc.models._terms import TERM
 
 
-class Member(NamedTuple):
+class FittedMember(NamedTuple):
     """The mean of all folds' models, and each row's logits from the fold that left it out, or NaN if none did."""
 
     module: Fitted

@@ -9,8 +9,8 @@ import torch
 
 from lightning_tpauc._internals import boosted_nodes
 from lightning_tpauc.members._nodes import Grown, Tree, tree_tensors
-from lightning_tpauc.members._problem import FoldedProblem, Member
-from lightning_tpauc.models import Forest, Trees
+from lightning_tpauc.members._problem import FittedMember, FoldedProblem
+from lightning_tpauc.models._trees import Forest, Trees
 
 _ROWS_OF_A_PRIOR = 10  # with which a category's share of positives is drawn towards that of all rows
 _PARTS_FOR_CATEGORIES = 5
@@ -137,7 +137,7 @@ def seen_by_trees(problem: FoldedProblem, fold: int, label: int) -> tuple[Rows, 
 
 
 @torch.no_grad()
-def _fit(problem: FoldedProblem, grow: Grower, kind: type[Trees]) -> Member:
+def _fit(problem: FoldedProblem, grow: Grower, kind: type[Trees]) -> FittedMember:
     labels, everything = len(problem.regions), []
     layout = problem.features.shape[1], problem.coded, labels
     scores = np.full(problem.target.shape, np.nan)
@@ -150,14 +150,14 @@ def _fit(problem: FoldedProblem, grow: Grower, kind: type[Trees]) -> Member:
         batches = torch.from_numpy(problem.features[is_left_out]).split(_ROWS_AT_A_TIME)
         scores[is_left_out] = torch.cat(list(map(module, batches))).numpy()
         everything += grown
-    return Member(kind(**tree_tensors(everything, *layout, share=1 / problem.folds)), scores)
+    return FittedMember(kind(**tree_tensors(everything, *layout, share=1 / problem.folds)), scores)
 
 
-def fit_boosted_trees(problem: FoldedProblem) -> Member:
+def fit_boosted_trees(problem: FoldedProblem) -> FittedMember:
     """Boost until the fold's held-out rows gain no more."""
     return _fit(problem, _grow_boosted, Trees)
 
 
-def fit_forest(problem: FoldedProblem) -> Member:
+def fit_forest(problem: FoldedProblem) -> FittedMember:
     """Grow extremely randomised trees (Geurts, Ernst and Wehenkel, 2006)."""
     return _fit(problem, _grow_forest, Forest)

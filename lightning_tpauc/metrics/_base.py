@@ -9,7 +9,9 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lightning_tpauc._internals import MovesWithoutCasting, plot_metric
-from lightning_tpauc.functional import Average, Edges, Region, Samples, Scale, Task, TaskName, Ties, float64_device
+from lightning_tpauc.functional._devices import float64_device
+from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName
+from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 
 
 class RegionMetric(MovesWithoutCasting, Metric):

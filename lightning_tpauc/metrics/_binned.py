@@ -7,17 +7,10 @@ from torch import Tensor
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._ranks import data_group
-from lightning_tpauc.functional import (
-    IGNORED,
-    Bounds,
-    TaskName,
-    bin_of,
-    check_binary_labels,
-    gather_as_sum,
-    histogram_bounds,
-    num_bins,
-    warn_if_too_few,
-)
+from lightning_tpauc.functional._area import warn_if_too_few
+from lightning_tpauc.functional._distributed import gather_as_sum
+from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
+from lightning_tpauc.functional._inputs import IGNORED, TaskName, check_binary_labels
 from lightning_tpauc.metrics._base import RegionMetric
 
 _MOST_BYTES = 8 << 30

@@ -8,16 +8,10 @@ from torch import Tensor
 
 from lightning_tpauc._internals import SpansInCompute
 from lightning_tpauc._ranks import data_group, is_distributed
-from lightning_tpauc.functional import (
-    OperatingPoints,
-    Samples,
-    Span,
-    TaskName,
-    concatenated,
-    exact_values,
-    find_operating_points,
-    gather_uneven,
-)
+from lightning_tpauc.functional._area import exact_values
+from lightning_tpauc.functional._distributed import Span, gather_uneven
+from lightning_tpauc.functional._inputs import Samples, TaskName, concatenated
+from lightning_tpauc.functional._operating_point import OperatingPoints, find_operating_points
 from lightning_tpauc.metrics._base import RegionMetric
 
 _STATES = ("scores", "labels", "weights")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import float64_device
+from lightning_tpauc.functional._devices import float64_device
 from lightning_tpauc.models._fitted import Fitted
 
 

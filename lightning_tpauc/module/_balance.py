@@ -7,8 +7,8 @@ from torch import Tensor
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._ranks import world_size
-from lightning_tpauc.functional import global_sum
-from lightning_tpauc.losses import Readout
+from lightning_tpauc.functional._distributed import global_sum
+from lightning_tpauc.losses._readout import Readout
 
 _FEWEST_BATCHES, _MOST_BATCHES = 10, 100
 _TOLERATED_SHARE = 0.1

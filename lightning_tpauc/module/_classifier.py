@@ -1,27 +1,39 @@
 """A complete LightningModule: a network, the mixin's objective and an optimiser."""
 
+import copy
 import inspect
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
+import torch
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc._files import check_intact
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
-from lightning_tpauc.data import LongTailDataModule, check_image_size, split_batch, weight_of
-from lightning_tpauc.functional import LeftOut, Limit, check_choice, check_open_share, check_positive
-from lightning_tpauc.losses import Objective, ObjectiveName, describe_objective
-from lightning_tpauc.models import Averaged
+from lightning_tpauc._types import State, plain
+from lightning_tpauc.data._batches import split_batch, weight_of
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data.inputs._image_files import check_image_size
+from lightning_tpauc.functional._checks import check_choice, check_open_share, check_positive
+from lightning_tpauc.functional._labels import LeftOut, Limit
+from lightning_tpauc.losses._base import Objective
+from lightning_tpauc.losses._named import ObjectiveName, describe_objective
+from lightning_tpauc.migrations._checkpoints import KEY, migrate
+from lightning_tpauc.models._averaged import Averaged
 from lightning_tpauc.module._finetuning import Finetuning, FrozenEpochs
+from lightning_tpauc.module._loading import ModelMaker, built_by, is_ensemble, is_of_classifier, restored_predictor
 from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.module._network import NetworkModule
 from lightning_tpauc.module._optimization import OptimizerName, Schedule, apply_new_options, make_optimization
-from lightning_tpauc.module._record import CHECKPOINT_KEY, check_format, own_entries, plain
-from lightning_tpauc.module._stored import check_use, fitting_state, is_of_classifier
 from lightning_tpauc.module._warmup import Warmup
+from lightning_tpauc.serving._ensemble import Recipe
+from lightning_tpauc.serving._predictor import Predictor, own_entries
 
 _LARGEST_RATE = 1e30  # beyond which an optimiser's step leaves float32
 
@@ -72,7 +84,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         torch.Size([5])
     """
 
-    _tpauc_follows_data = True
+    _tpauc_is_classifier = True
 
     def __init__(
         self,
@@ -151,9 +163,16 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """Load a classifier as Lightning does, unless its file is damaged."""
+        """Load a classifier as Lightning does. The checkpoint of folds or of a blend gives their ensemble instead."""
         if isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file():
             check_intact(checkpoint_path)
+            with suppress(UnpicklingError):  # which Lightning's own option `weights_only` decides about
+                checkpoint = torch.load(checkpoint_path, "cpu", weights_only=True)
+                migrate(checkpoint)
+                if KEY in checkpoint and is_ensemble(checkpoint):
+                    backbone = kwargs.get("backbone")
+                    make = backbone and (lambda **stored: cls(copy.deepcopy(backbone), **stored))
+                    return predictor_of(checkpoint, make).model
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
@@ -226,24 +245,20 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         entries = own_entries(checkpoint)
         entries["objective"] = describe_objective(self.tpauc_objective)
         entries["finished_warmup_epochs"] = None if self.tpauc_warming_up else self.tpauc_state.warmup_epochs
-        entries.update(self._parts_as_stored)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_format(checkpoint)
+        super().on_load_checkpoint(checkpoint)
         if not is_of_classifier(checkpoint):
             raise ValueError(
                 "The checkpoint was not written by `TPAUCClassifier`. Give one from a run's checkpoints folder, or "
                 "name your own module with --model."
             )
-        entries = checkpoint[CHECKPOINT_KEY]
-        if attached_trainer(self) is not None:
-            check_use(checkpoint, self.trainer.state.fn)
         self._hold_to_labels(checkpoint["hyper_parameters"].get("labels"))
-        self._trained_with = entries["objective"]
+        self._trained_with = checkpoint[KEY]["objective"]
         self._keep_finished_warmup(checkpoint)
         is_a_table = "rules" in checkpoint.get("LongTailDataModule", {}).get("source", {})
         self._build_as_stored(checkpoint, is_a_table)
-        checkpoint["state_dict"] = fitting_state(checkpoint, self)
+        checkpoint["state_dict"] = self._fitting_state(checkpoint)
         apply_new_options(checkpoint, self.hparams)
 
     def _hold_to_labels(self, stored: list[str] | None) -> None:
@@ -257,15 +272,16 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
 
     def _keep_finished_warmup(self, checkpoint: dict[str, Any]) -> None:
         """A share of a run that has been made longer must not start the warm-up again."""
-        stored, finished = checkpoint["hyper_parameters"], checkpoint[CHECKPOINT_KEY]["finished_warmup_epochs"]
+        stored, finished = checkpoint["hyper_parameters"], checkpoint[KEY]["finished_warmup_epochs"]
         same_warmup = all(stored[name] == self.hparams[name] for name in ("warmup_epochs", "warmup_share"))
         resuming = attached_trainer(self) is not None and self.trainer.state.fn == "fit"
         if resuming and same_warmup and finished is not None:
             self._tpauc_warmup = Warmup(epochs=min(finished, checkpoint["epoch"] + 1))
 
 
-def classifier_for(checkpoint: dict[str, Any]) -> TPAUCClassifier:
-    """Return the untrained classifier of a checkpoint, to score with. Unlike Lightning's loader, it imports nothing."""
+def _untrained(make: ModelMaker | None, checkpoint: State, recipe: Recipe) -> nn.Module:
+    if make is not None or not is_of_classifier(checkpoint):
+        return built_by(make, checkpoint, recipe)
     stored = checkpoint["hyper_parameters"]
     if "backbone" not in stored:
         raise ValueError(
@@ -274,3 +290,8 @@ def classifier_for(checkpoint: dict[str, Any]) -> TPAUCClassifier:
         )
     known = inspect.signature(TPAUCClassifier).parameters.keys() - {"objective", "warmup_objective", "pretrained"}
     return TPAUCClassifier(**{name: value for name, value in stored.items() if name in known})
+
+
+def predictor_of(checkpoint: State, make: ModelMaker | None = None) -> Predictor:
+    """Open a checkpoint's predictor. ``make`` is needed for any module but this classifier."""
+    return restored_predictor(checkpoint, partial(_untrained, make))

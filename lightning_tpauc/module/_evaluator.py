@@ -4,10 +4,10 @@ from typing import Any, Generic, TypeVar
 
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_tpauc.evaluation import AnyEvaluation, deployed_on
-from lightning_tpauc.metrics import TwoWayPartialAUC
-from lightning_tpauc.module._keeper import ThresholdKeeper
-from lightning_tpauc.module._threshold import calibrations_of, guarantees_of
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.metrics._exact import TwoWayPartialAUC
+from lightning_tpauc.module._keeper import PredictorKeeper
+from lightning_tpauc.serving._decision import judged_at
 
 Kept = TypeVar("Kept")
 
@@ -37,7 +37,7 @@ class BestSoFar(Generic[Kept]):
             self.score, self.is_new, self.kept = score, True, latest
 
 
-class Evaluator(ThresholdKeeper):
+class Evaluator(PredictorKeeper):
     """Evaluates the mixin's metric, or else the first ``TwoWayPartialAUC`` that a module updates, on rank 0.
 
     Attributes:
@@ -54,8 +54,8 @@ class Evaluator(ThresholdKeeper):
         self.evaluations: dict[str, AnyEvaluation] = {}
         self.best: BestSoFar[AnyEvaluation] = BestSoFar()
 
-    on_test_epoch_start = ThresholdKeeper.on_validation_epoch_start
-    on_test_batch_end = ThresholdKeeper.on_validation_batch_end
+    on_test_epoch_start = PredictorKeeper.on_validation_epoch_start
+    on_test_batch_end = PredictorKeeper.on_validation_batch_end
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.best = BestSoFar(trainer)
@@ -80,12 +80,10 @@ class Evaluator(ThresholdKeeper):
         if fitting and not self.shows_thresholds:
             self.evaluations[stage] = evaluation
             return
-        regions = evaluation.regions
-        deployed = guarantees_of(self._threshold_entries(), regions.names, self._options.deploy, regions)
+        decisions = self._deployed(evaluation.regions)
         # A validation of weights that have never had a threshold for this region may suggest one. A test may not.
-        has_none = all(each.threshold is None and each.shortfall == "unknown" for each in deployed.values())
-        suggests = stage == "val" and has_none
-        calibrations = calibrations_of(self._threshold_entries(), regions.names)
-        self.evaluations[stage] = evaluation if suggests else deployed_on(evaluation, deployed, calibrations)
+        if stage == "test" or any(each.candidates or each.threshold is not None for each in decisions.values()):
+            evaluation = judged_at(evaluation, decisions)
+        self.evaluations[stage] = evaluation
 
     on_test_epoch_end = on_validation_epoch_end

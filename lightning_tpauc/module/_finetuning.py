@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from lightning_tpauc.functional import check_positive
-from lightning_tpauc.models import Backbone
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.models._backbones import Backbone
 
 FrozenEpochs = int | Literal["all"]
 

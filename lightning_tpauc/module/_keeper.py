@@ -1,34 +1,36 @@
-"""Giving each checkpoint its threshold, and the record from which a predictor is made."""
+"""Building the predictor of a fit, choosing its decisions at each validation, and giving it to each checkpoint."""
 
-from collections.abc import Mapping
+import inspect
 from dataclasses import replace
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
+from torch import nn
 
 from lightning_tpauc._ranks import data_group
-from lightning_tpauc.data import Inputs, LongTailDataModule, forms_of, gathered_names
-from lightning_tpauc.evaluation import AnyEvaluation, EvaluationOptions
-from lightning_tpauc.functional import (
-    IGNORED,
-    MOST_LABELS,
-    UNNAMED,
-    Regions,
-    Samples,
-    gather_objects,
-    samples_on_first,
-    stand_ins_on_first,
-)
-from lightning_tpauc.metrics import TwoWayPartialAUC
+from lightning_tpauc._types import Options, State
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data._loader import gathered_names
+from lightning_tpauc.data.inputs._base import Inputs, forms_of
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.evaluation._options import EvaluationOptions
+from lightning_tpauc.functional._distributed import gather_objects
+from lightning_tpauc.functional._gathering import samples_on_first, stand_ins_on_first
+from lightning_tpauc.functional._inputs import IGNORED, Samples
+from lightning_tpauc.functional._labels import MOST_LABELS, UNNAMED, Regions
+from lightning_tpauc.metrics._exact import TwoWayPartialAUC
+from lightning_tpauc.migrations._checkpoints import migrate
+from lightning_tpauc.models._blend import NETWORK
 from lightning_tpauc.module._metric_watch import MetricWatch, PixelGroups
 from lightning_tpauc.module._packages import OtherCallback, OutsideTheStep
 from lightning_tpauc.module._padding import evaluation_loader
-from lightning_tpauc.module._record import PredictorRecord
 from lightning_tpauc.module._stage_metrics import StageScores
-from lightning_tpauc.module._threshold import guarantees_of, threshold_entries
-from lightning_tpauc.module._traits import changes_batches, kept_arguments, weight_marks
+from lightning_tpauc.serving._decision import Decision, Decisions, decide, deploying
+from lightning_tpauc.serving._ensemble import OWN_MODULE, Ensemble, Member, Recipe
+from lightning_tpauc.serving._modules import changes_batches
+from lightning_tpauc.serving._predictor import Predictor, stored_predictor
 
 _MOST_FOR_BOOTSTRAP = 1_000_000
 # The samples, and the scores of all labels, that are gathered for a user who has not asked for a threshold.
@@ -51,8 +53,47 @@ def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
     return name, not trainer.testing if relation == "same" else None
 
 
-class ThresholdKeeper(OutsideTheStep, Callback, OtherCallback):
-    """Each validation in training chooses the threshold, and a checkpoint of those weights keeps it.
+def _weight_marks(module: nn.Module) -> list[float]:
+    """Return a few values of each parameter. They tell weights apart, and unlike sums are the same on any device."""
+    local = (weights.to_local() if hasattr(weights, "to_local") else weights for weights in module.parameters())
+    marks = [weights.detach().flatten()[:4].float() for weights in local if not nn.parameter.is_lazy(weights)]
+    if not marks:
+        return []
+    return torch.cat([mark.to(marks[0].device) for mark in marks]).tolist()
+
+
+def _kept_arguments(module: nn.Module) -> Options:
+    """Return the plain attributes that are named after arguments of the module's class."""
+    names = inspect.signature(type(module).__init__).parameters
+    return {
+        name: value for name, value in vars(module).items() if name in names and type(value) in (bool, int, float, str)
+    }
+
+
+def untrained_predictor(module: Any, options: Options | None = None) -> Predictor:
+    """Return a module's predictor before any threshold is chosen. ``options`` are those that built it."""
+    if not hasattr(module, "tpauc_state"):  # whose own metric still gives it a threshold to be tested at
+        return Predictor(Inputs(), Ensemble([Member(OWN_MODULE, module)], ()), {})
+    regions = module.tpauc_state.regions
+    if module.tpauc_state.is_classifier:
+        shape, recipe = module.hparams["input_shape"], Recipe(checked="predict_step")
+        model = Ensemble([Member(NETWORK, module)], regions.label_shape, input_shape=shape, recipe=recipe)
+    else:
+        recipe = Recipe(options or {}, _kept_arguments(module))
+        model = Ensemble([Member(OWN_MODULE, module)], regions.label_shape, recipe=recipe)
+    decisions = {label: Decision(region) for label, region in regions.by_name.items()}
+    return Predictor(Inputs(), model, decisions, regions.left_out)
+
+
+def trained_on(predictor: Predictor, data: LongTailDataModule) -> Predictor:
+    """Tell a predictor what its DataModule knows of the inputs."""
+    if data.source.input_reader.forms:
+        predictor = replace(predictor, inputs=data.source.input_reader)
+    return replace(predictor, grouped=data.plan().catalog.groups is not None, batch_size=data.batch_size)
+
+
+class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
+    """Each validation in training chooses the decisions, and a checkpoint of those weights keeps them.
 
     The mixin adds one to a Trainer that has none. It stays after training, for a checkpoint that is saved by hand.
 
@@ -60,42 +101,44 @@ class ThresholdKeeper(OutsideTheStep, Callback, OtherCallback):
         column: The one class or label to evaluate, if the metric has several without names. By default all the
             mixin's labels are.
         options: How to evaluate.
-        model_options: What the record keeps for building a user's own module.
+        model_options: What built a user's own module.
     """
 
     def __init__(
-        self,
-        column: int | None = None,
-        options: EvaluationOptions | None = None,
-        model_options: Mapping[str, Any] | None = None,
+        self, column: int | None = None, options: EvaluationOptions | None = None, model_options: Options | None = None
     ) -> None:
-        self.column, self._options, self._model_options = column, options or EvaluationOptions(), model_options or {}
+        self.column, self._options, self._model_options = column, options or EvaluationOptions(), model_options
         self.watch: MetricWatch | None = None
         self._pixels = PixelGroups()
-        self._record: PredictorRecord | None = None
+        self._predictor: Predictor | None = None
         self._has_seen_batch = False
-        self._validation: AnyEvaluation | None = None  # whose threshold is found only when it is needed
-        self._entries = threshold_entries(None, None)
-        self._weights: tuple[int, int] | None = None  # the module and the step that the threshold is for
+        self._decisions: Decisions = {}
+        self._validation: AnyEvaluation | None = None  # which is decided on only when that is needed
+        self._lone_label = UNNAMED  # the module's name for the one `column` that is evaluated
+        self._weights: tuple[int, int] | None = None  # the module and the step that the decisions are for
         # Of the weights in the validation and just after it, between which a callback may swap an average out.
         self._marks: list[list[float]] = []
 
+    def adopt(self, predictor: Predictor) -> None:
+        """Evaluate at the decisions of a trained model."""
+        self._predictor, self._decisions, self._validation = predictor, predictor.decisions, None
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if not self._has_seen_batch and hasattr(pl_module, "tpauc_state"):
-            self._has_seen_batch, self._record = True, self._record_of(trainer, pl_module, batch)
+        if self._has_seen_batch:
+            return
+        predictor = replace(untrained_predictor(pl_module, self._model_options), evaluation=self._options)
+        if self._predictor is not None:  # a run that was resumed may save before it validates
+            earlier = self._predictor.model.recipe
+            predictor.model.recipe = replace(predictor.model.recipe, checked=earlier.checked, fault=earlier.fault)
+        if not changes_batches(pl_module):  # the batch has been through those hooks, and inputs come before them
+            predictor = replace(predictor, inputs=Inputs(forms_of(batch)))
+        data = getattr(trainer, "datamodule", None)
+        if isinstance(data, LongTailDataModule):
+            predictor = trained_on(predictor, data)
+        self._has_seen_batch, self._predictor = True, replace(predictor, has_data_hooks=changes_batches(data))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._has_seen_batch = False
-
-    def _record_of(self, trainer: Trainer, module: Any, batch: Any) -> PredictorRecord:
-        # The batch has been through the module's hooks, and inputs come before them.
-        inputs, regions = Inputs({} if changes_batches(module) else forms_of(batch)), module.tpauc_state.regions
-        data = getattr(trainer, "datamodule", None)
-        if isinstance(data, LongTailDataModule):
-            record = PredictorRecord.of_data(data, inputs, regions, self._options)
-        else:
-            record = PredictorRecord(inputs.state(), regions, self._options, has_data_hooks=changes_batches(data))
-        return replace(record, model_options=self._model_options, model_attributes=kept_arguments(module))
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.watch, self._pixels = MetricWatch(pl_module), PixelGroups()
@@ -106,11 +149,11 @@ class ThresholdKeeper(OutsideTheStep, Callback, OtherCallback):
         if dataloader_idx == 0 and self.watch and (metric := self.watch.local()) is not None:
             self._pixels.add(metric.latest_batch().scores, batch)
         if batch_idx == 0 and trainer.state.fn == "fit":
-            self._marks = [weight_marks(pl_module)]
+            self._marks = [_weight_marks(pl_module)]
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit":
-            self._marks = [*self._marks[:1], weight_marks(pl_module)]
+            self._marks = [*self._marks[:1], _weight_marks(pl_module)]
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
@@ -143,21 +186,18 @@ class ThresholdKeeper(OutsideTheStep, Callback, OtherCallback):
         column = self.column or 0
         if not 0 <= column < metric.layout.columns:
             raise ValueError(f"`column` must be from 0 to {metric.layout.columns - 1} here, got {column}.")
-        region = metric.region if regions is None else list(regions.by_name.values())[column]
+        region = metric.region
+        if regions is not None:
+            self._lone_label, region = list(regions.by_name.items())[column]
         regions = Regions({UNNAMED: region})
         has_groups = getattr(getattr(evaluation_loader(trainer), "dataset", None), "groups", None) is not None
         needs_rows = has_pixels or has_groups or self._options.by is not None or samples.weights is not None
         size, ranks_needing_rows = span.sum(torch.tensor([len(samples.scores), needs_rows])).tolist()
         if span.distributed and size > _MOST_FOR_BOOTSTRAP and not ranks_needing_rows:
-            return stand_ins_on_first(samples.column(column), span, self._deployed_thresholds(trainer)), regions
+            threshold = None if trainer.state.fn == "fit" else self._deployed(regions)[UNNAMED].threshold
+            return stand_ins_on_first(samples.column(column), span, [] if threshold is None else [threshold]), regions
         own = Samples(samples.scores[:, column, None], samples.labels[:, column, None], samples.weights)
         return samples_on_first(own, span).column(0), regions
-
-    def _deployed_thresholds(self, trainer: Trainer) -> list[float]:
-        """Return the threshold that the evaluation will be judged at, if it does not choose one itself."""
-        entries = {} if trainer.state.fn == "fit" else self._threshold_entries()
-        deployed = guarantees_of(entries, None, self._options.deploy).values()
-        return [each.threshold for each in deployed if each.threshold is not None]
 
     def _evaluate(self, trainer: Trainer, metric: TwoWayPartialAUC) -> AnyEvaluation | None:
         """Return None for too few samples, and on every rank but 0. Every rank must call it."""
@@ -193,20 +233,40 @@ class ThresholdKeeper(OutsideTheStep, Callback, OtherCallback):
         if validation is not None:
             self._validation, self._weights = validation, (id(trainer.lightning_module), trainer.global_step)
 
-    def _threshold_entries(self) -> dict[str, Any]:
+    def _chosen(self) -> Decisions:
         if self._validation is not None:
-            self._entries, self._validation = threshold_entries(self._validation, self._options.deploy), None
-        return self._entries
+            decisions, self._validation = decide(self._validation, self._options.deploy), None
+            self._decisions = {label or self._lone_label: decision for label, decision in decisions.items()}
+        return self._decisions
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def _deployed(self, regions: Regions) -> Decisions:
+        """Return the decisions that an evaluation in some regions is judged at."""
+        chosen, decisions = self._chosen(), {}
+        for label, region in regions.by_name.items():
+            decisions[label] = chosen.get(label or self._lone_label, Decision(region)).in_region(region)
+        return deploying(decisions, self._options.deploy)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: State) -> None:
+        if self._predictor is None:
+            return
         # Weights that have moved since the validation have no threshold.
         have_moved = self._weights != (id(pl_module), checkpoint["global_step"])
-        have_moved |= bool(self._marks) and weight_marks(pl_module) not in self._marks
-        checkpoint.update(dict.fromkeys(self._entries) if have_moved else self._threshold_entries())
-        if self._record is not None:
-            self._record.write_into(checkpoint)
+        have_moved |= bool(self._marks) and _weight_marks(pl_module) not in self._marks
+        decisions = {} if have_moved else dict(self._chosen())
+        if hasattr(pl_module, "tpauc_state"):
+            regions = pl_module.tpauc_state.regions.by_name.items()
+            decisions = {label: decisions.get(label, Decision(region)).in_region(region) for label, region in regions}
+        model = self._predictor.model
+        if scoring := getattr(pl_module, "_tpauc_scoring", None):
+            model.recipe = replace(model.recipe, checked=scoring[0], fault=scoring[1])
+        data, data_state = getattr(trainer, "datamodule", None), {}
+        if isinstance(data, LongTailDataModule):
+            data_state = checkpoint.get(type(data).__qualname__, {})
+        replace(self._predictor, decisions=decisions, data=data_state).write_into(checkpoint)
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._entries, self._validation = {key: checkpoint.get(key) for key in self._entries}, None
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: State) -> None:
+        migrate(checkpoint)
+        self._predictor, self._decisions, self._validation = None, {}, None
         self._weights, self._marks = (id(pl_module), checkpoint["global_step"]), []
-        self._record = PredictorRecord.read_from(checkpoint)
+        if state := stored_predictor(checkpoint):
+            self.adopt(Predictor.from_state(state, lambda *_: pl_module))

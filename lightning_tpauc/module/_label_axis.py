@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from lightning_tpauc.functional import Region, Regions, by_label, checked_names, is_for_each
-from lightning_tpauc.losses import RunFacts
+from lightning_tpauc.functional._labels import Regions, by_label, checked_names, is_for_each
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.losses._base import RunFacts
 
 
 def _any_one(limit: Any) -> Any:

@@ -1,43 +1,98 @@
-"""Logging the mixin's values after each step, when it is known which names the module has logged itself."""
+"""What the mixin does after each step, when it knows the batch and which names the module has logged itself."""
 
 from typing import Any
 
-from lightning.pytorch import Callback
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
 
-from lightning_tpauc.module._keeper import ThresholdKeeper
+from lightning_tpauc._types import State
+from lightning_tpauc.data._batches import AnyBatch
+from lightning_tpauc.module._keeper import PredictorKeeper
 from lightning_tpauc.module._packages import OutsideTheStep
+from lightning_tpauc.serving._modules import logits_of, scoring_method
+
+_TOLERANCE = 1e-3  # of the largest logit
 
 
-class StepLogger(OutsideTheStep, Callback):
+def _holds_whole_module(trainer: Trainer) -> bool:
+    """A sharded module cannot be called outside its strategy."""
+    kinds = {kind.__name__ for kind in type(trainer.strategy).__mro__}
+    return bool(kinds & {"SingleDeviceStrategy", "DDPStrategy"}) and "DeepSpeedStrategy" not in kinds
+
+
+def _fault_of_scoring(trainer: Trainer, module: Any, batch: AnyBatch, given: Tensor) -> str | None:
+    """Say how the logits that a ``Run`` would get differ from those that ``tpauc_step`` was given."""
+    labels = len(module.tpauc_state.regions.by_name)
+    try:
+        with isolate_rng(), trainer.precision_plugin.forward_context():
+            first, second = (logits_of(module, batch, labels, {}).float() for _ in range(2))
+        gap = (first - given.reshape(first.shape)).abs().max()
+    except Exception as error:  # the user's method may raise anything, and training does not depend on it
+        return str(error).rstrip(".")
+    chance = 3 * (first - second).abs().max()  # of a module that draws random numbers as it scores
+    rounding = max(_TOLERANCE, 4 * torch.finfo(given.dtype).eps) * given.abs().max().clamp_min(1)
+    if gap > chance + rounding:
+        return f"in validation its logits were off by up to {gap:.3g} from those that `tpauc_step` got"
+    return None
+
+
+class AfterStep(OutsideTheStep, Callback):
     """Lightning refuses one name with two sets of options in one hook, so the mixin logs from a hook of its own."""
 
-    def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
+    def __init__(self) -> None:
+        self._has_checked = False
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: object) -> None:
         if hasattr(pl_module, "_tpauc_unlogged"):
             pl_module._tpauc_log_training()
 
     def on_test_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        pl_module: Any,
+        outputs: object,
+        batch: AnyBatch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
-        if hasattr(pl_module, "_tpauc_unlogged"):
-            pl_module._tpauc_log_evaluation(batch_idx, dataloader_idx)
+        if not hasattr(pl_module, "_tpauc_unlogged"):
+            return
+        if pl_module._tpauc_unlogged and not pl_module.tpauc_state.is_classifier and _holds_whole_module(trainer):
+            self._score_as_a_run_would(trainer, pl_module, batch)
+        pl_module._tpauc_log_evaluation(batch_idx, dataloader_idx)
 
     on_validation_batch_end = on_test_batch_end
 
-    def teardown(self, trainer: Any, *_: Any, **__: Any) -> None:
+    def _score_as_a_run_would(self, trainer: Trainer, module: Any, batch: AnyBatch) -> None:
+        """Check that once. Under autocast, also replace the step's logits, which tie, by those in full precision."""
+        logits, *rest = module._tpauc_unlogged[0]
+        if not len(logits) or not logits.is_floating_point():
+            return
+        if not self._has_checked:
+            self._has_checked = True
+            module._tpauc_scoring = scoring_method(module), _fault_of_scoring(trainer, module, batch, logits)
+        if logits.element_size() < 4 and module.dtype == torch.float32 and module._tpauc_scoring[1] is None:
+            exact = logits_of(module, batch, len(module.tpauc_state.regions.by_name), {})
+            module._tpauc_unlogged[0] = (exact.reshape(logits.shape), *rest)
+
+    def teardown(self, trainer: Any, *_: object, **__: object) -> None:
         trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
 
 
 def add_callbacks(trainer: Any) -> None:
     """Give a Trainer the callbacks that the mixin works through, unless it has them."""
-    if any(isinstance(callback, StepLogger) for callback in trainer.callbacks):
+    if any(isinstance(callback, AfterStep) for callback in trainer.callbacks):
         return
-    keeps_threshold = any(isinstance(callback, ThresholdKeeper) for callback in trainer.callbacks)
-    keeper = [] if keeps_threshold or trainer.state.fn != "fit" else [ThresholdKeeper()]
-    trainer.callbacks = [StepLogger(), *keeper, *trainer.callbacks]
+    added: list[Callback] = [AfterStep()]
+    if trainer.state.fn == "fit" and not any(isinstance(callback, PredictorKeeper) for callback in trainer.callbacks):
+        added.append(PredictorKeeper())
+    trainer.callbacks = [*added, *trainer.callbacks]
 
 
-def note_threshold(trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+def keep_predictor(trainer: Any, module: Any, checkpoint: State) -> None:
     """Lightning asks no callback about a checkpoint of weights alone."""
     for callback in trainer.callbacks:
-        if isinstance(callback, ThresholdKeeper):
+        if isinstance(callback, PredictorKeeper):
             callback.on_save_checkpoint(trainer, module, checkpoint)

@@ -6,9 +6,9 @@ import numpy as np
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lightning_tpauc.data import tensors_of
-from lightning_tpauc.functional import gather_objects
-from lightning_tpauc.metrics import TwoWayPartialAUC
+from lightning_tpauc.data._batches import tensors_of
+from lightning_tpauc.functional._distributed import gather_objects
+from lightning_tpauc.metrics._exact import TwoWayPartialAUC
 from lightning_tpauc.module._stage_metrics import StageScores
 
 

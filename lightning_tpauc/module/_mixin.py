@@ -10,32 +10,22 @@ from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import attached_trainer
 from lightning_tpauc._ranks import data_group, data_parallel_group
-from lightning_tpauc.functional import (
-    Edges,
-    LeftOut,
-    Limit,
-    Scale,
-    Ties,
-    check_choice,
-    check_positive,
-    never_compiled,
-    plain_tensor,
-)
-from lightning_tpauc.losses import (
-    CrossEntropyLoss,
-    Objective,
-    ObjectiveName,
-    PerLabel,
-    StepCounter,
-    call_options,
-    check_tensors,
-    make_objective,
-    of_one_label,
-    share_readout,
-)
+from lightning_tpauc._types import State
+from lightning_tpauc.functional._checks import check_choice, check_positive
+from lightning_tpauc.functional._compiler import never_compiled
+from lightning_tpauc.functional._inputs import plain_tensor
+from lightning_tpauc.functional._labels import LeftOut, Limit
+from lightning_tpauc.functional._logits import comes_from_sigmoid, hardened, one_logit
+from lightning_tpauc.functional._region import Edges, Scale, Ties
+from lightning_tpauc.losses._base import Objective, call_options, share_readout
+from lightning_tpauc.losses._batch import check_tensors
+from lightning_tpauc.losses._named import ObjectiveName, make_objective
+from lightning_tpauc.losses._per_label import PerLabel, of_one_label
+from lightning_tpauc.losses._pointwise import CrossEntropyLoss
+from lightning_tpauc.losses._warmup import StepCounter
+from lightning_tpauc.migrations._checkpoints import migrate
 from lightning_tpauc.module._balance import BalanceWatch
 from lightning_tpauc.module._label_axis import LabelAxis
-from lightning_tpauc.module._logits import comes_from_sigmoid, hardened, one_logit
 from lightning_tpauc.module._padding import ends_with_repeat
 from lightning_tpauc.module._parallel import check_processes, check_training
 from lightning_tpauc.module._stage_metrics import StageResult, StageScores
@@ -58,6 +48,8 @@ class TPAUCMixin(MixinState):
     module logs one of these names itself, the mixin does not log that name.
 
     Each validation also chooses the decision thresholds. Checkpoints store them, so that ``Run.load`` can use them.
+    A ``Run`` scores by your ``predict_step``, or else your ``forward``. Once in a fit, the mixin checks that this
+    method gives the logits that ``tpauc_step`` got.
 
     Attributes:
         tpauc_objective: The loss that is used after the warm-up. ``val_loss`` always comes from this loss, even during
@@ -82,7 +74,6 @@ class TPAUCMixin(MixinState):
     __jit_ignored_attributes__ = ["tpauc_objective", "_tpauc_warmup_objective", "_tpauc_metrics", "_tpauc_counter"]
     __jit_unused_properties__: list[str]
     tpauc_logging = True
-    _tpauc_follows_data = False  # whether the data decides how many labels there are
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -155,7 +146,7 @@ class TPAUCMixin(MixinState):
             check_positive("num_labels", num_labels)
         check_choice("average", average, _Average)
         rules = {"min_fpr": min_fpr, "edges": edges or "floor", "scale": scale, "ties": ties}
-        follows_data = self._tpauc_follows_data and num_labels is None
+        follows_data = self._tpauc_is_classifier and num_labels is None
         axis = LabelAxis(min_tpr, max_fpr, left_out, rules, num_labels, follows_data=follows_data)
         if average == "micro" and (left_out is not None or not axis.named(labels).regions.are_alike):
             raise ValueError('`average="micro"` pools all labels, so they need one region and no `left_out`.')
@@ -168,6 +159,7 @@ class TPAUCMixin(MixinState):
         self._tpauc_own_names: set[str] = set()  # which the module logs itself
         self._tpauc_unlogged: list[tuple[Any, ...]] = []
         self._tpauc_batch = None
+        self._tpauc_scoring: tuple[str, str | None] | None = None  # the method that was checked, and its fault
 
     def _tpauc_equip(self, axis: LabelAxis, *objectives: ObjectiveName | Objective) -> None:
         """Build the objective and that of the warm-up for some labels."""
@@ -348,16 +340,28 @@ class TPAUCMixin(MixinState):
         return scores
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        from lightning_tpauc.module._logging import note_threshold
+        from lightning_tpauc.module._logging import keep_predictor
 
         super().on_save_checkpoint(checkpoint)
         if "callbacks" not in checkpoint and attached_trainer(self) is not None:
-            note_threshold(self.trainer, self, checkpoint)
+            keep_predictor(self.trainer, self, checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: State) -> None:
+        migrate(checkpoint)  # Lightning's own loader knows nothing of formats
+        if "state_dict" not in checkpoint:
+            raise ValueError("The checkpoint is an ensemble of folds, which no Trainer takes. Open it with `Run.load`.")
+        super().on_load_checkpoint(checkpoint)
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
         """Log a value as ``LightningModule.log`` does. From then on, the mixin logs nothing under that name."""
         self.__dict__.get("_tpauc_own_names", set()).add(name)
         super().log(name, *args, **kwargs)
+
+
+def check_mixin(module: object) -> None:
+    """Refuse a module that has not set the mixin up."""
+    if not isinstance(module, TPAUCMixin) or not hasattr(module, "tpauc_objective"):
+        raise ValueError(f"{type(module).__name__} must use `TPAUCMixin`, and call `setup_tpauc` in its `__init__`.")
 
 
 def name_labels(module: TPAUCMixin, labels: Sequence[str] | None) -> None:

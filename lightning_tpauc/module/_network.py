@@ -1,6 +1,5 @@
 """The classifier's network: building it once the data is known, and giving it its inputs."""
 
-import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,24 +11,32 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
-from lightning_tpauc.data import Tensors, is_empty, map_inputs
-from lightning_tpauc.models import (
-    NETWORK,
-    TERM,
-    Averaged,
-    Backbone,
-    Blend,
-    Ensemble,
-    build_model,
-    hub_config_of,
-    image_size_of,
-    resizing_of,
-)
+from lightning_tpauc._types import State
+from lightning_tpauc.data._batches import Tensors, is_empty, map_inputs
+from lightning_tpauc.models._averaged import Averaged
+from lightning_tpauc.models._backbones import Backbone
+from lightning_tpauc.models._build import build_model, hub_config_of, image_size_of, resizing_of
+from lightning_tpauc.models._terms import TERM
 from lightning_tpauc.module._finetuning import Finetuning, frozen_body
-from lightning_tpauc.module._record import CHECKPOINT_KEY
 
+_OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.")
 _FROM_THE_DATA = ("input_kinds", "image_size")
 _NEEDS_OWN_NETWORK = "The inputs are a dict, which no named backbone takes. Pass a module that does as `backbone`."
+
+
+def _of_network(state: State) -> State:
+    return {key: value for key, value in state.items() if not key.startswith(_OBJECTIVE_STATE)}
+
+
+def _shapes(state: State) -> dict[str, object]:
+    return {key: getattr(value, "shape", None) for key, value in _of_network(state).items()}
+
+
+def _in_words(options: Mapping[str, object]) -> str:
+    words = f"{options.get('backbone', 'a module')} on inputs of {options['input_shape']}"
+    if options.get("weight_averaging"):
+        words += ", averaged"
+    return words
 
 
 def _note_input_shape(module: "NetworkModule", state_dict: Any, prefix: str, metadata: dict[str, Any]) -> None:
@@ -56,7 +63,6 @@ class NetworkModule(LightningModule):
         if self.resizing and self.asked_image_size:  # which keeps the whole image
             self.resizing = self.resizing[0], None
         self._is_restored = False
-        self._parts_as_stored: dict[str, Any] = {}  # what a checkpoint says of its folds and its blend
         self.register_state_dict_post_hook(_note_input_shape)
         if shape is not None and not self.hparams["pretrained"]:
             self._build(shape, pretrained=False)
@@ -111,29 +117,32 @@ class NetworkModule(LightningModule):
         self._build(shape, self.hparams["pretrained"])
 
     def _build_as_stored(self, checkpoint: dict[str, Any], is_a_table: bool) -> None:
-        """Build the network, the ensemble or the blend that a checkpoint describes."""
-        stored, entries = checkpoint["hyper_parameters"], checkpoint[CHECKPOINT_KEY]
-        if isinstance(self.network, Blend):
-            self.network = dict(self.network.members.items()).get(NETWORK)
+        """Build the network that a checkpoint describes."""
+        stored = checkpoint["hyper_parameters"]
         if "backbone" not in stored and "backbone" in self.hparams:
             raise ValueError("The checkpoint's network was passed as a module. Pass the same module as `backbone`.")
         learnt = {
-            "input_kinds": stored.get("input_kinds"),
-            "image_size": self.asked_image_size or stored.get("image_size"),
+            "input_kinds": stored["input_kinds"],
+            "image_size": self.asked_image_size or stored["image_size"],
         }
         differs = any(self.hparams[name] != value for name, value in learnt.items())
         # A table's width follows its rules, and the checkpoint's take the place of those that were just learnt.
         if self.network is None or differs or (is_a_table and stored["input_shape"] != self.hparams["input_shape"]):
             self.hparams.update(learnt)
             self._build(stored["input_shape"], pretrained=False)
-        if "members" in entries and self.network is not None and not isinstance(self.network, Ensemble):
-            self.network = Ensemble(copy.deepcopy(self.network) for _ in range(entries["members"]))
-        if "blend" in entries:
-            state = {key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()}
-            kinds = [kind for kind, facts in entries["blend"].items() if any(facts["weights"])]
-            self.network = Blend.shaped_as(state, kinds, self.network).to(self.device).train(self.training)
-        self._parts_as_stored = {key: entries[key] for key in ("members", "blend") if key in entries}
         self._is_restored = True
+
+    def _fitting_state(self, checkpoint: State) -> State:
+        """Refuse the weights of another network, and start afresh the state of another objective."""
+        stored, own = checkpoint["state_dict"], self.state_dict()
+        if _shapes(stored) != _shapes(own):
+            raise ValueError(
+                f"The checkpoint holds another network ({_in_words(checkpoint['hyper_parameters'])}) than this model "
+                f"({_in_words(self.hparams)}). Use the config.yaml of the run that wrote it."
+            )
+        if stored.keys() == own.keys():
+            return stored
+        return own | _of_network(stored)
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         # Spawned processes hand bare weights back to one that has seen no data, and so has no network yet.
@@ -169,9 +178,9 @@ class NetworkModule(LightningModule):
         wanted, given = self.hparams["input_shape"], list(inputs.shape[1:])
         if self.hparams.get("backbone") in ("linear", "mlp", "tabular"):
             fits = math.prod(given) == math.prod(wanted)
-        else:  # a convolutional network takes images of any size, and in `fit` also a frozen body's features
-            fitting = self._finetuning.frozen_epochs == "all" and attached_trainer(self) is not None
-            fits = "backbone" not in self.hparams or len(given) == 3 or (fitting and len(given) == 1)
+        else:  # a convolutional network takes images of any size, and with a frozen body also that one's features
+            is_frozen = self._finetuning.frozen_epochs == "all"
+            fits = "backbone" not in self.hparams or len(given) == 3 or (is_frozen and len(given) == 1)
         if not fits:
             raise ValueError(
                 f"The model was built for inputs of shape {wanted}, and these have {given}. With a checkpoint, use "

@@ -49,7 +49,6 @@ def make_optimization(
 def apply_new_options(checkpoint: dict[str, Any], options: Mapping[str, Any]) -> None:
     """Make the options that a run is resumed with win over the checkpoint's optimiser."""
     stored = checkpoint["hyper_parameters"]
-    stored = {"frozen_epochs": 0, "body_rate_factor": 1} | stored
     if any(stored[name] != options[name] for name in _RESTARTING):
         checkpoint.update(optimizer_states=[], lr_schedulers=[])
     factor, weight_decay = options["learning_rate"] / stored["learning_rate"], options["weight_decay"]

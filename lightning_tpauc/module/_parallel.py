@@ -7,7 +7,7 @@ from torch.utils.data import DistributedSampler
 
 from lightning_tpauc._internals import given_train_loaders
 from lightning_tpauc._ranks import data_group, is_distributed, world_size
-from lightning_tpauc.data import StratifiedSampler
+from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.module._padding import each_loader
 
 _AVERAGING_CLASSES = {"FSDPModule", "DDP", "DistributedDataParallel"}  # what fully_shard and replicate mix in

@@ -11,8 +11,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import IGNORED, Counter, Samples, Span, Task
-from lightning_tpauc.losses import call_options
+from lightning_tpauc.functional._counting import Counter
+from lightning_tpauc.functional._distributed import Span
+from lightning_tpauc.functional._inputs import IGNORED, Samples, Task
+from lightning_tpauc.losses._base import call_options
 
 _PART, _BINS = 4096, 1024
 

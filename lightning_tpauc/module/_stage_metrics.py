@@ -11,8 +11,12 @@ from torchmetrics import Metric
 
 from lightning_tpauc._internals import MovesWithoutCasting
 from lightning_tpauc._ranks import data_parallel_group, world_size
-from lightning_tpauc.functional import IGNORED, Regions, Span, TooFewSamplesWarning, float64_device, problem_values
-from lightning_tpauc.metrics import TwoWayPartialAUC
+from lightning_tpauc.functional._area import TooFewSamplesWarning, problem_values
+from lightning_tpauc.functional._devices import float64_device
+from lightning_tpauc.functional._distributed import Span
+from lightning_tpauc.functional._inputs import IGNORED
+from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.metrics._exact import TwoWayPartialAUC
 from lightning_tpauc.module._stage_loss import stage_loss
 
 

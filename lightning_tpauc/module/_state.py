@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from lightning_tpauc._internals import attached_trainer
-from lightning_tpauc.functional import Region, Regions, never_compiled
-from lightning_tpauc.losses import StepCounter
+from lightning_tpauc.functional._compiler import never_compiled
+from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.losses._warmup import StepCounter
 from lightning_tpauc.module._label_axis import LabelAxis
 from lightning_tpauc.module._warmup import Warmup, is_on_a_batch
 
@@ -20,6 +22,7 @@ else:
 class MixinState(_Host):
     """The base of the mixin: the fields that ``setup_tpauc`` and ``tpauc_step`` write, and what is read from them."""
 
+    _tpauc_is_classifier = False  # whose data decides how many labels it has
     _tpauc_axis: LabelAxis
     _tpauc_ignore_index: int | None
     _tpauc_warmup: Warmup
@@ -41,10 +44,6 @@ class MixinState(_Host):
         if trainer is None and self._tpauc_counter is not None:  # whose next step is the one at hand
             return self._tpauc_counter.done < self._tpauc_counter.steps
         return self._tpauc_warmed_last
-
-    @tpauc_warming_up.setter
-    def tpauc_warming_up(self, value: bool) -> None:
-        self._tpauc_warmed_last = value
 
 
 @dataclass(frozen=True)
@@ -77,6 +76,11 @@ class TPAUCState:
         """The shape of one sample's logits: () for a binary problem, and else (labels,)."""
         count = self._mixin._tpauc_axis.count
         return () if count is None else (count,)
+
+    @property
+    def is_classifier(self) -> bool:
+        """Whether the module is ``TPAUCClassifier``, and not a user's own."""
+        return self._mixin._tpauc_is_classifier
 
     @property
     def ignore_index(self) -> int | None:

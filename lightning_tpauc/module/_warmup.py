@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from lightning_tpauc.functional import check_share, typed_decimal
+from lightning_tpauc.functional._checks import check_share
+from lightning_tpauc.functional._region import typed_decimal
 
 _DEFAULT_SHARE = 0.2
 _EPOCHS_OF_AN_ENDLESS_RUN = 10

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.evaluation import MultilabelEvaluation, inside_region, labels_verdict
+from lightning_tpauc.evaluation._label_tables import labels_verdict
+from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
+from lightning_tpauc.evaluation._roc import inside_region
 from lightning_tpauc.reporting._snapshot import CLASS_NAMES, BinarySnapshot, Snapshot
 
 

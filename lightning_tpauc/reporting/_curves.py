@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lightning_tpauc.evaluation import plot_label
+from lightning_tpauc.evaluation._plot import plot_label
 
 _MOST_CURVES, _MOST_BARS, _MOST_BARS_OF_A_COLUMN, _MOST_LABELS = 60, 120, 12, 10
 _ACROSS = 4

@@ -10,28 +10,20 @@ from typing import Any
 from PIL import Image
 
 from lightning_tpauc._outputs import write_output
-from lightning_tpauc.evaluation import (
-    AnyEvaluation,
-    Evaluation,
-    MultilabelEvaluation,
-    Rates,
-    TextTable,
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._label_tables import labels_facts, labels_table, labels_verdict, worst_first
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
+from lightning_tpauc.evaluation._scores import Rates
+from lightning_tpauc.evaluation._tables import TextTable, facts_html, subgroup_cautions, subgroup_tables, table_html
+from lightning_tpauc.evaluation._words import (
     counts_text,
     curve_facts,
-    facts_html,
-    labels_facts,
-    labels_table,
-    labels_verdict,
     meets_limits,
     printable,
     region_text,
-    subgroup_cautions,
-    subgroup_tables,
-    table_html,
     threshold_facts,
     value_text,
     verdict,
-    worst_first,
 )
 from lightning_tpauc.reporting._curves import points_figure
 from lightning_tpauc.reporting._figures import labels_figure, render, roc_figure, snapshot_figure

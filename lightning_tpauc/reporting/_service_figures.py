@@ -6,8 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lightning_tpauc.evaluation import Evaluation, Monitoring, plot_label
-from lightning_tpauc.functional import exact_bounds
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._monitoring import Monitoring
+from lightning_tpauc.evaluation._plot import plot_label
+from lightning_tpauc.functional._rates import exact_bounds
 from lightning_tpauc.reporting._figures import save_figure
 
 _BINS, _MOST_COLUMNS = 10, 30

@@ -8,9 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc.evaluation import AnyEvaluation, Curve, Evaluation, MultilabelEvaluation, roc_curve
-from lightning_tpauc.functional import Region, Samples, Tally, tpauc_risks
-from lightning_tpauc.losses import BandLoss, Batch, PolynomialWeighting, SmoothWeighting, TPAUCLoss
+from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
+from lightning_tpauc.evaluation._roc import Curve, roc_curve
+from lightning_tpauc.functional._inputs import Samples
+from lightning_tpauc.functional._ranking import Tally
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional._theory import tpauc_risks
+from lightning_tpauc.losses._band import BandLoss
+from lightning_tpauc.losses._batch import Batch
+from lightning_tpauc.losses._tpauc import TPAUCLoss
+from lightning_tpauc.losses._weighting import PolynomialWeighting, SmoothWeighting
 
 CLASS_NAMES = ("positives", "negatives")
 _BINS, _WEIGHT_POINTS = 50, 200

@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning_tpauc._files import FORMULA_STARTS
 from lightning_tpauc._outputs import write_output
-from lightning_tpauc.evaluation import printable
+from lightning_tpauc.evaluation._words import printable
 
 
 def markdown_text(text: object) -> str:

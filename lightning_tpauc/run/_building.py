@@ -10,12 +10,17 @@ import numpy as np
 from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
 from torch import Tensor, device, dtype
 
-from lightning_tpauc.data import EncodedSource, LongTailDataModule, subgroups_in
-from lightning_tpauc.functional import Regions, for_each_label
-from lightning_tpauc.models import NETWORK
-from lightning_tpauc.module import TPAUCClassifier, check_mixin
-from lightning_tpauc.run._parts import Options, Part, defaults_of
+from lightning_tpauc._types import Options
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data._loader import subgroups_in
+from lightning_tpauc.data.sources._encoded import EncodedSource
+from lightning_tpauc.functional._labels import Regions, for_each_label
+from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.module._classifier import TPAUCClassifier
+from lightning_tpauc.module._mixin import check_mixin
+from lightning_tpauc.run._parts import Part, defaults_of
 from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
+from lightning_tpauc.serving._predictor import Predictor
 
 _FROM_THE_DATA = ("input_shape", "labels")
 
@@ -75,6 +80,14 @@ def suit(data: Any, model: Any, spec: RunSpec) -> None:
     if isinstance(data.source, EncodedSource):
         data.source.with_terms |= "ngrams" in spec.members
         data.source.devices = spec.devices
+
+
+def suit_trained(data: LightningDataModule, predictor: Predictor, spec: RunSpec) -> None:
+    """Tell this package's DataModule what a trained model takes."""
+    suit(data, predictor.model.network, spec)
+    shape = predictor.model.input_shape or ()
+    if isinstance(data, LongTailDataModule) and len(shape) == 3:
+        data.source.suggest_image_size(shape[-1])
 
 
 def with_what_data_says(spec: RunSpec) -> RunSpec:

@@ -4,11 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from lightning.pytorch import LightningDataModule
 
-from lightning_tpauc.callbacks import AtomicCheckpointIO
-from lightning_tpauc.module import PredictorRecord
+from lightning_tpauc._types import State
+from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
+from lightning_tpauc.migrations._checkpoints import KEY, migrate
+from lightning_tpauc.migrations._runs import migrated_settings
+from lightning_tpauc.module._loading import is_ensemble
 from lightning_tpauc.run._config_files import read_config
-from lightning_tpauc.serving import record_of
+from lightning_tpauc.serving._predictor import stored_predictor
 
 _LIGHTNINGS_HEADERS = (b"# lightning.pytorch==", b"# pytorch_lightning==")
 
@@ -40,14 +44,22 @@ def checkpoints_in(folder: Path) -> list[Path]:
 
 def saved_settings(run: Path | None) -> dict[str, Any]:
     """Return what a run's config.yaml holds, if there is a run."""
-    return {} if run is None else yaml.safe_load(read_config(run / "config.yaml"))
+    if run is None:
+        return {}
+    return migrated_settings(yaml.safe_load(read_config(run / "config.yaml")))
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Load a checkpoint onto the CPU, without running any code. One of format 1 becomes one of format 2."""
+def read_checkpoint(path: str | Path) -> State:
+    """Load a checkpoint onto the CPU in today's format, without running any code."""
     checkpoint = AtomicCheckpointIO().load_checkpoint(path)
-    if "state_dict" not in checkpoint:
+    migrate(checkpoint, lambda: saved_settings(run_of(path)))
+    if "state_dict" not in checkpoint and stored_predictor(checkpoint) is None:
         raise ValueError(f"{path} holds bare weights. Give a file from a run's checkpoints folder.")
-    if PredictorRecord.read_from(checkpoint) is None:
-        record_of(checkpoint, saved_settings(run_of(path))).write_into(checkpoint)
     return checkpoint
+
+
+def data_state(checkpoint: State, data: LightningDataModule) -> State | None:
+    """Return what a DataModule of this class left in a checkpoint."""
+    if is_ensemble(checkpoint):
+        return checkpoint[KEY]["predictor"]["data"]
+    return checkpoint.get(type(data).__qualname__)

@@ -7,13 +7,12 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lightning_tpauc.models import HUB
-from lightning_tpauc.module import is_of_classifier
+from lightning_tpauc.models._hub import HUB
+from lightning_tpauc.module._loading import first_network, is_of_classifier, stored_arguments
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._parser import HELP, Parsed, parse_spec
 from lightning_tpauc.run._spec import RunSpec, files_among
 from lightning_tpauc.run._stack import Flag, Stack
-from lightning_tpauc.serving import stored_arguments
 
 _NO_WEIGHTS = "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
 
@@ -68,7 +67,7 @@ def _without_files_of_training(spec: RunSpec, run: Path) -> None:
 def _with_stored_arguments(spec: RunSpec) -> RunSpec:
     """Let a lone checkpoint's hyperparameters replace the defaults of a user's own class."""
     model, checkpoint = spec.model, read_checkpoint(str(spec.start))
-    if is_of_classifier(checkpoint):
+    if is_of_classifier(first_network(checkpoint)):
         return spec
     chosen = model.chosen_options()
     stored = stored_arguments(model.kind, checkpoint)
@@ -80,7 +79,7 @@ def _with_stored_hub_config(spec: RunSpec) -> RunSpec:
     """Build a backbone of the hub as the checkpoint has it, whatever has become of it there."""
     if not str(spec.model.options.get("backbone")).startswith(f"{HUB}/") or "hub_config" not in spec.model.options:
         return spec
-    stored = read_checkpoint(str(spec.start)).get("hyper_parameters", {})
+    stored = first_network(read_checkpoint(str(spec.start))).get("hyper_parameters", {})
     return replace(spec, model=spec.model.with_options(hub_config=stored.get("hub_config")))
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.models import HUB, INSTALL_ADVICE, NETWORK, has_transformers
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.models._hub import HUB, INSTALL_ADVICE, has_transformers
 from lightning_tpauc.run._spec import RunSpec
 
 _WITHOUT_A_BODY = {"backbone": "linear", "pretrained": False, "frozen_epochs": 0, "body_rate_factor": 1.0}

@@ -13,7 +13,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_tpauc._outputs import timestamped
 from lightning_tpauc._shell import shown
 from lightning_tpauc._slurm import slurm_job, was_requeued
-from lightning_tpauc.models import NETWORK
+from lightning_tpauc.models._blend import NETWORK
 from lightning_tpauc.run._checkpoints import checkpoints_in, run_of, saved_settings
 from lightning_tpauc.run._config_files import config_text
 from lightning_tpauc.run._spec import RunSpec
@@ -88,12 +88,7 @@ def _measures(settings: dict[str, Any]) -> dict[str, Any]:
     for group, names in _WHAT_IS_MEASURED.items():
         options = settings.get(group, {})
         found |= {f"{group}.{name}": options.get("init_args", options).get(name) for name in names}
-    return found | {"folds": settings.get("folds"), "members": settings.get("members", [NETWORK])}
-
-
-def _unless_off(value: Any) -> Any:
-    """An option that is off equals one that an earlier version lacked."""
-    return None if value is False or value == [] else value
+    return found | {"folds": settings.get("folds"), "members": settings["members"]}
 
 
 def _changed_measures(spec: RunSpec, folder: Path) -> list[str]:
@@ -103,7 +98,7 @@ def _changed_measures(spec: RunSpec, folder: Path) -> list[str]:
     old, new = _measures(saved_settings(folder)), _measures(spec.settings())
     if old["members"] != [NETWORK] and set(old["members"]) <= set(new["members"]):  # a blend may grow
         del new["members"]
-    return [name for name in new if _unless_off(new[name]) != _unless_off(old[name])]
+    return [name for name in new if new[name] != old[name]]
 
 
 def _continued(spec: RunSpec, name: str) -> Place:

@@ -1,7 +1,7 @@
 """Cross-validation: each member on each fold, their out-of-fold scores, and all of them as one checkpoint."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,34 +11,36 @@ import numpy as np
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc.callbacks import AtomicCheckpointIO, UndrawnReport
-from lightning_tpauc.data import Inputs, LongTailDataModule
-from lightning_tpauc.evaluation import deployed_on
-from lightning_tpauc.models import NETWORK
-from lightning_tpauc.module import (
-    Evaluator,
-    PredictorRecord,
-    blend_checkpoint,
-    calibrations_of,
-    checkpoint_without_weights,
-    ensemble_checkpoint,
-    guarantees_of,
-    name_labels,
-    threshold_entries,
-)
-from lightning_tpauc.reporting import Snapshot, take_snapshot, write_report
+from lightning_tpauc._types import State
+from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
+from lightning_tpauc.callbacks._report import UndrawnReport
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data.inputs._base import Inputs
+from lightning_tpauc.members._problem import FittedMember
+from lightning_tpauc.migrations._checkpoints import KEY
+from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.module._classifier import predictor_of
+from lightning_tpauc.module._evaluator import Evaluator
+from lightning_tpauc.module._keeper import trained_on
+from lightning_tpauc.module._mixin import name_labels
+from lightning_tpauc.module._scoring import EnsembleTester, Scorer
+from lightning_tpauc.reporting._html import write_report
+from lightning_tpauc.reporting._snapshot import Snapshot, take_snapshot
 from lightning_tpauc.run._building import check_data, regions_on
 from lightning_tpauc.run._checkpoints import read_checkpoint
 from lightning_tpauc.run._folder import Place, is_first_process, place_of
 from lightning_tpauc.run._guards import hold_to_one_config, hold_to_one_data
 from lightning_tpauc.run._held_out import HeldOut
-from lightning_tpauc.run._members import blended, check_members, fit_whole_members, members_table
+from lightning_tpauc.run._members import Blended, blended, check_members, fit_whole_members, members_table
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._score_tables import write_columns
 from lightning_tpauc.run._single import open_run
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._training import Interrupted, Training, loggers_of
-from lightning_tpauc.serving import has_points, record_of
+from lightning_tpauc.serving._decision import decide, judged_at
+from lightning_tpauc.serving._ensemble import Ensemble, Member
+from lightning_tpauc.serving._points import has_points
+from lightning_tpauc.serving._predictor import Predictor
 
 OPTIMISM = "These samples also tuned the model and chose the threshold, so the test may show a little less."
 
@@ -113,36 +115,55 @@ def _train_networks(
         strategy, folder = run.training.trainer.strategy, run.training.folder.parent
         checkpoints.append(run.checkpoint)
         rows.append(data.plan().splits["val"])
-        scores.append(run.training.scores(run.predictor.scorer, data.val_dataloader()).reshape(len(rows[-1]), -1))
+        scores.append(run.training.scores(Scorer(run.predictor), data.val_dataloader()))
     held_out = np.concatenate(scores)[np.concatenate(rows).argsort()].astype(np.float64)
     return _Networks(checkpoints, {NETWORK: held_out}, strategy, folder)
 
 
 def _ensemble(
-    spec: RunSpec, model: Any, data: LongTailDataModule, of_folds: Sequence[LongTailDataModule], networks: _Networks
-) -> dict[str, Any]:
-    """Return the checkpoint of the folds' networks, with all that it says of the run, also if there are none."""
-    key = type(data).__qualname__
-    if networks.checkpoints:
-        checkpoint = ensemble_checkpoint([read_checkpoint(path) for path in networks.checkpoints])
-        checkpoint[key] = data.state_dict() | {"source": checkpoint[key]["source"]}
-        record = replace(record_of(checkpoint), evaluation=spec.evaluation)
-    else:
-        name_labels(model, data.labels)
-        checkpoint = checkpoint_without_weights(model, of_folds[0], len(of_folds)) | {key: data.state_dict()}
-        record = PredictorRecord.of_data(data, Inputs(), model.tpauc_state.regions, spec.evaluation)
-    record.write_into(checkpoint)
-    return checkpoint
+    spec: RunSpec, data: LongTailDataModule, folds: Sequence[Path], fitted: Mapping[str, FittedMember], blend: Blended
+) -> Predictor:
+    """Return the predictor of all members that have a weight, before anything is decided."""
+    members: list[Member] = []
+    predictor = None
+    for path in folds:
+        checkpoint = read_checkpoint(path)
+        predictor = predictor_of(checkpoint, spec.model.build)
+        kind, module, _, _ = predictor.model.entries[0]
+        weights = [weight / len(folds) for weight in blend.shares[NETWORK].weights]
+        members.append(Member(kind, module, weights, _for_scoring(checkpoint, data)))
+    members += [Member(kind, member.module, blend.shares[kind].weights) for kind, member in fitted.items()]
+    model = Ensemble(
+        [member for member in members if any(member.weights)],
+        () if data.labels is None else (len(data.labels),),
+        bias=blend.bias,
+        blend=blend.shares if spec.is_blend else None,
+        input_shape=data.input_shape if predictor is None else predictor.model.input_shape,
+        recipe=None if predictor is None else predictor.model.recipe,
+    )
+    if predictor is None:
+        return trained_on(Predictor(Inputs(), model, {}, data=data.state_dict()), data)
+    return replace(predictor, model=model, data=data.state_dict() | {"source": predictor.data["source"]})
 
 
-def _test(spec: RunSpec, run: Run, data: LongTailDataModule, folder: Path, cleanup: ExitStack) -> Snapshot | None:
-    watchers = [Evaluator(options=spec.evaluation), report := UndrawnReport(hardest=spec.hardest)]
+def _for_scoring(checkpoint: State, data: LongTailDataModule) -> State:
+    """Return a fold's checkpoint without what only training needs, or what the ensemble holds once for all."""
+    left_out = ("optimizer_states", "lr_schedulers", "loops", "callbacks", type(data).__qualname__)
+    entries = {name: value for name, value in checkpoint[KEY].items() if name != "predictor"}
+    return {key: value for key, value in checkpoint.items() if key not in left_out} | {KEY: entries}
+
+
+def _test(
+    spec: RunSpec, tester: EnsembleTester, data: LongTailDataModule, folder: Path, cleanup: ExitStack
+) -> Snapshot | None:
+    evaluator, report = Evaluator(options=spec.evaluation), UndrawnReport(hardest=spec.hardest)
+    evaluator.adopt(tester.predictor)
     loggers = loggers_of(spec, folder, "test", cleanup)
     if NETWORK not in spec.members:  # so no other process has been started
         devices = spec.trainer.options["devices"]
         alone = {"devices": devices[:1] if isinstance(devices, list) else 1, "strategy": "auto", "num_nodes": 1}
         spec = replace(spec, trainer=spec.trainer.with_options(**alone))
-    Training(spec, run.model, data, Place(folder, None), watchers, loggers).evaluate("test", str(run.checkpoint))
+    Training(spec, tester, data, Place(folder, None), [evaluator, report], loggers).evaluate("test", None)
     return report.snapshot("test")
 
 
@@ -155,7 +176,11 @@ def _report(run: Run, folder: Path, folds: int, test: Snapshot | None) -> None:
     points = run.points() if has_points(run.predictor) else None
     if points is not None:
         write_columns(folder / "points.csv", dict(points.items()), "fit")
-    parts: dict[str, Any] = {"snapshots": snapshots, "members": members_table(run.predictor.blend), "points": points}
+    parts: dict[str, Any] = {
+        "snapshots": snapshots,
+        "members": members_table(run.predictor.model.blend),
+        "points": points,
+    }
     write_report(
         folder / "report.html", folder.name, {"Scores": f"{origin}. {OPTIMISM}"}, answers, writer="fit", **parts
     )
@@ -196,20 +221,20 @@ def fit_folds(
     blend: Any = strategy.broadcast(blended(spec, scores, held_out, regions) if strategy.is_global_zero else None)
     found = held_out.evaluate(blend.scores, spec.evaluation, regions).with_flaw(data.flaw(of_folds=folds > 1))
     found = found.of_samples("the out-of-fold samples" if folds > 1 else "the validation samples", chose_model=True)
-    entries = threshold_entries(found, spec.evaluation.deploy)
+    decisions = decide(found, spec.evaluation.deploy)
     if strategy.is_global_zero:
         held_out.write(folder / "oof.csv", blend.scores, list(regions.by_name))
-        checkpoint = _ensemble(spec, model, data, of_folds, networks) | entries
-        if spec.is_blend:
-            modules = {kind: member.module for kind, member in fitted.items()}
-            checkpoint = blend_checkpoint(checkpoint, modules, blend.summary, blend.bias)
-        AtomicCheckpointIO().save_checkpoint(checkpoint, folder / "checkpoints" / "best.ckpt")
+        decisions = {label: decisions[label].in_region(region) for label, region in regions.by_name.items()}
+        predictor = _ensemble(spec, data, networks.checkpoints, fitted, blend)
+        predictor = replace(predictor, decisions=decisions, left_out=regions.left_out, evaluation=spec.evaluation)
+        AtomicCheckpointIO().save_checkpoint(predictor.write_into({}), folder / "checkpoints" / "best.ckpt")
     strategy.barrier()
-    run = Run(folder, make=spec.model.build)
-    run.evaluations["oof"] = deployed_on(
-        found, guarantees_of(entries, regions.names), calibrations_of(entries, regions.names)
-    )
-    test = _test(spec, run, data, folder, cleanup) if spec.then_test else None
+
+    run, test = Run(folder, make=spec.model.build), None
+    run.evaluations["oof"] = judged_at(found, decisions)
+    if spec.then_test:
+        name_labels(model, data.labels)
+        test = _test(spec, EnsembleTester(run.predictor, model), data, folder, cleanup)
     if test is not None:
         run.evaluations["test"] = test.whole
     if strategy.is_global_zero and spec.draws:

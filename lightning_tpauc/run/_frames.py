@@ -8,7 +8,7 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc._files import atomic_write
 from lightning_tpauc._shell import shown
-from lightning_tpauc.data import as_parquet
+from lightning_tpauc.data.tables._typed import as_parquet
 
 Frames = dict[str, bytes]  # Parquet files, by the name that stands for each in the options
 

@@ -6,9 +6,10 @@ from typing import Any
 from lightning_tpauc._files import write_text
 from lightning_tpauc._outputs import check_output, take_over
 from lightning_tpauc._shell import PROGRAM, shown
-from lightning_tpauc.data import LongTailDataModule
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.migrations._inputs import migrated_data
 from lightning_tpauc.run._building import data_digest
-from lightning_tpauc.run._checkpoints import checkpoints_in, read_checkpoint, run_of, saved_settings
+from lightning_tpauc.run._checkpoints import checkpoints_in, data_state, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._folder import Place, new_place
 from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
 
@@ -39,10 +40,10 @@ def _takes_up(checkpoint: str | Path, data: Any) -> bool:
     """Give the data the preprocessing of a checkpoint, and say whether it is the data that trained that one."""
     if not isinstance(data, LongTailDataModule):
         return True
-    trained = read_checkpoint(checkpoint).get(type(data).__qualname__)
+    trained = data_state(read_checkpoint(checkpoint), data)
     if trained is None or trained["data"] != data.plan().data_fingerprint:
         return False
-    data.source.load_state_dict(trained["source"])
+    data.source.load_state_dict(migrated_data(trained)["source"])
     return data.source.holds_training_data([])
 
 
@@ -82,7 +83,7 @@ def hold_to_one_data(folder: Path, data: LongTailDataModule) -> None:
 
 
 def _first_change(key: str, old: Any, new: Any) -> str | None:
-    """An option that only one side has is of another version, and not a change."""
+    """Only the options that both sides have can be compared."""
     if isinstance(old, dict) and isinstance(new, dict):
         changes = (_first_change(f"{key}.{name}", old[name], new[name]) for name in old if name in new.keys() - _FREE)
         return next(filter(None, changes), None)

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.data import LongTailDataModule, subgroups_in
-from lightning_tpauc.evaluation import AnyEvaluation, EvaluationOptions
-from lightning_tpauc.functional import By, Regions, column_name
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data._loader import subgroups_in
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.evaluation._options import EvaluationOptions
+from lightning_tpauc.functional._labels import Regions, column_name
+from lightning_tpauc.functional._subgroups import By
 from lightning_tpauc.run._score_tables import columns_of, label_cells, write_columns
 
 

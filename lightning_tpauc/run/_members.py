@@ -11,16 +11,23 @@ import torch
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc._files import is_damaged
-from lightning_tpauc.callbacks import AtomicCheckpointIO
-from lightning_tpauc.data import EncodedInputs, LongTailDataModule
-from lightning_tpauc.evaluation import TextTable
-from lightning_tpauc.functional import Regions
-from lightning_tpauc.losses import BandLoss, CrossEntropyLoss, of_one_label
-from lightning_tpauc.members import FoldedProblem, Member, blend_weights, fit_member
-from lightning_tpauc.models import FITTED_KINDS, NETWORK, TERM
-from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data.inputs._encoded import EncodedInputs
+from lightning_tpauc.evaluation._tables import TextTable
+from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.losses._band import BandLoss
+from lightning_tpauc.losses._per_label import of_one_label
+from lightning_tpauc.losses._pointwise import CrossEntropyLoss
+from lightning_tpauc.members._blending import blend_weights
+from lightning_tpauc.members._kinds import fit_member
+from lightning_tpauc.members._problem import FittedMember, FoldedProblem
+from lightning_tpauc.models._blend import FITTED_KINDS, NETWORK
+from lightning_tpauc.models._terms import TERM
+from lightning_tpauc.module._classifier import TPAUCClassifier
 from lightning_tpauc.run._held_out import HeldOut
 from lightning_tpauc.run._spec import RunSpec
+from lightning_tpauc.serving._ensemble import KindShare
 
 
 def check_members(spec: RunSpec, model: Any, data: LongTailDataModule) -> None:
@@ -90,10 +97,10 @@ def _key(problem: FoldedProblem) -> str:
     return digest.hexdigest()
 
 
-def _fitted_once(kind: str, problem: FoldedProblem, key: str, path: Path) -> Member:
+def _fitted_once(kind: str, problem: FoldedProblem, key: str, path: Path) -> FittedMember:
     files = AtomicCheckpointIO()
     if path.is_file() and not is_damaged(path) and (stored := files.load_checkpoint(path))["key"] == key:
-        return Member(FITTED_KINDS[kind](**stored["state"]), stored["held_out"].numpy())
+        return FittedMember(FITTED_KINDS[kind](**stored["state"]), stored["held_out"].numpy())
     start = time.monotonic()
     member = fit_member(kind, problem)
     state, held_out = dict(member.module.state_dict()), torch.from_numpy(member.held_out)
@@ -104,7 +111,7 @@ def _fitted_once(kind: str, problem: FoldedProblem, key: str, path: Path) -> Mem
 
 def fit_whole_members(
     spec: RunSpec, model: Any, data: LongTailDataModule, held_out: HeldOut, regions: Regions, folder: Path
-) -> dict[str, Member]:
+) -> dict[str, FittedMember]:
     """Return all members but the network, with the scores of ``held_out``. Each is kept, so that a run resumes."""
     kinds = [kind for kind in spec.members if kind != NETWORK]
     if not kinds:
@@ -116,18 +123,18 @@ def fit_whole_members(
             rank_zero_info(f"The member `{kind}` is left out, since it has neither an encoder nor columns to read.")
         kinds = ["ngrams"]
     key = _key(problem)
-    members: dict[str, Member] = {}
+    members: dict[str, FittedMember] = {}
     for kind in kinds:
         module, scores = _fitted_once(kind, problem, key, folder / "members" / f"{kind}.pt")
-        members[kind] = Member(module, scores[problem.held_out_in >= 0])
+        members[kind] = FittedMember(module, scores[problem.held_out_in >= 0])
     return members
 
 
 class Blended(NamedTuple):
-    """The held-out ``scores`` of a blend, each member's "tpauc" and "weights", and each label's ``bias``."""
+    """The held-out ``scores`` of a blend, each kind's share in it, and each label's ``bias``."""
 
     scores: np.ndarray
-    summary: dict[str, dict[str, Any]]
+    shares: dict[str, KindShare]
     bias: list[float]
 
 
@@ -135,28 +142,25 @@ def blended(spec: RunSpec, scores: dict[str, np.ndarray], held_out: HeldOut, reg
     """Weigh the members for each label, by their held-out scores."""
     kinds = [kind for kind in spec.members if kind in scores]
     by_label = np.stack([scores[kind] for kind in kinds], 2).transpose(1, 0, 2)
-    targets, masses = (
-        held_out.target.reshape(len(held_out.rows), -1).T,
-        _masses(held_out.data.plan().weights(held_out.rows)),
-    )
+    targets = held_out.target.reshape(len(held_out.rows), -1).T
+    masses = _masses(held_out.data.plan().weights(held_out.rows))
     fitted = [
         blend_weights(own, np.nan_to_num(target), ~np.isnan(target) * (1.0 if masses is None else masses))
         for own, target in zip(by_label, targets, strict=True)
     ]
-    weights, bias = (np.array(side, np.float32) for side in zip(*fitted, strict=True))  # as the checkpoint has them
-    summary: dict[str, Any] = {
-        kind: {"tpauc": held_out.evaluate(scores[kind], spec.evaluation, regions).tpauc, "weights": own.tolist()}
+    weights, bias = (np.array(side, np.float32) for side in zip(*fitted, strict=True))  # as the ensemble adds them
+    shares = {
+        str(kind): KindShare(held_out.evaluate(scores[kind], spec.evaluation, regions).tpauc, own.tolist())
         for kind, own in zip(kinds, weights.T, strict=True)
     }
-    return Blended((by_label * weights[:, None]).sum(2).T + bias, summary, bias.tolist())
+    return Blended((by_label * weights[:, None]).sum(2).T + bias, shares, bias.tolist())
 
 
-def members_table(summary: dict[str, dict[str, Any]]) -> TextTable | None:
+def members_table(blend: dict[str, KindShare]) -> TextTable | None:
     """Return each member's value and weight, if there are several. Of many labels they are the means."""
-    if len(summary) < 2:
+    if len(blend) < 2:
         return None
-    rows = [
-        [kind, f"{facts['tpauc']:.4f}", f"{np.mean(facts['weights']):.2f}" if any(facts["weights"]) else "0, dropped"]
-        for kind, facts in summary.items()
-    ]
+    rows = []
+    for kind, (tpauc, weights) in blend.items():
+        rows.append([kind, f"{tpauc:.4f}", f"{np.mean(weights):.2f}" if any(weights) else "0, dropped"])
     return ["member", "TPAUC", "weight"], rows

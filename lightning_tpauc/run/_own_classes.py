@@ -13,7 +13,8 @@ from lightning.pytorch import LightningDataModule
 from torch import nn
 from torch.utils.data import Dataset
 
-from lightning_tpauc.data import LongTailDataModule, Source
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data.sources._base import Source
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON, OURS
 from lightning_tpauc.run._stack import Document, Flag, Stack

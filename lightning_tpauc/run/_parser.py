@@ -11,15 +11,17 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_tpauc._shell import PROGRAM, HelpWanted
-from lightning_tpauc.evaluation import Aggregate, Deploy, EvaluationOptions
-from lightning_tpauc.functional import By
-from lightning_tpauc.models import NETWORK, MemberName
+from lightning_tpauc._types import Options
+from lightning_tpauc.evaluation._evaluate import Aggregate
+from lightning_tpauc.evaluation._options import Deploy, EvaluationOptions
+from lightning_tpauc.functional._subgroups import By
+from lightning_tpauc.models._blend import NETWORK, MemberName
 from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_text
 from lightning_tpauc.run._encoding import with_settled_encoder
 from lightning_tpauc.run._frames import save_frame
 from lightning_tpauc.run._own_classes import chosen_part
 from lightning_tpauc.run._parser_errors import short_errors
-from lightning_tpauc.run._parts import Options, Part, add_options_of, defaults_of
+from lightning_tpauc.run._parts import Part, add_options_of, defaults_of
 from lightning_tpauc.run._spec import (
     OURS,
     TABLE_FILES,

@@ -10,9 +10,8 @@ from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.run._parser_errors import short_errors
-
-Options = dict[str, Any]  # plain types, as in a YAML file
 
 
 def add_options_of(kind: Any, parser: ArgumentParser, key: str | None, skip: frozenset[str] = frozenset()) -> None:
@@ -97,7 +96,10 @@ class Part:
         with short_errors(_parser(self.kind, frozenset(self.objects))):
             return self.kind(**arguments)
 
+    def all_options(self) -> Options:
+        """Return the options with every default filled in, also those of the classes that they name."""
+        return json.loads(_in_full(_parser(self.kind, frozenset(self.objects)), json.dumps(self.options)))
+
     def chosen_options(self) -> Options:
-        """Leave out the options that are at their defaults, so that one which a later version adds changes nothing."""
-        in_full = _in_full(_parser(self.kind, frozenset(self.objects)), json.dumps(self.options))
-        return _without_defaults(self.kind, json.loads(in_full))
+        """Return the options that are not at their defaults."""
+        return _without_defaults(self.kind, self.all_options())

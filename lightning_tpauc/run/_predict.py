@@ -11,12 +11,18 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_tpauc._noise import hide_noise
 from lightning_tpauc._outputs import check_output
-from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.evaluation import Deploy, Guarantee
-from lightning_tpauc.functional import UNNAMED, column_name
-from lightning_tpauc.reporting import write_report
-from lightning_tpauc.run._building import build_data, seed, suit
-from lightning_tpauc.run._checkpoints import read_checkpoint, run_of, saved_settings
+from lightning_tpauc._types import State
+from lightning_tpauc.data._batches import AnyBatch
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data._loader import SplitDataset
+from lightning_tpauc.data.inputs._base import Reading
+from lightning_tpauc.evaluation._options import Deploy
+from lightning_tpauc.functional._labels import UNNAMED, column_name
+from lightning_tpauc.module._classifier import predictor_of
+from lightning_tpauc.module._scoring import Scorer
+from lightning_tpauc.reporting._html import write_report
+from lightning_tpauc.run._building import build_data, seed, suit_trained
+from lightning_tpauc.run._checkpoints import data_state, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._commands import describes_a_run, given_checkpoint, parse_command
 from lightning_tpauc.run._folder import is_first_process, place_of
 from lightning_tpauc.run._run import Run, configured_model
@@ -24,7 +30,11 @@ from lightning_tpauc.run._score_tables import columns_of, label_cells, write_col
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON
 from lightning_tpauc.run._stack import Stack
 from lightning_tpauc.run._training import Training
-from lightning_tpauc.serving import Extras, Predictor, with_extras
+from lightning_tpauc.serving._decision import Decisions
+from lightning_tpauc.serving._predicting import Extras, predict
+from lightning_tpauc.serving._predictor import Predictor
+
+_ROWS_AT_A_TIME = 1024
 
 
 class Predicted(NamedTuple):
@@ -32,7 +42,7 @@ class Predicted(NamedTuple):
 
     path: Path
     table: pd.DataFrame
-    guarantees: dict[str, Guarantee]
+    decisions: Decisions
 
 
 def _check_place(path: Path) -> None:
@@ -44,13 +54,13 @@ def _check_place(path: Path) -> None:
 
 def write_predictions(predicted: Predicted, target: Any = None, groups: Any = None) -> None:
     """Write each sample's id, then for each label its value if that is known, the score and any flag, and so on."""
-    path, table, guarantees = predicted
-    target = np.full((len(table), len(guarantees)), -1) if target is None else target
+    path, table, decisions = predicted
+    target = np.full((len(table), len(decisions)), -1) if target is None else target
     columns = {"id": table.id}
-    for (label, guarantee), own in zip(guarantees.items(), columns_of(target, len(guarantees)), strict=True):
+    for (label, decision), own in zip(decisions.items(), columns_of(target, len(decisions)), strict=True):
         score, flag = column_name("score", label), column_name("flagged", label)
         columns[column_name("label", label)], columns[score] = label_cells(own), table[score]
-        if guarantee.threshold is not None:
+        if decision.threshold is not None:
             columns[flag] = table[flag].astype(int)
         elif label != UNNAMED:
             columns[flag] = [""] * len(table)
@@ -60,63 +70,64 @@ def write_predictions(predicted: Predicted, target: Any = None, groups: Any = No
     write_columns(path, columns, "predict")
 
 
-def _restore(data: Any, checkpoint: dict[str, Any]) -> None:
-    if type(data).__qualname__ in checkpoint:
-        data.load_state_dict(checkpoint[type(data).__qualname__])
-
-
-def _scores_of_own(predictor: Predictor, data: Any, checkpoint: dict[str, Any], trainer: Trainer) -> np.ndarray:
-    """Score a user's DataModule in this process. Over several, Lightning would lose the samples' order."""
+def _own_reading(predictor: Predictor, data: Any, state: State | None, trainer: Trainer) -> Reading:
+    """Read a user's DataModule in this process. Over several, Lightning would lose the samples' order."""
     device, data.trainer = trainer.strategy.root_device, trainer
     stage = "predict" if is_overridden("predict_dataloader", data) else "test"
     data.prepare_data()
     data.setup(stage)
-    _restore(data, checkpoint)  # after the setup, as Lightning does
-    loader = getattr(data, f"{stage}_dataloader")()
+    if state:
+        data.load_state_dict(state)  # after the setup, as Lightning does
     predictor.model.to(device)
 
-    def transferred(batch: Any) -> Any:
+    def transferred(batch: AnyBatch) -> AnyBatch:
         batch = data.transfer_batch_to_device(data.on_before_batch_transfer(batch, 0), device, 0)
         return data.on_after_batch_transfer(batch, 0)
 
-    return predictor.scores(map(transferred, predictor.read(loader).batches))
+    return Reading(map(transferred, predictor.read(getattr(data, f"{stage}_dataloader")()).batches))
 
 
-def predict_command(arguments: Sequence[str]) -> Predicted:
-    """Score the samples that a config's data lists. The Trainer only shares them out over the devices."""
+def _reading_of(samples: SplitDataset, size: int) -> Reading:
+    """Return the first samples of a split, whose inputs are loaded again only if they are asked for."""
+    names = {role: values[:size] for role, values in samples.names().items()}
+    batches = map(samples.source.load, np.split(samples.rows[:size], range(_ROWS_AT_A_TIME, size, _ROWS_AT_A_TIME)))
+    return Reading(batches, names["id"], groups=lambda: names.get("group"))
+
+
+def predict_command(arguments: Sequence[str]) -> Predicted | None:
+    """Score the samples that a config's data lists. The Trainer only shares them out, and only rank 0 gets them."""
     hide_noise()
     spec, options = parse_command("predict", Stack.of((), arguments))
     checkpoint = read_checkpoint(str(spec.start))
-    predictor = Predictor.from_checkpoint(checkpoint, spec.model.build, spec.evaluation.deploy)
+    predictor = predictor_of(checkpoint, spec.model.build).deploying(spec.evaluation.deploy)
     extras = Extras(options["probability"], spec.evaluation.prevalence, options["reasons"])
     extras.check(predictor)
     seed(spec)
     data = build_data(spec.data)
-    suit(data, predictor.model, spec)
+    suit_trained(data, predictor, spec)
+    state = data_state(checkpoint, data)
     if isinstance(data, LongTailDataModule):
         data.source.prepare()
-        _restore(data, checkpoint)
+        if state:
+            data.load_state_dict(state)
     if options["out"] and is_first_process():
         _check_place(Path(options["out"]))
     place = place_of(spec, "predict")
-    training = Training(spec, predictor.scorer, data, place, [], None)
-    names, target = {}, None
+    training = Training(spec, Scorer(predictor), data, place, [], None)
     if isinstance(data, LongTailDataModule):
-        scores = training.scores(predictor.scorer)
+        scores = training.scores(training.model)
         samples = training.trainer.predict_dataloaders.dataset  # type: ignore[union-attr]
-        names = {role: values[: len(scores)] for role, values in samples.names().items()}
-        target = samples.target[: len(scores)]
+        reading, target = _reading_of(samples, len(scores)), samples.target[: len(scores)]
     else:
-        scores = _scores_of_own(predictor, data, checkpoint, training.trainer)
+        reading, target = _own_reading(predictor, data, state, training.trainer), None
+        scores = predictor.scores(reading.batches)
+    if not training.trainer.is_global_zero:
+        return None
     path = Path(options["out"] or place.folder / "predictions.csv").absolute()
-    predicted = Predicted(path, predictor.decide(scores, names.get("id")), predictor.guarantees)
-    if training.trainer.is_global_zero:
-        predictor.warn_of_many_flags(predicted.table, extras.prevalence, lambda: names.get("group"))
-        table = with_extras(predictor, predicted.table, extras, lambda rows: data.source.load(samples.rows[rows]))
-        predicted = predicted._replace(table=table)
-        write_predictions(predicted, target, names.get("group"))
-        facts = {"Checkpoint": spec.start, "Samples scored": f"{len(scores):,}", "Scores (logits)": path}
-        write_report(place.folder / "report.html", place.folder.name, facts, writer="predict")
+    predicted = Predicted(path, predict(predictor, reading, extras, scores=scores), predictor.decisions)
+    write_predictions(predicted, target, reading.groups())
+    facts = {"Checkpoint": spec.start, "Samples scored": f"{len(scores):,}", "Scores (logits)": path}
+    write_report(place.folder / "report.html", place.folder.name, facts, writer="predict")
     return predicted
 
 
@@ -136,6 +147,6 @@ def predict_alone(
     """Score a table or a folder of images with nothing but a checkpoint."""
     _check_place(out)
     run = Run.load(checkpoint, deploy=deploy, model=configured_model(checkpoint, class_path))
-    predicted = Predicted(out.absolute(), run.predict(inputs, **extras._asdict()), run.predictor.guarantees)
+    predicted = Predicted(out.absolute(), run.predict(inputs, **extras._asdict()), run.predictor.decisions)
     write_predictions(predicted)
     return predicted

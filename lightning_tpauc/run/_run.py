@@ -1,7 +1,6 @@
 """A trained run, which scores new data on any machine."""
 
 import os
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,26 +9,24 @@ import pandas as pd
 import torch
 
 from lightning_tpauc._messages import brief_errors
-from lightning_tpauc.evaluation import Deploy, Monitoring
-from lightning_tpauc.functional import Limit, by_label, column_name, one_or_each
-from lightning_tpauc.module import TPAUCClassifier, is_of_classifier
-from lightning_tpauc.reporting import plot_importance
+from lightning_tpauc.evaluation._monitoring import Monitoring
+from lightning_tpauc.evaluation._options import Deploy
+from lightning_tpauc.functional._alignment import index_of
+from lightning_tpauc.functional._labels import Limit, column_name, one_or_each
+from lightning_tpauc.module._classifier import TPAUCClassifier, predictor_of
+from lightning_tpauc.module._loading import ModelMaker, first_network, is_of_classifier
+from lightning_tpauc.reporting._service_figures import plot_importance
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._own_classes import imported
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._training import Training
-from lightning_tpauc.serving import (
-    ORDERS,
-    Extras,
-    ModelMaker,
-    Predictor,
-    explain,
-    export,
-    importance,
-    monitored,
-    points_table,
-    predict,
-)
+from lightning_tpauc.serving._evaluating import evaluated, monitored
+from lightning_tpauc.serving._explaining import ORDERS, explain
+from lightning_tpauc.serving._export import export
+from lightning_tpauc.serving._importance import importance
+from lightning_tpauc.serving._points import points_table
+from lightning_tpauc.serving._predicting import Extras, predict
+from lightning_tpauc.serving._predictor import Predictor
 
 
 def configured_model(path: str | os.PathLike[str], class_path: str | None = None) -> ModelMaker | None:
@@ -91,6 +88,7 @@ class Run:
         """
         checkpoint = checkpoint_in(Path(path).expanduser().absolute())
         run = cls(run_of(checkpoint), checkpoint, make=model, deploy=deploy)
+        run.predictor.check_scoring()
         run.model.to(device)
         return run
 
@@ -102,23 +100,22 @@ class Run:
     @cached_property
     def predictor(self) -> Predictor:
         """The object that does the scoring for ``predict`` and the other methods."""
-        stored, make = read_checkpoint(self.checkpoint), self._make
-        if make is None and is_of_classifier(stored) and "backbone" not in stored["hyper_parameters"]:
-            options = saved_settings(self.folder).get("model", {})  # which may name the network by its class
-            make = Part(TPAUCClassifier, options).build if "backbone" in options else None
-        return Predictor.from_checkpoint(stored, make, self._deploy)
+        checkpoint, make = read_checkpoint(self.checkpoint), self._make
+        network = first_network(checkpoint)
+        if make is None and is_of_classifier(network) and "backbone" not in network["hyper_parameters"]:
+            options = saved_settings(self.folder).get("model", {})
+            if "backbone" in options:  # which names the network by its class
+                make = Part(TPAUCClassifier, options).build
+        return predictor_of(checkpoint, make).deploying(self._deploy)
 
     @property
     def model(self) -> Any:
         """The trained classifier, or your own module, in eval mode.
 
-        If your own module was trained in folds, ``model.members`` holds the module of each fold.
+        With folds or a blend it is their ensemble, whose ``members`` hold the module of each fold.
         """
-        return self.predictor.model
-
-    @model.setter
-    def model(self, model: Any) -> None:
-        self.predictor = replace(self.predictor, model=model)
+        model = self.predictor.model
+        return model.network if model.is_one_network else model
 
     @property
     def labels(self) -> list[str] | None:
@@ -131,7 +128,7 @@ class Run:
 
         With several labels, this is a dict by label.
         """
-        return one_or_each({label: each.threshold for label, each in self.predictor.guarantees.items()})
+        return one_or_each({label: each.threshold for label, each in self.predictor.decisions.items()})
 
     @property
     def guarantee(self) -> Any:
@@ -139,14 +136,7 @@ class Run:
 
         With several labels, this is a dict by label.
         """
-        return one_or_each(self.predictor.guarantees)
-
-    @guarantee.setter
-    def guarantee(self, guarantee: Any) -> None:
-        if by_label(guarantee).keys() != self.predictor.guarantees.keys():
-            raise ValueError(f"Give a `Guarantee` for each of the run's labels: {self.labels or 'it has one'}.")
-        guarantees = {label: by_label(guarantee)[label] for label in self.predictor.guarantees}
-        self.predictor = replace(self.predictor, guarantees=guarantees)
+        return one_or_each({label: each.guarantee for label, each in self.predictor.decisions.items()})
 
     def predict(
         self, inputs: Any, *, probability: bool = False, prevalence: Limit | None = None, reasons: bool = False
@@ -170,7 +160,9 @@ class Run:
                 most.
         """
         with brief_errors():
-            return predict(self.predictor, inputs, Extras(probability, prevalence, reasons))
+            extras = Extras(probability, prevalence, reasons)
+            extras.check(self.predictor)
+            return predict(self.predictor, self.predictor.read(inputs), extras, index=index_of(inputs))
 
     def evaluate(self, inputs: Any, target: Any, **options: Any) -> Any:
         """Score labelled samples, and evaluate them at the run's threshold, as the ``test`` command does.
@@ -184,7 +176,7 @@ class Run:
             options: Options of the function ``evaluate``. They override the run's settings.
         """
         with brief_errors():
-            return self.predictor.evaluate(inputs, target, **options)
+            return evaluated(self.predictor, inputs, target, options)
 
     def monitor(self, inputs: Any, target: Any, **options: Any) -> Monitoring:
         """Score samples from production, and check whether the threshold has broken its TPR or FPR limit.
@@ -236,8 +228,8 @@ class Run:
 
         A kind with a weight of 0 is dropped from the blend.
         """
-        names = [column_name("weight", label) for label in self.predictor.guarantees]
-        rows = {kind: [facts["tpauc"], *facts["weights"]] for kind, facts in self.predictor.blend.items()}
+        names = [column_name("weight", label) for label in self.predictor.decisions]
+        rows = {kind: [share.tpauc, *share.weights] for kind, share in self.predictor.model.blend.items()}
         return pd.DataFrame(list(rows.values()), pd.Index(rows, name="member"), ["tpauc", *names])
 
     def points(self) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_tpauc.reporting import write_csv
+from lightning_tpauc.reporting._text import write_csv
 
 
 def label_cells(target: np.ndarray) -> list[Any]:

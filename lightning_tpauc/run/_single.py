@@ -8,9 +8,12 @@ from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from lightning_tpauc.callbacks import CollapseGuard, RiskCurves, TPAUCReport, UndrawnReport
-from lightning_tpauc.evaluation import AnyEvaluation
-from lightning_tpauc.module import Evaluator, check_use
+from lightning_tpauc.callbacks._collapse import CollapseGuard
+from lightning_tpauc.callbacks._report import TPAUCReport, UndrawnReport
+from lightning_tpauc.callbacks._risks import RiskCurves
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.module._evaluator import Evaluator
+from lightning_tpauc.module._loading import check_use
 from lightning_tpauc.run._building import build_model, check_data, stored_options
 from lightning_tpauc.run._checkpoints import read_checkpoint
 from lightning_tpauc.run._folder import Place, claim, is_first_process, place_of

@@ -9,12 +9,13 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.accelerators import CPUAccelerator, CUDAAccelerator, MPSAccelerator
 
-from lightning_tpauc.data import LongTailDataModule
-from lightning_tpauc.evaluation import EvaluationOptions
-from lightning_tpauc.models import NETWORK, MemberName
-from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc._types import Options
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.evaluation._options import EvaluationOptions
+from lightning_tpauc.models._blend import NETWORK, MemberName
+from lightning_tpauc.module._classifier import TPAUCClassifier
 from lightning_tpauc.run._config_files import CONFIG_FORMAT
-from lightning_tpauc.run._parts import Options, Part
+from lightning_tpauc.run._parts import Part
 
 OnCollapse = Literal["warn", "stop", "ignore"]
 CudaPrecision = Literal["bf16-mixed", "16-mixed"]

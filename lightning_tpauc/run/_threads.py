@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from lightning_tpauc.data import TableInputs
-from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc.data.inputs._table import TableInputs
+from lightning_tpauc.module._classifier import TPAUCClassifier
 
 _MOST_WORK = 10_000_000  # a batch's rows times the weights
 

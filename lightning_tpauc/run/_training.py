@@ -15,8 +15,10 @@ from lightning.pytorch.plugins import CheckpointIO, LayerSync
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
 from lightning_tpauc._ranks import data_group
-from lightning_tpauc.callbacks import AtomicCheckpointIO, BestCheckpoint, ResumableCheckpoint, SafeSyncBatchNorm
-from lightning_tpauc.functional import gather_objects
+from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO, BestCheckpoint
+from lightning_tpauc.callbacks._resume import ResumableCheckpoint
+from lightning_tpauc.callbacks._sync_norm import SafeSyncBatchNorm
+from lightning_tpauc.functional._distributed import gather_objects
 from lightning_tpauc.run._folder import Place
 from lightning_tpauc.run._progress import progress_display
 from lightning_tpauc.run._spec import RunSpec

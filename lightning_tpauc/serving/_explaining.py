@@ -8,9 +8,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_tpauc.data import Columns, EncodedInputs, TableInputs, feature_kinds
-from lightning_tpauc.functional import check_positive, index_of
-from lightning_tpauc.models import Additive, Blend
+from lightning_tpauc.data.inputs._encoded import EncodedInputs
+from lightning_tpauc.data.inputs._table import TableInputs
+from lightning_tpauc.data.tables._encoder import Columns, feature_kinds
+from lightning_tpauc.functional._alignment import index_of
+from lightning_tpauc.functional._checks import check_positive
+from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.serving._ensemble import Ensemble
 from lightning_tpauc.serving._predictor import Predictor
 
 ORDERS = 25
@@ -61,15 +65,12 @@ def features_of(batches: Iterable[Any], columns: UserColumns) -> Tensor:
 
 def scores_by_label(predictor: Predictor, features: Tensor) -> Tensor:
     """Return the scores of some rows, with a column for each label."""
-    scores = predictor.scores(features.split(_ROWS_AT_A_TIME))
-    return torch.from_numpy(scores).reshape(len(features), len(predictor.guarantees))
+    return torch.from_numpy(predictor.scores(features.split(_ROWS_AT_A_TIME)))
 
 
-def _is_a_sum(predictor: Predictor) -> bool:
-    network, options = getattr(predictor.model, "network", None), getattr(predictor.model, "hparams", {})
-    if isinstance(network, Blend):
-        return all(isinstance(member, Additive) for member in network.members.values())
-    return predictor.scorer is predictor.model and options.get("backbone") == "linear"
+def _is_a_sum(model: Ensemble) -> bool:
+    is_linear = (kind == NETWORK and module.hparams.get("backbone") == "linear" for kind, module, _, _ in model.entries)  # type: ignore[union-attr, operator]
+    return model.is_additive or all(is_linear)
 
 
 def _shapley_values(predictor: Predictor, columns: UserColumns, rows: Tensor, orders: int) -> Tensor:
@@ -78,7 +79,7 @@ def _shapley_values(predictor: Predictor, columns: UserColumns, rows: Tensor, or
     def scores(is_own: Tensor, features: Tensor) -> Tensor:
         return scores_by_label(predictor, features.where(is_own[:, columns.owners] > 0, columns.typical))
 
-    if _is_a_sum(predictor):  # in which a column adds the same in every order
+    if _is_a_sum(predictor.model):  # in which a column adds the same in every order
         alone = [scores(each[None], rows) for each in torch.eye(len(columns.names))]
         return torch.stack(alone, 2) - scores_by_label(predictor, columns.typical)[..., None]
     from captum.attr import ShapleyValueSampling
@@ -94,7 +95,7 @@ def _shapley_values(predictor: Predictor, columns: UserColumns, rows: Tensor, or
 def parts_of(predictor: Predictor, columns: UserColumns, features: Tensor, orders: int = ORDERS) -> np.ndarray:
     """Return each column's part in each score, in the shape (rows, labels, columns)."""
     check_positive("orders", orders)
-    none = torch.zeros(0, len(predictor.guarantees), len(columns.names), dtype=torch.float64)
+    none = torch.zeros(0, len(predictor.decisions), len(columns.names), dtype=torch.float64)
     batches = features.split(_ROWS_AT_A_TIME) if len(features) else ()
     return torch.cat([none, *(_shapley_values(predictor, columns, rows, orders) for rows in batches)]).numpy()
 

@@ -20,21 +20,17 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._outputs import check_output, write_output
-from lightning_tpauc.data import (
-    IN_SECONDS,
-    MISSING,
-    ImageInputs,
-    forms_of,
-    reading_of,
-)
-from lightning_tpauc.evaluation import Calibration
-from lightning_tpauc.functional import UNNAMED
+from lightning_tpauc.data.inputs._base import forms_of
+from lightning_tpauc.data.inputs._images import ImageInputs
+from lightning_tpauc.data.tables._for_export import reading_of
+from lightning_tpauc.evaluation._calibration import Calibration
+from lightning_tpauc.functional._labels import UNNAMED
+from lightning_tpauc.serving._predicting import calibrations_at
 from lightning_tpauc.serving._predictor import Predictor
 from lightning_tpauc.serving._served import Parts, Served, WithProbability
 from lightning_tpauc.serving._trials import Trial, image_table_trial, table_trial, tensor_trial
 
-EXPORT_FORMAT = 1
-_FORMAT_WITH_MORE = 2  # for `labels`, and for columns that a reader of format 1 would get wrong
+EXPORT_FORMAT = 2
 _TOLERANCE = 1e-3  # of the largest score. Other kernels add in another order.
 
 Feed = dict[str, Tensor]
@@ -70,15 +66,15 @@ def _as_program(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Ca
 def _decisions(predictor: Predictor, calibrations: dict[str, Calibration]) -> dict[str, Any]:
     """Return the threshold and the region, or those of each label in the order of the output's columns."""
     labels: dict[str, dict[str, Any]] = {}
-    for name, region in predictor.regions.by_name.items():
-        guarantee = predictor.guarantees[name]
+    for name, decision in predictor.decisions.items():
+        guarantee, region = decision.guarantee, decision.region
         labels[name] = {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
         labels[name] |= {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}
         if name in calibrations and not math.isnan(calibrations[name].slope):
             labels[name]["calibration"] = calibrations[name]._asdict()
     if predictor.regions.names is None:
         return labels[UNNAMED]
-    return {"format": _FORMAT_WITH_MORE, "labels": [{"name": name} | facts for name, facts in labels.items()]}
+    return {"labels": [{"name": name} | facts for name, facts in labels.items()]}
 
 
 def _description(predictor: Predictor, parts: Parts, inputs: Feed) -> dict[str, Any]:
@@ -88,17 +84,10 @@ def _description(predictor: Predictor, parts: Parts, inputs: Feed) -> dict[str, 
         | ({"columns": encoder.columns[name]} if encoder and name in encoder.columns else {})
         for name, value in inputs.items()
     ]
-    categories = {
-        rule["name"]: rule["categories"] for rule in (encoder.rules if encoder else ()) if "categories" in rule
-    }
-    facts: dict[str, Any] = {"format": EXPORT_FORMAT, "inputs": described, "categories": categories, "output": "score"}
+    facts: dict[str, Any] = {"format": EXPORT_FORMAT, "inputs": described, "output": "score"}
     if encoder and parts.table:
-        dates = dict.fromkeys(rule["name"] for rule in encoder.rules if "day_first" in rule)
-        facts |= {"missing": sorted(MISSING), "dates": list(dates)}
-        decimal = parts.table.layout.get("decimal")
+        decimal = parts.table.layout["decimal"]
         facts["columns"] = {rule["name"]: reading_of(rule, decimal) for rule in encoder.rules if "cycle" not in rule}
-        if parts.images or any(rule.get("as_typed") or rule.get("type") in IN_SECONDS for rule in encoder.rules):
-            facts["format"] = _FORMAT_WITH_MORE
     if isinstance(parts.images, ImageInputs):
         facts["resize"] = {name: getattr(parts.images.sizing, name) for name in ("side", "interpolation", "crop")}
     return facts
@@ -146,9 +135,8 @@ def _trials(predictor: Predictor, parts: Parts, example: Any, folder: Path) -> l
         return [image_table_trial(parts.table.encoder, parts.images, rows, random, folder) for rows in (3, 1, 5)]
     if parts.table:
         return [table_trial(parts.table.encoder, rows, random) for rows in (3, 1, 64)]
-    forms = (
-        forms_of(example) or (parts.images or predictor.inputs).forms or forms_of(predictor.model.example_input_array)
-    )
+    own_example = getattr(predictor.model.network, "example_input_array", None)
+    forms = forms_of(example) or (parts.images or predictor.inputs).forms or forms_of(own_example)
     if not forms:
         raise ValueError("The shape of this model's input is not known. Give `export` a batch of inputs as `example`.")
     return [tensor_trial(forms, rows, random) for rows in (3, 1, 5)]
@@ -156,7 +144,7 @@ def _trials(predictor: Predictor, parts: Parts, example: Any, folder: Path) -> l
 
 def _on_cpu(predictor: Predictor) -> Predictor:
     """The file is checked on the CPU in float32. Another device's shortcuts, such as TF32, would use up the margin."""
-    if (predictor.model.device.type, predictor.model.dtype) == ("cpu", torch.float32):
+    if predictor.model.placement() == (torch.device("cpu"), torch.float32):
         return predictor
     return replace(predictor, model=copy.deepcopy(predictor.model).to("cpu", torch.float32))
 
@@ -165,9 +153,12 @@ def export(predictor: Predictor, path: Path, example: Any, probability: bool, pr
     """Write the model and its description, once the file has given the predictor's scores at other batch sizes."""
     sidecar = path.with_suffix(".json")
     _check_places(path, sidecar)
+    predictor.check_scoring()
     predictor.warn_of_data_hooks()
     parts = Parts.of(predictor.inputs)
-    calibrations = predictor.calibrations_at(prevalence) if probability or predictor.calibrations else {}
+    calibrations = {}
+    if probability or any(decision.calibration for decision in predictor.decisions.values()):
+        calibrations = calibrations_at(predictor, prevalence)
     batch = torch.export.Dim("batch", max=2**31 - 1)  # torch 2.6 needs a bound
     with tempfile.TemporaryDirectory() as folder, _quietly():
         traced, *checks = _trials(predictor, parts, example, Path(folder))
@@ -175,10 +166,11 @@ def export(predictor: Predictor, path: Path, example: Any, probability: bool, pr
         served = (WithProbability(scorer, calibrations.values()) if probability else scorer).eval()
         reference = _on_cpu(predictor)
         expected = [reference.scores(reference.read(trial.raw).batches) for trial in checks]
+        served(*traced.served.values())  # which finds how each member takes a batch
         write = _as_onnx if path.suffix == ".onnx" else _as_program
         content, score = write(served, traced.served, (tuple({0: batch} for _ in traced.served),))
     for trial, scores in zip(checks, expected, strict=True):
-        error = np.abs(score(trial.served)[0] - scores).max()
+        error = np.abs(score(trial.served)[0].reshape(scores.shape) - scores).max()
         if not error <= _TOLERANCE * max(1, np.abs(scores).max()):
             raise ValueError(f"The exported model's scores are off by {error:.3g}, so {path} was not written.")
     facts = _description(predictor, parts, traced.served) | _decisions(predictor, calibrations)

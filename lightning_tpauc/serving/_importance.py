@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lightning_tpauc.evaluation import AnyEvaluation, columns_by_name
-from lightning_tpauc.functional import check_aligned, index_of, spread_groups
+from lightning_tpauc.evaluation._evaluate_labels import columns_by_name
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.functional._alignment import check_aligned, index_of
+from lightning_tpauc.functional._units import spread_groups
+from lightning_tpauc.serving._evaluating import with_names
 from lightning_tpauc.serving._explaining import UserColumns, features_of, scores_by_label
 from lightning_tpauc.serving._predictor import Predictor
 
@@ -22,12 +25,12 @@ def importance(predictor: Predictor, raw: Any, target: Any, seed: int, options: 
     check_aligned(inputs=None if index is None else index.to_series(), target=target, groups=options.get("groups"))
     columns, reading, labels = UserColumns.of(predictor), predictor.read(raw), predictor.regions.names
     features = features_of(reading.batches, columns)
-    options = predictor.names_in(reading, options | {"by": None}) | options
+    options = with_names(predictor, reading, {"by": None} | options)
     target = np.asarray(target if labels is None else columns_by_name(target, labels, "target", "label"))
     if len(target) != len(features):
         raise ValueError(f"`target` has {len(target)} labels for {len(features)} rows.")
     # A few rows are shuffled several times. The copies of a row are one group, which is resampled whole.
-    joins_rows = options.get("aggregate", predictor.record.evaluation.aggregate) is not None
+    joins_rows = options.get("aggregate", predictor.evaluation.aggregate) is not None
     copies = 1 if joins_rows else int(np.clip(_SHUFFLED_ROWS // max(len(features), 1), 1, _MOST_SHUFFLES))
     size = len(features)
     rows = np.tile(np.arange(size), copies)
@@ -38,7 +41,7 @@ def importance(predictor: Predictor, raw: Any, target: Any, seed: int, options: 
 
     def evaluated(changed: torch.Tensor) -> AnyEvaluation:
         scores = scores_by_label(predictor, changed).reshape(target[rows].shape)
-        return predictor.record.evaluation.evaluate(scores, target[rows], predictor.regions, **options)
+        return predictor.evaluation.evaluate(scores, target[rows], predictor.regions, **options)
 
     random, whole = np.random.default_rng(seed), evaluated(features[rows])
     if whole.shortage:

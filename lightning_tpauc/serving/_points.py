@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_tpauc.data import ColumnRule, Columns, TableInputs, feature_kinds, title_of
-from lightning_tpauc.functional import column_name
-from lightning_tpauc.models import Additive, Blend, Pieces
+from lightning_tpauc.data.inputs._table import TableInputs
+from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, feature_kinds, title_of
+from lightning_tpauc.functional._labels import column_name
+from lightning_tpauc.models._additive import Additive, Pieces
 from lightning_tpauc.serving._predictor import Predictor
 
 
@@ -22,9 +23,7 @@ class _Probe(NamedTuple):
 
 def has_points(predictor: Predictor) -> bool:
     """Say whether a model is a sum over a table's columns."""
-    network = getattr(predictor.model, "network", None)
-    is_a_sum = isinstance(network, Blend) and all(isinstance(each, Additive) for each in network.members.values())
-    return is_a_sum and isinstance(predictor.inputs, TableInputs)
+    return predictor.model.is_additive and isinstance(predictor.inputs, TableInputs)
 
 
 def _bends(rule: ColumnRule, feature: int, all_pieces: list[Pieces]) -> tuple[np.ndarray, bool]:
@@ -65,7 +64,7 @@ def _scores(predictor: Predictor, inputs: TableInputs, changes: list[tuple[int, 
         row[rule] = value
     is_category = np.array(["categories" in rule for rule in inputs.rules])
     features = inputs.encoder.encode(Columns(cells[:, ~is_category], cells[:, is_category].astype(np.int64)), "points")
-    return predictor.scores(features.split(1024)).reshape(len(changes), -1)
+    return predictor.scores(features.split(1024))
 
 
 def _slope(predictor: Predictor, inputs: TableInputs, place: int) -> np.ndarray:
@@ -84,7 +83,7 @@ def points_table(predictor: Predictor) -> pd.DataFrame:
     inputs = predictor.inputs
     if not has_points(predictor) or not isinstance(inputs, TableInputs):
         raise ValueError("Only a linear or additive model of a table has points. Train one with the preset `additive`.")
-    members = predictor.model.network.members.values()
+    members = [member for member in predictor.model.members if isinstance(member, Additive)]
     probes = _probes(inputs.rules, [member.pieces for member in members if member.pieces is not None])
     unchanged = 0, inputs.rules[0].get("filler", -1.0)
     scores = _scores(predictor, inputs, [unchanged, *((probe.rule, probe.given) for probe in probes)])
@@ -96,6 +95,6 @@ def points_table(predictor: Predictor) -> pd.DataFrame:
         elif probe.kind == "at" and probe.rule in slopes:
             row -= slopes[probe.rule] * (probe.given - inputs.rules[probe.rule]["filler"])
     rows = [("", "start", ""), *((title_of(inputs.rules[probe.rule]), probe.kind, probe.shown) for probe in probes)]
-    by_label = zip(predictor.guarantees, np.vstack([start, points]).T, strict=True)
+    by_label = zip(predictor.decisions, np.vstack([start, points]).T, strict=True)
     table = pd.DataFrame(rows, columns=["column", "kind", "value"])
     return table.assign(**{column_name("points", label): own for label, own in by_label})

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc.data import EncodedInputs, Inputs, TableInputs
-from lightning_tpauc.evaluation import Calibration
-from lightning_tpauc.models import deployed_part
-from lightning_tpauc.module import TPAUCClassifier
+from lightning_tpauc.data.inputs._base import Inputs
+from lightning_tpauc.data.inputs._encoded import EncodedInputs
+from lightning_tpauc.data.inputs._table import TableInputs
+from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.serving._predictor import Predictor
 
 
@@ -38,12 +38,10 @@ class Served(nn.Module):
 
     def __init__(self, predictor: Predictor, parts: Parts, keys: list[str] | None) -> None:
         super().__init__()
-        scorer: Any = predictor.scorer
-        network: Any = deployed_part(scorer.network if isinstance(predictor.scorer, TPAUCClassifier) else scorer)
-        self.network = network.to("cpu", torch.float32, memory_format=torch.contiguous_format)
+        self.network = predictor.model.for_export().to("cpu", torch.float32, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self.encoder = parts.table.encoder if parts.table else None
         self.frozen = copy.deepcopy(parts.encoded.network).cpu() if parts.encoded else None
-        self._encoded, self._keys, self._shape = parts.encoded, keys, (-1, *scorer.tpauc_state.label_shape)
+        self._encoded, self._keys = parts.encoded, keys
 
     def _batch(self, inputs: tuple[Tensor, ...]) -> Any:
         if self._encoded is not None and self.frozen is not None:
@@ -54,7 +52,7 @@ class Served(nn.Module):
         return inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return self.network(self._batch(inputs)).reshape(self._shape)
+        return self.network(self._batch(inputs))
 
 
 class WithProbability(nn.Module):

@@ -10,7 +10,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lightning_tpauc.data import IN_SECONDS, ColumnRule, EncoderModule, Form, ImageInputs
+from lightning_tpauc.data.inputs._base import Form
+from lightning_tpauc.data.inputs._images import ImageInputs
+from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule
+from lightning_tpauc.data.tables._encoder_module import EncoderModule
 
 
 class Trial(NamedTuple):
@@ -24,8 +27,8 @@ def _as_its_type(values: np.ndarray, rule: ColumnRule) -> tuple[np.ndarray, Any]
     """Return numbers that a column's type can hold exactly, and the column."""
     if "day_first" in rule:
         days = pd.Series(values.round().astype("datetime64[D]").astype("datetime64[s]"))
-        return values.round(), days.dt.tz_localize("UTC") if rule.get("type") == "time with a zone" else days
-    if rule.get("type") in IN_SECONDS:
+        return values.round(), days.dt.tz_localize("UTC") if rule["type"] == "time with a zone" else days
+    if rule["type"] in IN_SECONDS:
         return values.round(), values.round().astype("timedelta64[s]")
     return values, values
 
@@ -38,7 +41,7 @@ def table_trial(encoder: EncoderModule, rows: int, random: np.random.Generator) 
         if "categories" in rule:
             codes.append(np.arange(1, rows + 1) % (len(rule["categories"]) + 1) - 1)
             unknown = "a value that is new"
-            if rule.get("type") == "flag":  # which knows no other value, unless it is a gap
+            if rule["type"] == "flag":  # which knows no other value, unless it is a gap
                 unknown, codes[-1] = "", codes[-1].clip(0 if "" in rule["categories"] else -1)
             columns[rule["name"]] = np.array([*rule["categories"], unknown], dtype=object)[codes[-1]]
         elif "cycle" in rule:

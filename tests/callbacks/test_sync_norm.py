@@ -10,7 +10,7 @@ from lightning_tpauc import TPAUCClassifier, train
 from lightning_tpauc.callbacks import SafeSyncBatchNorm
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.models import ResNet20
-from lightning_tpauc.run import Training
+from lightning_tpauc.run._training import Training
 from tests.support.program import DIGITS
 from tests.support.training import trainer
 

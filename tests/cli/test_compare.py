@@ -12,12 +12,13 @@ import pytest
 import yaml
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from lightning_tpauc.experiments import _train, requests_of
+from lightning_tpauc.experiments import _train
+from lightning_tpauc.experiments._compare import requests_of
 from lightning_tpauc.experiments._options import Request, read_subsets
 from lightning_tpauc.experiments._workers import Worker
 from lightning_tpauc.losses import CrossEntropyLoss
 from lightning_tpauc.reporting._workspace import SECTIONS
-from lightning_tpauc.run import Stack
+from lightning_tpauc.run._stack import Stack
 from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, finish, logged, only, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run

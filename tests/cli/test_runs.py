@@ -13,6 +13,7 @@ from lightning_tpauc import TPAUCClassifier
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.losses._named import describe_objective, make_objective
 from lightning_tpauc.run._presets import preset_names
+from lightning_tpauc.run._run import Run
 from tests.support.files import patients, write_class_folders, write_image
 from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, logged, only, run, spec_of
 from tests.support.reference import polygon_value
@@ -54,7 +55,7 @@ def test_the_test_tries_the_threshold_that_validation_chose(capsys):
     run("fit", *DIGITS, *SHORT, "--trainer.max_epochs=10", "--then_test=true")
     run("validate", *BEST)
     run("predict", *BEST, "--out=scores.csv")
-    threshold = checkpoint("runs/run", "best")["tpauc_operating_point"]["threshold"]
+    threshold = Run.load("runs/run").threshold
     printed = re.findall(r"validation's threshold: score >= (\S+) gives", capsys.readouterr().out)
     assert list(map(float, printed)) == pytest.approx([threshold] * 2, rel=1e-3)
     scores, test = pd.read_csv("scores.csv"), logged("runs/run").dropna(subset="test_deployed_tpr").iloc[0]

@@ -9,7 +9,7 @@ import torch
 
 from lightning_tpauc import evaluate
 from lightning_tpauc.functional import compare_two_way_partial_auc, operating_points, two_way_partial_auc_interval
-from lightning_tpauc.reporting import write_csv
+from lightning_tpauc.reporting._text import write_csv
 from tests.support.program import exits, run
 from tests.support.reference import polygon_value, scored
 

@@ -13,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_tpauc import train
-from lightning_tpauc.data import TableInputs, read_table
+from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.tables._cells import clean, label_key
+from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._spellings import code_of, lookups_of
 from tests.support.program import QUIET, ROOT
 
@@ -114,7 +115,7 @@ def test_a_categorical_column_is_taken_as_typed():
 def test_the_steps_spell_a_cell_as_training_does(cell):
     cells = read_table(pd.DataFrame({"a": [cell]})).values(0, as_labels=True)[0]
     assert cells[0] in ("", label_key(clean(cell)))
-    assert code_of(cell, lookups_of({"categories": cells})) == 0
+    assert code_of(cell, lookups_of({"type": "category", "categories": cells})) == 0
 
 
 def random_frame(random, rows):

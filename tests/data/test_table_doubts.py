@@ -41,7 +41,7 @@ def test_reordered_or_new_rows_are_not_the_training_data(has_digest):
     ordered = FRAME.sort_values("outcome", kind="stable")
     state = module(ordered).state_dict()
     if not has_digest:  # as in format 1
-        del state["source"]["content"]
+        del state["source"]["content"], state["format"]
     ordered.to_csv("again.csv", index=False)
     assert len(module("again.csv", state).predict_dataloader().dataset) < 130
     shuffled = FRAME.sample(frac=1, random_state=0).sort_values("outcome", kind="stable")

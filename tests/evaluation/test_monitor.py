@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 
 from lightning_tpauc import monitor
-from lightning_tpauc.functional import log_evidence
+from lightning_tpauc.functional._evidence import log_evidence
 
 LIMITS = {"threshold": 0.5, "min_tpr": 0.9, "max_fpr": 0.2}
 

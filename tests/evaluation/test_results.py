@@ -9,7 +9,8 @@ from scipy import stats
 from sklearn import metrics
 
 from lightning_tpauc import BinnedTwoWayPartialAUC, TwoWayPartialAUC, evaluate
-from lightning_tpauc.evaluation import compare_models, threshold_text
+from lightning_tpauc.evaluation import compare_models
+from lightning_tpauc.evaluation._words import threshold_text
 from lightning_tpauc.functional import two_way_partial_auc
 from tests.support.reference import polygon_value
 

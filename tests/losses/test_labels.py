@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lightning_tpauc.losses import PerLabel, RunFacts, make_objective
+from lightning_tpauc.losses import PerLabel, make_objective
+from lightning_tpauc.losses._base import RunFacts
 from tests.support.objectives import NAMES, build
 from tests.support.reference import scored_labels, value_and_gradient
 

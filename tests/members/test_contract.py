@@ -11,10 +11,14 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from lightning_tpauc import evaluate
-from lightning_tpauc.functional import Region
-from lightning_tpauc.members import FoldedProblem, _linear, _trees, blend_weights, fit_member
+from lightning_tpauc.functional._region import Region
+from lightning_tpauc.members import _linear, _trees
+from lightning_tpauc.members._blending import blend_weights
+from lightning_tpauc.members._kinds import fit_member
 from lightning_tpauc.members._logistic import Design
-from lightning_tpauc.models import FITTED_KINDS, TERM
+from lightning_tpauc.members._problem import FoldedProblem
+from lightning_tpauc.models._blend import FITTED_KINDS
+from lightning_tpauc.models._terms import TERM
 from tests.support.reference import polygon_value
 
 KINDS = list(FITTED_KINDS)

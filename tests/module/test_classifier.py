@@ -38,7 +38,7 @@ def test_checkpoints_are_versioned_and_load_without_running_code(objective):
         "mlp", min_tpr=np.float64(0.7), max_fpr=0.3, objective=objective, hidden_sizes=np.array([8])
     )
     fitted(model)
-    assert torch.load("model.ckpt", weights_only=True)["lightning_tpauc"]["format"] == 2
+    assert torch.load("model.ckpt", weights_only=True)["lightning_tpauc"]["format"] == 3
     inputs = torch.rand(5, 1, 8, 8)
     assert torch.equal(TPAUCClassifier.load_from_checkpoint("model.ckpt", weights_only=True)(inputs), model(inputs))
 
@@ -48,7 +48,7 @@ def test_a_later_format_and_another_network_are_refused():
     with pytest.raises(ValueError, match=r"another network \(linear.*\(mlp"):
         trainer().test(TPAUCClassifier("mlp", **REGION), digits(), ckpt_path="model.ckpt")
     checkpoint = torch.load("model.ckpt")
-    checkpoint["lightning_tpauc"]["format"] = 3
+    checkpoint["lightning_tpauc"]["format"] = 4
     torch.save(checkpoint, "model.ckpt")
     with pytest.raises(ValueError, match="Upgrade"):
         TPAUCClassifier.load_from_checkpoint("model.ckpt")

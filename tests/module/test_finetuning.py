@@ -6,7 +6,8 @@ from lightning.pytorch import Callback
 
 from lightning_tpauc import Run, TPAUCClassifier, train
 from lightning_tpauc.data import Digits, ImageFolder, LongTailDataModule
-from lightning_tpauc.models import Averaged, build_model
+from lightning_tpauc.models import build_model
+from lightning_tpauc.models._averaged import Averaged
 from tests.support.files import write_class_folders
 from tests.support.program import QUIET, checkpoint, finish, start
 from tests.support.training import trainer
@@ -117,7 +118,7 @@ def test_a_checkpoint_without_a_size_keeps_its_resizing():
     made = train("images", SCANS | {"run_name": "run", "trainer.max_epochs": 1})
     assert seen_side(Run.load(made.folder).model) == 32
     stored = checkpoint("runs/run")
-    del stored["hyper_parameters"]["image_size"]  # as in format 1
+    stored["hyper_parameters"]["image_size"] = None  # as a checkpoint of format 1 has it
     torch.save(stored, "runs/run/checkpoints/last.ckpt")
     assert seen_side(Run.load("runs/run/checkpoints/last.ckpt").model) == 160
     assert seen_side(train("images", SCANS | {"run_name": "run"}).training.model) == 160

@@ -7,7 +7,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_tpauc import Run, TPAUCClassifier, TPAUCMixin, evaluate
 from lightning_tpauc.data import Digits, LongTailDataModule
-from lightning_tpauc.losses import ObjectiveName, PerLabel, make_objective
+from lightning_tpauc.losses import PerLabel, make_objective
+from lightning_tpauc.losses._named import ObjectiveName
 from tests.support.reference import polygon_value, scored_labels
 from tests.support.training import trainer
 
@@ -20,8 +21,11 @@ class Own(TPAUCMixin, pl.LightningModule):
         self.scale = torch.nn.Parameter(torch.ones(3, dtype=torch.float64))
         self.setup_tpauc(**REGION | options)
 
+    def forward(self, inputs):
+        return inputs * self.scale
+
     def training_step(self, batch):
-        return self.tpauc_step(batch[0] * self.scale, batch[1])
+        return self.tpauc_step(self(batch[0]), batch[1])
 
     validation_step = training_step
 

@@ -7,9 +7,10 @@ from lightning.pytorch import LightningModule, Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_tpauc import TPAUCMixin, TwoWayPartialAUC
-from lightning_tpauc.evaluation import EvaluationOptions
+from lightning_tpauc.evaluation._options import EvaluationOptions
 from lightning_tpauc.functional import operating_points
-from lightning_tpauc.module import Evaluator, _keeper
+from lightning_tpauc.module import _keeper
+from lightning_tpauc.module._evaluator import Evaluator
 from tests.support.ranks import uneven_cuts
 
 pytestmark = pytest.mark.slow

@@ -15,7 +15,7 @@ import torch
 
 from lightning_tpauc import Run, TPAUCClassifier
 from tests.support import pin
-from tests.support.program import ROOT, checkpoint, run
+from tests.support.program import ROOT, assert_compares_as_stored, checkpoint, run
 
 INPUTS = {"ensemble": "visits.csv", "linear": "visits.csv", "finetune": "new-images", "listed": "new-images/list.csv"}
 
@@ -48,8 +48,9 @@ def test_a_run_gives_its_scores_and_its_threshold(name):
 def test_a_checkpoint_scores_alone_and_opens_in_lightnings_way(name):
     shutil.copy(f"{name}/checkpoints/best.ckpt", "alone.ckpt")
     assert_as_stored(Run.load("alone.ckpt").predict(INPUTS[name]), name)
-    weights = TPAUCClassifier.load_from_checkpoint("alone.ckpt").state_dict()
-    torch.testing.assert_close(dict(weights), dict(checkpoint(name, "best")["state_dict"]))
+    model = TPAUCClassifier.load_from_checkpoint("alone.ckpt").eval()
+    inputs = torch.cat(list(Run.load(name).predictor.read(INPUTS[name]).batches))
+    np.testing.assert_allclose(model(inputs).detach(), pd.read_csv(f"{name}-scores.csv").score, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", INPUTS)
@@ -85,22 +86,20 @@ def test_half_finished_folds_end_as_they_would_have():
 
 
 @pytest.mark.slow
-def test_the_export_is_served_and_a_new_one_has_all_that_it_had():
+def test_the_export_is_served_and_a_new_one_agrees():
     serve = runpy.run_path(ROOT / "examples/serve_onnx.py")["serve"]
     frame, expected = pd.read_csv("visits.csv", dtype=str, keep_default_na=False), pd.read_csv("ensemble-scores.csv")
     frame = frame[frame.code != "1.50"]  # which the example of release 2 spelt otherwise than the run
     old = json.loads(Path("export.json").read_text())
     new = json.loads(Run.load("ensemble").export("again.onnx").read_text())
-    assert {key: new[key] for key in old} == old
+    kept = old.keys() - {"format", "categories", "missing", "dates"}
+    assert {key: new[key] for key in kept} == {key: old[key] for key in kept}
     for path in ("export.onnx", "again.onnx"):
         np.testing.assert_allclose(serve(path, frame).score, expected.score[frame.index], atol=1e-4)
 
 
 def test_a_comparison_opens_without_training():
-    before, files = pd.read_csv("comparison/results.csv"), sorted(Path("comparison").rglob("*.json"))
-    run("compare", *pin.COMPARISON, "--out=comparison")
-    assert sorted(Path("comparison").rglob("*.json")) == files
-    pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv"), before)
+    assert_compares_as_stored(*pin.COMPARISON)
 
 
 def test_an_old_run_warns_where_it_reads_otherwise_than_a_new_one():

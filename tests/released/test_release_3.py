@@ -14,8 +14,9 @@ import pytest
 import torch
 
 from lightning_tpauc import Run, TPAUCClassifier
+from lightning_tpauc.run._parts import defaults_of
 from tests.support.pin import COMPARISON, INPUTS, MODELS
-from tests.support.program import ROOT, checkpoint, run
+from tests.support.program import ROOT, assert_compares_as_stored, checkpoint, run
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +112,13 @@ def test_an_export_is_served(name):
 
 
 def test_a_comparison_opens_without_training():
-    before, files = pd.read_csv("comparison/results.csv"), sorted(Path("comparison/runs").rglob("*.json"))
-    run("compare", *COMPARISON, "--out=comparison")
-    assert sorted(Path("comparison/runs").rglob("*.json")) == files
-    pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv"), before)
+    assert_compares_as_stored(*COMPARISON)
+
+
+def test_a_stored_trial_is_not_taken_for_one_with_another_default(monkeypatch):
+    """The stored trials left out `weight_averaging`, as it was at its default."""
+    monkeypatch.setitem(defaults_of(TPAUCClassifier), "weight_averaging", 0.5)
+    stored = set(Path("comparison/runs").glob("*.json"))
+    run("compare", *COMPARISON, "--model.weight_averaging=0.5", "--out=comparison")
+    assert len(set(Path("comparison/runs").glob("*.json")) - stored) == len(stored)
+    assert all(path.exists() for path in stored)

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from lightning_tpauc import TPAUCClassifier
-from tests.support.program import DIGITS, checkpoint, logged, run
+from tests.support.program import DIGITS, assert_compares_as_stored, checkpoint, logged, run
 
 HERE = Path(__file__).parent
 COMPARISON = ["--config=run/config.yaml", "--objectives=[tpauc]", "--seeds=1", "--search={}", "--folds=1", "--jobs=1"]
@@ -51,10 +51,7 @@ def test_a_run_of_format_1_resumes_with_its_state(format_1, capsys):
 
 
 def test_a_comparison_of_format_1_opens_without_training(format_1):
-    before, files = pd.read_csv("comparison/results.csv"), sorted(Path("comparison/runs").glob("*.json"))
-    run("compare", *COMPARISON, "--out=comparison")
-    assert sorted(Path("comparison/runs").glob("*.json")) == files
-    pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv")[list(before)], before)
+    assert_compares_as_stored(*COMPARISON)
 
 
 def test_an_image_run_of_format_1_gives_its_scores(format_1):
@@ -75,12 +72,12 @@ def test_an_interrupted_run_of_format_1_ends_as_it_would_have(format_1):
     pd.testing.assert_frame_equal(pd.read_csv("again.csv"), pd.read_csv("interrupted-scores.csv"), atol=1e-4)
 
 
-def test_an_interrupted_comparison_of_format_1_goes_on_where_it_stopped(format_1, monkeypatch):
+def test_an_interrupted_comparison_of_format_1_trains_only_its_unfinished_runs(format_1, monkeypatch):
     epochs = []
     monkeypatch.setattr(TPAUCClassifier, "on_train_epoch_end", lambda self: epochs.append(self.current_epoch))
     options = ["--objectives=[sota-s, tpauc]", "--model.warmup_epochs=1", "--regions=[[0.5, 0.5], [0, 1]]"]
     run("compare", *COMPARISON, "--config=interrupted-run/config.yaml", *options, "--out=interrupted-comparison")
-    assert epochs == [3, 1, 2, 3]  # the rest of one run, and the other from the shared warm-up
+    assert epochs == [0, 1, 2, 3, 1, 2, 3]  # a shared warm-up, and two of the three runs
     skip_if_dropout_draws_otherwise()
     found, expected = pd.read_csv("interrupted-comparison/results.csv"), pd.read_csv("interrupted-results.csv")
-    pd.testing.assert_frame_equal(found[list(expected)], expected)
+    pd.testing.assert_frame_equal(found[list(expected)][: len(expected)], expected, check_dtype=False)

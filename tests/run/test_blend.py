@@ -12,7 +12,7 @@ from lightning_tpauc import Run, TPAUCClassifier, compare, train
 from lightning_tpauc.run import _members
 from tests.support.files import LABELS, findings, patients
 from tests.support.own import Screen
-from tests.support.program import QUIET, VISITS, checkpoint, finish, only, run, start, words
+from tests.support.program import QUIET, VISITS, finish, only, run, start, words
 from tests.support.reference import polygon_value
 
 OPTIONS = QUIET | VISITS | {"data.source.path": "visits.csv", "folds": 2}
@@ -36,8 +36,9 @@ def test_a_blend_of_every_kind_is_one_model_for_every_command(capsys):
     assert f"oof_tpauc: {polygon_value(oof.score, oof.label, 0.7, 0.3):.4f}" in printed
     assert np.isclose(oof.score, trained.threshold).any()
 
-    blend, features = trained.model.network, torch.cat(list(trained.predictor.read(frame).batches))
-    by_hand = sum(members.weight[kind] * member(features)[:, 0] for kind, member in blend.members.items()) + blend.bias
+    blend, features = trained.model, torch.cat(list(trained.predictor.read(frame).batches))
+    by_kind = {kind: [each.module(features).flatten() for each in blend.entries if each.kind == kind] for kind in KINDS}
+    by_hand = blend.bias[0] + sum(members.weight[kind] * sum(own) / len(own) for kind, own in by_kind.items() if own)
     assert np.allclose(trained.predict(frame).score, by_hand.detach(), atol=1e-5)
     assert TPAUCClassifier.load_from_checkpoint(trained.checkpoint).eval()(features).allclose(by_hand, atol=1e-5)
 
@@ -62,7 +63,7 @@ def test_a_member_without_weight_is_dropped_and_finished_members_are_not_fitted_
     monkeypatch.setattr(_members, "fit_member", misleading)
     again = train("blend", options | {"members": ["trees", "linear", "additive"]})
     assert fitted == ["additive"] and again.members.weight["additive"] == 0
-    assert not any("additive" in key for key in checkpoint("runs/b", "best")["state_dict"])
+    assert [member.kind for member in Run.load("runs/b").model.entries] == ["trees", "linear"]
     assert np.corrcoef(again.predict(patients()).score, first.score)[0, 1] > 0.99
     again.checkpoint.unlink()  # as in a run that was interrupted
     train("blend", options | {"seed_everything": 1})

@@ -78,6 +78,7 @@ def test_a_damaged_copy_of_a_frame_is_written_again():
 
 def test_damaged_results_of_a_comparison_are_computed_again():
     shutil.copytree(ROOT / "tests/released/release-3", ".", dirs_exist_ok=True)
+    run("compare", *COMPARISON, "--out=comparison")
     first, second, *_ = sorted(Path("comparison/runs").rglob("*.npz"))
     damage(first, "zeroed")
     damage(second.with_suffix(".json"), "cut")

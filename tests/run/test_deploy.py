@@ -8,7 +8,7 @@ import pytest
 from lightning_tpauc import Run, TPAUCClassifier, evaluate, train
 from lightning_tpauc.data import Digits, LongTailDataModule
 from lightning_tpauc.functional import certified_threshold
-from lightning_tpauc.module import Evaluator
+from lightning_tpauc.module._evaluator import Evaluator
 from tests.support.files import patients
 from tests.support.program import QUIET, VISITS, checkpoint, exits, logged, run
 from tests.support.training import trainer
@@ -35,7 +35,7 @@ def test_a_run_deploys_the_certified_threshold_and_says_on_what(capsys):
     assert (guarantee.threshold, guarantee.tpr_low) == pytest.approx(expected[:2], abs=1e-5)
     assert "FPR" not in str(guarantee)  # whose bound the one confidence does not cover
     assert guarantee.certified and guarantee.chose_model and guarantee.samples == "the validation samples"
-    assert checkpoint("runs/a", "best")["tpauc_operating_point"]["threshold"] == guarantee.threshold
+    assert Run.load("runs/a").threshold == guarantee.threshold
     safest = Run.load("runs/a", deploy="safest")
     assert safest.threshold > guarantee.threshold and safest.guarantee.shortfall == "threshold"
     run("validate", BEST)

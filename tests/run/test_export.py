@@ -51,7 +51,8 @@ def test_the_example_spells_gaps_and_numbers_as_the_run_does():
     frame = patients().assign(site=np.resize(["?", "None", "07", "Ward  A."], 400))
     frame.to_csv("visits.csv", index=False)
     trained = train("table", VISITS | QUIET | {"data.source.path": "visits.csv", "trainer.max_epochs": 1})
-    assert json.loads(trained.export("model.onnx").read_text())["categories"]["site"] == ["", "7", "none", "ward a"]
+    (lookup,) = json.loads(trained.export("model.onnx").read_text())["columns"]["site"]["lookups"]
+    assert list(lookup["codes"]) == ["", "7", "none", "ward a"]
     served = runpy.run_path(ROOT / "examples/serve_onnx.py")["serve"]("model.onnx", frame)
     assert served.score.tolist() == pytest.approx(trained.predict(frame).score.tolist(), abs=1e-5)
 

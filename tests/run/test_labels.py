@@ -88,7 +88,7 @@ def test_folds_write_every_label_and_export_as_one_model(capsys):
 
     about, frame = json.loads(trained.export("model.onnx").read_text()), findings(20, seed=1)
     inputs = {"numbers": frame[list("xyz")].to_numpy(), "categories": 1 * (frame[["site"]] == "south").to_numpy()}
-    assert about["categories"] == {"site": ["north", "south"]}
+    assert about["columns"]["site"]["lookups"][0]["codes"] == {"north": 0, "south": 1}
     assert np.allclose(
         onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0], trained.predict(frame)[SCORES], atol=1e-4
     )

@@ -1,8 +1,5 @@
 """A user's own module gets the scores that its threshold was chosen for, or else a message."""
 
-from dataclasses import replace
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,12 +7,13 @@ import torch
 from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.cli import LightningCLI
 from torch.utils.data import DataLoader, TensorDataset
+from torchmetrics.classification import BinaryAUROC
 
 from lightning_tpauc import Run, train
 from lightning_tpauc.data import LongTailDataModule, Table
 from tests.support.files import patients
 from tests.support.own import Scaled, Screen, Shifting, Splits, samples
-from tests.support.program import ON_CPU, QUIET, VISITS, run
+from tests.support.program import ON_CPU, QUIET, run
 from tests.support.training import trainer
 
 X, Y = samples(400, 2)
@@ -39,17 +37,20 @@ def test_the_commands_build_a_module_of_lightning_cli_with_its_hyperparameters(c
     assert f"test_tpauc: {Run.load(path, model=Scaled).evaluate(X, Y).tpauc:.4f}" in capsys.readouterr().out
 
 
-def test_an_argument_that_was_not_saved_is_named():
+def test_a_class_that_is_rebuilt_with_other_arguments_is_refused():
     saved(Screen(rate=0.5))
-    with pytest.warns(UserWarning, match="trained with rate=0.5 and is built with 0.05"):
+    with pytest.raises(ValueError, match=r"trained with rate=0.5 and is built with 0.05.*lambda: Screen\(rate=0.5\)"):
         Run.load("own.ckpt", model=Screen)
+    assert Run.load("own.ckpt", model=lambda: Screen(rate=0.5)).threshold is not None
 
 
-def test_a_made_up_label_never_stands_for_an_input():
+def test_every_input_of_forward_is_needed():
     class Aged(Screen):
+        def forward(self, inputs, age):
+            return self.net(inputs)[:, 0] + age
+
         def training_step(self, batch):
-            inputs, age, target = batch
-            return self.tpauc_step(self.net(inputs)[:, 0] + age, target)
+            return self.tpauc_step(self(*batch[:2]), batch[2])
 
         validation_step = training_step
 
@@ -58,8 +59,43 @@ def test_a_made_up_label_never_stands_for_an_input():
     loaded = Run.load("own.ckpt", model=Aged)
     np.testing.assert_allclose(loaded.predict(data).score, module.net(X).detach()[:, 0] + X[:, 0], atol=1e-5)
     for use in (lambda: loaded.predict(X), lambda: loaded.export("own.pt2")):
-        with pytest.raises(ValueError, match="a part of the batch that these inputs lack"):
+        with pytest.raises(ValueError, match="could not score these inputs.*'age'"):
             use()
+
+
+def test_dicts_are_scored_and_exported_without_touching_the_modules_own_metrics():
+    class Measured(Screen):
+        def __init__(self):
+            super().__init__()
+            self.auroc = BinaryAUROC()
+
+        def forward(self, image):
+            return self.net(image)
+
+        def training_step(self, batch):
+            logits = self(batch["pixels"])
+            self.auroc.update(logits[:, 0].detach(), batch["label"])
+            return self.tpauc_step(logits, batch["label"])
+
+        validation_step = training_step
+
+    batches, module = DataLoader([{"pixels": x, "label": y} for x, y in zip(X, Y, strict=True)], 100), Measured()
+    saved(module, batches, batches)
+    loaded, expected = Run.load("own.ckpt", model=Measured), module(X).detach()[:, 0]
+    np.testing.assert_allclose(loaded.predict({"pixels": X}).score, expected, atol=1e-6)
+    assert loaded.model.auroc.preds == []
+    loaded.export("own.pt2")
+    np.testing.assert_allclose(torch.export.load("own.pt2").module()(X).detach(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_under_autocast_the_threshold_is_chosen_on_the_scores_that_predict_gives(folds):
+    options = QUIET | {"trainer.precision": "bf16-mixed", "folds": folds}
+    made = train((), options, model=Screen, data=TensorDataset(X, Y))
+    held_out = made.evaluations["oof" if folds else "val"].samples.scores
+    assert len(held_out.unique()) > 0.99 * len(held_out) and not held_out.equal(held_out.bfloat16().to(held_out))
+    if folds is None:
+        assert np.abs(made.predict(X).score - made.threshold).min() < 1e-6
 
 
 def test_a_datamodules_state_and_hooks_serve_the_command_and_are_named_elsewhere():
@@ -84,7 +120,8 @@ def test_a_modules_own_hook_runs_once():
 
 def test_weights_that_were_replaced_without_a_step_have_no_threshold():
     saved(Screen(), max_epochs=4, callbacks=[StochasticWeightAveraging(0.1, 1)])
-    assert torch.load("own.ckpt", weights_only=False)["tpauc_guarantees"] is None  # torch 2.6 pickles its schedule
+    stored = torch.load("own.ckpt", weights_only=False)  # torch 2.6 pickles its schedule
+    assert stored["lightning_tpauc"]["predictor"]["decisions"][""]["candidates"] == {}
     fitting = saved(module := Screen())
     assert Run.load("own.ckpt", model=Screen).threshold is not None
     module.load_state_dict(Screen().state_dict())
@@ -110,9 +147,3 @@ def test_a_table_of_numbers_alone_is_exported_under_names_that_look_like_numbers
     made.export("table.pt2")
     scores = torch.export.load("table.pt2").module()(X.double()).detach()
     np.testing.assert_allclose(scores, made.predict(frame).score, atol=1e-5)
-
-
-def test_a_runs_guarantee_can_be_replaced():
-    made = train("table", QUIET | VISITS | {"data.source.path": patients()})
-    made.guarantee = replace(made.guarantee, threshold=-1e9)
-    assert made.predict(patients()).flagged.all() and Path(made.checkpoint).is_file()

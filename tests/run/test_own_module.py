@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -83,31 +84,65 @@ class Surprising(Screen):
         return self.tpauc_step(self.net(batch[0] / 2), batch[1])
 
 
-def test_scores_are_on_the_scale_of_the_threshold_whatever_forward_gives():
-    module, (inputs, target) = saved(Surprising()), samples(400, 1)
-    loaded = Run.load("own.ckpt", model=Surprising)
+@pytest.mark.parametrize("inputs_of", [lambda batch: batch[0], lambda batch: batch], ids=["pairs", "inputs alone"])
+def test_predict_step_goes_before_forward(inputs_of):
+    class Predicting(Surprising):
+        def predict_step(self, batch, batch_idx):
+            return self.net(inputs_of(batch) / 2)
+
+    module, (inputs, target) = saved(Predicting()), samples(400, 1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        loaded = Run.load("own.ckpt", model=Predicting)
     np.testing.assert_allclose(loaded.predict(X).score, module.net(X / 2).detach()[:, 0], atol=1e-6)
     assert loaded.threshold == pytest.approx(safest(module.net(inputs / 2), target), abs=1e-6)
 
 
-def test_forward_serves_where_the_step_needs_a_trainer_unless_it_gives_probabilities():
-    class Needy(Screen):
+def test_a_method_that_gives_other_logits_than_the_step_is_refused_until_another_is_added():
+    class Mended(Surprising):
+        def predict_step(self, batch):
+            return self.net(batch[0] / 2)
+
+    class Bare(Screen):
         def validation_step(self, batch):
-            return self.tpauc_step(self.net(batch[0]) + 0 * self.trainer.current_epoch, batch[1])
+            return self.tpauc_step(self.net(batch[0] / 2), batch[1])
 
-    class Plain(Needy):
-        def forward(self, inputs):
-            return self.net(inputs)
+    expected = saved(Surprising()).net(X / 2).detach()[:, 0]
+    with pytest.raises(ValueError, match="by its `forward`.*were off by.*Give it a `predict_step`"):
+        Run.load("own.ckpt", model=Surprising)
+    with pytest.warns(UserWarning, match="No fit has checked"):
+        np.testing.assert_allclose(Run.load("own.ckpt", model=Mended).predict(X).score, expected, atol=1e-6)
+    saved(Bare())
+    with pytest.raises(ValueError, match="neither a `predict_step` nor a `forward`"):
+        Run.load("own.ckpt", model=Bare)
 
-    class Squashed(Needy):
+
+@pytest.mark.filterwarnings("ignore:No fit has checked")
+def test_an_unchecked_forward_that_gives_probabilities_is_refused():
+    class Squashed(Screen):
         forward = Surprising.forward
 
-    expected = saved(Needy()).net(X).detach()[:, 0]
-    with pytest.warns(UserWarning, match="could not be run .* so `forward` gives the scores"):
-        np.testing.assert_allclose(Run.load("own.ckpt", model=Plain).predict(X).score, expected, atol=1e-6)
-    for kind, message in ((Needy, "without needing a Trainer"), (Squashed, "ends in a sigmoid")):
-        with pytest.raises(ValueError, match=message):
-            Run.load("own.ckpt", model=kind).predict(X)
+    saved(Screen())
+    with pytest.raises(ValueError, match="ends in a sigmoid"):
+        Run.load("own.ckpt", model=Squashed).predict(X)
+
+
+def test_the_check_allows_for_random_scores_and_leaves_the_random_numbers_alone():
+    class Noisy(Screen):
+        def forward(self, inputs):
+            return self.net(inputs) + torch.randn(len(inputs), 1)
+
+        def validation_step(self, batch):
+            return self.tpauc_step(self(batch[0]), batch[1])
+
+    weights = []
+    for is_checked in (False, True):
+        torch.manual_seed(0)
+        module = Noisy()
+        module.tpauc_logging = is_checked
+        weights.append(saved(module).net.state_dict())
+    torch.testing.assert_close(*weights)
+    assert Run.load("own.ckpt", model=Noisy).threshold is not None
 
 
 def test_two_logits_become_one():

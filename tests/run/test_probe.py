@@ -12,9 +12,10 @@ import torch
 from PIL import Image
 
 from lightning_tpauc import Run, compare, train
-from lightning_tpauc.data import Arrays, ImageFolder, ImageInputs, LongTailDataModule
+from lightning_tpauc.data import Arrays, ImageFolder, LongTailDataModule
+from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources import _feature_store
-from lightning_tpauc.models import FrozenEncoder
+from lightning_tpauc.models._encoders import FrozenEncoder
 from tests.support import hub
 from tests.support.files import write_class_folders, write_image
 from tests.support.program import QUIET, only, run
@@ -70,7 +71,8 @@ def test_a_probe_scores_and_exports_whatever_becomes_of_the_hub():
     assert np.array_equal(alone.predict("scans").score, before)
 
     about = json.loads(alone.export("probe.pt2").read_text())
-    pixels = ImageInputs.restored({"side": 8, "method": {"interpolation": about["resize"]["interpolation"]}})
+    pixels = ImageInputs(8)
+    pixels.adopt_method({"interpolation": about["resize"]["interpolation"]})
     served = torch.export.load("probe.pt2").module()(pixels.decode([Path("scans", name) for name in before.index]))
     assert np.allclose(served.detach(), before, atol=1e-3)
 

@@ -17,9 +17,10 @@ from matplotlib.figure import Figure
 from scipy.special import expit, logit
 
 from lightning_tpauc import Run, evaluate, monitor, train
-from lightning_tpauc.evaluation import Calibration
-from lightning_tpauc.functional import Samples
+from lightning_tpauc.evaluation._calibration import Calibration
+from lightning_tpauc.functional._inputs import Samples
 from lightning_tpauc.reporting._service_figures import reliability_points
+from lightning_tpauc.serving._predicting import Extras, predict
 from tests.support.files import LABELS, abstracts, findings
 from tests.support.pictures import leave_pictures_blank
 from tests.support.program import QUIET, exits, run
@@ -198,7 +199,9 @@ def test_many_labels_are_watched_together(served, capsys):
     ],
 )
 def test_outcomes_are_read_as_the_labels_were(labelling, cells, expected):
-    from lightning_tpauc.data import LongTailDataModule, Table, read_outcomes, read_table
+    from lightning_tpauc.data import LongTailDataModule, Table
+    from lightning_tpauc.data._outcomes import read_outcomes
+    from lightning_tpauc.data.tables._read import read_table
 
     labels = ["1", "9"] if "positive_threshold" in labelling else ["a", "b"]
     source = Table(
@@ -300,15 +303,16 @@ def test_classes_that_do_not_overlap_get_no_certain_probability():
 
 def test_new_rows_count_as_fewer_where_they_are_not_independent(served):
     trained, moved = served["trees"], cases(300, shift=3)
-    grouped = replace(trained.predictor, record=replace(trained.predictor.record, grouped=True))
+    grouped = replace(trained.predictor, grouped=True)
     with pytest.warns(UserWarning, match="Either the population"):
-        table = trained.predict(moved)
+        trained.predict(moved)
+    reading = grouped.read(moved)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        grouped.warn_of_many_flags(table, None, lambda: None)
-        grouped.warn_of_many_flags(table, None, lambda: np.arange(300) % 10)
+        predict(grouped, reading, Extras())
+        predict(grouped, reading._replace(groups=lambda: np.arange(300) % 10), Extras())
     with pytest.warns(UserWarning, match="Either the population"):
-        grouped.warn_of_many_flags(table, None, lambda: np.arange(300))
+        predict(grouped, reading._replace(groups=lambda: np.arange(300)), Extras())
 
     rows = cases(1000, seed=1)
     assert trained.evaluate(rows, rows.outcome == "sick").guarantee.shortfall != "copies"

@@ -11,7 +11,7 @@ from lightning_tpauc import Run, TPAUCClassifier, evaluate, train
 from lightning_tpauc.data import LongTailDataModule, Table
 from lightning_tpauc.data.tables import _encoder
 from tests.support.files import patients
-from tests.support.program import QUIET, ROOT, checkpoint, exits, run
+from tests.support.program import QUIET, ROOT, exits, run
 from tests.support.training import trainer
 
 LABEL = {"data.source.label": "outcome", "data.positive_classes": ["yes"]}
@@ -47,10 +47,7 @@ def test_a_frame_trains_an_ensemble_that_learns_and_is_served():
         > 0.1
         > evaluate(linear, sick, min_tpr=0.7, max_fpr=0.3).tpauc
     )
-    assert (
-        len(list(Path("runs/data").iterdir())) == 1
-        and checkpoint(made.folder, "best")["lightning_tpauc"]["members"] == 2
-    )
+    assert len(list(Path("runs/data").iterdir())) == 1 and len(made.model.members) == 2
     run("predict", f"--ckpt_path={made.checkpoint}", "--out=test.csv")
     test = pd.read_csv("test.csv")
     assert made.evaluations["test"].tpauc == pytest.approx(
@@ -134,7 +131,7 @@ def test_a_column_of_folds_outranks_the_presets_number():
     made = train(
         "tabular", QUIET | LABEL | {"data.source.path": frame, "data.source.fold": "part", "trainer.max_epochs": 1}
     )
-    assert len(made.model.network) == 2
+    assert len(made.model.members) == 2
 
 
 def test_the_ids_of_a_prediction_are_not_the_callers_own_cells():

@@ -11,8 +11,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from lightning_tpauc import Run, train
 from lightning_tpauc._privacy import hashed
 from lightning_tpauc.data import LongTailDataModule, Table
-from lightning_tpauc.data.inputs import Vocabulary
-from lightning_tpauc.models import FrozenEncoder
+from lightning_tpauc.data.inputs._vocabulary import Vocabulary
+from lightning_tpauc.models._encoders import FrozenEncoder
 from lightning_tpauc.run import _encoding
 from tests.support import hub
 from tests.support.files import abstracts

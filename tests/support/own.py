@@ -40,15 +40,6 @@ class Scaled(Screen):
         super().__init__()
         self.save_hyperparameters()
 
-    def training_step(self, batch):
-        return self.tpauc_step(self.net(batch[0]) * self.hparams.scale, batch[1])
-
-    validation_step = test_step = training_step
-
-
-class Served(Scaled):
-    """Its `forward` gives its logits. Stored runs in tests/released name it."""
-
     def forward(self, inputs):
         return self.net(inputs) * self.hparams.scale
 
@@ -56,6 +47,10 @@ class Served(Scaled):
         return self.tpauc_step(self(batch[0]), batch[1])
 
     validation_step = test_step = training_step
+
+
+class Served(Scaled):
+    """Stored runs in tests/released name it."""
 
 
 class Shaped(Screen):

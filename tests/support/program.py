@@ -21,8 +21,8 @@ from lightning.pytorch.strategies.launchers import subprocess_script
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc.cli import main
-from lightning_tpauc.run import Stack
 from lightning_tpauc.run._commands import parse_command
+from lightning_tpauc.run._stack import Stack
 from tests.support.pictures import leave_pictures_blank
 from tests.support.ranks import FORK_SERVER
 
@@ -212,3 +212,17 @@ def exits(status):
     with pytest.raises(SystemExit) as stop:
         yield
     assert stop.value.code == status
+
+
+def assert_compares_as_stored(*options):
+    """A stored comparison keeps every result, trains nothing, and may gain a reference that it lacked."""
+
+    def records():
+        return {path.read_text() for path in Path("comparison/runs").glob("*.json")}
+
+    before, stored = pd.read_csv("comparison/results.csv"), records()
+    run("compare", *options, "--out=comparison")
+    assert records() == stored
+    after = pd.read_csv("comparison/results.csv")
+    after = after[after.objective.isin(before.objective)].reset_index(drop=True)
+    pd.testing.assert_frame_equal(after[list(before)], before, check_dtype=False)

@@ -132,6 +132,10 @@ class Inputs:
         """Return, for each feature of a table, 0 for a number, 1 for a flag, or else how many codes it has."""
         return None
 
+    def columns_read(self) -> tuple[list[str], str | int | None]:
+        """Return the names of the columns that are read from a table, and its column of groups if it has one."""
+        return [], None
+
     def move_to(self, device: torch.device) -> None:
         """Hear where the model is."""
 

@@ -15,7 +15,8 @@ from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.inputs._vocabulary import Vocabulary
-from lightning_tpauc.models import ENCODED, TERM, FrozenEncoder
+from lightning_tpauc.models._encoders import FrozenEncoder
+from lightning_tpauc.models._terms import ENCODED, TERM
 
 ENCODER_BATCH = 32
 
@@ -25,11 +26,6 @@ def encoded_by(network: nn.Module, samples: Tensor | Sequence[str]) -> Tensor:
     device = next(network.parameters()).device
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         return network(samples.to(device, torch.float32) if isinstance(samples, Tensor) else samples).cpu()
-
-
-def _images_state(images: Inputs) -> dict[str, Any]:
-    """Images that were tensors in training keep their shape."""
-    return images.state() | {"shape": images.forms[""].shape}
 
 
 class EncodedInputs(Inputs):
@@ -62,21 +58,16 @@ class EncodedInputs(Inputs):
             "encoder": self.encoder and self.encoder.state(),
             "scaling": self.scaling,
             "vocabulary": self.vocabulary and self.vocabulary.state(),
-            "images": self.images and _images_state(self.images),
+            "images": self.images and self.images.state(),
         }
 
     def adopt(self, learnt: dict[str, Any]) -> None:
         """Take back what ``learnt`` returned."""
         self.encoder = learnt["encoder"] and FrozenEncoder(**learnt["encoder"])
-        self.vocabulary = learnt["vocabulary"] and Vocabulary.restored(learnt["vocabulary"])
+        self.vocabulary = learnt["vocabulary"] and Vocabulary(**learnt["vocabulary"])
         self.scaling = learnt["scaling"].cpu()
         vars(self).pop("network", None)
-        if (images := learnt["images"]) is None:
-            return
-        if images["kind"] == ImageInputs.kind:
-            self.images = ImageInputs.restored(images)
-        else:
-            self.images = Inputs({"": Form(images["shape"])})
+        self.images = learnt["images"] and restored_inputs(learnt["images"])
 
     def state(self) -> dict[str, Any]:
         return {"kind": self.kind, "table": self.table and self.table.state()} | self.learnt()
@@ -90,6 +81,10 @@ class EncodedInputs(Inputs):
     def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
         if self.table is not None:
             self.table.suit(embedded=embedded, coded=coded)
+
+    def columns_read(self) -> tuple[list[str], str | int | None]:
+        parts = [part.columns_read() for part in (self.table, self.images) if part is not None]
+        return [name for names, _ in parts for name in names], parts[-1][1]
 
     def kinds(self) -> list[int]:
         slots = 0 if self.vocabulary is None else 2 * self.vocabulary.slots
@@ -150,3 +145,11 @@ class EncodedInputs(Inputs):
         for start, columns in zip(range(0, len(texts), ENCODER_BATCH), reading.batches, strict=False):
             batch = texts[start : start + ENCODER_BATCH]
             yield self.joined(columns, self._encoded(batch), batch)
+
+
+_KINDS: dict[str, type[Inputs]] = {each.kind: each for each in (Inputs, ImageInputs, TableInputs, EncodedInputs)}
+
+
+def restored_inputs(state: dict[str, Any]) -> Inputs:
+    """Return the inputs whose ``state`` this is."""
+    return _KINDS[state["kind"]].restored(state)

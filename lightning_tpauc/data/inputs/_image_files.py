@@ -65,13 +65,13 @@ class Sizing(NamedTuple):
         side: That of the square.
         interpolation: The name of one of Pillow's filters.
         crop: The share of the shorter side that is kept around the centre. None squeezes the whole image in.
-        as_release_2: Whether a large JPEG is decoded at a fraction of its size, and a first page stands for all.
+        draft: Whether a large JPEG is decoded at a fraction of its size, and a first page stands for all.
     """
 
     side: int
     interpolation: str = "bilinear"
     crop: float | None = None
-    as_release_2: bool = False
+    draft: bool = False
 
 
 def _squared(image: Image.Image, sizing: Sizing) -> Image.Image:
@@ -102,7 +102,7 @@ def _as_tensor(image: Image.Image, sizing: Sizing) -> Tensor:
     """Return an image upright, in RGB and as a square, as (3, side, side) floats from 0 to 1."""
     # An MPO file is a photo with its preview, and a later page has been chosen by the caller.
     if getattr(image, "n_frames", 1) > 1 and image.format != "MPO" and image.tell() == 0:
-        if not sizing.as_release_2:
+        if not sizing.draft:
             raise ValueError("it has several pages or frames, and each needs a file of its own")
         warnings.warn("An image has several pages or frames, and only the first is scored.", stacklevel=1)
     white_is_zero = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0  # which Pillow heeds only up to 8 bits
@@ -130,7 +130,7 @@ def read_image(path: Path, sizing: Sizing) -> Tensor:
     """Return an image file as a network takes it."""
     try:
         with Image.open(path, formats=[name for name in _FORMATS if name in _known_formats()]) as image:
-            if sizing.as_release_2:
+            if sizing.draft:
                 _draft(image, sizing.side)
             return _as_tensor(image, sizing)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
 from lightning_tpauc.data.inputs._image_files import (
     Sizing,
@@ -109,17 +110,23 @@ class ImageInputs(Inputs):
         """The column of paths, if a table listed the images."""
         return None if self._listing is None else self._listing["image"]
 
+    def columns_read(self) -> tuple[list[str], str | int | None]:
+        if self._listing is None:
+            return [], None
+        return [str(self.column)], self._listing["group"]
+
     def name_column(self, name: str) -> None:
         """Find the column of paths by its name from now on."""
         self._listing = (self._listing or {}) | {"image": name}
 
     def state(self) -> dict[str, Any]:
         names = {"group_pattern": self._group_pattern, "listing": self._listing}
-        return {"kind": self.kind, "side": self.side, "method": self.method} | names
+        shape = self._forms[""].shape if self._forms else None
+        return {"kind": self.kind, "side": self.side, "method": self.method, "shape": shape} | names
 
-    def adopt_method(self, state: dict[str, Any]) -> None:
-        """Resize as the run did that stored a state. Release 2 stored no method."""
-        self.method, self._is_settled = state.get("method", {"as_release_2": True}), True
+    def adopt_method(self, method: Options) -> None:
+        """Resize as a trained model's images were."""
+        self.method, self._is_settled = method, True
 
     def suit_resizing(self, interpolation: str, crop: float | None) -> None:
         """Hear how a new model's pretraining resized. A size that the user asked for keeps the whole image."""
@@ -132,19 +139,17 @@ class ImageInputs(Inputs):
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "ImageInputs":
-        inputs = cls(None, group_pattern=state.get("group_pattern"), listing=state.get("listing"))
+        inputs = cls(None, group_pattern=state["group_pattern"], listing=state["listing"])
         inputs.image_size = inputs.side = state["side"]
-        inputs.adopt_method(state)
-        if state.get("shape", inputs.forms[""].shape) != inputs.forms[""].shape:
+        inputs.adopt_method(state["method"])
+        if state["shape"]:
             inputs._forms = {"": Form(state["shape"])}
         return inputs
 
     @classmethod
-    def of_shape(cls, shape: list[int], *, as_release_2: bool) -> "ImageInputs":
+    def of_shape(cls, shape: list[int]) -> "ImageInputs":
         """Return the inputs of a network that was trained on colour images which were tensors already."""
-        inputs = cls.restored({"side": shape[-1], "method": {"as_release_2": as_release_2}})
-        inputs._forms = {"": Form(shape)}
-        return inputs
+        return cls.restored(cls(None).state() | {"side": shape[-1], "shape": shape})
 
     def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
         self.side = self.image_size or image_size or self.side
@@ -166,7 +171,7 @@ class ImageInputs(Inputs):
 
     @property
     def _resizes_bytes(self) -> bool:
-        return not self.sizing.as_release_2 and self.forms[""].shape[1] == self.side
+        return not self.sizing.draft and self.forms[""].shape[1] == self.side
 
     def _as_from_files(self, batch: Any) -> Any:
         """Decode the bytes that a DataLoader gives, and name floats that no file could have given."""

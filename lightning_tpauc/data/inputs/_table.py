@@ -77,6 +77,9 @@ class TableInputs(Inputs):
         self._ranked |= embedded
         self._coded |= embedded or coded
 
+    def columns_read(self) -> tuple[list[str], Column | None]:
+        return [*(rule["name"] for rule in self.rules), *self.layout.get("texts", ())], self.option("group")
+
     def kinds(self) -> list[int]:
         return [kind for rule in self.rules for kind in feature_kinds(rule)]
 
@@ -160,7 +163,7 @@ class TableInputs(Inputs):
 
     def columns(self, table: RawTable) -> Columns:
         """Return the numbers and the categories that the rules find in a table."""
-        table.trained_decimal = self.layout.get("decimal")
+        table.trained_decimal = self.layout["decimal"]
         return read_columns(table, self.feature_columns(table), self.rules, self.option("day_first"))
 
     def texts(self, table: RawTable) -> list[str]:

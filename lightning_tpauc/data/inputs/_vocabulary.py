@@ -62,17 +62,8 @@ class Vocabulary:
         slots = int(np.clip(1.5 * np.quantile(sizes, 0.99), _FEWEST_SLOTS, _MOST_SLOTS))
         return cls(torch.tensor(hashes), _BUCKETS, torch.from_numpy(rarities).float(), slots)
 
-    @classmethod
-    def restored(cls, state: dict[str, Any]) -> "Vocabulary":
-        """Return the vocabulary whose ``state`` this is."""
-        if "terms" not in state:
-            return cls(**state)
-        # Release 3 stored the words. With this many buckets no two meet, so its scores stay.
-        hashes = [hashed(term, 1 << 63) for term in state["terms"].split("\n")]
-        return cls(torch.tensor(hashes), 1 << 63, state["rarities"], state["slots"])
-
     def state(self) -> dict[str, Any]:
-        """Return all that ``restored`` needs."""
+        """Return the arguments that make it again."""
         return {"hashes": self.hashes, "buckets": self.buckets, "rarities": self.rarities, "slots": self.slots}
 
     @cached_property

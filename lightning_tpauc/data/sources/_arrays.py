@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lightning_tpauc.data.inputs import Form, Inputs, load_array
+from lightning_tpauc.data.inputs._base import Form, Inputs, load_array
 from lightning_tpauc.data.sources._base import DigestedSource
 from lightning_tpauc.data.sources._dataset import array_digest, array_originals, catalog_of_labels
 from lightning_tpauc.data.sources._listing import Catalog

@@ -12,7 +12,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from lightning_tpauc.data._batches import Tensors
-from lightning_tpauc.data.inputs import Inputs
+from lightning_tpauc.data.inputs._base import Inputs
 from lightning_tpauc.data.sources._listing import Listing
 
 

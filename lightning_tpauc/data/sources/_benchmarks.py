@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.data.inputs import ImageInputs, Sizing, existing_folder, image_files, read_image, subfolders
+from lightning_tpauc.data.inputs._image_files import Sizing, existing_folder, image_files, read_image, subfolders
+from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._base import InMemorySource
 from lightning_tpauc.data.sources._download import download_folder
 from lightning_tpauc.data.sources._folder import list_class_folders

@@ -13,7 +13,8 @@ from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.sources._base import DigestedSource
 from lightning_tpauc.data.sources._listing import Catalog, number_classes
 from lightning_tpauc.data.tables._cells import label_key
-from lightning_tpauc.functional import check_aligned, checked_names
+from lightning_tpauc.functional._alignment import check_aligned
+from lightning_tpauc.functional._labels import checked_names
 
 _MOST_BY_CHANCE = 4096  # numbers of a sample
 

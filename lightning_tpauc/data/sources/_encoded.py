@@ -8,7 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.data.inputs import ENCODER_BATCH, EncodedInputs, Form, ImageInputs, Inputs, Vocabulary
+from lightning_tpauc.data.inputs._base import Form, Inputs
+from lightning_tpauc.data.inputs._encoded import ENCODER_BATCH, EncodedInputs
+from lightning_tpauc.data.inputs._images import ImageInputs
+from lightning_tpauc.data.inputs._vocabulary import Vocabulary
 from lightning_tpauc.data.sources._base import Source
 from lightning_tpauc.data.sources._feature_store import FeatureStore
 from lightning_tpauc.data.sources._image_table import FeaturesOfImages, ImageTable
@@ -16,7 +19,7 @@ from lightning_tpauc.data.sources._images import ImageFileSource
 from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._digests import text_digest
-from lightning_tpauc.models import FrozenEncoder
+from lightning_tpauc.models._encoders import FrozenEncoder
 
 
 def needs_encoding(source: Source) -> bool:
@@ -124,7 +127,7 @@ class EncodedSource(Source):
             reader.suit(image_size=self._image_size or own["size"])
             reader.suit_resizing(own["interpolation"], None if self._image_size else own["crop"])
         elif shape[0] == 3:
-            reader = ImageInputs.of_shape(shape, as_release_2=False)
+            reader = ImageInputs.of_shape(shape)
         else:
             reader = Inputs({"": Form(shape)})
         self.input_reader.images = reader

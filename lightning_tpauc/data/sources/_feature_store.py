@@ -20,8 +20,8 @@ from tqdm import tqdm
 
 from lightning_tpauc._files import atomic_write, check_writable
 from lightning_tpauc._shell import PROGRAM, can_redraw
-from lightning_tpauc.data.inputs import ENCODER_BATCH, encoded_by
-from lightning_tpauc.models import FrozenEncoder
+from lightning_tpauc.data.inputs._encoded import ENCODER_BATCH, encoded_by
+from lightning_tpauc.models._encoders import FrozenEncoder
 
 CACHE_VARIABLE = "LIGHTNING_TPAUC_CACHE"
 _SAMPLES_OF_A_FILE = 4 * ENCODER_BATCH  # which is the most that an interruption loses on each device

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_tpauc.data.inputs import ImageInputs, existing_folder, image_files, names_in_paths, subfolders
+from lightning_tpauc.data.inputs._image_files import existing_folder, image_files, subfolders
+from lightning_tpauc.data.inputs._images import ImageInputs, names_in_paths
 from lightning_tpauc.data.sources._images import ImageFileSource
 from lightning_tpauc.data.sources._listing import Catalog, split_name
 

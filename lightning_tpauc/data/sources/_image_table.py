@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_tpauc.data.inputs import ImageInputs, listed_images
+from lightning_tpauc.data.inputs._images import ImageInputs, listed_images
 from lightning_tpauc.data.sources._images import ImageFileSource
 from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._roles import (
@@ -21,7 +21,7 @@ from lightning_tpauc.data.sources._roles import (
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column
-from lightning_tpauc.functional import is_for_each
+from lightning_tpauc.functional._labels import is_for_each
 
 
 class ImageTable(ImageFileSource):

@@ -9,9 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from lightning_tpauc.data._copies import originals_of
-from lightning_tpauc.data.inputs import ImageInputs
+from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._base import DigestedSource
-from lightning_tpauc.functional import coded_names
+from lightning_tpauc.functional._units import coded_names
 
 _DIGESTED_FILES = 256
 
@@ -47,7 +47,7 @@ class ImageFileSource(DigestedSource):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.input_reader.adopt_method(state)
+        self.input_reader.adopt_method(state["method"])
         self._trained = True
 
     def _digest(self) -> str:

@@ -11,7 +11,7 @@ from lightning_tpauc.data.tables._cells import is_number
 from lightning_tpauc.data.tables._dates import read_times
 from lightning_tpauc.data.tables._labels import label_matrix
 from lightning_tpauc.data.tables._table import ROW_NAMES, Column, RawTable
-from lightning_tpauc.functional import checked_names, is_for_each
+from lightning_tpauc.functional._labels import checked_names, is_for_each
 
 REPEATED = "one sample could be in two splits. Remove one of the rows; for several rows of one subject, use `group`."
 

@@ -8,7 +8,7 @@ import numpy as np
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
-from lightning_tpauc.data.inputs import TableInputs
+from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.sources._base import InMemorySource
 from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._roles import (
@@ -25,7 +25,7 @@ from lightning_tpauc.data.tables._digests import has_training_means, row_digests
 from lightning_tpauc.data.tables._doubts import leaking_columns
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns
 from lightning_tpauc.data.tables._table import Column
-from lightning_tpauc.functional import is_for_each
+from lightning_tpauc.functional._labels import is_for_each
 
 _SHOWN_FEATURES, _SHOWN_CHARACTERS = 8, 160  # of a row in the report
 _MOST_INSPECTED_LABELS = 20
@@ -249,7 +249,7 @@ class Table(InMemorySource):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if "rules" not in state:
             raise ValueError("The checkpoint was not trained on a table. Use the config.yaml of the run that wrote it.")
-        self._trained_content, self._needs_inspection = state.get("content"), False
+        self._trained_content, self._needs_inspection = state["content"], False
         if (state["rules"], state["layout"]) != (self.rules, self.input_reader.layout):
             self.input_reader.adopt(state["rules"], state["layout"])
             self._inputs, self._originals = None, None

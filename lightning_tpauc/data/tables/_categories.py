@@ -107,7 +107,7 @@ def read_codes(table: RawTable, column: int, rule: dict[str, Any]) -> np.ndarray
     if rule.get("as_typed") and isinstance(table.columns[column], np.ndarray):
         _refuse_lost_zeros(table, column, cells, rule["categories"])
     codes = [code_of(cell, lookups) for cell in cells]
-    if rule.get("type") == "flag" and None in codes:
+    if rule["type"] == "flag" and None in codes:
         where = table.where(column, int((rows == (bad := codes.index(None))).argmax()))
         raise ValueError(
             f"{where}: {cells[bad]!r:.60} is neither true nor false, as the column was in training. Correct the cell, "

@@ -168,8 +168,11 @@ def read_dates(table: RawTable, column: int, day_first: bool | None, trained: bo
     return Dates(readings[rows, side], times, zoned, day_first)
 
 
-def moments_as(kind: str | None, dates: Dates, table: RawTable, column: int) -> np.ndarray:
-    """Return dates as days since 1970, for a column of one type. A rule of release 2 has no type."""
+ANY_MOMENT = "date or time"  # the type of a column that takes either, with a zone or without
+
+
+def moments_as(kind: str, dates: Dates, table: RawTable, column: int) -> np.ndarray:
+    """Return dates as days since 1970, for a column of one type."""
     if kind == "date":
         if dates.times.any():
             warnings.warn(
@@ -178,7 +181,7 @@ def moments_as(kind: str | None, dates: Dates, table: RawTable, column: int) -> 
             )
         return dates.days
     odd = (dates.zoned != (kind == "time with a zone")) & ~np.isnan(dates.days)
-    if kind is not None and odd.any():
+    if kind != ANY_MOMENT and odd.any():
         row = int(odd.argmax())
         fix = "Give the local time without its zone" if dates.zoned[row] else "Add its zone, such as +09:00"
         raise ValueError(

@@ -43,7 +43,7 @@ def _clock_doubt(rule: ColumnRule, times: np.ndarray) -> str | None:
 
 
 def _merged_codes(table: RawTable, column: int) -> str | None:
-    """Release 2 did not take a column as typed, even if it was called categorical."""
+    """A column that is not taken as typed loses a code's leading zeros."""
     cells = set(map(clean, table.distinct(column)[0]))
     padded = sorted(cell for cell in cells if re.fullmatch("0+[1-9][0-9]*", cell))
     for first, second in [*((cell, cell.lstrip("0")) for cell in padded), ("NA", "")]:
@@ -57,13 +57,13 @@ def _number_doubt(rule: ColumnRule, values: np.ndarray) -> str | None:
     if not len(present):
         if "cycle" in rule:  # whose date speaks for it
             return None
-        by_chance = rule.get("gaps", 0.5 * rule["flag_missing"]) ** len(values)
+        by_chance = rule["gaps"] ** len(values)
         return "is empty, so it adds nothing to the scores" if by_chance < 1e-4 else None
-    if rule.get("cycle") == 1 and "range" in rule:
+    if rule.get("cycle") == 1:
         return _clock_doubt(rule, present % 1)
     if "day_first" in rule or not rule["spread"]:  # new dates are expected to be later
         return None
-    lowest, low, high, highest = rule.get("range") or rule["centre"] + rule["spread"] * np.array([-6, -3, 3, 6])
+    lowest, low, high, highest = rule["range"]
     median, reach = np.median(present), highest - lowest
     far = (present < lowest - reach) | (present > highest + reach)
     far &= np.abs(present - rule["centre"]) > _FAR_DEVIATIONS * rule["spread"]  # the range leaves a long tail out
@@ -79,16 +79,16 @@ def _places_in_doubt(numbers: np.ndarray, rules: list[ColumnRule]) -> Iterable[i
     """Of a few rows, only a gap or a value beyond training's range says anything, and those are found at once."""
     if len(numbers) >= _FEWEST_FOR_A_MEDIAN:
         return range(len(rules))
-    ranges = [_NO_RANGE if "cycle" in rule else rule.get("range", _NO_RANGE) for rule in rules]
+    ranges = [_NO_RANGE if "cycle" in rule else rule["range"] for rule in rules]
     lowest, highest = (np.array([each[end] for each in ranges]) for end in (0, -1))
     is_within = (numbers >= lowest) & (numbers <= highest)
     return np.flatnonzero(~is_within.all(0)).tolist()
 
 
 def _category_doubt(rule: ColumnRule, codes: np.ndarray, table: RawTable, column: int) -> str | None:
-    rare, unknown = rule.get("rare", 0), codes < 0
+    rare, unknown = rule["rare"], codes < 0
     if unknown.mean() <= min(2 * rare, (1 + rare) / 2) + 3 * np.sqrt(rare / len(codes)):
-        return None if "type" in rule else _merged_codes(table, column)
+        return _merged_codes(table, column) if rule.get("may_merge_codes") else None
     cells = (table.as_typed(column) if rule.get("as_typed") else table.text(column, allow_missing=True))[unknown]
     if unknown.all() and not any(cells):
         return "is empty, so it adds nothing to the scores"

@@ -12,8 +12,8 @@ from lightning_tpauc.data.tables._durations import duration_type, read_seconds
 from lightning_tpauc.data.tables._spellings import FLAG_WORDS
 from lightning_tpauc.data.tables._table import RawTable
 
-# Plain types only, so that a checkpoint loads with weights_only=True. A rule has a "name", a "type" unless it is of
-# release 2, and either "categories" or a "centre". With "coded", a category becomes its number and not one-hot, and
+# Plain types only, so that a checkpoint loads with weights_only=True. A rule has a "name", a "type", and
+# either "categories" or a "centre". With "coded", a category becomes its number and not one-hot, and
 # with "as_typed" its spelling counts. With "knots", a number becomes its normal score. A date has "day_first", and
 # one more rule for each "cycle" of days that it is also read in.
 ColumnRule = dict[str, Any]
@@ -35,7 +35,7 @@ class Columns(NamedTuple):
 
 def takes_flags(rule: ColumnRule) -> bool:
     """Say whether a column of numbers ran from 0 to 1, so that false and true can stand for those."""
-    return "range" in rule and {rule["range"][0], rule["range"][-1]} <= {0, 1}
+    return {rule["range"][0], rule["range"][-1]} <= {0, 1}
 
 
 def _numbers(table: RawTable, column: int, with_flags: bool = False) -> np.ndarray:
@@ -122,20 +122,15 @@ def _date_rules(
 
 def describe_rule(rule: ColumnRule) -> str:
     """Say how a column is read."""
-    if "categories" in rule and rule.get("type") != "flag":
-        pooled = f", and {rule['rare']:.0%} of rows with rare ones" * (rule.get("rare", 0) >= 0.005)
+    if "categories" in rule and rule["type"] != "flag":
+        pooled = f", and {rule['rare']:.0%} of rows with rare ones" * (rule["rare"] >= 0.005)
         return f"{rule['name']} ({len(rule['categories'])} categories{pooled})"
-    return f"{rule['name']} ({_CYCLES.get(rule.get('cycle', 0)) or type_of(rule)})"
+    return f"{rule['name']} ({_CYCLES.get(rule.get('cycle', 0)) or rule['type']})"
 
 
 def title_of(rule: ColumnRule) -> str:
     """Return the name of a rule's column, with the part of a date that the rule reads."""
     return f"{rule['name']} ({_CYCLES[rule['cycle']]})" if "cycle" in rule else rule["name"]
-
-
-def type_of(rule: ColumnRule) -> str:
-    """Return the type of a rule's column."""
-    return rule.get("type") or ("category" if "categories" in rule else "date" if "day_first" in rule else "number")
 
 
 def feature_kinds(rule: ColumnRule) -> list[int]:
@@ -166,8 +161,8 @@ def read_columns(table: RawTable, columns: list[int], rules: list[ColumnRule], d
             numbers[place] = numbers[place - 1]
         elif "day_first" in rule:
             dates = read_dates(table, column, day_first, rule["day_first"])
-            numbers[place] = moments_as(rule.get("type"), dates, table, column)
-        elif rule.get("type") in IN_SECONDS:
+            numbers[place] = moments_as(rule["type"], dates, table, column)
+        elif rule["type"] in IN_SECONDS:
             numbers[place] = read_seconds(table, column)
         elif isinstance(cells := table.columns[column], np.ndarray):
             numbers[place] = cells

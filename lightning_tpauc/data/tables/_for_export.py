@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule, takes_flags, type_of
+from lightning_tpauc.data.tables._dates import ANY_MOMENT
+from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule, takes_flags
 from lightning_tpauc.data.tables._spellings import CLEAN, FLAG_WORDS, Step, gap_step, lookups_of
 
 _DAY, _TIME, _ZONE = r"\d{4}-\d\d-\d\d", r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?", r"(Z|[-+]\d\d:?\d\d)"
@@ -11,16 +12,16 @@ _DATE_PATTERNS = {
     "date": _DAY,
     "time without a zone": f"{_DAY}({_TIME})?",
     "time with a zone": _DAY + _TIME + _ZONE,
-    None: f"{_DAY}({_TIME}{_ZONE}?)?",
+    ANY_MOMENT: f"{_DAY}({_TIME}{_ZONE}?)?",
 }
 
 
 def _number_reading(rule: ColumnRule, decimal: str | None) -> tuple[str, list[Step], str]:
     """Return the unit, the steps, and the pattern of the spellings that have one meaning in any file."""
     if "day_first" in rule:
-        steps = [["replace", f"{_TIME}{_ZONE}?$", ""]] if rule.get("type") == "date" else []
-        return "days since 1970", [_NO_TIME, *steps], _DATE_PATTERNS[rule.get("type")]
-    if rule.get("type") in IN_SECONDS:
+        steps = [["replace", f"{_TIME}{_ZONE}?$", ""]] if rule["type"] == "date" else []
+        return "days since 1970", [_NO_TIME, *steps], _DATE_PATTERNS[rule["type"]]
+    if rule["type"] in IN_SECONDS:
         steps = [_NO_TIME, ["replace", r"^(-?\d+:\d\d)$", r"\1:00"]]
         return "seconds", steps, r"-?\d+ days?|(-?\d+ days?,? \+?|-)?\d+:[0-5]\d:[0-5]\d(\.\d+)?"
     steps = [["casefold"], ["replace", "−", "-"], ["replace", r"\s*%$", "e-2"]]
@@ -33,7 +34,7 @@ def _number_reading(rule: ColumnRule, decimal: str | None) -> tuple[str, list[St
 def reading_of(rule: ColumnRule, decimal: str | None) -> dict[str, Any]:
     """Describe one column of a table that had a decimal mark. docs/reference/outputs.md says how to use it."""
     if "categories" in rule:
-        unknown = None if rule.get("type") == "flag" else -1
-        return {"type": type_of(rule), "lookups": lookups_of(rule), "unknown": unknown}
+        unknown = None if rule["type"] == "flag" else -1
+        return {"type": rule["type"], "lookups": lookups_of(rule), "unknown": unknown}
     unit, steps, pattern = _number_reading(rule, decimal)
-    return {"type": type_of(rule), "steps": [*CLEAN, gap_step(), *steps], "pattern": pattern, "unit": unit}
+    return {"type": rule["type"], "steps": [*CLEAN, gap_step(), *steps], "pattern": pattern, "unit": unit}

@@ -78,7 +78,7 @@ def lookups_of(rule: dict[str, Any]) -> list[Lookup]:
     codes = {name: code for code, name in enumerate(rule["categories"])}
     if rule.get("as_typed"):
         return _typed_lookups(codes)
-    if rule.get("type") == "flag":
+    if rule["type"] == "flag":
         for words in FLAG_WORDS:
             codes |= dict.fromkeys(words, next((codes[word] for word in words if word in codes), -1))
         codes.setdefault("", -1)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional import plain_tensor
+from lightning_tpauc.functional._inputs import plain_tensor
 
 
 def comes_from_sigmoid(preds: Tensor) -> bool:

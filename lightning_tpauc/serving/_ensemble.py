@@ -1,0 +1,194 @@
+"""A run's model: one weighted ensemble, whatever the kinds and the number of its members."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from lightning_utilities import apply_to_collection
+from torch import Tensor, nn
+
+from lightning_tpauc._types import Options, State
+from lightning_tpauc.data._batches import AnyBatch, split_batch, tensors_of
+from lightning_tpauc.models._additive import Additive
+from lightning_tpauc.models._averaged import deployed_part
+from lightning_tpauc.models._blend import FITTED_KINDS, NETWORK
+from lightning_tpauc.serving._modules import MISFITS, changes_batches, logits_of, through_hooks
+
+OWN_MODULE = "module"  # the kind of a user's LightningModule, where NETWORK is that of the classifier
+
+
+class Member(NamedTuple):
+    """Something that was fitted and gives logits.
+
+    Attributes:
+        weights: One for each label, or one for all.
+        checkpoint: What restores a LightningModule. None stands for the checkpoint that holds the predictor.
+    """
+
+    kind: str
+    module: nn.Module
+    weights: Sequence[float] = (1.0,)
+    checkpoint: State | None = None
+
+
+class KindShare(NamedTuple):
+    """What one kind of member does in a blend: its held-out TPAUC alone, and its weight for each label."""
+
+    tpauc: float
+    weights: list[float]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is known of the LightningModule that was trained, beside its weights.
+
+    Attributes:
+        options: What ``train`` gave to its constructor.
+        attributes: The arguments that it kept as attributes, against which a new one is checked.
+        checked: The method whose logits were compared with those that ``tpauc_step`` got.
+        fault: How they differed, if they did.
+    """
+
+    options: Options = field(default_factory=dict)
+    attributes: Options = field(default_factory=dict)
+    checked: str | None = None
+    fault: str | None = None
+
+
+Restore = Callable[[State | None, Recipe], nn.Module]  # from a member's `checkpoint`
+
+
+class Ensemble(nn.Module):
+    """Gives a weighted sum of its members' logits.
+
+    Args:
+        members: A network appears once for each fold. The other kinds hold all folds in one module.
+        label_shape: () for a binary problem, and else the number of labels.
+        bias: What each label starts from.
+        blend: The share of each kind that was fitted, if there is any but a network.
+        input_shape: That of one input, unless the members are a user's modules.
+        recipe: That of the networks.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Member],
+        label_shape: tuple[int, ...],
+        *,
+        bias: Sequence[float] = (0.0,),
+        blend: dict[str, KindShare] | None = None,
+        input_shape: Sequence[int] | None = None,
+        recipe: Recipe | None = None,
+    ) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(member.module for member in members)
+        self.entries, self.label_shape, self.bias = list(members), label_shape, list(bias)
+        self._ways: dict[object, int] = {}
+        self.blend, self.recipe = blend or {}, recipe or Recipe()
+        self.input_shape = None if input_shape is None else list(map(int, input_shape))
+
+    @property
+    def is_one_network(self) -> bool:
+        """Whether the model is the LightningModule of an ordinary checkpoint."""
+        return self.entries[0].checkpoint is None and self.entries[0].kind not in FITTED_KINDS
+
+    @property
+    def network(self) -> nn.Module | None:
+        """The first member that a Trainer has trained."""
+        return next((member.module for member in self.entries if member.kind not in FITTED_KINDS), None)
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether all members are sums of a curve for each feature."""
+        return all(isinstance(member, Additive) for member in self.members)
+
+    def placement(self) -> tuple[torch.device, torch.dtype]:
+        """Return where the members are, and the type of their numbers."""
+        if hasattr(self.network, "dtype"):  # a LightningModule knows
+            return self.network.device, self.network.dtype  # type: ignore[union-attr, return-value]
+        numbers = next(each for each in chain(self.parameters(), self.buffers()) if each.is_floating_point())
+        return numbers.device, numbers.dtype
+
+    def _of_fitted(self, module: nn.Module, batch: AnyBatch) -> Tensor:
+        inputs = split_batch(batch, labelled=False)[0]
+        if not isinstance(inputs, Tensor) or math.prod(inputs.shape[1:]) != math.prod(self.input_shape or ()):
+            raise ValueError(
+                f"The model was built for inputs of shape {self.input_shape}, and these are of another. With a "
+                "checkpoint, use the config.yaml of the run that wrote it."
+            )
+        return module(inputs)
+
+    def _of_member(self, member: Member, batch: AnyBatch) -> Tensor:
+        if member.kind in FITTED_KINDS:
+            return self._of_fitted(member.module, batch)
+        if member.kind == NETWORK:
+            logits = member.module(split_batch(batch, labelled=False)[0])
+            return logits.reshape(-1, math.prod(self.label_shape))
+        if changes_batches(member.module) or len(self.entries) > 1:  # it may change the batch in place
+            batch = apply_to_collection(batch, Tensor, torch.clone)
+        try:
+            batch = through_hooks(member.module, batch)
+            return logits_of(member.module, batch, math.prod(self.label_shape), self._ways)
+        except MISFITS as error:
+            raise ValueError(
+                f"{type(member.module).__name__} could not score these inputs, which must be as its DataLoader gives "
+                f"them: {error}."
+            ) from error
+
+    def logits(self, batch: AnyBatch) -> Tensor:
+        """Return a column for each label, of inputs or of a whole batch."""
+        tensors = tensors_of(batch)
+        if not tensors:
+            raise ValueError(f"There is no tensor in the batch, which is a {type(batch).__name__}.")
+        if tensors[0].shape[0] == 0:
+            return torch.zeros(0, math.prod(self.label_shape), device=tensors[0].device)
+        # Half-precision logits would tie.
+        with torch.autocast(tensors[0].device.type, enabled=False):
+            logits = torch.stack([self._of_member(member, batch) for member in self.entries], 1)
+        if self.is_one_network:
+            return logits[:, 0]
+        weights = logits.new_tensor([member.weights for member in self.entries])
+        return (logits * weights).sum(1) + logits.new_tensor(self.bias)
+
+    def forward(self, batch: AnyBatch) -> Tensor:
+        return self.logits(batch).reshape(-1, *self.label_shape)
+
+    def for_export(self) -> "Ensemble":
+        """Return a copy without what only training needs, and without checks that a tracer cannot follow."""
+        members = []
+        for kind, module, weights, checkpoint in self.entries:
+            module = module.network if kind == NETWORK else module  # type: ignore[assignment]
+            members.append(Member(kind, deployed_part(module), weights, checkpoint))
+        return Ensemble(members, self.label_shape, bias=self.bias, input_shape=self.input_shape)
+
+    def state(self) -> State:
+        """Return all that ``from_state`` needs."""
+        members = []
+        for kind, module, weights, checkpoint in self.entries:
+            state = dict(module.state_dict()) if kind in FITTED_KINDS else checkpoint
+            members.append({"kind": kind, "weights": list(weights), "state": state})
+        return {
+            "members": members,
+            "bias": self.bias,
+            "blend": {kind: share._asdict() for kind, share in self.blend.items()},
+            "input_shape": self.input_shape,
+            "recipe": asdict(self.recipe),
+        }
+
+    @classmethod
+    def from_state(cls, state: State, label_shape: tuple[int, ...], restore: Restore) -> "Ensemble":
+        recipe, members = Recipe(**copy.deepcopy(state["recipe"])), []
+        for stored in state["members"]:
+            kind, weights = stored["kind"], stored["weights"]
+            if kind in FITTED_KINDS:
+                members.append(Member(kind, FITTED_KINDS[kind](**stored["state"]), weights))
+            else:
+                members.append(Member(kind, restore(stored["state"], recipe), weights, stored["state"]))
+        blend = {kind: KindShare(**share) for kind, share in state["blend"].items()}
+        return cls(
+            members, label_shape, bias=state["bias"], blend=blend, input_shape=state["input_shape"], recipe=recipe
+        )
