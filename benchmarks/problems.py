@@ -65,7 +65,7 @@ def encoded(root: Path, subset: str, seed: int) -> LongTailDataModule:
     source, classes = ALL_SUBSETS[subset]
     imbalance = "none" if is_tiny() else None
     data = LongTailDataModule(source(str(root)), classes, seed=seed, imbalance=imbalance, encoder=ENCODER)
-    data.source.suggest_image_size(SIDE)
+    data.source.input_reader.suit(image_size=SIDE)
     return data
 
 

@@ -20,7 +20,7 @@ from lightning_tpauc.data import LongTailDataModule, StratifiedSampler
 from lightning_tpauc.models import ResNet20
 from lightning_tpauc.run._commands import parse_command
 from lightning_tpauc.run._spec import RunSpec
-from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._stack import Arguments
 
 EPOCHS = 4  # of which the first only warms up
 
@@ -86,7 +86,7 @@ def _preset(root: str, device: str, folder: str, *options: str) -> RunSpec:
     places = [f"--data.source.root={root}", f"--trainer.default_root_dir={folder}", f"--trainer.accelerator={device}"]
     tiny = ["--data.imbalance=none", "--data.batch_size=32", "--trainer.max_epochs=2"] * is_tiny()
     arguments = ["--config=cifar10-lt-1", "--trainer.enable_progress_bar=false", *places, *tiny, *options]
-    return parse_command("fit", Stack.of((), arguments)).spec
+    return parse_command("fit", Arguments.of((), arguments)).spec
 
 
 def _peer(data: LongTailDataModule, device: str) -> PlainLoop:

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # of a cell that a spreadsheet would run
 
 
@@ -79,17 +77,17 @@ def check_intact(checkpoint: str | Path) -> None:
         )
 
 
-def decode(data: bytes, origin: object, encoding: str | None = None) -> str:
-    """Return the text of a user's file, which is in UTF-8, UTF-16, UTF-32 or Windows-1252 unless ``encoding`` says."""
-    from charset_normalizer import from_bytes
-
-    if encoding is not None:
-        try:
-            return data.decode(encoding)
-        except (LookupError, UnicodeError) as error:
-            raise ValueError(f"{origin} cannot be read with the `encoding` {encoding!r}: {error}.") from None
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100.0, preemptive_behaviour=False)
-    if not readings:
-        raise ValueError(f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or set `encoding`.")
-    # The readings come likeliest first, but valid UTF-8 is never chance.
-    return str(max(readings, key=lambda reading: reading.encoding == "utf_8" and "\0" not in str(reading)))
+def decode(data: bytes, origin: object, encoding: str | None = None, advice: str = "Save it as UTF-8.") -> str:
+    """Return the text of a user's file, which is in UTF-8 unless ``encoding`` names another."""
+    try:
+        text = data.decode(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"There is no `encoding` {encoding!r}. Give one such as cp1252, cp932 or utf-16.") from None
+    except UnicodeError:
+        raise ValueError(f"{origin} is not text in {encoding or 'UTF-8'}. {advice}") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(
+            f"{origin} is not text in {encoding or 'UTF-8'}: line {line} has a NUL, as UTF-16 does. {advice}"
+        )
+    return text.removeprefix("\ufeff")

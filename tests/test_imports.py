@@ -24,7 +24,7 @@ LAYERS = [
     {"functional"},
     {"_outputs", "migrations"},
     {"_files", "_privacy", "_lazy", "_messages", "_noise", "_ranks", "_shell", "_slurm"},
-    {"_host", "_internals", "_types"},
+    {"_extras", "_host", "_internals", "_types"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

@@ -8,7 +8,7 @@ from lightning.pytorch import Trainer
 from lightning_tpauc.data._plan import ClassCounts
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
-from lightning_tpauc.evaluation._tables import rate_columns
+from lightning_tpauc.evaluation._summary import rate_columns
 from lightning_tpauc.losses._named import describe_objective, objective_in_words
 from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.module._scoring import EnsembleTester

@@ -52,7 +52,7 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument
         add("--header", choices=("true", "false"), help="whether the file has a header, if that is ambiguous")
         add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if that is ambiguous")
-        add("--encoding", help="the text's encoding, unless it is UTF-8, UTF-16 or Windows-1252")
+        add("--encoding", help="the text's encoding, unless it is UTF-8")
         add("--sheet", help="the sheet of a workbook, if that is ambiguous")
 
     def add_probability(self) -> None:

@@ -15,7 +15,7 @@ from lightning_tpauc.functional._labels import UNNAMED, Regions
 from lightning_tpauc.reporting._figures import label_counts_figure, long_tail_figure, save_figure
 from lightning_tpauc.run._building import build_data, build_model, suit
 from lightning_tpauc.run._parser import parse_spec
-from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._stack import Arguments
 
 _MOST_LISTED = 200
 
@@ -63,9 +63,9 @@ def _print_shortages(data: LongTailDataModule, regions: Regions) -> None:
             print(f"\nToo rare for their region in the {split} split: {printable(', '.join(rare))}.")
 
 
-def run(command: str, arguments: Sequence[str]) -> None:
+def run(command: str, words: Sequence[str]) -> None:
     """Print the counts of each class or label, and of each split."""
-    spec, options = parse_spec(command, Stack.of((), arguments), _add_options)
+    spec, options = parse_spec(command, Arguments.of((), words), _add_options)
     model, data = build_model(spec.model), build_data(spec.data)
     if not isinstance(data, LongTailDataModule):
         raise ValueError(f"`describe` counts the samples of a source, and {type(data).__name__} has none.")

@@ -6,10 +6,9 @@ from pathlib import Path
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc._shell import PROGRAM, shell_command, shown
-from lightning_tpauc.cli._results import print_results, print_table
+from lightning_tpauc.cli._results import print_summary, print_table
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
-from lightning_tpauc.evaluation._words import counts_text, region_text, value_text
 from lightning_tpauc.run._apply import evaluate_command
 from lightning_tpauc.run._folds import OPTIMISM
 from lightning_tpauc.run._members import members_table
@@ -28,11 +27,14 @@ def _print_evaluation(evaluation: AnyEvaluation | None, stage: str, folder: Path
     if evaluation is None:
         print(f"\n{stage}_tpauc: not measured, since too few samples were scored.")
         return
-    print(f"\n{stage}{'_groups' * bool(evaluation.aggregate)}_tpauc: {value_text(evaluation)}")
-    if isinstance(evaluation, Evaluation):
-        print(f"  Region: {region_text(evaluation.region)}, on {counts_text(evaluation)}")
-    print_results(evaluation)
-    for caution in evaluation.cautions:
+    summary = evaluation.summary()
+    if evaluation.aggregate:
+        stage += "_groups"
+    print(f"\n{stage}_tpauc: {summary.value}")
+    if summary.basis:
+        print("  Region: {Region}, on {Samples}".format_map(summary.basis))
+    print_summary(summary)
+    for caution in summary.cautions:
         print(f"  {caution}")
     print(f"  Report: {shown(folder / 'report.html')}")
 

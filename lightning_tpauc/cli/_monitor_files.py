@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_tpauc.cli._arguments import file_options
+from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels
 from lightning_tpauc.data.tables._dates import read_times
-from lightning_tpauc.data.tables._labels import read_label_columns
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import RawTable
 from lightning_tpauc.evaluation._evaluate_labels import labels_named_in
@@ -54,7 +54,7 @@ def _target(args: argparse.Namespace, table: RawTable, trained: Any) -> tuple[np
     """Return the outcomes and their columns. They are read as in training, unless the command says how."""
     names, codes = args.label, (args.positive, args.negative, args.unmeasured)
     if trained is not None:
-        from lightning_tpauc.data._outcomes import outcome_columns, read_outcomes
+        from lightning_tpauc.data._provenance import outcome_columns, read_outcomes
 
         state, written = trained.predictor.data, _columns_of_predict(table, "label", trained)
         own = outcome_columns(state)
@@ -66,7 +66,8 @@ def _target(args: argparse.Namespace, table: RawTable, trained: Any) -> tuple[np
             raise ValueError("The run's labels did not come from a table. Name the column of outcomes with --label.")
         if not any(codes) and not (is_of_predict and names == written):
             return read_outcomes(table, list(map(table.find, names)), state), names
-    return read_label_columns(table, list(map(table.find, names)), *codes, needs_positives=False), names
+    columns, labelling = list(map(table.find, names)), Labelling(args.positive, None, args.negative, args.unmeasured)
+    return read_labels(table, columns, listed_labels(table, columns, are_many=True), labelling), names
 
 
 def _groups(args: argparse.Namespace, table: RawTable, of_the_run: list[Any]) -> np.ndarray | None:

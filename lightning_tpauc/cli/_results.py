@@ -1,10 +1,11 @@
-"""Printing an evaluation, for every command alike."""
+"""Printing an evaluation, for every command alike: in words, or as JSON."""
 
-from lightning_tpauc.evaluation._evaluation import Evaluation
-from lightning_tpauc.evaluation._label_tables import labels_facts, labels_table, labels_verdict
-from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
-from lightning_tpauc.evaluation._tables import TextTable, subgroup_cautions, subgroup_tables
-from lightning_tpauc.evaluation._words import curve_facts, prevalence_fact, printable, threshold_facts, verdict
+import json
+import math
+import re
+
+from lightning_tpauc._types import State
+from lightning_tpauc.evaluation._summary import Summary, TextTable
 
 
 def print_table(caption: str, table: TextTable) -> None:
@@ -14,34 +15,36 @@ def print_table(caption: str, table: TextTable) -> None:
     print(f"  {caption}:", *("    " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines), sep="\n")
 
 
-def _print_subgroups(result: Evaluation, prefix: str = "") -> None:
-    for caption, table in subgroup_tables(result).items():
+def _print_tables(summary: Summary, prefix: str = "") -> None:
+    for caption, table in summary.tables.items():
         print_table(prefix + caption, table)
-    for caution in subgroup_cautions(result):
-        print(f"    {caution}")
+    for note in summary.notes:
+        print(f"    {note}")
 
 
-def _print_labels(result: MultilabelEvaluation) -> None:
-    for name, fact in labels_facts(result).items():
-        print(f"  {name}: {fact}")
-    print(f"  {labels_verdict(result)}")
-    print_table("Labels, worst first", labels_table(result))
-    for label, each in result.labels.items():
-        if each.at_prevalence is not None:
-            name, fact = prevalence_fact(each.at_prevalence)
-            print(f"  {printable(label)}: {name}: {fact}")
-            if each.guarantee.certified:
-                print(f"    {each.guarantee}")
-    for label, each in result.labels.items():
-        _print_subgroups(each, f"{printable(label)}: ")
-
-
-def print_results(result: AnyEvaluation) -> None:
+def print_summary(summary: Summary) -> None:
     """Print all that stands under the TPAUC."""
-    if isinstance(result, MultilabelEvaluation):
-        _print_labels(result)
-        return
-    print(f"  {verdict(result)}")
-    for name, fact in (threshold_facts(result) | curve_facts(result)).items():
+    print(f"  {summary.verdict}")
+    for name, fact in (summary.facts | summary.curve).items():
         print(f"  {name}: {fact}")
-    _print_subgroups(result)
+    _print_tables(summary)
+    for label, each in summary.labels.items():
+        _print_tables(each, f"{label}: ")
+
+
+def _for_json(value: object) -> object:
+    """Name the fields of named tuples, and write NaN as JSON's null."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_for_json, value))
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value
+
+
+def print_json(numbers: State) -> None:
+    """JSON has no infinity, which a threshold can be, but a number as large as 1e999 is read as one."""
+    print(re.sub(r'("threshold": -?)Infinity', r"\g<1>1e999", json.dumps(_for_json(numbers))))

@@ -9,18 +9,21 @@ from typing import Any, get_args
 import numpy as np
 
 from lightning_tpauc._outputs import check_output
+from lightning_tpauc._types import State
 from lightning_tpauc.cli._arguments import Parser, number, number_or_each
-from lightning_tpauc.cli._results import print_results
-from lightning_tpauc.cli._score_json import Pairs, labels_json, models_json, region_counts
+from lightning_tpauc.cli._results import print_json, print_summary
 from lightning_tpauc.evaluation._evaluate import Aggregate, compare_models, evaluate
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
-from lightning_tpauc.evaluation._tables import comparison_table
-from lightning_tpauc.evaluation._words import printable, region_text, value_text
+from lightning_tpauc.evaluation._summary import TextTable
+from lightning_tpauc.evaluation._words import printable, region_text
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.functional._region import Edges, Scale, Ties
+from lightning_tpauc.functional._significance import Difference
 
 _PASSED_ON = ("min_tpr", "max_fpr", "min_fpr", "edges", "scale", "ties", "threshold", "aggregate", "prevalence")
+
+Pairs = dict[tuple[str, str], Difference]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,17 +74,39 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _comparison_table(pairs: Pairs) -> TextTable:
+    """Return the paired comparisons of several models."""
+    rows = [
+        [f"{printable(a)} minus {printable(b)}", f"{pair.difference:+.4f} ({pair.low:+.4f} to {pair.high:+.4f})"]
+        + [f"{pair.p_value:.3g}", f"{pair.p_holm:.3g}"]
+        for (a, b), pair in pairs.items()
+    ]
+    return ["models", "difference in TPAUC", "p", "p, corrected (Holm)"], rows
+
+
+def _numbers_of(found: dict[str, Evaluation], pairs: Pairs) -> State:
+    """Return the results of each column of scores, by its name."""
+    numbers = {name: each.summary().numbers for name, each in found.items()}
+    for (a, b), pair in pairs.items():
+        tests = {"p_value": pair.p_value}
+        if len(pairs) > 1:
+            tests["p_holm"] = pair.p_holm
+        numbers[a]["versus"][b] = {"difference": pair.difference, "low": pair.low, "high": pair.high} | tests
+        numbers[b]["versus"][a] = {"difference": -pair.difference, "low": -pair.high, "high": -pair.low} | tests
+    return numbers
+
+
 def _print_text(found: dict[str, Evaluation], pairs: Pairs) -> None:
     first = next(iter(found.values()))
     sizes = (
         "{positives_in_region:,.12g} of {positives:,.12g} positives and {negatives_in_region:,.12g} of "
         "{negatives:,.12g} negatives"
-    ).format_map(region_counts(first))
+    ).format_map(first.summary().counts)
     joined = f", each a group with the {first.aggregate} of its scores" if first.aggregate else ""
     print(f"The region {region_text(first.region)} holds {sizes}{joined}.")
     for name, result in found.items():
-        print(f"\n{printable(name)}: TPAUC {value_text(result)}")
-        print_results(result)
+        print(f"\n{printable(name)}: TPAUC {result.summary().value}")
+        print_summary(result.summary())
     for (a, b), pair in pairs.items():
         interval = f"{100 * first.confidence:g}% interval {pair.low:.4f} to {pair.high:.4f}"
         corrected = f", or {pair.p_holm:.3g} corrected for {len(pairs)} comparisons" * (len(pairs) > 1)
@@ -108,7 +133,7 @@ def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pair
             "Positive labels": ", ".join(args.positive),
         }
         facts = {name: fact for name, fact in given.items() if fact}
-        tables = {"On the same samples": comparison_table(pairs)} if pairs else None
+        tables = {"On the same samples": _comparison_table(pairs)} if pairs else None
         write_report(args.report, Path(args.file).name, facts, found, writer="score", tables=tables)
     if args.report and not args.json:
         print(f"\nReport: {args.report}")
@@ -152,7 +177,7 @@ def _score_models(args: argparse.Namespace, scores: list[Any], options: dict[str
             print(f"warning: {printable(name)}: {caution}", file=sys.stderr)
     pairs = compare_models(found)
     if args.json:
-        print(models_json(found, pairs))
+        print_json(_numbers_of(found, pairs))
     else:
         _print_text(found, pairs)
     _write_pictures(args, found, pairs)
@@ -167,10 +192,10 @@ def _score_labels(args: argparse.Namespace, scores: list[Any], options: dict[str
     for caution in found.cautions:
         print(f"warning: {caution}", file=sys.stderr)
     if args.json:
-        print(labels_json(found))
+        print_json(found.summary().numbers)
     else:
-        print(f"Mean TPAUC {value_text(found)}")
-        print_results(found)
+        print(f"Mean TPAUC {found.summary().value}")
+        print_summary(found.summary())
     _write_pictures(args, {"Labels": found}, {})
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lightning_tpauc._files import FORMULA_STARTS
 from lightning_tpauc.cli._arguments import file_options
-from lightning_tpauc.data.tables._labels import read_label_columns, read_positives
+from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels, refuse_unlabelled
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import RawTable
 from lightning_tpauc.evaluation._evaluate_labels import labels_named_in
@@ -50,10 +50,17 @@ def _subgroups(table: RawTable, column: int) -> np.ndarray:
 def _target(table: RawTable, args: argparse.Namespace) -> tuple[np.ndarray, list[str] | None]:
     """Return the target, and the labels' names if there are several."""
     columns = list(map(table.find, args.label))
+    catalog = listed_labels(table, columns, are_many=len(columns) > 1)
+    refuse_unlabelled(table, columns[0], catalog)
+    target = read_labels(table, columns, catalog, Labelling(args.positive, None, args.negative, args.unmeasured))
     if len(columns) > 1:
-        target = read_label_columns(table, columns, args.positive, args.negative, args.unmeasured)
+        if not (target == 1).any():
+            raise ValueError(
+                f"{table.path}: no label is positive. The columns hold {catalog.class_names[:10]}. Name one with "
+                "--positive."
+            )
         return target, labels_named_in(map(table.name, columns))
-    target, negatives = read_positives(table, columns[0], args.positive)
+    negatives = [catalog.class_names[place] for place in np.unique(np.asarray(catalog.classes)[target == 0])]
     if args.positive and len(negatives) > 1:
         warnings.warn(f"These {len(negatives)} labels all count as negative: {negatives[:20]}.", stacklevel=1)
     return target, None

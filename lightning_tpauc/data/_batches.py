@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_tpauc._extras import needs_extra
 from lightning_tpauc.functional._inputs import plain_tensor
 
 Tensors = Tensor | Mapping[str, Any]
@@ -73,7 +74,8 @@ def stacked(samples: list[Any]) -> Any:
     if isinstance(first, str):
         return samples
     if isinstance(first, Image.Image):
-        from torchvision.transforms.functional import to_tensor
+        with needs_extra("images", "A Dataset of PIL images"):
+            from torchvision.transforms.functional import to_tensor
 
         samples = list(map(to_tensor, samples))
     return torch.stack([plain_tensor(torch.as_tensor(sample)) for sample in samples])

@@ -18,7 +18,6 @@ from torch.utils.data import DataLoader, Dataset
 from lightning_tpauc._ranks import data_group, rank, world_size
 from lightning_tpauc.data._augment import Augmentation, try_resampling
 from lightning_tpauc.data._copies import originals_of, warn_of_copies
-from lightning_tpauc.data._features import FeatureCache
 from lightning_tpauc.data._loader import (
     EvaluationBatches,
     ResumableLoader,
@@ -27,10 +26,9 @@ from lightning_tpauc.data._loader import (
     loader_options,
 )
 from lightning_tpauc.data._long_tail import Imbalance
-from lightning_tpauc.data._outcomes import label_reading
 from lightning_tpauc.data._plan import Plan, fingerprint
 from lightning_tpauc.data._planner import Planner
-from lightning_tpauc.data._provenance import Relation, difference, provenance, relation, target_of_new
+from lightning_tpauc.data._provenance import Relation, difference, label_reading, provenance, relation, target_of_new
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import named_folds
 from lightning_tpauc.data._targets import Labelling
@@ -38,6 +36,7 @@ from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._base import Source
 from lightning_tpauc.data.sources._dataset import TorchDataset
 from lightning_tpauc.data.sources._encoded import EncodedSource, needs_encoding
+from lightning_tpauc.data.sources._feature_store import image_features
 from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.functional._devices import float64_device, works_on
@@ -46,6 +45,7 @@ from lightning_tpauc.migrations._inputs import DATA_FORMAT, migrated_data
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
 _MOST_FITTED_WHOLE = 2_000_000_000
+_MOST_FROZEN = 1_000_000  # images, whose features are held in memory
 
 
 def _as_list(classes: Any) -> list[Any]:
@@ -142,7 +142,7 @@ class LongTailDataModule(LightningDataModule):
         self.num_workers, self.return_indices = num_workers, return_indices
         self.fold = fold
         self._augmentation = Augmentation(flip, shift, rotation)
-        self._augments, self._features = bool(flip or shift or rotation), FeatureCache()
+        self._augments = bool(flip or shift or rotation)
         self._made_plan: Plan | None = None
         self._train_batches: TrainingBatches | None = None
         self._restored: dict[str, Any] = {}
@@ -151,7 +151,7 @@ class LongTailDataModule(LightningDataModule):
     @property
     def encoder(self) -> str | None:
         """The name of the frozen encoder, if there is one."""
-        return self.source.encoder_name if isinstance(self.source, EncodedSource) else None
+        return self.source.input_reader.encoder_name if isinstance(self.source, EncodedSource) else None
 
     @encoder.setter
     def encoder(self, name: str | None) -> None:
@@ -235,16 +235,17 @@ class LongTailDataModule(LightningDataModule):
         An encoder's features are -1, and a text's terms are -2.
         """
         self._fit_source()
-        return self.source.input_kinds()
+        return self.source.input_reader.kinds()
 
     def suit(self, model: Any) -> None:
         """Tell the source what a model takes, before it prepares any input."""
+        inputs = self.source.input_reader
         if size := getattr(model, "asked_image_size" if self.encoder else "image_size", None):
-            self.source.suggest_image_size(size)
-        if isinstance(reader := self.source.input_reader, ImageInputs) and getattr(model, "resizing", None):
-            reader.suit_resizing(*model.resizing)
+            inputs.suit(image_size=size)
+        if isinstance(inputs, ImageInputs) and getattr(model, "resizing", None):
+            inputs.suit_resizing(*model.resizing)
         if getattr(model, "embeds_inputs", False):
-            self.source.suggest_embeddings()
+            inputs.suit(embedded=True)
         if hasattr(model, "tpauc_state"):
             self.expect_labels(model.tpauc_state.labels)
 
@@ -353,14 +354,19 @@ class LongTailDataModule(LightningDataModule):
         if self._restored and (doubt := difference(self._restored, plan, self.source, self._planner)):
             rank_zero_warn(doubt)
         dataset = self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
-        module = self.trainer.lightning_module if self.trainer and self.trainer.state.fn == "fit" else None
-        if (
-            split == "test"
-            or (split == "train" and self._augments)
-            or not (body := getattr(module, "frozen_body", None))
-        ):
+        if split == "test" or (split == "train" and self._augments):
             return dataset
-        return self._features.of(dataset, len(plan.catalog.ids), body, self._loader_options(), self._group)
+        return self._with_frozen_features(dataset)
+
+    def _with_frozen_features(self, dataset: SplitDataset) -> SplitDataset:
+        """While a frozen body trains its head, the features of each image are computed only once."""
+        if self.trainer is None or self.trainer.state.fn != "fit" or not 0 < len(dataset) <= _MOST_FROZEN:
+            return dataset
+        body = getattr(self.trainer.lightning_module, "frozen_body", None)
+        if body is None or body(self.source.load(dataset.rows[:1])) is None:
+            return dataset
+        devices = [self.trainer.strategy.root_device]
+        return replace(dataset, features=image_features(self.source, dataset.rows, body, devices))
 
     @property
     def relation_to_checkpoint(self) -> Relation:

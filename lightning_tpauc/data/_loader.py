@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from lightning_tpauc.data._augment import Augmentation
-from lightning_tpauc.data._batches import WeightedBatch, map_inputs
+from lightning_tpauc.data._batches import Tensors, WeightedBatch, map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
 from lightning_tpauc.functional._subgroups import By, subgroups_from
@@ -41,7 +41,7 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
     return_indices: bool
     typed: dict[str, np.ndarray]
     weights: np.ndarray | None = None
-    features: Callable[[np.ndarray], Tensor] | None = None  # which are then loaded in place of the source's inputs
+    features: Tensor | None = None  # of each sample, which then stand in for the source's inputs
 
     def names(self) -> dict[str, np.ndarray]:
         """Return the "id" and any "group" of each sample, as the user wrote them."""
@@ -55,8 +55,13 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
         if not isinstance(request, BatchRequest):  # Lightning has replaced the sampler
             raise ValueError("`LongTailDataModule` does not support `overfit_batches`. Use `limit_train_batches`.")
         places = request.places
-        inputs = (self.features or self.source.load)(self.rows[places] if len(places) else self.rows[:1])
-        inputs = inputs if len(places) else map_inputs(lambda part: part[:0], inputs)
+        inputs: Tensors
+        if self.features is not None:
+            inputs = self.features[places]
+        elif len(places):
+            inputs = self.source.load(self.rows[places])
+        else:
+            inputs = map_inputs(lambda part: part[:0], self.source.load(self.rows[:1]))
         if request.seed is not None:
             inputs = self.augmentation(inputs, np.random.default_rng(request.seed))
         batch = (inputs, torch.from_numpy(self.target[places]))

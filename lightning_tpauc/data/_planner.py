@@ -1,22 +1,58 @@
 """From a catalog to a plan: the positive classes, the long tail, the splits and the folds."""
 
+import re
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from fractions import Fraction
+from itertools import compress
 
 import numpy as np
-from lightning.pytorch.utilities import rank_zero_warn
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 
-from lightning_tpauc.data._classes import mention_labels
 from lightning_tpauc.data._long_tail import Imbalance, thin
 from lightning_tpauc.data._plan import Plan
 from lightning_tpauc.data._split import fold_rows, named_folds, shuffled_rows, split_rows
-from lightning_tpauc.data._targets import Labelling
+from lightning_tpauc.data._targets import NO, YES, Labelling
 from lightning_tpauc.data.sources._listing import Catalog
+from lightning_tpauc.data.tables._cells import is_number
 from lightning_tpauc.functional._checks import check_choice, check_share
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.functional._region import typed_decimal
 
 _MOST_NAMED = 30
+
+
+def stray_spellings(positives: list[str], negatives: list[str]) -> list[str]:
+    """Return the labels that count as negative and look like another spelling of a positive one."""
+
+    def alike(label: str, positive: str) -> bool:
+        if {label, positive} <= YES:
+            return True
+        if re.findall(r"\d+", label) != re.findall(r"\d+", positive) or is_number(label):
+            return False
+        shorter, longer = sorted((label, positive), key=len)
+        if re.fullmatch(rf"(no|non|not|un|ab|in)[-_ ]?{re.escape(shorter)}", longer):  # its opposite
+            return False
+        is_typo = SequenceMatcher(None, label, positive).ratio() >= 0.8 or sorted(label) == sorted(positive)
+        return is_typo or longer.startswith(shorter)
+
+    if not 2 <= len(negatives) <= 1000:  # one negative label is the other class, however it looks
+        return []
+    return [label for label in negatives if label not in NO and any(alike(label, each) for each in positives)]
+
+
+def mention_labels(catalog: Catalog, targets: np.ndarray) -> None:
+    """Say which labels count as negative, and warn of one that looks like a positive."""
+    positives, negatives = (list(compress(catalog.class_names, side)) for side in (targets == 1, targets == 0))
+    if len(negatives) > 1 and not catalog.indexed:
+        listed = ", ".join(map(repr, negatives[:20])) + " and more" * (len(negatives) > 20)
+        rank_zero_info(f"These labels count as negative: {listed}.")
+    for label in [] if catalog.indexed else stray_spellings(positives, negatives):
+        rows = np.count_nonzero(catalog.classes == catalog.class_names.index(label))
+        rank_zero_warn(
+            f"The label {label!r} counts as negative in {rows:,} rows, but looks like a spelling of "
+            f"{' or '.join(map(repr, positives[:3]))}. Case does not count. Correct it, or add it to the positives."
+        )
 
 
 def _refuse_too_few_groups(plan: Plan) -> None:

@@ -1,18 +1,25 @@
 """How the samples at hand stand to those that a checkpoint was trained with."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._privacy import FEWEST_ROWS, hashed
-from lightning_tpauc.data._classes import reaches
+from lightning_tpauc._types import State
 from lightning_tpauc.data._plan import Plan
 from lightning_tpauc.data._planner import Planner
+from lightning_tpauc.data._targets import Labelling, listed_labels, reaches, read_labels
 from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.data.sources._encoded import EncodedSource
+from lightning_tpauc.data.sources._image_table import ImageTable
 from lightning_tpauc.data.sources._listing import Catalog
+from lightning_tpauc.data.sources._roles import label_columns
+from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._cells import label_key
+from lightning_tpauc.data.tables._table import Column, RawTable
 
 Relation = Literal["same", "other split", "other data", "unknown"]
 _CLASS_BUCKETS = 1 << 24
@@ -85,3 +92,44 @@ def target_of_new(trained: dict[str, Any], catalog: Catalog, planner: Planner) -
         return reaches(catalog.class_names, threshold).astype(np.int64)[catalog.classes]
     meanings = meanings_of(trained, catalog.class_names)
     return np.array([meanings.get(name, -1) for name in catalog.class_names])[catalog.classes]
+
+
+def label_reading(source: Source, labelling: Labelling) -> dict[str, Any]:
+    """Return what a checkpoint keeps to read outcomes as training read its labels."""
+    source = source.inner if isinstance(source, EncodedSource) else source
+    options: dict[str, Any] = {
+        name: [each.item() if isinstance(each, np.generic) else each for each in getattr(labelling, name)]
+        for name in ("positive_classes", "negative_classes", "unmeasured_classes")
+    }
+    threshold = labelling.positive_threshold
+    options |= {"positive_threshold": None if threshold is None else float(threshold)}
+    reading: State = {"labelling": options | {"one_vs_rest": bool(labelling.one_vs_rest)}}
+    reading |= {"label_columns": [], "tag_separator": None}
+    if isinstance(source, Table | ImageTable):
+        reading |= {"label_columns": list(map(str, label_columns(source.label))), "tag_separator": source.tag_separator}
+    return reading
+
+
+def outcome_columns(trained: dict[str, Any]) -> list[Column]:
+    """Return the columns that held the labels, if those came from a table."""
+    layout = trained.get("source", {}).get("layout")
+    return label_columns(layout["label_name"]) if layout else trained.get("label_columns", [])
+
+
+def read_outcomes(table: RawTable, columns: Sequence[int], trained: State) -> np.ndarray:
+    """Return 1, 0 or NaN, with a column for each label. An empty cell is not known yet."""
+    labels, meanings = trained.get("labels"), trained.get("class_targets", {})
+    if labels is None and (meanings or not trained.get("labelling")):
+        catalog = listed_labels(table, columns, are_many=True)
+        if meanings:
+            meanings = meanings | meanings_of(trained, catalog.class_names)
+        positive, negative, unmeasured = ([name for name in meanings if meanings[name] == each] for each in (1, 0, -1))
+        return read_labels(table, columns, catalog, Labelling(positive, None, negative, unmeasured))
+    labelling = Labelling(**trained["labelling"], expected=labels or [table.name(columns[0])])
+    separator = trained["tag_separator"]
+    catalog = listed_labels(table, columns, are_many=not labelling.one_vs_rest, separator=separator)
+    if separator is None and labelling.one_vs_rest:
+        labelling = replace(labelling, unmeasured_classes=[*labelling.unmeasured_classes, ""])
+    elif separator is None:
+        catalog.label_names = labelling.expected
+    return read_labels(table, columns, catalog, labelling)

@@ -1,17 +1,66 @@
-"""What each class of a catalog means for each label: 1 for positive, 0 for negative and NaN for not measured."""
+"""The one reader of labels: 1 for positive, 0 for negative and NaN for not measured. It needs no Lightning."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
-from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc.data._classes import find_class, reaches
 from lightning_tpauc.data.sources._listing import Catalog, number_classes
-from lightning_tpauc.data.tables._cells import clean, label_key
-from lightning_tpauc.data.tables._labels import unclear_codes
+from lightning_tpauc.data.tables._cells import clean, is_number, label_key, parse_number
+from lightning_tpauc.data.tables._spellings import FLAG_WORDS
+from lightning_tpauc.data.tables._table import RawTable
 from lightning_tpauc.functional._labels import checked_names
+
+NO = {*FLAG_WORDS[0], "-1", "-", "negative", "neg"}
+YES = {*FLAG_WORDS[1], "+", "positive", "pos"}
+_YAML_BOOLEANS = {True: ("true", "yes", "on", "1"), False: ("false", "no", "off", "0")}
+
+
+class UnclearLabel(ValueError):
+    """A label that only a guess could take for negative."""
+
+    def __init__(self, message: str, label: str = "") -> None:
+        super().__init__(message)
+        self.label = label
+
+
+def find_class(catalog: Catalog, wanted: str | float) -> int:
+    """Return the place of the class that a user names."""
+    names = catalog.class_names
+    keys = [label_key(name) for name in names]
+    # YAML reads a bare yes as True, so a boolean stands for any of its spellings.
+    spellings = _YAML_BOOLEANS[wanted] if isinstance(wanted, bool) else (label_key(wanted),)
+    by_name = next((keys.index(key) for key in spellings if key in keys), None)
+    by_name = names.index(wanted) if isinstance(wanted, str) and wanted in names else by_name
+    if catalog.indexed and type(wanted) is int and 0 <= wanted < len(names):
+        if by_name not in (None, wanted):
+            raise ValueError(
+                f"The positive class {wanted} may be the class named {names[by_name or 0]!r} or the one at that index, "
+                f'{names[wanted]!r}. Give its name as a string, such as "class:{names[by_name or 0]}".'
+            )
+        return wanted
+    if by_name is None and str(wanted).removeprefix("class:") in names:
+        by_name = names.index(str(wanted).removeprefix("class:"))
+    if by_name is not None:
+        return by_name
+    close = get_close_matches(str(wanted), names, n=1)
+    raise ValueError(
+        f"There is no class {wanted!r}.{f' Did you mean {close[0]!r}?' if close else ''} The {len(names)} classes "
+        f"{'(by name, or by index from 0) ' if catalog.indexed else ''}are {', '.join(map(repr, names[:20]))}"
+        f"{' and more' if len(names) > 20 else ''}."
+    )
+
+
+def reaches(labels: Sequence[str], threshold: float) -> np.ndarray:
+    """Return whether each numeric label is at least ``threshold``."""
+    values = [parse_number(label, ".") for label in labels]
+    for label, value in zip(labels, values, strict=True):
+        if value is None or "," in label:
+            raise ValueError(f"`positive_threshold` needs labels that are plain numbers, but one is {label!r}.")
+    return np.array(values) >= threshold
 
 
 class Targets(NamedTuple):
@@ -44,7 +93,7 @@ def _present(catalog: Catalog, wanted: Sequence[Any]) -> list[int]:
 
 @dataclass(frozen=True)
 class Labelling:
-    """The DataModule's options that say which samples are positive.
+    """The options that say which samples are positive. If none does, they are those with a word for yes.
 
     Attributes:
         expected: The labels of a model, which the data must then give in that order.
@@ -98,7 +147,7 @@ class Labelling:
         else:
             positives = self._positives(catalog)
             others = [place for place in open_places if place not in positives]
-            self._refuse_guess(catalog, others, has_gaps=bool(gaps))
+            self._refuse_guess(catalog, others, has_gaps=bool(gaps), has_positives=bool(positives))
             meanings[positives], meanings[others] = 1, 0
         meanings[negatives] = 0
         if self.expected is None and not ((meanings == 0).any() and (meanings == 1).any()):
@@ -111,24 +160,30 @@ class Labelling:
 
     def _positives(self, catalog: Catalog) -> list[int]:
         """Columns of many labels need not hold every positive code, and new data for a model need hold none."""
+        if not self.positive_classes:
+            return [place for place, name in enumerate(catalog.class_names) if name in YES]
         present = _present(catalog, self.positive_classes)
         if catalog.label_names is not None and (present or self.expected is not None):
             return present
         return [find_class(catalog, wanted) for wanted in self.positive_classes]
 
-    def _refuse_guess(self, catalog: Catalog, others: list[int], has_gaps: bool) -> None:
-        """With one label, all other classes are negative, unless the negative ones are named."""
-        if catalog.label_names is None and not self.negative_classes:
+    def _refuse_guess(self, catalog: Catalog, others: list[int], *, has_gaps: bool, has_positives: bool) -> None:
+        """Beside the named positives of one label, all other classes are negative, unless the negatives are named."""
+        if catalog.label_names is None and self.positive_classes and not self.negative_classes:
             return
         codes = [catalog.class_names[place] for place in others]
-        unclear = unclear_codes(codes, has_gaps, has_negatives=bool(self.negative_classes))
+        is_the_other_class = len(codes) == 1 and has_positives and not has_gaps and not self.negative_classes
+        if is_the_other_class and (self.positive_classes or codes[0] in NO):
+            return
+        unclear = [code for code in codes if code == "-1" or code not in NO]  # -1 often stands for "uncertain"
         if not unclear:
             return
         holders = np.reshape(catalog.classes == catalog.class_names.index(unclear[0]), (len(catalog.ids), -1))
         where = f", first in the column {catalog.label_names[holders.any(0).argmax()]!r}" if catalog.label_names else ""
-        raise ValueError(
+        raise UnclearLabel(
             f"It is not clear what the label {unclear[0]!r:.60} means, which is in {holders.sum():,} cells{where}. "
-            "Correct it, or list it under `positive_classes`, `negative_classes` or `unmeasured_classes`."
+            "Correct it, or list it under `positive_classes`, `negative_classes` or `unmeasured_classes`.",
+            unclear[0],
         )
 
     def _chosen(self, catalog: Catalog) -> dict[str, int | None]:
@@ -160,9 +215,10 @@ class Labelling:
         empty_is_negative = any(name in ("", None) for name in self.negative_classes)
         if [] in lists and not empty_is_negative and not {"", None} & set(self.unmeasured_classes):
             empty = np.array([not cell for cell in lists])[classes].sum()
-            rank_zero_warn(
+            warnings.warn(
                 f"{empty:,} rows have no tag, and count as not measured. If an empty cell means that nothing was "
-                """found, set `negative_classes` to [""]. If not, set `unmeasured_classes` to [""]."""
+                """found, set `negative_classes` to [""]. If not, set `unmeasured_classes` to [""].""",
+                stacklevel=1,
             )
         meanings = np.zeros((len(lists), len(chosen)), np.float32)
         for row, own in enumerate({places[label_key(tag)] for tag in cell} for cell in lists):
@@ -170,3 +226,49 @@ class Labelling:
                 meanings[row] = np.nan
             meanings[row, [columns[place] for place in own if place in columns]] = 1
         return Targets(classes, meanings, list(chosen))
+
+
+def label_matrix(table: RawTable, columns: Sequence[int]) -> tuple[np.ndarray, list[str]]:
+    """Return each cell's place among the distinct labels of some columns, and those labels. An empty one is ""."""
+    read = [table.values(column, as_labels=True) for column in columns]
+    names = sorted({cell for cells, _ in read for cell in cells})
+    places = {name: place for place, name in enumerate(names)}
+    return np.stack([np.array([places[cell] for cell in cells], np.int32)[rows] for cells, rows in read], 1), names
+
+
+def listed_labels(table: RawTable, columns: Sequence[int], *, are_many: bool, separator: str | None = None) -> Catalog:
+    """Return a catalog of a table's numbered rows, with their labels as the cells have them."""
+    catalog = Catalog(np.arange(len(table.lines)), None, [], indexed=False, tag_separator=separator)
+    if separator is not None:  # whose tags are kept as typed, since 1,10 is no number here
+        cells, rows = table.values(columns[0])
+        classes, catalog.class_names = number_classes(cells)
+        catalog.classes = classes[rows]
+    elif are_many:
+        catalog.label_names = checked_names(map(table.name, columns))
+        catalog.classes, catalog.class_names = label_matrix(table, columns)
+    else:
+        keys, rows = table.values(columns[0], as_labels=True)
+        classes, catalog.class_names = number_classes(keys)
+        catalog.classes, typed = classes[rows], table.values(columns[0])[0]
+        catalog.spellings = {key: cell for key, cell in zip(keys[::-1], typed[::-1], strict=True) if not is_number(key)}
+    return catalog
+
+
+def refuse_unlabelled(table: RawTable, column: int, catalog: Catalog) -> None:
+    """Only among several labels, or among tags, may a cell be empty."""
+    if catalog.label_names is None and catalog.tag_separator is None and "" in catalog.class_names:
+        table.refuse_missing(column, np.asarray(catalog.classes) == catalog.class_names.index(""))
+
+
+def read_labels(table: RawTable, columns: Sequence[int], catalog: Catalog, labelling: Labelling) -> np.ndarray:
+    """Return the targets of ``listed_labels`` for a command that is given scores. Neither class need be present."""
+    labelling = replace(labelling, expected=labelling.expected or catalog.label_names or [])
+    try:
+        return labelling.targets(catalog).of(catalog.ids)
+    except UnclearLabel as unclear:
+        holders = np.asarray(catalog.classes).reshape(len(catalog.ids), -1) == catalog.class_names.index(unclear.label)
+        row, place = np.argwhere(holders)[0]
+        raise ValueError(
+            f"{table.where(columns[place], row)}: it is not clear what the label {unclear.label!r:.60} means. Correct "
+            "it, or name it with --positive, --negative or --unmeasured."
+        ) from None

@@ -15,7 +15,7 @@ from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.run._commands import parse_command
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._spec import RunSpec
-from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._stack import Arguments, Word
 from lightning_tpauc.run._train import train
 
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")  # which Lightning sets
@@ -36,9 +36,9 @@ def _without_a_trace(verbose: bool) -> Iterator[None]:
 
 
 @lru_cache(maxsize=8)
-def _parsed(layers: tuple[Any, ...]) -> RunSpec:
+def _parsed(words: tuple[Word, ...]) -> RunSpec:
     """A search fits one config many times, and parsing it takes longer than a small fit."""
-    return parse_command("fit", Stack(list(layers), "estimator")).spec
+    return parse_command("fit", Arguments(list(words), "estimator")).spec
 
 
 def train_in_memory(config: Any, options: Mapping[str, Any], frame: Any, roles: dict[str, Any], verbose: bool) -> Run:
@@ -46,7 +46,7 @@ def train_in_memory(config: Any, options: Mapping[str, Any], frame: Any, roles: 
     fixed = {"data.source.path": "X", "data.source.label": "y", "data.positive_classes": [1], "data.test_share": 0}
     fixed |= {"trainer.enable_progress_bar": verbose, "trainer.logger": False}
     with _without_a_trace(verbose), tempfile.TemporaryDirectory() as folder:
-        spec = _parsed(tuple(Stack.of(config, fixed | dict(options)).layers))
+        spec = _parsed(tuple(Arguments.of(config, fixed | dict(options)).words))
         source = Table(**spec.source_options | roles | {"path": frame})
         others = {name: value for name, value in spec.data.options.items() if name != "source"}
         data = replace(spec.data, options=others, objects={"source": source}, is_from_python=True)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._plot import plot
-from lightning_tpauc.evaluation._tables import results_frame, results_html
+from lightning_tpauc.evaluation._summary import Summary, rendered, results_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,8 +50,12 @@ class Evaluation(Findings):
         """Return a DataFrame with one row for all samples and one for each subgroup."""
         return results_frame(self)
 
+    def summary(self) -> Summary:
+        """Return the results in words, as the commands and the report show them, and as ``numbers``."""
+        return Summary(self)
+
     def _repr_html_(self) -> str:
-        return results_html(self)
+        return rendered("notebook.html", summary=self.summary())
 
     def __repr__(self) -> str:
         caution = f", cautions={self.cautions}" * bool(self.cautions)

@@ -25,7 +25,7 @@ from lightning_tpauc.reporting._figures import save_figure
 from lightning_tpauc.reporting._text import write_csv
 from lightning_tpauc.run._config_files import config_text
 from lightning_tpauc.run._folder import make_folder
-from lightning_tpauc.run._stack import Config, Overrides, Stack
+from lightning_tpauc.run._stack import Arguments, Config, Overrides
 
 _RESULTS = ("results.csv", "results-labels.csv", "results.md", "results.png")
 
@@ -50,8 +50,8 @@ class Compared(NamedTuple):
 
 def requests_of(config: Config | Sequence[Config], overrides: Overrides) -> list[Request]:
     """Parse the config of each data set."""
-    stack = Stack.of(config, overrides)
-    return [Request.of(stack, subset) for subset in read_subsets(stack)]
+    arguments = Arguments.of(config, overrides)
+    return [Request.of(arguments, subset) for subset in read_subsets(arguments)]
 
 
 def _winner_file(request: Request) -> str:

@@ -20,7 +20,7 @@ from lightning_tpauc.models._blend import NETWORK
 from lightning_tpauc.run._building import check_evaluation, data_digest
 from lightning_tpauc.run._parser import parse_spec
 from lightning_tpauc.run._spec import OURS, RunSpec
-from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._stack import Arguments
 
 _FOLDS_HELP = "Folds of cross-validation, or 1 for none. By default 3 below 100 validation positives, else 1."
 _MOST_RUNS = 200_000
@@ -58,9 +58,9 @@ _UNUSED_TRAINER_OPTIONS = (
 )
 
 
-def read_subsets(stack: Stack) -> list[str]:
+def read_subsets(arguments: Arguments) -> list[str]:
     """Return the configs of ``subsets``, or one empty name. They go first, so they are needed before parsing."""
-    subsets = stack.last("subsets")
+    subsets = arguments.last("subsets")
     try:
         subsets = (yaml.safe_load(subsets) if isinstance(subsets, str) else subsets) or [""]
     except yaml.YAMLError as error:
@@ -92,10 +92,10 @@ class Request:
     asks_for_devices: bool
 
     @classmethod
-    def of(cls, stack: Stack, subset: str = "") -> "Request":
+    def of(cls, arguments: Arguments, subset: str = "") -> "Request":
         """Parse a config, on top of that of a subset."""
-        stack = stack.after(subset) if subset else stack
-        spec, options = parse_spec("compare", stack, _add_options, folds_help=_FOLDS_HELP)
+        arguments = arguments.after(subset) if subset else arguments
+        spec, options = parse_spec("compare", arguments, _add_options, folds_help=_FOLDS_HELP)
         if spec.model.kind is not OURS["model"] or spec.data.kind is not OURS["data"]:
             raise ValueError(
                 "`compare` varies the options of `TPAUCClassifier` and the seed of `LongTailDataModule`. Name your "
@@ -105,7 +105,7 @@ class Request:
             min_tpr, max_fpr = options["regions"][0]
             spec = replace(spec, model=spec.model.with_options(min_tpr=min_tpr, max_fpr=max_fpr))
         name = Path(subset).name.removesuffix(".yaml")
-        return cls(name, spec, options, stack.last("trainer.devices", outright=True) is not None)
+        return cls(name, spec, options, arguments.last("trainer.devices", outright=True) is not None)
 
     @property
     def published(self) -> Published:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc._extras import needs_extra
 from lightning_tpauc._shell import can_redraw
 from lightning_tpauc.models._hub import HUB, hub_body
 from lightning_tpauc.models._hub_images import HubImageNetwork, image_model_config
@@ -93,7 +94,8 @@ def _last_layer(network: nn.Module) -> tuple[str, Any]:
 
 
 def _timm() -> ModuleType:
-    import timm  # which takes a second
+    with needs_extra("images", "A backbone of timm"):
+        import timm  # which takes a second
 
     return timm
 
@@ -105,7 +107,8 @@ def _refuse_unknown(library: str, name: str, known: list[str]) -> None:
 
 
 def _torchvision_weights(name: str) -> Any:
-    from torchvision import models
+    with needs_extra("images", "A backbone of torchvision"):
+        from torchvision import models
 
     _refuse_unknown("torchvision", name, models.list_models(models))
     return models.get_model_weights(name)["DEFAULT"]
@@ -142,7 +145,8 @@ def input_format(library: str, name: str, hub_config: HubConfig = None) -> Input
 
 
 def _torchvision_network(name: str, pretrained: bool, outputs: int) -> nn.Module:
-    from torchvision import models
+    with needs_extra("images", "A backbone of torchvision"):
+        from torchvision import models
 
     # These two return extra outputs in training, and rescale their input only when they are given weights.
     special = name in ("googlenet", "inception_v3")

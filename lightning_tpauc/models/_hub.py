@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from lightning_tpauc._shell import can_redraw
 
 HUB = "hf"
-INSTALL_ADVICE = "Install the extra `transformers`, with `pip install transformers`."
+INSTALL_ADVICE = 'Install the extra `text` or `images`, as with `pip install "lightning-tpauc[text]"`.'
 
 
 def has_transformers() -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc._extras import needs_extra
 from lightning_tpauc.models._terms import TERM
 
 _HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
@@ -46,8 +47,9 @@ class TabularNetwork(nn.Module):
     edges: Tensor
 
     def __init__(self, kinds: Sequence[int], hidden_sizes: Sequence[int], dropout: float, outputs: int = 1) -> None:
-        import tabm
-        from rtdl_num_embeddings import PiecewiseLinearEmbeddings
+        with needs_extra("tables", "The network `tabular`"):
+            import tabm
+            from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 
         super().__init__()
         if len(set(hidden_sizes)) != 1:

@@ -51,11 +51,28 @@ class Finetuning:
         return [{"params": rest}, {"params": body, "lr": learning_rate * self.body_rate_factor}]
 
 
-def frozen_body(
-    backbone: Backbone, prepare: Callable[[Tensor], Tensor]
-) -> tuple[str, Callable[[Tensor], Tensor | None]]:
-    """Return a name for a body's weights, and the function that gives its features of a batch of images."""
-    digest = hashlib.sha256(str(backbone.size).encode())
-    for parameter in backbone.body_parameters():
-        digest.update(parameter.detach().flatten()[:1000].float().cpu().numpy().tobytes())
-    return digest.hexdigest(), lambda images: backbone.features(prepare(images.to(backbone.mean.device)))
+class FrozenBody(nn.Module):
+    """A backbone without its head, as an encoder whose features are computed once."""
+
+    name = "the frozen body"
+
+    def __init__(self, backbone: Backbone, prepare: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.backbone, self._prepare = backbone, prepare
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides the features."""
+        backbone = self.backbone
+        digest = hashlib.sha256(f"{backbone.size} {backbone.interpolation} {backbone.mean.dtype}".encode())
+        for tensor in (*backbone.body_parameters(), *backbone.buffers()):
+            digest.update(tensor.detach().float().cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def build(self) -> nn.Module:
+        return self
+
+    def forward(self, images: Tensor) -> Tensor | None:
+        """Return None for a network whose logit is not one linear layer of some features."""
+        features = self.backbone.features(self._prepare(images.to(self.backbone.mean.device)))
+        return None if features is None else features.float()

@@ -17,7 +17,7 @@ from lightning_tpauc.models._averaged import Averaged
 from lightning_tpauc.models._backbones import Backbone
 from lightning_tpauc.models._build import build_model, hub_config_of, image_size_of, resizing_of
 from lightning_tpauc.models._terms import TERM
-from lightning_tpauc.module._finetuning import Finetuning, frozen_body
+from lightning_tpauc.module._finetuning import Finetuning, FrozenBody
 
 _OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.")
 _FROM_THE_DATA = ("input_kinds", "image_size")
@@ -77,9 +77,11 @@ class NetworkModule(LightningModule):
         return self.network.live if isinstance(self.network, Averaged) else self.network
 
     @property
-    def frozen_body(self) -> Any:
-        """For the DataModule: the name and the function of a body that never trains, or None."""
-        return frozen_body(self._backbone, self._prepared) if self._finetuning.frozen_epochs == "all" else None
+    def frozen_body(self) -> FrozenBody | None:
+        """For the DataModule: a body that never trains."""
+        if self._finetuning.frozen_epochs != "all":
+            return None
+        return FrozenBody(self._backbone, self._prepared)
 
     def _build(self, input_shape: Sequence[int], pretrained: bool) -> None:
         if "backbone" in self.hparams:

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.evaluation._label_tables import labels_verdict
 from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
 from lightning_tpauc.evaluation._roc import inside_region
 from lightning_tpauc.reporting._snapshot import CLASS_NAMES, BinarySnapshot, Snapshot
@@ -52,7 +51,7 @@ def wandb_charts(snapshot: Snapshot) -> dict[str, Any]:
         import wandb
 
         table = wandb.Table(dataframe=snapshot.whole.to_frame())
-        return {f"{snapshot.stage}_labels": table, f"{snapshot.stage}_guarantee": labels_verdict(snapshot.whole)}
+        return {f"{snapshot.stage}_labels": table, f"{snapshot.stage}_guarantee": snapshot.whole.summary().verdict}
     return {}
 
 

@@ -16,8 +16,7 @@ from matplotlib.transforms import offset_copy
 
 from lightning_tpauc._outputs import write_output
 from lightning_tpauc.evaluation._evaluation import Evaluation
-from lightning_tpauc.evaluation._label_plot import draw_labels, labels_plot_size
-from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
+from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation, draw_labels, labels_plot_size
 from lightning_tpauc.evaluation._plot import draw_roc, plot_label
 from lightning_tpauc.reporting._snapshot import BinarySnapshot, HardSample, Snapshot
 

@@ -17,7 +17,7 @@ from lightning_tpauc.run._checkpoints import read_checkpoint
 from lightning_tpauc.run._commands import parse_command
 from lightning_tpauc.run._folder import is_first_process, place_of
 from lightning_tpauc.run._single import report_of
-from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._stack import Arguments
 from lightning_tpauc.run._training import Training, loggers_of
 from lightning_tpauc.serving._decision import Decision, deploying
 from lightning_tpauc.serving._predictor import stored_predictor
@@ -30,10 +30,10 @@ class Evaluated(NamedTuple):
     evaluation: AnyEvaluation | None
 
 
-def evaluate_command(command: str, arguments: Sequence[str]) -> Evaluated:
+def evaluate_command(command: str, words: Sequence[str]) -> Evaluated:
     """Carry out "validate" or "test"."""
     hide_noise()
-    spec = parse_command(command, Stack.of((), arguments)).spec
+    spec = parse_command(command, Arguments.of((), words)).spec
     checkpoint = read_checkpoint(str(spec.start))
     check_use(checkpoint, command)
     if state := stored_predictor(checkpoint):  # to refuse a threshold that it does not hold

@@ -78,7 +78,7 @@ def suit(data: Any, model: Any, spec: RunSpec) -> None:
     if NETWORK not in spec.members:  # the others take a category as one code, which is far smaller than one-hot
         data.source.input_reader.suit(coded=True)
     if isinstance(data.source, EncodedSource):
-        data.source.with_terms |= "ngrams" in spec.members
+        data.source.input_reader.with_terms |= "ngrams" in spec.members
         data.source.devices = spec.devices
 
 
@@ -87,7 +87,7 @@ def suit_trained(data: LightningDataModule, predictor: Predictor, spec: RunSpec)
     suit(data, predictor.model.network, spec)
     shape = predictor.model.input_shape or ()
     if isinstance(data, LongTailDataModule) and len(shape) == 3:
-        data.source.suggest_image_size(shape[-1])
+        data.source.input_reader.suit(image_size=shape[-1])
 
 
 def with_what_data_says(spec: RunSpec) -> RunSpec:

@@ -12,7 +12,7 @@ from lightning_tpauc.module._loading import first_network, is_of_classifier, sto
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._parser import HELP, Parsed, parse_spec
 from lightning_tpauc.run._spec import RunSpec, files_among
-from lightning_tpauc.run._stack import Flag, Stack
+from lightning_tpauc.run._stack import Arguments
 
 _NO_WEIGHTS = "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
 
@@ -34,9 +34,9 @@ def _add_options(command: str, parser: LightningArgumentParser) -> None:
         parser.add_argument("--reasons", **switch, help="Add the three columns that raise a flagged row's score most.")
 
 
-def given_checkpoint(command: str, stack: Stack) -> Path | None:
+def given_checkpoint(command: str, arguments: Arguments) -> Path | None:
     """Return the file that ``ckpt_path`` stands for. Outside ``fit``, a run's folder stands for its best one."""
-    given = stack.last("ckpt_path", outright=True)
+    given = arguments.last("ckpt_path", outright=True)
     if not given:
         return None
     if command != "fit" and Path(given).is_dir():
@@ -46,11 +46,11 @@ def given_checkpoint(command: str, stack: Stack) -> Path | None:
     return Path(given)
 
 
-def describes_a_run(stack: Stack) -> bool:
+def describes_a_run(arguments: Arguments) -> bool:
     """Say whether there is a config, or else some data, or a request for help."""
-    asks = any(isinstance(layer, Flag) and layer.name.endswith(".help") for layer in stack.layers)
-    has_data = any(stack.last(key) for key in ("data", "data.source", "data.class_path"))
-    return stack.name is not None or has_data or asks or stack.has_flag(*HELP)
+    asks = any(flag in HELP or flag.endswith(".help") for flag in arguments.flags)
+    has_data = any(arguments.last(key) for key in ("data", "data.source", "data.class_path"))
+    return arguments.name is not None or has_data or asks
 
 
 def _without_files_of_training(spec: RunSpec, run: Path) -> None:
@@ -83,12 +83,12 @@ def _with_stored_hub_config(spec: RunSpec) -> RunSpec:
     return replace(spec, model=spec.model.with_options(hub_config=stored.get("hub_config")))
 
 
-def _named_run(stack: Stack) -> Path | None:
+def _named_run(arguments: Arguments) -> Path | None:
     """Return the run that ``run_name`` points to, as its folder or by its name."""
-    name = stack.last("run_name", outright=True)
+    name = arguments.last("run_name", outright=True)
     if not name:
         return None
-    places = Path(stack.last("trainer.default_root_dir") or "runs", name), Path(name).expanduser()
+    places = Path(arguments.last("trainer.default_root_dir") or "runs", name), Path(name).expanduser()
     return next((place for place in places if (place / "config.yaml").is_file()), None)
 
 
@@ -104,21 +104,21 @@ def _with_folder_as_name(spec: RunSpec) -> RunSpec:
     return _in_folder(spec, path) if is_folder else spec
 
 
-def parse_command(command: str, stack: Stack, *, model: Any = None, data: Any = None) -> Parsed:
+def parse_command(command: str, arguments: Arguments, *, model: Any = None, data: Any = None) -> Parsed:
     """Parse one of the four commands. The config of the checkpoint's run goes below all other options."""
-    checkpoint = given_checkpoint(command, stack)
+    checkpoint = given_checkpoint(command, arguments)
     run = run_of(checkpoint) if checkpoint else None
-    is_bare = command == "fit" and checkpoint is None and data is None and not describes_a_run(stack)
-    named = _named_run(stack) if is_bare else None
+    is_bare = command == "fit" and checkpoint is None and data is None and not describes_a_run(arguments)
+    named = _named_run(arguments) if is_bare else None
     if earlier := run or named:
-        stack = stack.after(earlier / "config.yaml")
-    elif not describes_a_run(stack) and data is None:
+        arguments = arguments.after(earlier / "config.yaml")
+    elif not describes_a_run(arguments) and data is None:
         if checkpoint is not None:
             read_checkpoint(checkpoint)
             raise ValueError(f"{checkpoint} is not in its run's folder. Add --config with that run's config.yaml.")
         if command != "fit":
             raise ValueError(_NO_WEIGHTS)
-    spec, extras = parse_spec(command, stack, partial(_add_options, command), model=model, data=data)
+    spec, extras = parse_spec(command, arguments, partial(_add_options, command), model=model, data=data)
     spec = replace(spec, start=str(checkpoint) if checkpoint else spec.start)
     spec = _in_folder(spec, named) if named else _with_folder_as_name(spec)
     if any(kind in str(spec.trainer.options["strategy"]) for kind in ("spawn", "fork", "notebook")):

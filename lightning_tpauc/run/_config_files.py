@@ -1,23 +1,31 @@
 """Reading the files that ``--config`` names, and writing such a file."""
 
 import re
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import yaml
 
 from lightning_tpauc._files import decode
+from lightning_tpauc._types import Options
 from lightning_tpauc.run._presets import find_config, is_preset
 
 CONFIG_FORMAT = 1
 _DEEPEST_EXTENSION = 10
 
 
-class ConfigFile(NamedTuple):
-    """The YAML of one config, without its ``extends``."""
+@dataclass(frozen=True)
+class Document:
+    """Settings as YAML, from a preset, from another file, or given outright."""
 
     text: str
-    is_preset: bool
+    origin: Literal["preset", "file", "given"]
+
+    @cached_property
+    def settings(self) -> Options:
+        return yaml.safe_load(self.text)
 
 
 def read_config(path: Path) -> str:
@@ -55,19 +63,21 @@ def _refuse_repeated_keys(node: yaml.MappingNode, path: Path) -> None:
             _refuse_repeated_keys(value, path)
 
 
-def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[ConfigFile]:
+def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[Document]:
     """Return a file or a preset, after the configs that it names under ``extends``."""
     path = beside / name if beside and (beside / name).is_file() else find_config(name)
-    text = read_config(path)
-    own = yaml.safe_load(text)
-    if "extends" not in own:
-        return [ConfigFile(text, is_preset(path))]
+    document = Document(read_config(path), "preset" if is_preset(path) else "file")
+    if "extends" not in document.settings:
+        return [document]
+    own = dict(document.settings)
     bases = own.pop("extends")
     bases = bases if isinstance(bases, list) else [bases]
     if depth > _DEEPEST_EXTENSION:
         raise ValueError(f"{path} extends itself, and `extends` cannot form a loop.")
-    earlier = [file for base in bases for file in config_files(str(base), path.parent, depth + 1)]
-    return [*earlier, *([ConfigFile(yaml.safe_dump(own, sort_keys=False), is_preset(path))] if own else [])]
+    documents = [each for base in bases for each in config_files(str(base), path.parent, depth + 1)]
+    if own:
+        documents.append(replace(document, text=yaml.safe_dump(own, sort_keys=False)))
+    return documents
 
 
 class _Dumper(yaml.SafeDumper):

@@ -20,7 +20,7 @@ _SECTIONS_THAT_TRAIN = ("seed_everything", "trainer", "model", "data", "on_colla
 _FREE = {
     *("accelerator", "devices", "strategy", "num_nodes", "plugins", "num_workers", "max_time"),
     *("default_root_dir", "logger", "log_every_n_steps", "enable_progress_bar", "enable_model_summary", "profiler"),
-    *(*TABLE_FILES, "root", "download", "fold"),
+    *(*TABLE_FILES, "root", "download", "encoding", "fold"),
 }
 
 

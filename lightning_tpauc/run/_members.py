@@ -14,7 +14,7 @@ from lightning_tpauc._files import is_damaged
 from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
-from lightning_tpauc.evaluation._tables import TextTable
+from lightning_tpauc.evaluation._summary import TextTable
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.losses._band import BandLoss
 from lightning_tpauc.losses._per_label import of_one_label

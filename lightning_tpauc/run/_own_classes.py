@@ -4,7 +4,6 @@ import copy
 import inspect
 import pkgutil
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,10 @@ from torch.utils.data import Dataset
 
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.run._config_files import Document, config_text
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON, OURS
-from lightning_tpauc.run._stack import Document, Flag, Stack
+from lightning_tpauc.run._stack import Word
 
 # What a preset says of its own samples, and not of how to train.
 _OF_ITS_SAMPLES = ("source", "positive_classes", "positive_threshold", "imbalance", "imbalance_ratio")
@@ -36,19 +36,19 @@ def imported(key: str, class_path: str) -> Any:
         raise ValueError(f"{key}: {class_path!r} cannot be imported: {error}. {advice}") from None
 
 
-def _as_document(layer: Document | Flag, key: str) -> Document | Flag:
+def _in_one_form(word: Word, key: str) -> Word:
     """Give every way of naming a class one form, and let ``init_args`` be left out."""
-    if isinstance(layer, Document):
-        settings = {name.replace(f"{key}.init_args.", f"{key}.", 1): value for name, value in layer.settings.items()}
-        if f"{key}.class_path" in settings:
-            settings[key] = {"class_path": settings.pop(f"{key}.class_path")}
-        if isinstance(settings.get(key), str):
-            settings[key] = _section(settings[key])
-        return layer if settings == layer.settings else Document.of(settings, layer.origin)
-    if layer.name in (f"--{key}", f"--{key}.class_path") and len(layer.values) == 1:
-        section = _section(layer.values[0])
-        return Document.of({key: section}, "given") if isinstance(section, dict) else layer
-    return replace(layer, name=layer.name.replace(f"--{key}.init_args.", f"--{key}.", 1))
+    if isinstance(word, str):
+        name, _, value = word.partition("=")
+        if name in (f"--{key}", f"--{key}.class_path") and isinstance(section := _section(value), dict):
+            return Document(config_text({key: section}), "given")
+        return re.sub(rf"^--{key}\.init_args\.", f"--{key}.", word)
+    settings = {name.replace(f"{key}.init_args.", f"{key}.", 1): value for name, value in word.settings.items()}
+    if f"{key}.class_path" in settings:
+        settings[key] = {"class_path": settings.pop(f"{key}.class_path")}
+    if isinstance(settings.get(key), str):
+        settings[key] = _section(settings[key])
+    return word if settings == word.settings else Document(config_text(settings), word.origin)
 
 
 def _section(text: str) -> Any:
@@ -60,9 +60,10 @@ def _section(text: str) -> Any:
         return text
 
 
-def _class_path_in(layer: Document | Flag, key: str) -> str | None:
-    section = layer.settings.get(key) if isinstance(layer, Document) else None
-    return section.get("class_path") if isinstance(section, dict) else None
+def _class_path_in(word: Word, key: str) -> str | None:
+    if isinstance(word, Document) and isinstance(word.settings.get(key), dict):
+        return word.settings[key].get("class_path")
+    return None
 
 
 def _given_part(key: str, given: Any) -> Part:
@@ -87,20 +88,20 @@ def _given_part(key: str, given: Any) -> Part:
     return Part(given)
 
 
-def _options_for(part: Part, key: str, layer: Document, final_path: str | None) -> Any:
+def _options_for(part: Part, key: str, document: Document, final_path: str | None) -> Any:
     """Return what a document's section says to the chosen part. What was written for another class is left out."""
-    section, path = layer.settings[key], _class_path_in(layer, key)
+    section, path = document.settings[key], _class_path_in(document, key)
     if not isinstance(section, dict):
         return section
     options = section.get("init_args") or {} if path or "init_args" in section else section
     if part.built is not None:
-        return options if layer.origin == "given" and not path else {}
+        return options if document.origin == "given" and not path else {}
     if part.objects:
-        unwanted = _OF_ITS_SAMPLES if layer.origin == "preset" else ["source"] if layer.origin == "file" else []
+        unwanted = _OF_ITS_SAMPLES if document.origin == "preset" else ["source"] if document.origin == "file" else []
         return {name: value for name, value in options.items() if name not in unwanted}
     if path:
         return options if path == final_path else {}
-    is_for_ours = layer.origin == "preset" or "config_format" in layer.settings
+    is_for_ours = document.origin == "preset" or "config_format" in document.settings
     is_ours = inspect.isclass(part.kind) and issubclass(part.kind, OURS[key])
     return {} if is_for_ours and not is_ours else options
 
@@ -111,28 +112,28 @@ def _keep_encoder(built: Any, section: Any) -> None:
         built.encoder = section.get("encoder")
 
 
-def chosen_part(stack: Stack, key: str, given: Any = None) -> tuple[Part, Stack]:
-    """Return the "model" or the "data" without its options, and the stack with those as plain keys."""
-    layers = [_as_document(layer, key) for layer in stack.layers]
-    paths = [path for layer in layers if (path := _class_path_in(layer, key))]
-    if given is None and not paths:
-        return Part(OURS[key]), replace(stack, layers=layers)
-    final_path = paths[-1] if paths else None
-    part = _given_part(key, imported(key, paths[-1]) if given is None else given)
-    for place, layer in enumerate(layers):
-        if isinstance(layer, Document) and key in layer.settings:
-            others = {name: value for name, value in layer.settings.items() if name != key}
-            options = _options_for(part, key, layer, final_path)
-            _keep_encoder(part.built, layer.settings[key])
-            layers[place] = Document.of(others | {key: options} if options else others, layer.origin)
-    layers = [layer for layer in layers if isinstance(layer, Flag) or layer.settings]
-    if part.built is not None:
-        _refuse_options(layers, key)
-    return part, replace(stack, layers=layers)
+def chosen_part(words: list[Word], key: str, given: object = None) -> tuple[Part, list[Word]]:
+    """Return the "model" or the "data" without its options, and the words with those as plain keys.
 
-
-def _refuse_options(layers: list[Document | Flag], key: str) -> None:
-    for layer in layers:
-        for name in layer.settings if isinstance(layer, Document) else [layer.name.lstrip("-")]:
-            if name.partition(".")[0] == key:
+    jsonargparse's own choice of a subclass would hand a preset's options to any class that has their names.
+    """
+    words = [_in_one_form(word, key) for word in words]
+    path = next(filter(None, (_class_path_in(word, key) for word in reversed(words))), None)
+    if given is None and path is None:
+        return Part(OURS[key]), words
+    part = _given_part(key, imported(key, str(path)) if given is None else given)
+    kept: list[Word] = []
+    for word in words:
+        if isinstance(word, Document) and key in word.settings:
+            _keep_encoder(part.built, word.settings[key])
+            settings = word.settings | {key: _options_for(part, key, word, path)}
+            if not settings[key]:
+                del settings[key]
+            word = Document(config_text(settings), word.origin)
+        names = list(word.settings) if isinstance(word, Document) else [word.partition("=")[0].lstrip("-")]
+        for name in names:
+            if part.built is not None and name.partition(".")[0] == key:
                 raise ValueError(f"`{name}` cannot change a DataModule that is built already. Set it there.")
+        if names:
+            kept.append(word)
+    return part, kept

@@ -1,5 +1,6 @@
 """Parsing a config, once, into a ``RunSpec``. All commands share its options, so that one config serves them all."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -31,9 +32,9 @@ from lightning_tpauc.run._spec import (
     RunSpec,
     WandbOptions,
 )
-from lightning_tpauc.run._stack import Flag, Stack
+from lightning_tpauc.run._stack import Arguments
 
-HELP = ("-h", "--help", "--help_all")
+HELP = {"-h", "--help", "--help_all"}
 FOLDS_HELP = "Train this many folds, and make the run their ensemble. It writes the out-of-fold scores."
 
 _TRAINER_DEFAULTS = {"default_root_dir": "runs", "log_every_n_steps": 10, "enable_model_summary": False}
@@ -120,12 +121,12 @@ class _ParsingCLI(LightningCLI):
     def __init__(
         self,
         command: str,
-        stack: Stack,
+        arguments: Arguments,
         parts: dict[str, Part],
         add_options: Callable[[LightningArgumentParser], None],
         folds_help: str,
     ) -> None:
-        self._stack, self._parts, self._add_options, self._folds_help = stack, parts, add_options, folds_help
+        self._arguments, self._parts, self._add_options, self._folds_help = arguments, parts, add_options, folds_help
         super().__init__(
             save_config_callback=None,
             seed_everything_default=0,
@@ -147,10 +148,10 @@ class _ParsingCLI(LightningCLI):
         self._add_options(parser)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        if self._stack.has_flag(*HELP):
-            raise HelpWanted(parser, self._stack.has_flag("--help_all"))
+        if self._arguments.flags & HELP:
+            raise HelpWanted(parser, "--help_all" in self._arguments.flags)
         with short_errors(parser):
-            self.config = parser.parse_args(self._stack.arguments())
+            self.config = parser.parse_args(self._arguments.for_parser())
         _check_counts(self.config)
 
     def instantiate_classes(self) -> None:
@@ -173,17 +174,7 @@ class _ParsingCLI(LightningCLI):
         return settings
 
 
-def _with_class_help(stack: Stack) -> Stack:
-    """``--model.help CLASS`` is how LightningCLI's users ask for a class's options."""
-    layers = list(stack.layers)
-    for place, layer in enumerate(stack.layers):
-        if isinstance(layer, Flag) and layer.name in ("--model.help", "--data.help"):
-            layers[place] = replace(layer, name=layer.name.removesuffix(".help"))
-            layers.append(Flag("--help_all"))
-    return replace(stack, layers=layers)
-
-
-def _spec_of(settings: Options, parts: dict[str, Part], stack: Stack) -> RunSpec:
+def _spec_of(settings: Options, parts: dict[str, Part], arguments: Arguments) -> RunSpec:
     """Take the shared options out of ``settings``."""
     model, data = (replace(parts[key], options=settings.pop(key, None) or {}) for key in ("model", "data"))
     if data.objects and not data.options["positive_classes"] and data.options["positive_threshold"] is None:
@@ -203,17 +194,17 @@ def _spec_of(settings: Options, parts: dict[str, Part], stack: Stack) -> RunSpec
         evaluation=EvaluationOptions(**{name: settings.pop(name) for name in _EVALUATION}),
         folds=settings.pop("folds"),
         members=tuple(settings.pop("members")),
-        asks_for_folds=stack.last("folds", outright=True) is not None,
+        asks_for_folds=arguments.last("folds", outright=True) is not None,
         start=settings.pop("ckpt_path", None),
         run_name=settings.pop("run_name", None),
         then_test=settings.pop("then_test", False),
-        name="run" if stack.name in (None, "config") else str(stack.name),
+        name="run" if arguments.name in (None, "config") else str(arguments.name),
     )
 
 
 def parse_spec(
     command: str,
-    stack: Stack,
+    arguments: Arguments,
     add_options: Callable[[LightningArgumentParser], None],
     *,
     model: Any = None,
@@ -221,19 +212,26 @@ def parse_spec(
     folds_help: str = FOLDS_HELP,
 ) -> Parsed:
     """Parse a config, with the command's own options and any ``model`` and ``data`` that were given in Python."""
-    parts, stack = {}, _with_class_help(stack)
+    # `--model.help CLASS` is how LightningCLI's users ask for a class's options.
+    words = [
+        re.sub(r"^(--model|--data)\.help\b", r"\1", word) if isinstance(word, str) else word for word in arguments.words
+    ]
+    if words != arguments.words:
+        words.append("--help_all")
+    parts = {}
     for key, given in (("model", model), ("data", data)):
-        parts[key], stack = chosen_part(stack, key, given)
+        parts[key], words = chosen_part(words, key, given)
     # The parser's own printing would leave out the class paths.
-    prints = stack.has_flag("--print_config") and any(part.kind is not OURS[key] for key, part in parts.items())
+    prints = "--print_config" in words and any(part.kind is not OURS[key] for key, part in parts.items())
     if prints:
-        stack = replace(stack, layers=[each for each in stack.layers if each != Flag("--print_config")])
-    settings = _ParsingCLI(command, stack, parts, add_options, folds_help).settings()
-    spec = with_settled_encoder(_spec_of(settings, parts, stack))
+        words.remove("--print_config")
+    arguments = replace(arguments, words=words)
+    settings = _ParsingCLI(command, arguments, parts, add_options, folds_help).settings()
+    spec = with_settled_encoder(_spec_of(settings, parts, arguments))
     if prints:
         print(config_text(spec.settings()), end="")
         raise SystemExit(0)
     for name in TABLE_FILES:
-        if spec.source_options.get(name) in stack.frames:
-            spec.source_options[name] = save_frame(spec.source_options[name], stack.frames, spec.root)
+        if spec.source_options.get(name) in arguments.frames:
+            spec.source_options[name] = save_frame(spec.source_options[name], arguments.frames, spec.root)
     return Parsed(spec, settings)

@@ -28,7 +28,7 @@ from lightning_tpauc.run._folder import is_first_process, place_of
 from lightning_tpauc.run._run import Run, configured_model
 from lightning_tpauc.run._score_tables import columns_of, label_cells, write_columns
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON
-from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._stack import Arguments
 from lightning_tpauc.run._training import Training
 from lightning_tpauc.serving._decision import Decisions
 from lightning_tpauc.serving._predicting import Extras, predict
@@ -94,10 +94,10 @@ def _reading_of(samples: SplitDataset, size: int) -> Reading:
     return Reading(batches, names["id"], groups=lambda: names.get("group"))
 
 
-def predict_command(arguments: Sequence[str]) -> Predicted | None:
+def predict_command(words: Sequence[str]) -> Predicted | None:
     """Score the samples that a config's data lists. The Trainer only shares them out, and only rank 0 gets them."""
     hide_noise()
-    spec, options = parse_command("predict", Stack.of((), arguments))
+    spec, options = parse_command("predict", Arguments.of((), words))
     checkpoint = read_checkpoint(str(spec.start))
     predictor = predictor_of(checkpoint, spec.model.build).deploying(spec.evaluation.deploy)
     extras = Extras(options["probability"], spec.evaluation.prevalence, options["reasons"])
@@ -131,11 +131,15 @@ def predict_command(arguments: Sequence[str]) -> Predicted | None:
     return predicted
 
 
-def has_no_data_config(arguments: Sequence[str]) -> bool:
+def has_no_data_config(words: Sequence[str]) -> bool:
     """Say whether ``predict`` is given new inputs, and no config that could describe their source."""
-    stack = Stack.of((), arguments)
-    checkpoint = given_checkpoint("predict", stack)
-    if checkpoint is None or describes_a_run(stack) or not stack.has_flag("--data.source.path", "--data.source.root"):
+    arguments = Arguments.of((), words)
+    checkpoint = given_checkpoint("predict", arguments)
+    if (
+        checkpoint is None
+        or describes_a_run(arguments)
+        or not arguments.flags & {"--data.source.path", "--data.source.root"}
+    ):
         return False
     run = run_of(checkpoint)
     return run is None or saved_settings(run)["data"].get("class_path") == GIVEN_IN_PYTHON

@@ -1,129 +1,90 @@
-"""A config as it is given: files, dicts and the words of a command line, in the order in which they stack."""
+"""The arguments of a command or of ``train`` as words for jsonargparse, which lets later ones win."""
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
-import yaml
 
-from lightning_tpauc.run._config_files import config_files, config_text
+from lightning_tpauc.run._config_files import Document, config_files, config_text
 from lightning_tpauc.run._frames import Frames, name_frame
 
 Config = str | Path | Mapping[str, Any]
 Overrides = Mapping[str, Any] | Sequence[str]
 
-_CONFIG_OPTIONS = ("--config", "-c")
+Word = str | Document  # an option as --name=value, or a config
 
 
-@dataclass(frozen=True)
-class Document:
-    """Settings as YAML, from a preset, from another file, or given outright."""
-
-    text: str
-    origin: Literal["preset", "file", "given"]
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        return yaml.safe_load(self.text)
-
-    @classmethod
-    def of(cls, settings: Mapping[str, Any], origin: Any) -> "Document":
-        """Return the document that holds some settings."""
-        return cls(config_text(dict(settings)), origin)
-
-
-@dataclass(frozen=True)
-class Flag:
-    """One option of a command line, with the words that follow it."""
-
-    name: str
-    values: tuple[str, ...] = ()
-    is_joined: bool = False  # as in --name=value
-
-    def words(self) -> list[str]:
-        """Return it as it was typed."""
-        return [f"{self.name}={self.values[0]}", *self.values[1:]] if self.is_joined else [self.name, *self.values]
-
-
-def _flags(words: Sequence[str]) -> list[Flag]:
-    flags: list[Flag] = []
+def _joined(words: Sequence[str]) -> list[str]:
+    """Join each option to its value. Any further word stays a stray, which the parser will name."""
+    joined: list[str] = []
     for word in words:
-        if word.startswith("--") or word.partition("=")[0] in ("-c", "-h") or not flags:
-            name, joined, value = word.partition("=")
-            flags.append(Flag(name, (value,) if joined else (), bool(joined)))
+        is_open = bool(joined) and re.fullmatch(r"--[^=]+|-c", joined[-1])
+        if is_open and not re.match(r"--|-[ch](=|$)", word):
+            joined[-1] += f"={word}"
         else:
-            flags[-1] = Flag(flags[-1].name, (*flags[-1].values, word), flags[-1].is_joined)
-    return flags
-
-
-def _layer_of(key: str, value: Any) -> Document | Flag:
-    """A single value is as if typed: a number can then be a name, and a key can go on with the last callback."""
-    if value is None or isinstance(value, dict | list):
-        return Document.of({key: value}, "given")
-    return Flag(f"--{key}", (str(value).lower() if isinstance(value, bool) else str(value),), is_joined=True)
+            joined.append(word)
+    return joined
 
 
 @dataclass
-class Stack:
-    """The layers of a config, of which later ones win. It can be looked into before the parser exists.
+class Arguments:
+    """They can be looked into before the parser exists, since some of them decide which options it has.
 
     Attributes:
         name: That of the first file or preset.
-        frames: The DataFrames that the layers name.
+        frames: The DataFrames that the words name.
     """
 
-    layers: list[Document | Flag] = field(default_factory=list)
+    words: list[Word] = field(default_factory=list)
     name: str | None = None
     frames: Frames = field(default_factory=dict)
 
     @classmethod
-    def of(cls, config: Config | Sequence[Config], overrides: Overrides = ()) -> "Stack":
-        """Stack the arguments of ``train``."""
+    def of(cls, config: Config | Sequence[Config], overrides: Overrides = ()) -> "Arguments":
+        """Take those of ``train``."""
         if isinstance(overrides, str):
             raise TypeError('`overrides` must be a dict such as {"trainer.max_epochs": 5}, or a list of words.')
-        stack = cls()
-        stack._add(config)
+        arguments = cls()
+        arguments._add(config)
         if isinstance(overrides, Mapping):
-            stack._add(overrides)
-        else:
-            stack._add_words(overrides)
-        return stack
+            arguments._add(overrides)
+            return arguments
+        for word in _joined(overrides):
+            if word.startswith(("--config=", "-c=")):
+                arguments._add(word.partition("=")[2])
+            else:
+                arguments.words.append(word)
+        return arguments
 
-    def after(self, config: Config) -> "Stack":
-        """Return these layers on top of another config."""
-        below = Stack.of(config)
-        return Stack([*below.layers, *self.layers], below.name, self.frames)
+    def after(self, config: Config) -> "Arguments":
+        """Return these on top of another config."""
+        below = Arguments.of(config)
+        return Arguments([*below.words, *self.words], below.name, self.frames)
 
     def _add(self, config: Config | Sequence[Config]) -> None:
         if isinstance(config, str | Path):
             self.name = self.name or Path(config).stem
-            self.layers += [Document(text, "preset" if ours else "file") for text, ours in config_files(str(config))]
+            self.words += config_files(str(config))
         elif isinstance(config, Mapping):
             self._add(config.get("extends", ()))
             for key, value in config.items():
                 if key == "config":
                     self._add(value)
                 elif key != "extends":
-                    self.layers.append(_layer_of(key, self._plain(key, value)))
+                    self.words.append(self._word(key, value))
         else:
             for part in config:
                 self._add(part)
 
-    def _add_words(self, words: Sequence[str]) -> None:
-        for flag in _flags(words):
-            if flag.name in _CONFIG_OPTIONS and flag.values:
-                self._add(flag.values[0])
-                self.layers += map(Flag, flag.values[1:])  # strays, which the parser will name
-            else:
-                self.layers.append(flag)
+    def _word(self, key: str, value: object) -> Word:
+        """A single value is as if typed: a number can then be a name, and a key can go on with the last callback."""
 
-    def _plain(self, key: str, value: Any) -> Any:
-        def converted(item: Any) -> Any:
+        def converted(item: Any) -> object:
             if isinstance(item, pd.DataFrame):
                 return name_frame(item, self.frames)
             if isinstance(item, os.PathLike):
@@ -136,23 +97,28 @@ class Stack:
                 "`data=TensorDataset(x, y)`, and a class as {'class_path': 'module.Name'}."
             )
 
-        return json.loads(json.dumps(value, default=converted))
+        value = json.loads(json.dumps(value, default=converted))
+        if value is None or isinstance(value, dict | list):
+            return Document(config_text({key: value}), "given")
+        if isinstance(value, bool):
+            value = str(value).lower()
+        return f"--{key}={value}"
 
     def last(self, key: str, *, outright: bool = False) -> Any:
-        """Return the last value that the layers give a key, or None. With ``outright``, files do not count."""
-        found = None
-        for layer in self.layers:
-            if isinstance(layer, Flag):
-                found = layer.values[0] if layer.name == f"--{key}" and layer.values else found
-            elif not outright or layer.origin == "given":
-                found = layer.settings.get(key, found)
-        return found
+        """Return the last value that is given for a key, or None. With ``outright``, files do not count."""
+        for word in reversed(self.words):
+            if isinstance(word, str):
+                if word.startswith(f"--{key}="):
+                    return word.partition("=")[2]
+            elif key in word.settings and (word.origin == "given" or not outright):
+                return word.settings[key]
+        return None
 
-    def has_flag(self, *names: str) -> bool:
-        """Say whether the command line has any of some options."""
-        return any(isinstance(layer, Flag) and layer.name in names for layer in self.layers)
+    @property
+    def flags(self) -> set[str]:
+        """The options that stand on the command line."""
+        return {word.partition("=")[0] for word in self.words if isinstance(word, str)}
 
-    def arguments(self) -> list[str]:
-        """Return what the parser takes. Its way to stack documents is to be given each as a config."""
-        parts = (layer.words() if isinstance(layer, Flag) else ["--config", layer.text] for layer in self.layers)
-        return [word for part in parts for word in part]
+    def for_parser(self) -> list[str]:
+        """Return them with each config's text in place of its file."""
+        return [word if isinstance(word, str) else f"--config={word.text}" for word in self.words]

@@ -20,7 +20,7 @@ from lightning_tpauc.run._folds import count_folds, fit_folds
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._single import fit_single
 from lightning_tpauc.run._spec import RunSpec
-from lightning_tpauc.run._stack import Config, Overrides, Stack
+from lightning_tpauc.run._stack import Arguments, Config, Overrides
 
 
 def train(
@@ -50,7 +50,7 @@ def train(
     with brief_errors(), warnings.catch_warnings(), ExitStack() as cleanup:
         hide_noise()
         if not isinstance(config, RunSpec):
-            config = parse_command("fit", Stack.of(config, overrides), model=model, data=data).spec
+            config = parse_command("fit", Arguments.of(config, overrides), model=model, data=data).spec
         spec = with_what_data_says(config)
         seed(spec)
         module, datamodule = build_model(spec.model), build_data(spec.data)

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lightning_tpauc._extras import needs_extra
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.tables._encoder import Columns, feature_kinds
@@ -82,7 +83,8 @@ def _shapley_values(predictor: Predictor, columns: UserColumns, rows: Tensor, or
     if _is_a_sum(predictor.model):  # in which a column adds the same in every order
         alone = [scores(each[None], rows) for each in torch.eye(len(columns.names))]
         return torch.stack(alone, 2) - scores_by_label(predictor, columns.typical)[..., None]
-    from captum.attr import ShapleyValueSampling
+    with needs_extra("tables", "Explaining this model"):
+        from captum.attr import ShapleyValueSampling
 
     options = {"n_samples": orders, "perturbations_per_eval": max(1, _ROWS_AT_A_TIME // len(rows))}
     with torch.random.fork_rng(devices=[]):  # every row gets the same orders, whatever its batch

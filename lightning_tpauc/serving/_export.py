@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc._extras import needs_extra
 from lightning_tpauc._outputs import check_output, write_output
 from lightning_tpauc.data.inputs._base import forms_of
 from lightning_tpauc.data.inputs._images import ImageInputs
@@ -96,8 +96,10 @@ def _description(predictor: Predictor, parts: Parts, inputs: Feed) -> dict[str, 
 def _check_places(path: Path, sidecar: Path) -> None:
     if path.suffix not in (".onnx", ".pt2"):
         raise ValueError(f"End {path} with .onnx for ONNX, or with .pt2 for a torch.export program.")
-    if path.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise ImportError("ONNX needs the extra `onnx`. Install it with `pip install onnx onnxscript onnxruntime`.")
+    if path.suffix == ".onnx":
+        with needs_extra("onnx", "An ONNX file"):
+            import onnxruntime  # noqa: F401
+            import onnxscript  # noqa: F401
     check_output(path, "export")
     check_output(sidecar, "export")
 

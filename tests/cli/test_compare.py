@@ -18,7 +18,7 @@ from lightning_tpauc.experiments._options import Request, read_subsets
 from lightning_tpauc.experiments._workers import Worker
 from lightning_tpauc.losses import CrossEntropyLoss
 from lightning_tpauc.reporting._workspace import SECTIONS
-from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._stack import Arguments
 from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, finish, logged, only, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run
@@ -282,9 +282,9 @@ def test_the_runs_form_one_wandb_group():
 
 
 def test_the_papers_configs_plan_what_they_say(monkeypatch):
-    assert len(subsets := read_subsets(Stack.of("paper/table1"))) == 9
+    assert len(subsets := read_subsets(Arguments.of("paper/table1"))) == 9
     digits = ["--data.source=Digits", "--data.positive_classes=[3, 8, 9]", "--out=out"]
-    request = Request.of(Stack.of("paper/table1", digits), subsets[0])
+    request = Request.of(Arguments.of("paper/table1", digits), subsets[0])
     study = request.study()
     names = {candidate.name for candidate in study.candidates}
     assert list(request.published.figures) == subsets and len(names) == 8 and len(study.regions) == 3
@@ -292,7 +292,7 @@ def test_the_papers_configs_plan_what_they_say(monkeypatch):
     warmups = {name: study.full_run(0, name, 0).warmup for name in names}
     assert {name for name in names if warmups[name]} == {"sqauc", "poly", "exp"}
     assert warmups["poly"].key == warmups["exp"].key == warmups["sqauc"].key and warmups["poly"].epochs == 20
-    sweep = Request.of(Stack.of("paper/gamma-sweep", digits)).study()
+    sweep = Request.of(Arguments.of("paper/gamma-sweep", digits)).study()
     for candidate in sweep.candidates[1:]:
         gamma = sweep.spec_of(candidate.models[0], 0).model.build().tpauc_objective.weighting.gamma
         assert 1 / (gamma - 1) == pytest.approx(float(candidate.name.split()[1]))

@@ -113,7 +113,7 @@ def test_any_objective_is_one_line_of_yaml(objective):
 
 def test_a_table_then_a_new_unlabelled_file(tmp_path):
     frame = patients()
-    frame.to_csv("visits.csv", sep=";", decimal=",", index=False, encoding="cp1252")
+    frame.to_csv("visits.csv", sep=";", decimal=",", index=False)
     source = ["--data.source.path=visits.csv", "--data.source.label=outcome", "--data.source.id=note"]
     run("fit", "--config=table", *source, "--data.source.group=patient", "--data.positive_classes=[yes]", *SHORT)
     run("predict", *BEST, "--out=held-out.csv")

@@ -64,7 +64,7 @@ def test_a_spreadsheet_export_and_parquet_give_the_same(frame, capsys):
     Path("export.csv").write_bytes(
         ("Studie Zürich\r\n\r\n" + export.to_csv(sep=";", decimal=",", index=False)).encode("utf-16")
     )
-    assert score(capsys, "--score=new", "--positive=Krank", file="export.csv") == expected
+    assert score(capsys, "--score=new", "--positive=Krank", "--encoding=utf-16", file="export.csv") == expected
     assert score(capsys, "--score=new", file="scores.parquet") == expected
 
 
@@ -82,7 +82,7 @@ def test_text_and_plot(frame, capsys):
     [
         (["--score=nwe"], "no column 'nwe'"),
         (["--score=truth"], "both --label and --score"),
-        (["--score=new", "--positive=7"], "no row has the label '7'"),
+        (["--score=new", "--positive=7"], "There is no class '7'"),
         (["--score=new", "--weight=new"], "column 'new': a weight must be"),
         (["--score=new", "--min_tpr=0.999"], "needs at least 1000 positives"),
     ],

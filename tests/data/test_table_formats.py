@@ -43,7 +43,7 @@ def parts(path):
 
 
 WRITERS = {
-    "gzip": lambda path: path.write_bytes(gzip.compress(FRAME.to_csv(index=False).encode("cp1252"))),
+    "gzip": lambda path: path.write_bytes(gzip.compress(FRAME.to_csv(index=False).encode())),
     "workbook": lambda path: workbook(path, notes=pd.DataFrame({"a": [1]}), visits=FRAME),
     "parts": parts,
     **{f"R with {mark!r}": lambda path, mark=mark: path.write_text(as_r_writes(mark), "utf-8") for mark in " \t,"},
@@ -93,7 +93,7 @@ def test_valid_utf_8_is_read_as_such(words):
 def test_the_encoding_can_be_named():
     Path("table.csv").write_bytes("город,y\nМосква,1\n".encode("cp1251"))
     assert read_table("table.csv", ["город"], encoding="cp1251").text(0).tolist() == ["Москва"]
-    with pytest.raises(ValueError, match="with the `encoding` 'utf-9'"):
+    with pytest.raises(ValueError, match="no `encoding` 'utf-9'"):
         read_table("table.csv", encoding="utf-9")
 
 

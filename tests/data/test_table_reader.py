@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels, refuse_unlabelled
 from lightning_tpauc.data.tables import _read
-from lightning_tpauc.data.tables._labels import read_positives
 from lightning_tpauc.data.tables._read import read_table
 
 CLEAN = "name,label,score\nZoë,1,0.91\nBo,0,0.125\nCy,0,-1250.5\nDi,1,0.003\n"
@@ -20,7 +20,12 @@ def read(tmp_path, content, label="label", score="score", positive=(), **options
     path = tmp_path / "scores.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     table = read_table(path, [label, score], **options)
-    return read_positives(table, table.find(label), positive)[0].tolist(), table.numbers(table.find(score)).tolist()
+    column = table.find(label)
+    catalog = listed_labels(table, [column], are_many=False)
+    refuse_unlabelled(table, column, catalog)
+    return read_labels(table, [column], catalog, Labelling(positive)).tolist(), table.numbers(
+        table.find(score)
+    ).tolist()
 
 
 EXPECTED = ([True, False, False, True], [0.91, 0.125, -1250.5, 0.003])
@@ -34,9 +39,6 @@ FORMS = {
     "quoted thousands": CLEAN.replace("-1250.5", '"-1,250.5"'),
     "declared delimiter": "sep=;\n" + EUROPEAN,
     "bom": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
-    "windows-1252": EUROPEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "empty rows": "\n" + CLEAN.replace("\nBo", "\n\n,,\n \nBo") + ",,\n",
@@ -138,3 +140,22 @@ def test_one_column_of_text_may_hold_any_delimiter():
     texts = ["Nudging doctors; a trial", "Plain title", "One, two | three"]
     Path("titles.csv").write_text('title\nNudging doctors; a trial\nPlain title\n"One, two | three"\n')
     assert read_table("titles.csv", ["title"]).text(0).tolist() == texts
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("cp1252", "Zürich"),
+        ("cp1250", "Łódź"),
+        ("cp1251", "Киев"),
+        ("cp932", "東京"),
+        ("utf-16", "Bo"),
+        ("utf-16-be", "Bo"),
+    ],
+)
+def test_text_that_is_not_utf_8_needs_its_encoding_and_is_then_read_right(tmp_path, encoding, name):
+    path = tmp_path / "sites.csv"
+    path.write_bytes(f"site,score\n{name},1\nother,2\n".encode(encoding))
+    with pytest.raises(ValueError, match="sites.csv is not text in UTF-8.*`encoding`"):
+        read_table(path, ["site"])
+    assert read_table(path, ["site"], encoding=encoding).text(0).tolist() == [name, "other"]

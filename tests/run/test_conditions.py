@@ -14,7 +14,6 @@ from torch.utils.data import TensorDataset
 from lightning_tpauc import Run, evaluate, functional, train
 from lightning_tpauc.data import ImageFolder, LongTailDataModule, Table, TorchDataset
 from lightning_tpauc.data.sources import _tabular
-from lightning_tpauc.evaluation._words import threshold_facts, verdict
 from tests.support.files import write_class_folders
 from tests.support.program import QUIET, exits, run
 
@@ -79,8 +78,8 @@ def test_a_matrix_is_pooled_without_a_guarantee():
 @pytest.mark.parametrize("region", [{"min_tpr": 0, "max_fpr": 0.05}, {"min_tpr": 0.9, "max_fpr": 1}])
 def test_a_threshold_that_is_of_no_use_is_not_certified(region):
     found = evaluate(-Y.astype(float), Y, **region)
-    assert found.guarantee.shortfall == "idle" and "of no use" in verdict(found)
-    assert "Certified threshold" not in threshold_facts(found)
+    assert found.guarantee.shortfall == "idle" and "of no use" in found.summary().verdict
+    assert "Certified threshold" not in found.summary().facts
 
 
 @pytest.mark.parametrize("folds", [1, 2])

@@ -200,7 +200,7 @@ def test_many_labels_are_watched_together(served, capsys):
 )
 def test_outcomes_are_read_as_the_labels_were(labelling, cells, expected):
     from lightning_tpauc.data import LongTailDataModule, Table
-    from lightning_tpauc.data._outcomes import read_outcomes
+    from lightning_tpauc.data._provenance import read_outcomes
     from lightning_tpauc.data.tables._read import read_table
 
     labels = ["1", "9"] if "positive_threshold" in labelling else ["a", "b"]

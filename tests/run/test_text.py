@@ -66,7 +66,7 @@ def test_the_blend_of_both_scores_offline_and_says_why_it_cannot_be_exported():
 
 def test_without_the_extra_the_ngrams_work_alone(monkeypatch):
     monkeypatch.setattr(_encoding, "has_transformers", lambda: False)
-    with pytest.warns(UserWarning, match="n-grams alone.*pip install transformers"):
+    with pytest.warns(UserWarning, match="n-grams alone.*extra `text`"):
         trained = train("text", {name: value for name, value in PAPERS.items() if name != "data.encoder"})
     assert list(trained.members.index) == ["ngrams"] and trained.evaluations["oof"].auc.value > 0.75
 
@@ -113,7 +113,7 @@ def test_copies_of_a_long_text_are_named_and_short_ones_are_not(recwarn, capsys)
 def test_line_breaks_commas_and_numbers_in_a_quoted_text_stay_text():
     frame = abstracts()
     frame.loc[1, "abstract"] = 'Doses of 5, 10, 20, 40 mg.\r\nIt said "no", in 1,000 mice.'
-    frame.to_csv("papers.csv", index=False, encoding="utf-16")
+    frame.to_csv("papers.csv", index=False)
     table = LongTailDataModule(Table("papers.csv", "y", exclude=["title"], text="abstract"), [1]).fitted_table()
     assert table.texts[:2] == ["", 'Doses of 5, 10, 20, 40 mg. It said "no", in 1,000 mice.']
 

@@ -22,7 +22,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc.cli import main
 from lightning_tpauc.run._commands import parse_command
-from lightning_tpauc.run._stack import Stack
+from lightning_tpauc.run._stack import Arguments
 from tests.support.pictures import leave_pictures_blank
 from tests.support.ranks import FORK_SERVER
 
@@ -44,7 +44,7 @@ def words(options):
 
 
 def spec_of(*arguments):
-    return parse_command("fit", Stack.of((), arguments)).spec
+    return parse_command("fit", Arguments.of((), arguments)).spec
 
 
 def run(*arguments):

@@ -33,6 +33,8 @@ class EncodedInputs(Inputs):
 
     Attributes:
         table: Reads the ordinary columns and the text, if there are any.
+        encoder_name: The network that ``fit_texts`` or ``fit_images`` is to fetch.
+        with_terms: Whether a member reads a text's terms.
         images: Reads the images, if there are any.
         encoder: The frozen network. A text may do without.
         scaling: The mean and the standard deviation of each of its features in training.
@@ -41,8 +43,10 @@ class EncodedInputs(Inputs):
 
     kind = "encoded"
 
-    def __init__(self, table: TableInputs | None, images: Inputs | None) -> None:
-        self.table, self.images = table, images
+    def __init__(self, table: TableInputs | None, encoder_name: str | None = None) -> None:
+        self.table, self.encoder_name, self.with_terms = table, encoder_name, False
+        self.images: Inputs | None = None
+        self._image_size: int | None = None
         self.encoder: FrozenEncoder | None = None
         self.scaling = torch.zeros(2, 0)
         self.vocabulary: Vocabulary | None = None
@@ -51,6 +55,45 @@ class EncodedInputs(Inputs):
     @property
     def is_fitted(self) -> bool:
         return self.vocabulary is not None if self.encoder is None else self.scaling.numel() > 0
+
+    def fit_texts(self, texts: Sequence[str]) -> None:
+        """Fetch the encoder, and learn the terms of the training texts."""
+        if not texts:
+            raise ValueError(
+                "The table has no column for the `encoder` to read. Name its text with --data.source.text, or set "
+                "`data.encoder` to null. For a table that lists images, use the source ImageTable."
+            )
+        if self.encoder_name is None and not self.with_terms:
+            raise ValueError("Nothing reads the `text`. Use the preset `text`, or add `ngrams` to the `members`.")
+        if self.encoder_name is not None:
+            self.encoder = FrozenEncoder.of_texts(self.encoder_name)
+        if self.with_terms:
+            self.vocabulary = Vocabulary.of(texts)
+
+    def fit_images(self, images: Inputs, shape: list[int]) -> None:
+        """Fetch the encoder, and have a source's ``images`` resized as its pretraining did."""
+        if self.encoder_name is None:
+            raise ValueError("`features` stand beside those of a frozen `encoder`. Use the preset `probe`.")
+        if len(shape) != 3 or shape[0] not in (1, 3):
+            raise ValueError(
+                f"The `encoder` takes images of the shape (3, H, W) or (1, H, W), and the inputs have {tuple(shape)}. "
+                "If they are features already, set `data.encoder` to null."
+            )
+        self.encoder = FrozenEncoder.of_images(self.encoder_name, self._image_size)
+        own = self.encoder.settings["format"]
+        if isinstance(images, ImageInputs):
+            images.suit(image_size=self._image_size or own["size"])
+            images.suit_resizing(own["interpolation"], None if self._image_size else own["crop"])
+            self.images = images
+        elif shape[0] == 3:
+            self.images = ImageInputs.of_shape(shape)
+        else:
+            self.images = Inputs({"": Form(shape)})
+
+    def fit_scaling(self, encoded: Tensor) -> None:
+        """Learn to standardise the encoder's features from those of the training samples."""
+        deviations = encoded.std(0).nan_to_num()
+        self.scaling = torch.stack([encoded.mean(0), deviations.where(deviations > 1e-6, 1)])
 
     def learnt(self) -> dict[str, Any]:
         """Return what the encoding adds to the state of the table's and the images' own inputs."""
@@ -74,11 +117,12 @@ class EncodedInputs(Inputs):
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "EncodedInputs":
-        inputs = cls(state["table"] and TableInputs.restored(state["table"]), None)
+        inputs = cls(state["table"] and TableInputs.restored(state["table"]))
         inputs.adopt(state)
         return inputs
 
     def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
+        self._image_size = self._image_size or image_size
         if self.table is not None:
             self.table.suit(embedded=embedded, coded=coded)
 

@@ -62,20 +62,6 @@ class Source(Listing):
         copied.input_reader = copy.deepcopy(self.input_reader)
         return copied
 
-    # The rest only asks the `input_reader`. The DataModule comes through here, since a subclass may answer by itself.
-
-    def suggest_image_size(self, size: int) -> None:
-        """Tell the source the image size that the model needs. A size that was given to the source takes priority."""
-        self.input_reader.suit(image_size=size)
-
-    def suggest_embeddings(self) -> None:
-        """Tell the source that the model takes each category as one code, and numbers as normal scores."""
-        self.input_reader.suit(embedded=True)
-
-    def input_kinds(self) -> list[int] | None:
-        """Return each feature's kind: 0 for a number, 1 for a flag, or else the number of category codes."""
-        return self.input_reader.kinds()
-
     def input_shape(self) -> tuple[int, ...]:
         """Return the shape of one input."""
         if form := self.input_reader.forms.get(""):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc._extras import needs_extra
 from lightning_tpauc.data.inputs._image_files import Sizing, existing_folder, image_files, read_image, subfolders
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._base import InMemorySource
@@ -59,7 +60,8 @@ class CIFAR10(InMemorySource):
         self.root, self.download = root, download
 
     def _torchvision_class(self) -> Any:
-        from torchvision import datasets
+        with needs_extra("images", "Reading CIFAR's official files"):
+            from torchvision import datasets
 
         return getattr(datasets, f"CIFAR{self._num_classes}")
 

@@ -4,10 +4,13 @@ import http.client
 import tempfile
 from pathlib import Path
 
+from lightning_tpauc._extras import needs_extra
+
 
 def download_folder(url: str, md5: str, root: Path, folder: str) -> None:
     """Fetch an archive and move the ``folder`` that it holds into ``root``, unless that is there already."""
-    from torchvision.datasets.utils import download_and_extract_archive
+    with needs_extra("images", "Downloading a data set"):
+        from torchvision.datasets.utils import download_and_extract_archive
 
     if (root / folder).is_dir():
         return

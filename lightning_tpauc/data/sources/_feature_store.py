@@ -9,25 +9,40 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from filelock import FileLock
 from lightning.pytorch.utilities import rank_zero_info
-from platformdirs import user_cache_path
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from lightning_tpauc._extras import needs_extra
 from lightning_tpauc._files import atomic_write, check_writable
 from lightning_tpauc._shell import PROGRAM, can_redraw
 from lightning_tpauc.data.inputs._encoded import ENCODER_BATCH, encoded_by
-from lightning_tpauc.models._encoders import FrozenEncoder
+from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.data.sources._images import ImageFileSource
+from lightning_tpauc.data.tables._digests import text_digest
 
 CACHE_VARIABLE = "LIGHTNING_TPAUC_CACHE"
 _SAMPLES_OF_A_FILE = 4 * ENCODER_BATCH  # which is the most that an interruption loses on each device
 _SECONDS_BETWEEN_LINES = 30  # of progress, where a bar cannot be redrawn
 
 Load = Callable[[np.ndarray], Tensor | Sequence[str]]
+
+
+class Encoder(Protocol):
+    """A network that never trains: a frozen encoder, or the frozen body of a backbone."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    def build(self) -> nn.Module: ...
 
 
 def _features_in(path: Path, wanted: set[bytes]) -> dict[bytes, np.ndarray]:
@@ -47,7 +62,10 @@ class FeatureStore:
         reading: Anything else that decides the features, such as how images are resized.
     """
 
-    def __init__(self, encoder: FrozenEncoder, reading: str) -> None:
+    def __init__(self, encoder: Encoder, reading: str) -> None:
+        with needs_extra("images", "The cache of features"):
+            from platformdirs import user_cache_path
+
         root = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path(PROGRAM)).expanduser()
         self._encoder = encoder
         self._folder = root / "features" / hashlib.sha256(f"{encoder.digest}{reading}".encode()).hexdigest()[:24]
@@ -98,8 +116,7 @@ class FeatureStore:
         def compute(part: list[bytes]) -> dict[bytes, np.ndarray]:
             network, places = idle.get(), np.array([missing[key] for key in part])
             try:
-                batches = np.split(places, range(ENCODER_BATCH, len(places), ENCODER_BATCH))
-                features = torch.cat([encoded_by(network, load(batch)) for batch in batches]).numpy()
+                features = torch.cat([encoded_by(network, load(batch)) for batch in in_batches(places)]).numpy()
             finally:
                 idle.put(network)
             self._keep(part, features)
@@ -112,3 +129,29 @@ class FeatureStore:
                 found |= computed
                 bar.update(len(computed))
         return found
+
+
+def image_features(source: Source, rows: np.ndarray, encoder: Encoder, devices: Sequence[torch.device]) -> Tensor:
+    """Return the features of some of a source's images. Files are known by their bytes, and need no decoding."""
+    load: Any = source.load
+    if isinstance(source, ImageFileSource):
+        keys, reading = source.file_digests(rows), str(source.input_reader.sizing)
+    else:
+        images = (image for batch in in_batches(rows) for image in load(batch))
+        keys = [hashlib.sha256(image.cpu().float().numpy().tobytes()).digest() for image in images]
+        reading = str(source.input_shape())
+    return FeatureStore(encoder, reading).features(keys, lambda places: load(rows[places]), devices)
+
+
+def text_features(texts: Sequence[str], encoder: Encoder, devices: Sequence[torch.device]) -> Tensor:
+    """Return the features of some texts."""
+    order = np.argsort([len(text) for text in texts], kind="stable")  # a batch is as slow as its longest text
+    texts = [texts[place] for place in order]
+    keys = list(map(text_digest, texts))
+    features = FeatureStore(encoder, "").features(keys, lambda places: [texts[place] for place in places], devices)
+    return features[order.argsort()]
+
+
+def in_batches(rows: np.ndarray) -> list[np.ndarray]:
+    """Cut rows into the batches of an encoder."""
+    return np.split(rows, range(ENCODER_BATCH, len(rows), ENCODER_BATCH))

@@ -38,7 +38,7 @@ class ImageTable(ImageFileSource):
         header: Whether there is a header. By default it is found from the content.
         image_size: The side length, in pixels, that images are resized to. By default the size that the model needs.
         fold: A column of ready-made folds. `fit` then trains one model for each, as with `--folds`.
-        encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
+        encoding: The text's encoding, unless it is UTF-8.
         tag_separator: The separator between tags, if the column of labels holds lists such as `Mass|Nodule`.
         features: Ordinary columns, such as the age, that a model reads beside a frozen encoder's features.
         categorical: The columns among `features` whose numbers stand for categories.

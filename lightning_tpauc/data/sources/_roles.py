@@ -2,16 +2,16 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.data.sources._listing import Catalog, number_classes, split_name
-from lightning_tpauc.data.tables._cells import is_number
+from lightning_tpauc.data._targets import listed_labels, refuse_unlabelled
+from lightning_tpauc.data.sources._listing import Catalog, split_name
 from lightning_tpauc.data.tables._dates import read_times
-from lightning_tpauc.data.tables._labels import label_matrix
 from lightning_tpauc.data.tables._table import ROW_NAMES, Column, RawTable
-from lightning_tpauc.functional._labels import checked_names, is_for_each
+from lightning_tpauc.functional._labels import is_for_each
 
 REPEATED = "one sample could be in two splits. Remove one of the rows; for several rows of one subject, use `group`."
 
@@ -61,23 +61,6 @@ def has_labels(table: RawTable, columns: Sequence[int | None], may_have_gaps: bo
     return any(cells) if may_have_gaps else all(cells)
 
 
-def _read_labels(catalog: Catalog, table: RawTable, label: Column | Sequence[Column], separator: str | None) -> None:
-    columns = list(map(table.find, label_columns(label)))
-    if separator is not None:  # whose tags are kept as typed, since 1,10 is no number here
-        cells, rows = table.values(columns[0])
-        classes, catalog.class_names = number_classes(cells)
-        catalog.classes, catalog.tag_separator = classes[rows], separator
-    elif is_for_each(label):
-        catalog.label_names = checked_names(map(table.name, columns))
-        catalog.classes, catalog.class_names = label_matrix(table, columns)
-    else:
-        (keys, rows), typed = table.values(columns[0], as_labels=True), table.values(columns[0])[0]
-        table.refuse_missing(columns[0], (np.array(keys, dtype=object) == "")[rows])
-        classes, catalog.class_names = number_classes(keys)
-        catalog.classes = classes[rows]
-        catalog.spellings = {key: cell for key, cell in zip(keys[::-1], typed[::-1], strict=True) if not is_number(key)}
-
-
 def feature_columns(table: RawTable, others: Iterable[Column | None]) -> list[int]:
     """Return the columns that have no other role."""
     taken = {table.find(column) for column in others if column is not None}
@@ -116,12 +99,15 @@ def catalog_of(
 ) -> Catalog:
     """Return the catalog of a table's rows. Without a ``label``, it serves only to predict."""
     catalog = Catalog(ids, None, [], indexed=False)
+    if label is not None:
+        columns = list(map(table.find, label_columns(label)))
+        catalog = replace(listed_labels(table, columns, are_many=is_for_each(label), separator=tag_separator), ids=ids)
+        refuse_unlabelled(table, columns[0], catalog)
     catalog.typed = {} if id_column is None else {"id": table.as_typed(id_column)}
     if roles.group is not None:
         catalog.typed["group"] = table.as_typed(table.find(roles.group))
     if label is None:
         return catalog
-    _read_labels(catalog, table, label, tag_separator)
     if roles.group is not None:
         catalog.groups = table.groups(roles.group)
     if roles.fold is not None:

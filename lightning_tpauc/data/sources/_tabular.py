@@ -55,7 +55,7 @@ class Table(InMemorySource):
         val_path: A separate file that holds the validation split.
         test_path: A separate file that holds the test split.
         day_first: Whether 01/02/2024 is in February. By default it is found from the content.
-        encoding: The text's encoding, unless it is UTF-8, UTF-16 or Windows-1252.
+        encoding: The text's encoding, unless it is UTF-8.
         sheet: The sheet of a workbook. By default the one that has the named columns.
         tag_separator: The separator between tags, if the column of labels holds lists such as `Mass|Nodule`.
         weight: A column of sample weights, which count in training and in the evaluation.

@@ -79,9 +79,6 @@ def _swallows_rows(row: list[str], delimiter: str) -> bool:
 def read_rows(text: str, path: Path, names: set[str]) -> Rows:
     """Read a file's text, whose header, if it has one, should hold the column keys ``names``."""
     text = text.lstrip("\ufeff").rstrip("\x1a")  # the second is the end-of-file mark of old Windows programs
-    if "\0" in text:
-        line = len(re.findall(r"\r\n?|\n", text[: text.index("\0")])) + 1
-        raise ValueError(f"{path}, line {line}: there is a NUL byte, so it is not text or is damaged. Export it again.")
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))  # which only the whole process can set
     if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's own hint
         delimiter, text = declared[1], text[declared.end() :]

@@ -16,6 +16,10 @@ from lightning_tpauc.data.tables._typed import of_frame, read_parquet
 from lightning_tpauc.data.tables._workbook import read_workbook
 
 _MOST_TEXT_BYTES = 1 << 30
+_NAME_THE_ENCODING = (
+    "Save it as UTF-8, or name its `encoding` (--encoding, or --data.source.encoding): such as cp1252 for Western "
+    "European Windows, cp1250 for Polish, cp1251 for Cyrillic, cp932 for Japanese, or utf-16."
+)
 
 
 def read_table(
@@ -34,7 +38,7 @@ def read_table(
         wanted: The columns that will be used. Their names show which row is the header.
         header: Whether there is a header; by default it is found from the content.
         decimal: The decimal mark; by default it is found from the content.
-        encoding: That of text; by default it is found from the content.
+        encoding: That of text, unless it is UTF-8.
         sheet: The sheet of a workbook; by default the one that has the wanted columns.
     """
     if hasattr(path, "iloc"):
@@ -64,7 +68,7 @@ def _read(path: Path, names: set[str], header: bool | None, encoding: str | None
     data = _content(path, zipped=start.startswith(b"\x1f\x8b"))
     if encoding is None and (table := read_if_clean(data, path, names, header)):
         return table
-    return table_of_rows(path, read_rows(decode(data, path, encoding), path, names), names, header)
+    return table_of_rows(path, read_rows(decode(data, path, encoding, _NAME_THE_ENCODING), path, names), names, header)
 
 
 def _content(path: Path, zipped: bool) -> bytes:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lightning_tpauc._extras import needs_extra
 from lightning_tpauc.data.tables._delimited import Rows, column_key, leading
 from lightning_tpauc.data.tables._header import table_of_rows
 from lightning_tpauc.data.tables._table import UNSAVED, RawTable
@@ -38,7 +39,8 @@ def _fill_merged(rows: _Cells, page: Any) -> None:
 
 
 def _sheets(path: Path, sheet: str | None) -> dict[str, Rows]:
-    import openpyxl
+    with needs_extra("tables", "Reading a workbook"):
+        import openpyxl
 
     found = {}
     with zipfile.ZipFile(path) as archive:
