@@ -24,7 +24,7 @@ from benchmarks.measure import (
     sized,
 )
 from lightning_tpauc import TPAUCMixin, train
-from lightning_tpauc._noise import hide_noise
+from lightning_tpauc._terminal import hide_noise
 
 STEPS = 500
 

@@ -14,13 +14,13 @@ from torchvision.transforms import v2
 
 from benchmarks.measure import COMPARISON, NOT_RUN, compared, is_tiny, print_table, seconds, sized
 from lightning_tpauc import TPAUCLoss, train
-from lightning_tpauc._noise import hide_noise
+from lightning_tpauc._terminal import hide_noise
 from lightning_tpauc.callbacks import TPAUCReport
 from lightning_tpauc.data import LongTailDataModule, StratifiedSampler
 from lightning_tpauc.models import ResNet20
+from lightning_tpauc.run._arguments import Arguments
 from lightning_tpauc.run._commands import parse_command
 from lightning_tpauc.run._spec import RunSpec
-from lightning_tpauc.run._stack import Arguments
 
 EPOCHS = 4  # of which the first only warms up
 

@@ -2,11 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lightning_tpauc import _host
-from lightning_tpauc._call_stack import CallStack
-from lightning_tpauc._lazy import lazy_exports
-
-_host.current = CallStack()
+from lightning_tpauc._importing import lazy_exports
 
 __all__ = [
     "BinnedTwoWayPartialAUC",

@@ -8,8 +8,6 @@ import inspect
 from types import FrameType
 from typing import Any
 
-from lightning_tpauc._host import Host
-
 _TRAINERS = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
 _SAMPLER_WRAPPERS = ("lightning.fabric.utilities.distributed", "lightning_fabric.utilities.distributed")
 
@@ -24,11 +22,11 @@ def _caller_in(modules: tuple[str, ...]) -> Any:
     return None
 
 
-class CallStack(Host):
-    """Finds Lightning among the callers."""
+def calling_trainer() -> Any:
+    """Return the Trainer whose loop led to this call, if any."""
+    return _caller_in(_TRAINERS)
 
-    def trainer(self) -> Any:
-        return _caller_in(_TRAINERS)
 
-    def shares_out_sampler(self) -> bool:
-        return _caller_in(_SAMPLER_WRAPPERS) is not None
+def is_shared_out() -> bool:
+    """Say whether this call comes from a wrapper that deals a sampler's indices to the processes."""
+    return _caller_in(_SAMPLER_WRAPPERS) is not None

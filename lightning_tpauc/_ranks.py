@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from lightning_tpauc import _host
+from lightning_tpauc._call_stack import calling_trainer
 
 _chosen_groups: list[Any] = []
 
@@ -45,7 +45,7 @@ def data_group(trainer: Any = None) -> Any:
         return _chosen_groups[-1]
     if not is_distributed() or dist.get_world_size() == 1:
         return None
-    return _group_of(trainer or _host.current.trainer())
+    return _group_of(trainer or calling_trainer())
 
 
 def _group_of(trainer: Any) -> Any:

@@ -10,7 +10,6 @@ from tests.support.program import ROOT
 # Imports point downward only, or stay within one part.
 LAYERS = [
     {"__init__", "__main__"},
-    {"_call_stack"},
     {"cli"},
     {"experiments", "estimator"},
     {"run"},
@@ -23,8 +22,8 @@ LAYERS = [
     {"models"},
     {"functional"},
     {"_outputs", "migrations"},
-    {"_files", "_privacy", "_lazy", "_messages", "_noise", "_ranks", "_shell", "_slurm"},
-    {"_extras", "_host", "_internals", "_types"},
+    {"_files", "_privacy", "_ranks", "_terminal", "_slurm"},
+    {"_call_stack", "_importing", "_internals", "_types"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
@@ -52,7 +51,7 @@ def test_no_files_import_each_other_in_a_circle_even_for_their_types():
 
 def test_the_mathematics_is_told_its_process_group():
     sources = (path.read_text(encoding="utf-8") for path in (ROOT / "lightning_tpauc/functional").glob("*.py"))
-    assert not [text for text in sources if "_ranks" in text or "_host" in text]
+    assert not [text for text in sources if "_ranks" in text or "_call_stack" in text]
 
 
 def newly_loaded(first, then):

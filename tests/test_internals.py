@@ -9,7 +9,7 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lightning_tpauc import TPAUCClassifier, TwoWayPartialAUC, _internals
-from lightning_tpauc._call_stack import CallStack
+from lightning_tpauc._call_stack import calling_trainer
 from tests.support.program import ROOT
 from tests.support.training import loader, own_module, trainer
 
@@ -31,7 +31,7 @@ def test_no_package_touches_a_private_name_that_is_not_its_own():
 
 def test_what_is_read_of_a_running_trainer():
     def after_a_batch(fitting, *_):
-        assert CallStack().trainer() is fitting
+        assert calling_trainer() is fitting
         assert _internals.attached_trainer(module) is fitting and _internals.given_train_loaders(fitting) is data
         plain.append(_internals.is_between_plain_steps(fitting))
 

@@ -1,11 +1,14 @@
-"""Surviving interruption."""
+"""Keeping last.ckpt up to date, with the random state of every process, so that a run resumes exactly."""
 
+import random
 import signal
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -13,10 +16,44 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc._internals import is_between_plain_steps
 from lightning_tpauc._slurm import requeue, slurm_job
-from lightning_tpauc.callbacks._random_state import random_state, set_random_state
 from lightning_tpauc.functional._distributed import gather_objects
 
 _TERMINATED = 128 + signal.SIGTERM
+
+
+def _generator_module(device: torch.device) -> Any:
+    """Return torch's module for a device, if the device has a generator of its own."""
+    module = getattr(torch, device.type, None)
+    return module if hasattr(module, "get_rng_state") else None
+
+
+def random_state(device: torch.device) -> dict[str, Any]:
+    """Return the state of every generator that training draws from."""
+    name, keys, *rest = np.random.get_state()
+    version, words, gauss = random.getstate()
+    # As tensors, since saving lists of thousands of numbers would take longer than a small model's epoch.
+    state = {
+        "python": (version, torch.tensor(words), gauss),
+        "numpy": (name, torch.from_numpy(np.asarray(keys, np.int64)), *rest),
+        "torch": torch.get_rng_state(),
+    }
+    if generator := _generator_module(device):
+        state[device.type] = generator.get_rng_state(device)
+    return state
+
+
+def _bytes(state: Any) -> torch.Tensor:
+    return torch.as_tensor(state, dtype=torch.uint8, device="cpu")
+
+
+def set_random_state(state: dict[str, Any], device: torch.device) -> None:
+    """Put back what ``random_state`` returned."""
+    (version, words, gauss), (name, keys, *rest) = state["python"], state["numpy"]
+    random.setstate((version, tuple(map(int, words)), gauss))
+    np.random.set_state((name, np.asarray(keys, np.uint32), *rest))  # type: ignore[arg-type]
+    torch.set_rng_state(_bytes(state["torch"]))
+    if (generator := _generator_module(device)) and state.get(device.type) is not None:
+        generator.set_rng_state(_bytes(state[device.type]), device)
 
 
 def _refuse_diverged(trainer: Trainer, path: Path) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from lightning_tpauc._shell import PROGRAM
+from lightning_tpauc._terminal import PROGRAM
 from lightning_tpauc.cli._main import COMMANDS
 
 _CHOICES = ("safest", "certified")

@@ -6,8 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lightning_tpauc._noise import hide_noise
-from lightning_tpauc._shell import PROGRAM, shell_command, shown
+from lightning_tpauc._terminal import PROGRAM, hide_noise, shell_command, shown
 from lightning_tpauc.experiments._compare import requests_of, run_comparison
 
 

@@ -4,10 +4,9 @@ import argparse
 import json
 from collections.abc import Sequence
 
-from lightning_tpauc._shell import PROGRAM
+from lightning_tpauc._terminal import PROGRAM
 from lightning_tpauc.cli._main import COMMANDS
-from lightning_tpauc.reporting._login import has_wandb_login
-from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
+from lightning_tpauc.reporting._wandb import SECTIONS, build_workspace, has_wandb_login
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -8,14 +8,14 @@ import pandas as pd
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_tpauc.data._datamodule import LongTailDataModule
-from lightning_tpauc.data.sources._listing import SPLITS
+from lightning_tpauc.data.sources._base import SPLITS
 from lightning_tpauc.data.tables._encoder import describe_rule
 from lightning_tpauc.evaluation._words import printable
 from lightning_tpauc.functional._labels import UNNAMED, Regions
 from lightning_tpauc.reporting._figures import label_counts_figure, long_tail_figure, save_figure
+from lightning_tpauc.run._arguments import Arguments
 from lightning_tpauc.run._building import build_data, build_model, suit
 from lightning_tpauc.run._parser import parse_spec
-from lightning_tpauc.run._stack import Arguments
 
 _MOST_LISTED = 200
 

@@ -4,7 +4,7 @@ import textwrap
 from typing import Any
 
 from lightning_tpauc._internals import option_help
-from lightning_tpauc._shell import PROGRAM, with_shell_quotes
+from lightning_tpauc._terminal import PROGRAM, with_shell_quotes
 from lightning_tpauc.cli._main import COMMANDS
 from lightning_tpauc.run._presets import preset_names
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_tpauc._shell import PROGRAM, shell_command, shown
+from lightning_tpauc._terminal import PROGRAM, shell_command, shown
 from lightning_tpauc.cli._results import print_summary, print_table
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
-from lightning_tpauc.run._apply import evaluate_command
 from lightning_tpauc.run._folds import OPTIMISM
 from lightning_tpauc.run._members import members_table
 from lightning_tpauc.run._run import Run
+from lightning_tpauc.run._single import evaluate_command
 from lightning_tpauc.run._train import train
 from lightning_tpauc.run._training import Interrupted
 

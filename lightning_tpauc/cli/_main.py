@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
 
-from lightning_tpauc._messages import fitting_a_screen
-from lightning_tpauc._shell import PROGRAM, HelpWanted
+from lightning_tpauc._terminal import PROGRAM, HelpWanted, fitting_a_screen
 from lightning_tpauc.run._presets import preset_names
 
 COMMANDS = {

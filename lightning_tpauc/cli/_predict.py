@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from lightning_tpauc._shell import shown
+from lightning_tpauc._terminal import shown
 from lightning_tpauc.cli._arguments import SWITCH, Parser
 from lightning_tpauc.cli._results import print_table
 from lightning_tpauc.evaluation._guarantee import Guarantee

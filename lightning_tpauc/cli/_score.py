@@ -18,8 +18,8 @@ from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
 from lightning_tpauc.evaluation._summary import TextTable
 from lightning_tpauc.evaluation._words import printable, region_text
 from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.functional._rates import Difference
 from lightning_tpauc.functional._region import Edges, Scale, Ties
-from lightning_tpauc.functional._significance import Difference
 
 _PASSED_ON = ("min_tpr", "max_fpr", "min_fpr", "edges", "scale", "ties", "threshold", "aggregate", "prevalence")
 

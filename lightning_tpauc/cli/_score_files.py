@@ -12,8 +12,8 @@ from lightning_tpauc.cli._arguments import file_options
 from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels, refuse_unlabelled
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import RawTable
-from lightning_tpauc.evaluation._evaluate_labels import labels_named_in
-from lightning_tpauc.functional._subgroups import subgroups_from
+from lightning_tpauc.evaluation._evaluate import labels_named_in
+from lightning_tpauc.functional._units import subgroups_from
 
 _GUARDED = tuple(f"'{start}" for start in FORMULA_STARTS)
 

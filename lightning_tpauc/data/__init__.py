@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lightning_tpauc._lazy import lazy_exports
+from lightning_tpauc._importing import lazy_exports
 
 __all__ = [
     "CIFAR10",
@@ -24,13 +24,11 @@ __all__ = [
 if TYPE_CHECKING:
     from lightning_tpauc.data._datamodule import LongTailDataModule
     from lightning_tpauc.data._sampler import EvaluationSampler, StratifiedSampler
-    from lightning_tpauc.data.sources._arrays import Arrays
-    from lightning_tpauc.data.sources._base import Source
+    from lightning_tpauc.data.sources._arrays import Arrays, TorchDataset
+    from lightning_tpauc.data.sources._base import Catalog, Source
     from lightning_tpauc.data.sources._benchmarks import CIFAR10, CIFAR100, Digits, TinyImageNet
-    from lightning_tpauc.data.sources._dataset import TorchDataset
-    from lightning_tpauc.data.sources._folder import ImageFolder
     from lightning_tpauc.data.sources._image_table import ImageTable
-    from lightning_tpauc.data.sources._listing import Catalog
+    from lightning_tpauc.data.sources._images import ImageFolder
     from lightning_tpauc.data.sources._tabular import Table
 else:
     __getattr__ = lazy_exports(
@@ -38,13 +36,11 @@ else:
         {
             "_datamodule": ["LongTailDataModule"],
             "_sampler": ["EvaluationSampler", "StratifiedSampler"],
-            "sources._arrays": ["Arrays"],
-            "sources._base": ["Source"],
+            "sources._arrays": ["Arrays", "TorchDataset"],
+            "sources._base": ["Catalog", "Source"],
             "sources._benchmarks": ["CIFAR10", "CIFAR100", "Digits", "TinyImageNet"],
-            "sources._dataset": ["TorchDataset"],
-            "sources._folder": ["ImageFolder"],
+            "sources._images": ["ImageFolder"],
             "sources._image_table": ["ImageTable"],
-            "sources._listing": ["Catalog"],
             "sources._tabular": ["Table"],
         },
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_tpauc._extras import needs_extra
+from lightning_tpauc._importing import needs_extra
 from lightning_tpauc.functional._inputs import plain_tensor
 
 Tensors = Tensor | Mapping[str, Any]

@@ -16,28 +16,26 @@ from lightning_utilities import apply_to_collection
 from torch.utils.data import DataLoader, Dataset
 
 from lightning_tpauc._ranks import data_group, rank, world_size
-from lightning_tpauc.data._augment import Augmentation, try_resampling
 from lightning_tpauc.data._copies import originals_of, warn_of_copies
 from lightning_tpauc.data._loader import (
+    Augmentation,
     EvaluationBatches,
     ResumableLoader,
     SplitDataset,
     TrainingBatches,
     loader_options,
+    try_resampling,
 )
-from lightning_tpauc.data._long_tail import Imbalance
-from lightning_tpauc.data._plan import Plan, fingerprint
-from lightning_tpauc.data._planner import Planner
+from lightning_tpauc.data._plan import Plan, Planner, fingerprint
 from lightning_tpauc.data._provenance import Relation, difference, label_reading, provenance, relation, target_of_new
 from lightning_tpauc.data._sampler import StratifiedSampler
-from lightning_tpauc.data._split import named_folds
+from lightning_tpauc.data._split import Imbalance, named_folds
 from lightning_tpauc.data._targets import Labelling
 from lightning_tpauc.data.inputs._images import ImageInputs
-from lightning_tpauc.data.sources._base import Source
-from lightning_tpauc.data.sources._dataset import TorchDataset
+from lightning_tpauc.data.sources._arrays import TorchDataset
+from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._encoded import EncodedSource, needs_encoding
 from lightning_tpauc.data.sources._feature_store import image_features
-from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.functional._devices import float64_device, works_on
 from lightning_tpauc.functional._labels import UNNAMED, Regions

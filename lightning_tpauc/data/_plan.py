@@ -1,15 +1,26 @@
-"""What the DataModule decided about a catalog: the positive classes, and the rows of each split."""
+"""From a catalog to a plan: which samples are positive, and the rows of each split and fold."""
 
 import hashlib
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from fractions import Fraction
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 
-from lightning_tpauc.data._targets import Targets
-from lightning_tpauc.data.sources._listing import Catalog
-from lightning_tpauc.functional._labels import UNNAMED
+from lightning_tpauc.data._split import Imbalance, fold_rows, named_folds, shuffled_rows, split_rows, thin
+from lightning_tpauc.data._targets import NO, YES, Labelling, Targets
+from lightning_tpauc.data.sources._base import Catalog
+from lightning_tpauc.data.tables._cells import is_number
+from lightning_tpauc.functional._checks import check_choice, check_share
+from lightning_tpauc.functional._labels import UNNAMED, Regions
+from lightning_tpauc.functional._region import typed_decimal
+
+_MOST_NAMED = 30
 
 
 class ClassCounts(NamedTuple):
@@ -101,3 +112,177 @@ class Plan:
     def split_fingerprint(self) -> str:
         """Tells whether the samples that were held out still are."""
         return fingerprint(self.catalog, self.all_rows())
+
+
+def stray_spellings(positives: list[str], negatives: list[str]) -> list[str]:
+    """Return the labels that count as negative and look like another spelling of a positive one."""
+
+    def alike(label: str, positive: str) -> bool:
+        if {label, positive} <= YES:
+            return True
+        if re.findall(r"\d+", label) != re.findall(r"\d+", positive) or is_number(label):
+            return False
+        shorter, longer = sorted((label, positive), key=len)
+        if re.fullmatch(rf"(no|non|not|un|ab|in)[-_ ]?{re.escape(shorter)}", longer):  # its opposite
+            return False
+        is_typo = SequenceMatcher(None, label, positive).ratio() >= 0.8 or sorted(label) == sorted(positive)
+        return is_typo or longer.startswith(shorter)
+
+    if not 2 <= len(negatives) <= 1000:  # one negative label is the other class, however it looks
+        return []
+    return [label for label in negatives if label not in NO and any(alike(label, each) for each in positives)]
+
+
+def mention_labels(catalog: Catalog, targets: np.ndarray) -> None:
+    """Say which labels count as negative, and warn of one that looks like a positive."""
+    positives, negatives = (list(compress(catalog.class_names, side)) for side in (targets == 1, targets == 0))
+    if len(negatives) > 1 and not catalog.indexed:
+        listed = ", ".join(map(repr, negatives[:20])) + " and more" * (len(negatives) > 20)
+        rank_zero_info(f"These labels count as negative: {listed}.")
+    for label in [] if catalog.indexed else stray_spellings(positives, negatives):
+        rows = np.count_nonzero(catalog.classes == catalog.class_names.index(label))
+        rank_zero_warn(
+            f"The label {label!r} counts as negative in {rows:,} rows, but looks like a spelling of "
+            f"{' or '.join(map(repr, positives[:3]))}. Case does not count. Correct it, or add it to the positives."
+        )
+
+
+def _refuse_too_few_groups(plan: Plan) -> None:
+    """No share or number of folds can help if a class lies in fewer groups than there are splits."""
+    rows = plan.all_rows()
+    groups, target = plan.groups(rows), plan.target(rows)
+    if groups is None or plan.targets.names is not None:
+        return
+    for label, name in ((1, "positives"), (0, "negatives")):
+        found = sorted(set(groups[target == label].tolist()), key=str)
+        if 0 < len(found) < len(plan.splits):
+            where = f"{'group' if len(found) == 1 else 'groups'} {str(found)[1:-1]:.100}"
+            raise ValueError(
+                f"All {name} are in the {where}, and a group stays in one split, so some splits get none. Add {name} "
+                "from other groups, or name a finer `group`, or none if the rows are independent."
+            )
+
+
+def _shortages(plan: Plan, split: str, regions: Regions) -> dict[str, str]:
+    """Return what each label lacks in a split, if it is too rare for its region there."""
+    counts = plan.counts(split)
+    if list(counts) != list(regions.by_name):
+        has, wants = (f"the labels {names}" if names else "one label" for names in (plan.targets.names, regions.names))
+        advice = "Give both the same. A module of your own takes them as `setup_tpauc(labels=...)`."
+        raise ValueError(f"The data has {has}, and the model has {wants}. {advice}")
+    found = {name: region.shortage(*counts[name]) for name, region in regions.by_name.items()}
+    return {name: shortage for name, shortage in found.items() if shortage}
+
+
+def _check_rare_labels(plan: Plan, regions: Regions, shortages: dict[str, dict[str, str]], advice: str) -> None:
+    """Name the labels that are too rare in any of some parts of the data, and refuse those that count in the mean."""
+    rare = {name: (part, lacks) for part, found in reversed(shortages.items()) for name, lacks in found.items()}
+    names = [name for name in regions.by_name if name in rare and regions.counts_in_mean(name)]
+    if not names:
+        return
+    _refuse_too_few_groups(plan)
+    part, lacks = rare[names[0]]
+    if regions.names is None:
+        raise ValueError(f"{part[0].upper()}{part[1:]} is too small for the region: {lacks}. {advice}")
+    listed = f"{names[:_MOST_NAMED]}" + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
+    finding = f"These labels are too rare for their region: {listed}. For {names[0]!r} in {part}, {lacks}."
+    if regions.left_out != "rare" or any(len(found) == len(regions.by_name) for found in shortages.values()):
+        raise ValueError(
+            f"{finding} {advice} Or train them but leave them out of the mean, with `--model.left_out rare` or a list "
+            "of their names."
+        )
+    rank_zero_warn(f"{finding} They are trained, and left out of the mean wherever they are too rare.")
+
+
+@dataclass(frozen=True)
+class Planner:
+    """The DataModule's options that decide which sample goes where."""
+
+    labelling: Labelling
+    imbalance: Imbalance
+    imbalance_ratio: float | None
+    val_share: float
+    test_share: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_choice("imbalance", self.imbalance, Imbalance)
+        for name in ("val_share", "test_share", "imbalance_ratio"):
+            check_share(name, getattr(self, name) or 0)
+        if self.shares[0] < 0:
+            raise ValueError(
+                f"`val_share` and `test_share` cannot add up to over 1, got {self.val_share} and {self.test_share}."
+            )
+        if self.imbalance_ratio == 0:
+            raise ValueError("`imbalance_ratio` must be above 0. For no long tail, set `imbalance` to none.")
+        if self.seed < 0:
+            raise ValueError(f"`seed` cannot be negative, got {self.seed}.")
+
+    @property
+    def shares(self) -> list[Fraction]:
+        """Those of the training, the validation and the test split."""
+        val, test = typed_decimal(self.val_share), typed_decimal(self.test_share)
+        return [1 - val - test, val, test]
+
+    def plan(self, catalog: Catalog) -> Plan:
+        """Decide the positive classes and the splits."""
+        if catalog.classes is None:
+            raise ValueError("The data has no labels, so it can only be given to `predict`. Check its path and layout.")
+        targets = self.labelling.targets(catalog)
+        rows = thin(catalog, shuffled_rows(catalog, self.seed), self.imbalance, self.imbalance_ratio or 0.01)
+        target = targets.of(np.arange(len(catalog.ids)))
+        if targets.names is None:
+            rows = rows[target[rows] >= 0]
+        strata: np.ndarray | None = catalog.classes
+        if catalog.label_names is not None or catalog.tag_separator is not None:
+            strata = None
+        elif self.labelling.positive_threshold is not None:  # whose label may have as many values as samples
+            strata = target
+        elif targets.names is None:
+            mention_labels(catalog, targets.meanings)
+        return Plan(catalog, targets, split_rows(catalog, rows, strata, target == 1, self.shares, self.seed))
+
+    def fold(self, plan: Plan, fold: int, folds: int) -> Plan:
+        """Validate on one fold of the training and validation samples, and train on the others."""
+        if not 0 <= fold < folds:
+            raise ValueError(f"`fold` is a fold's number from 0 and then the number of folds, got {[fold, folds]}.")
+        rows = plan.pooled_rows()
+        train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed)
+        return replace(plan, splits=plan.splits | {"train": train, "val": val})
+
+    def checked_folds(self, plan: Plan, folds: int | None, regions: Regions, each_alone: bool) -> int:
+        """Return the number of folds, once each is known to be large enough for the regions."""
+        if named := named_folds(plan.catalog, plan.pooled_rows()):
+            if folds not in (None, len(named)) or len(named) < 2:
+                raise ValueError(
+                    f"The column of folds has {len(named)} values. It needs two or more, and --folds must be as many."
+                )
+            folds = len(named)
+        pooled = replace(plan, splits=plan.splits | {"val": plan.pooled_rows()})
+        positives = (plan.counts("train") if each_alone else pooled.counts("val")).values()
+        if folds is None or not 2 <= folds <= max(counts.positives for counts in positives):
+            _refuse_too_few_groups(plan)
+            raise ValueError(f"--folds must be at least 1 and no more than the training positives, got {folds}.")
+        if not each_alone:
+            shortages = _shortages(pooled, "val", regions)
+            _check_rare_labels(plan, regions, {"the data of the folds": shortages}, "Widen the region, or add data.")
+        for fold in range(folds) if each_alone else ():
+            shortages = _shortages(self.fold(plan, fold, folds), "val", regions)
+            _check_rare_labels(plan, regions, {f"one of {folds} folds": shortages}, "Lower --folds.")
+        return folds
+
+    def check_splits(self, plan: Plan, regions: Regions, stage: str | None) -> None:
+        """Refuse splits that are too small for a stage of the Trainer. ``fit`` may do without a test split."""
+        untested = stage == "fit" and not self.test_share and not len(plan.splits["test"])
+        needed = ["test"] if stage == "test" else ["val"] if stage == "validate" or untested else ["val", "test"]
+        shortages = {f"the {split} split": _shortages(plan, split, regions) for split in needed}
+        first = next((split for split in needed if shortages[f"the {split} split"]), needed[0])
+        advice = f"Hold out more with `{first}_share`, widen the region, or add data."
+        _check_rare_labels(plan, regions, shortages, advice)
+
+    def class_targets(self, plan: Plan) -> dict[str, int]:
+        """Return 1, 0, or -1 for not measured, for each class. A threshold may cut as many classes as samples."""
+        if self.labelling.positive_threshold is not None or plan.targets.meanings.ndim > 1:
+            return {}
+        meanings = np.nan_to_num(plan.targets.meanings, nan=-1)
+        return dict(zip(plan.catalog.class_names, map(int, meanings), strict=True))

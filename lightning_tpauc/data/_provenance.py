@@ -9,15 +9,12 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._privacy import FEWEST_ROWS, hashed
 from lightning_tpauc._types import State
-from lightning_tpauc.data._plan import Plan
-from lightning_tpauc.data._planner import Planner
+from lightning_tpauc.data._plan import Plan, Planner
 from lightning_tpauc.data._targets import Labelling, listed_labels, reaches, read_labels
-from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._encoded import EncodedSource
 from lightning_tpauc.data.sources._image_table import ImageTable
-from lightning_tpauc.data.sources._listing import Catalog
-from lightning_tpauc.data.sources._roles import label_columns
-from lightning_tpauc.data.sources._tabular import Table
+from lightning_tpauc.data.sources._tabular import Table, label_columns
 from lightning_tpauc.data.tables._cells import label_key
 from lightning_tpauc.data.tables._table import Column, RawTable
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_tpauc.data.sources._listing import Catalog, number_classes
-from lightning_tpauc.data.tables._cells import clean, is_number, label_key, parse_number
-from lightning_tpauc.data.tables._spellings import FLAG_WORDS
+from lightning_tpauc.data.sources._base import Catalog, number_classes
+from lightning_tpauc.data.tables._cells import FLAG_WORDS, clean, is_number, label_key, parse_number
 from lightning_tpauc.data.tables._table import RawTable
 from lightning_tpauc.functional._labels import checked_names
 

@@ -1,31 +1,144 @@
-"""Checking what is to be evaluated, and comparing several models."""
+"""Checking what is to be evaluated, of one label or of many, and the options that a run is evaluated with."""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, Literal, overload
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from lightning_tpauc.evaluation._evaluate_labels import columns_by_name, evaluate_labels, label_names
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
 from lightning_tpauc.evaluation._scores import Resampling, Scores
-from lightning_tpauc.functional._alignment import check_aligned, index_of
 from lightning_tpauc.functional._checks import check_choice, check_open_share
-from lightning_tpauc.functional._inputs import Samples, read_binary
-from lightning_tpauc.functional._labels import LeftOut, Limit, Regions
+from lightning_tpauc.functional._inputs import IGNORED, Samples, Task, as_tensor, check_aligned, index_of, read_binary
+from lightning_tpauc.functional._labels import (
+    LeftOut,
+    Limit,
+    Regions,
+    by_label,
+    checked_names,
+    column_name,
+    for_each_label,
+)
+from lightning_tpauc.functional._rates import Difference, holm
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
-from lightning_tpauc.functional._significance import Difference, holm
 from lightning_tpauc.functional._statistics import check_method, check_resampling
-from lightning_tpauc.functional._subgroups import as_one_column, subgroup_names
-from lightning_tpauc.functional._units import aggregated, spread_groups, warn_if_pooled
+from lightning_tpauc.functional._units import (
+    By,
+    aggregated,
+    as_one_column,
+    read_units,
+    spread_groups,
+    subgroup_names,
+    warn_if_pooled,
+)
 
 Aggregate = Literal["max", "mean"]
 _Task = Literal["binary", "multilabel"]
+
+Choice = Literal["safest", "certified"]
+Deploy = Choice | float | dict[str, Choice | float]  # the last by label
+
+_FEWEST_RESAMPLES = 2000
+
+
+def labels_named_in(columns: Iterable[Any]) -> list[str]:
+    """Return the labels that some columns hold. In the files that a run writes, label_NAME holds NAME."""
+    names = checked_names(columns)
+    if all(name.startswith("label_") and name != "label_" for name in names):
+        return [name.removeprefix("label_") for name in names]
+    return names
+
+
+def label_names(labels: Sequence[Any] | None, preds: Any, target: Any) -> list[str]:
+    """Return the names that were given, or else the target's columns, or else numbers."""
+    shapes = [tuple(each.shape) if hasattr(each, "shape") else np.shape(each) for each in (preds, target)]
+    if any(len(shape) != 2 for shape in shapes):
+        raise ValueError(f"For several labels, `preds` and `target` need the shape (samples, labels), got {shapes}.")
+    if labels is None:
+        return labels_named_in(getattr(target, "columns", range(shapes[1][1])))
+    return checked_names(labels)
+
+
+def columns_by_name(values: Any, names: list[str], role: str, stem: str) -> Any:
+    """Pick the columns of a DataFrame that are named after the labels, also as in score_NAME. Others go by position."""
+    if not hasattr(values, "iloc"):
+        return values
+    columns = list(map(str, values.columns))
+    for wanted in ([column_name(stem, name) for name in names], names):  # beside score_NAME, NAME is the label
+        if set(wanted) <= set(columns):
+            return values.iloc[:, list(map(columns.index, wanted))].set_axis(names, axis=1)
+    if any(name in values.columns for name in names):
+        raise ValueError(f"`{role}` has no column for the label {min(set(names) - set(columns))!r}. Add it.")
+    if any(isinstance(column, str) for column in values.columns):
+        warnings.warn(
+            f"The columns of `{role}` are not named after the labels, so they are taken in the order of {names[:10]}. "
+            "Rename them, or give `.to_numpy()` if that order is right.",
+            stacklevel=3,
+        )
+    return values
+
+
+def matrix_of(values: Any, names: list[str], role: str) -> Tensor:
+    """A DataFrame's gaps, and None, become NaN."""
+    if hasattr(values, "iloc"):
+        values = values.astype(object).where(values.notna(), None) if values.to_numpy().dtype == object else values
+    if not isinstance(values, Tensor) and np.asarray(values).dtype == object:
+        values = [[np.nan if cell is None else cell for cell in row] for row in np.asarray(values)]
+    matrix = as_tensor(values, role).cpu()
+    if matrix.shape[1] != len(names):
+        raise ValueError(f"`{role}` has {matrix.shape[1]} columns for the {len(names)} labels {names}.")
+    return matrix
+
+
+def evaluate_labels(
+    evaluate_one: Callable[..., Evaluation],
+    preds: Any,
+    target: Any,
+    regions: Regions,
+    *,
+    threshold: Any,
+    prevalence: Any,
+    joint_guarantee: bool,
+    ignore_index: int | None,
+    sample_weight: Any,
+    **names_of_rows: Any,
+) -> MultilabelEvaluation:
+    """Hand each label's measured rows to ``evaluate_one``. ``names_of_rows`` are the ``groups`` and ``by``."""
+    names, index = list(regions.by_name), index_of(preds, target)
+    task = Task("multilabel", num_labels=len(names), ignore_index=ignore_index)
+    scores, labels, weights = task.read(
+        matrix_of(preds, names, "preds"), matrix_of(target, names, "target"), sample_weight, True
+    )
+    rows, measured = len(scores), labels != IGNORED
+    of_rows = {role: spread_groups(each, rows, rows, role) for role, each in names_of_rows.items() if each is not None}
+    units = read_units(of_rows.get("groups"), Samples(scores[:, 0], torch.zeros(rows)), rows)
+    thresholds, prevalences = (
+        for_each_label("threshold", threshold, names),
+        for_each_label("prevalence", prevalence, names),
+    )
+    found = {}
+    for place, (name, region) in enumerate(regions.by_name.items()):
+        kept = measured[:, place]
+        own = evaluate_one(
+            scores[kept, place],
+            labels[kept, place],
+            region,
+            threshold=thresholds[place],
+            prevalence=prevalences[place],
+            sample_weight=None if weights is None else weights[kept],
+            **{role: each[kept.numpy()] for role, each in of_rows.items()},
+        )
+        shared_by = len(names) if joint_guarantee else 1
+        found[name] = replace(own, scores=replace(own.scores, index=index, shared_by=shared_by))
+    return MultilabelEvaluation(found, regions, measured, units)
 
 
 def checked_threshold(threshold: Any) -> float:
@@ -199,3 +312,49 @@ def compare_models(evaluations: Mapping[str, Any]) -> dict[tuple[str, str], Diff
         names: Difference._make([*map(float, pair), p_holm])
         for (names, pair), p_holm in zip(pairs.items(), corrected, strict=True)
     }
+
+
+def check_deploy(deploy: Deploy | None) -> None:
+    """Refuse what names no threshold."""
+    for choice in () if deploy is None else by_label(deploy).values():
+        if isinstance(choice, str):
+            check_choice("deploy", choice, Choice)
+        else:
+            checked_threshold(choice)
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    """They are those of ``evaluate``, but ``by`` names a column or a pattern, and ``deploy`` a threshold."""
+
+    deploy: Deploy | None = None
+    by: By | None = None
+    aggregate: Aggregate | None = None
+    prevalence: float | dict[str, float] | None = None
+    confidence: float = 0.95
+    joint_guarantee: bool = False
+    every_subgroup: bool = False
+
+    def __post_init__(self) -> None:
+        check_deploy(self.deploy)
+        if self.by == [] or (self.every_subgroup and self.by is None):
+            raise ValueError("There are no subgroups. Name one or more columns with `by`.")
+        check_open_share("confidence", self.confidence, 0.95)
+        for prevalence in () if self.prevalence is None else by_label(self.prevalence).values():
+            check_open_share("prevalence", prevalence, 0.01)
+
+    def evaluate(self, preds: Any, target: Any, regions: Regions, **more: Any) -> Any:
+        """Call ``evaluate``. ``more`` holds the samples' ``groups`` and ``by``, and any option that is to win."""
+        confidence = replace(self, confidence=more.get("confidence", self.confidence)).confidence
+        options: dict[str, Any] = regions.options() | {
+            "aggregate": self.aggregate,
+            "prevalence": self.prevalence,
+            "confidence": confidence,
+            "joint_guarantee": self.joint_guarantee,
+            "every_subgroup": self.every_subgroup and more.get("by") is not None,
+            "task": "binary" if regions.names is None else "multilabel",
+        }
+        options["resamples"] = max(_FEWEST_RESAMPLES, round(4 / (1 - confidence)))  # enough for the interval's ends
+        if more.get("sample_weight") is not None:
+            options["edges"] = "exact"
+        return evaluate(preds, target, **options | more)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from lightning_tpauc.functional._certificate import Certifier
-from lightning_tpauc.functional._obstacle import cause_text, obstacle_of
+from lightning_tpauc.functional._planning import cause_text, obstacle_of
 
 Flaw = Literal["pooled", "copies", "time"]
 Shortfall = Literal["model", "samples", "threshold", "idle", "weights", "unknown"] | Flaw

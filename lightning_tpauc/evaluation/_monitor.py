@@ -8,13 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold
-from lightning_tpauc.evaluation._evaluate_labels import columns_by_name, label_names, matrix_of
-from lightning_tpauc.evaluation._monitoring import Monitoring
-from lightning_tpauc.evaluation._watching import bias_of_outcomes, watches_of
-from lightning_tpauc.functional._alignment import check_aligned
+from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, columns_by_name, label_names, matrix_of
+from lightning_tpauc.evaluation._monitoring import Monitoring, bias_of_outcomes, watches_of
 from lightning_tpauc.functional._checks import check_choice, check_open_share
-from lightning_tpauc.functional._inputs import IGNORED, Samples, Task
+from lightning_tpauc.functional._inputs import IGNORED, Samples, Task, check_aligned
 from lightning_tpauc.functional._labels import UNNAMED, Limit, Regions, for_each_label
 from lightning_tpauc.functional._operating_point import flagged
 from lightning_tpauc.functional._units import aggregated, read_units

@@ -18,12 +18,10 @@ from lightning_tpauc.evaluation._guarantee import Flaw, Guarantee
 from lightning_tpauc.evaluation._plot import plot_label
 from lightning_tpauc.evaluation._summary import Facts, Summary, TextTable, rendered, results_frame
 from lightning_tpauc.evaluation._words import printable, rate_text, region_text, threshold_text
-from lightning_tpauc.functional._bundles import Problem
+from lightning_tpauc.functional._bootstrap import Problem
 from lightning_tpauc.functional._labels import UNNAMED, Regions, by_label
-from lightning_tpauc.functional._macro import macro_estimate
-from lightning_tpauc.functional._rates import Rate
-from lightning_tpauc.functional._significance import resampled_test
-from lightning_tpauc.functional._statistics import Comparison, Estimate
+from lightning_tpauc.functional._rates import Rate, resampled_test
+from lightning_tpauc.functional._statistics import Comparison, Estimate, macro_estimate
 
 if TYPE_CHECKING:
     import pandas as pd

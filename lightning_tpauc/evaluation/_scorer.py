@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_tpauc.functional._alignment import check_aligned
 from lightning_tpauc.functional._area import two_way_partial_auc
+from lightning_tpauc.functional._inputs import check_aligned
 
 
 def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: Any = None, **options: Any) -> float:

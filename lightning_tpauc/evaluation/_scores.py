@@ -12,13 +12,12 @@ from torch import Tensor
 from lightning_tpauc.evaluation._guarantee import Flaw
 from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._certificate import Certifier
-from lightning_tpauc.functional._influence import unit_influence
 from lightning_tpauc.functional._inputs import Samples
 from lightning_tpauc.functional._operating_point import flagged
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._rates import Rate, effective_sizes, shares_at
 from lightning_tpauc.functional._region import Region
-from lightning_tpauc.functional._statistics import Estimate, estimate_of
+from lightning_tpauc.functional._statistics import Estimate, estimate_of, unit_influence
 from lightning_tpauc.functional._units import positive_units, read_units
 
 

@@ -10,9 +10,17 @@ from torch import Tensor
 
 from lightning_tpauc.evaluation._scores import Rates, Scores
 from lightning_tpauc.functional._bootstrap import values_without
-from lightning_tpauc.functional._rates import Rate, Share, shares_at
-from lightning_tpauc.functional._significance import Difference, exchange_test, holm, resampled_test, unpaired_shares
-from lightning_tpauc.functional._subgroups import members_of
+from lightning_tpauc.functional._rates import (
+    Difference,
+    Rate,
+    Share,
+    exchange_test,
+    holm,
+    resampled_test,
+    shares_at,
+    unpaired_shares,
+)
+from lightning_tpauc.functional._units import members_of
 
 _SMALL_SHARE = 0.15  # of each class
 _WORTH_A_SECOND_TEST = 0.2

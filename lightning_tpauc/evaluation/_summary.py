@@ -11,8 +11,7 @@ from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._scores import Rates
 from lightning_tpauc.evaluation._subgroups import QUANTITIES
 from lightning_tpauc.evaluation._words import printable, rate_text, region_text, rule_text
-from lightning_tpauc.functional._rates import Rate
-from lightning_tpauc.functional._significance import Difference
+from lightning_tpauc.functional._rates import Difference, Rate
 
 if TYPE_CHECKING:
     import pandas as pd

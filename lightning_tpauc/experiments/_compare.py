@@ -1,33 +1,75 @@
-"""Making the runs that a comparison lacks, and writing its results."""
+"""``compare``: making the runs that are missing, and writing and logging the results."""
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from lightning_tpauc._files import check_writable
-from lightning_tpauc._noise import hide_noise
 from lightning_tpauc._outputs import check_output, take_over, timestamped, write_output
+from lightning_tpauc._terminal import hide_noise
 from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.experiments._options import Request, read_subsets
 from lightning_tpauc.experiments._references import fit_references, reference_folder
 from lightning_tpauc.experiments._report import comparison_figure, markdown
 from lightning_tpauc.experiments._results import COLUMNS, LABEL_COLUMNS, Standings
-from lightning_tpauc.experiments._runs import RunFolder
-from lightning_tpauc.experiments._schedule import Scheduler
-from lightning_tpauc.experiments._study import Outcomes
-from lightning_tpauc.experiments._wandb import WandbGroup
-from lightning_tpauc.experiments._workers import make_workers
-from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.experiments._runs import RunFolder, Trial
+from lightning_tpauc.experiments._schedule import Scheduler, make_workers
+from lightning_tpauc.experiments._study import Outcomes, Study
+from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.reporting._figures import save_figure
 from lightning_tpauc.reporting._text import write_csv
-from lightning_tpauc.run._config_files import config_text
+from lightning_tpauc.run._arguments import Arguments, Config, Overrides, config_text
 from lightning_tpauc.run._folder import make_folder
-from lightning_tpauc.run._stack import Arguments, Config, Overrides
+from lightning_tpauc.run._spec import WandbOptions
+from lightning_tpauc.run._wandb import start_wandb
 
 _RESULTS = ("results.csv", "results-labels.csv", "results.md", "results.png")
+
+
+def _signed(run: Trial, value: float) -> dict[str, float]:
+    """A record of many labels does not keep the mean of their signed values."""
+    return {} if run.labelling else {"val_tpauc_signed": value}
+
+
+class WandbGroup:
+    """Logs each full run when it ends, for the first region. Folds and shared warm-ups would only be clutter."""
+
+    def __init__(self, options: WandbOptions, folder: Path, studies: Sequence[Study], runs: RunFolder) -> None:
+        self._options = replace(options, group=options.group or folder.name)
+        self._folder, self._runs = folder, runs
+        self._labels = {
+            study.full_run(seed, candidate.name, setting).key: (study.name, candidate.name, f"seed-{seed}")
+            for study in (studies if options.project else ())
+            for seed in study.seeds
+            for candidate in study.candidates
+            for setting in range(study.trials)
+        }
+
+    def log(self, run: Trial) -> None:
+        """Send a finished run's validation curve and its test value."""
+        if run.key not in self._labels or not (record := self._runs.record(run)):
+            return
+        subset, objective, _ = labels = self._labels[run.key]
+        if logger := start_wandb(self._options, self._folder, "compare", "-".join(filter(None, labels))):
+            config = {"objective": objective, "seed": run.data["seed"], "subset": subset}
+            logger.log_hyperparams(run.model | config | record["described"])
+            for row in record["history"]:
+                value = row["values"][0]
+                values = {"epoch": row["epoch"], "val_tpauc": max(value, 0)} | _signed(run, value)
+                logger.log_metrics(values, step=row.get("step"))
+            with never_fatal("log to wandb"):
+                summary = {f"{stage}_tpauc": max(record[stage][0], 0) for stage in ("val", "test")}
+                logger.experiment.summary.update(summary | _signed(run, record["val"][0]))
+                self._options.offline |= logger.experiment.offline  # so that the reason is given only once
+            logger.close(0, advise=False)
+
+    def has_offline_runs(self) -> bool:
+        """Say whether runs stayed on this machine."""
+        return bool(self._options.project) and any((self._folder / "wandb").glob("offline-run-*"))
 
 
 class Compared(NamedTuple):

@@ -10,17 +10,23 @@ from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc._shell import shell_command
+from lightning_tpauc._terminal import shell_command
 from lightning_tpauc._types import Options
-from lightning_tpauc.experiments._candidates import DEFAULT_OBJECTIVES, Search, default_search, make_candidates
 from lightning_tpauc.experiments._report import Published
-from lightning_tpauc.experiments._study import Study, checked_folds
+from lightning_tpauc.experiments._study import (
+    DEFAULT_OBJECTIVES,
+    Search,
+    Study,
+    checked_folds,
+    default_search,
+    make_candidates,
+)
 from lightning_tpauc.functional._labels import Regions
-from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.models._fitted import NETWORK
+from lightning_tpauc.run._arguments import Arguments
 from lightning_tpauc.run._building import check_evaluation, data_digest
 from lightning_tpauc.run._parser import parse_spec
 from lightning_tpauc.run._spec import OURS, RunSpec
-from lightning_tpauc.run._stack import Arguments
 
 _FOLDS_HELP = "Folds of cross-validation, or 1 for none. By default 3 below 100 validation positives, else 1."
 _MOST_RUNS = 200_000

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 
 from lightning_tpauc.data._datamodule import LongTailDataModule
-from lightning_tpauc.experiments._data import data_of
-from lightning_tpauc.experiments._runs import RunFolder, Trial, Truth, samples_to_keep
+from lightning_tpauc.experiments._runs import RunFolder, Trial, Truth, data_of, samples_to_keep
 from lightning_tpauc.experiments._study import Study
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.members._kinds import fit_member
-from lightning_tpauc.run._held_out import HeldOut
 from lightning_tpauc.run._members import folded_problem
+from lightning_tpauc.run._score_tables import HeldOut
 
 _UNTUNED = ("boosted trees", "logistic regression")
 FITTED_WHOLE = "linear model, fitted whole"

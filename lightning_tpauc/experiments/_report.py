@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 
 from lightning_tpauc.evaluation._plot import plot_label
 from lightning_tpauc.evaluation._words import printable, region_text
-from lightning_tpauc.experiments._candidates import BASELINE
 from lightning_tpauc.experiments._references import FITTED_WHOLE
 from lightning_tpauc.experiments._results import LABEL_COLUMNS, Gain, Standings, Summary
+from lightning_tpauc.experiments._study import BASELINE
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.reporting._text import markdown_table, markdown_text
 

@@ -13,10 +13,9 @@ from scipy import stats
 
 from lightning_tpauc._types import Options
 from lightning_tpauc.evaluation._multilabel import each_label
-from lightning_tpauc.experiments._candidates import BASELINE, Candidate
 from lightning_tpauc.experiments._references import reference_folder, reference_runs
 from lightning_tpauc.experiments._runs import Limits, Trial, Truth
-from lightning_tpauc.experiments._study import Outcomes, Study, Validation
+from lightning_tpauc.experiments._study import BASELINE, Candidate, Outcomes, Study, Validation
 from lightning_tpauc.functional._labels import is_for_each
 from lightning_tpauc.functional._statistics import UnreliableIntervalWarning
 

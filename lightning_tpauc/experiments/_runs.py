@@ -1,11 +1,12 @@
-"""One training run of a comparison, and the folder that keeps what runs leave."""
+"""One training run of a comparison, its data, and the folder that keeps what runs leave."""
 
+import copy
 import hashlib
 import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -14,11 +15,13 @@ import numpy as np
 
 from lightning_tpauc._files import atomic_write, is_damaged, write_text
 from lightning_tpauc._types import Options
+from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.functional._labels import Limit, Regions
 from lightning_tpauc.losses._named import make_objective
 from lightning_tpauc.migrations._runs import rekey_trial
 from lightning_tpauc.module._warmup import Warmup
+from lightning_tpauc.run._building import data_digest
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._spec import RunSpec
 
@@ -197,3 +200,29 @@ class RunFolder:
         """Return a run's test ``scores``, with a row for each region, and their ``Truth``."""
         with np.load(self.file(run, "npz"), allow_pickle=False) as arrays:
             return dict(arrays)
+
+
+@lru_cache(maxsize=1)
+def _planned_data(
+    options: str, digest: str, fold: tuple[int, int] | None, labels: tuple[str, ...], inputs: Any
+) -> LongTailDataModule:
+    """Models that take other ``inputs`` cannot share a source."""
+    data = Part(LongTailDataModule, json.loads(options)).build()
+    if data_digest(data) != digest:
+        raise ValueError("The data changed during the comparison. Start the command again.")
+    data.expect_labels(list(labels) or None)
+    if fold:
+        data.hold_out_fold(*fold)
+    return data
+
+
+def data_of(trial: Trial) -> LongTailDataModule:
+    """Return a DataModule of the trial's own, whose source may already be in memory."""
+    model = trial.spec.model.build()
+    inputs, labels = (
+        (model.embeds_inputs, model.image_size, model.asked_image_size, model.resizing),
+        tuple(trial.labelling.get("labels", ())),
+    )
+    data = copy.copy(_planned_data(json.dumps(trial.data), trial.data_digest, trial.fold, labels, inputs))
+    data.suit(model)
+    return data

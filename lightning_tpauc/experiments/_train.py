@@ -14,10 +14,9 @@ from torch import Tensor
 
 from lightning_tpauc._files import is_damaged
 from lightning_tpauc.callbacks._checkpoints import BestCheckpoint
-from lightning_tpauc.callbacks._facts import run_settings
+from lightning_tpauc.callbacks._report import run_settings
 from lightning_tpauc.data._batches import weight_of
-from lightning_tpauc.experiments._data import data_of
-from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, Truth, ordering_value, samples_to_keep
+from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, Truth, data_of, ordering_value, samples_to_keep
 from lightning_tpauc.run._spec import CheckpointOptions, RunSpec
 from lightning_tpauc.run._train import train
 from lightning_tpauc.run._training import Training

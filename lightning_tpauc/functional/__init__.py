@@ -1,9 +1,8 @@
 """The mathematics: tensors in and tensors out, with no state and no Lightning."""
 
 from lightning_tpauc.functional._area import TooFewSamplesWarning, two_way_partial_auc
-from lightning_tpauc.functional._certified_threshold import certified_threshold
 from lightning_tpauc.functional._operating_point import operating_points
-from lightning_tpauc.functional._planning import required_samples
+from lightning_tpauc.functional._planning import certified_threshold, required_samples
 from lightning_tpauc.functional._statistics import (
     UnreliableIntervalWarning,
     compare_two_way_partial_auc,

@@ -10,8 +10,16 @@ from torch import Tensor
 from lightning_tpauc.functional._counting import Counter
 from lightning_tpauc.functional._distributed import ALONE, Span
 from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName
-from lightning_tpauc.functional._polygon import region_value, signed_value, tally_value, value_range
-from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
+from lightning_tpauc.functional._region import (
+    Edges,
+    Region,
+    Scale,
+    Ties,
+    region_value,
+    signed_value,
+    tally_value,
+    value_range,
+)
 
 
 class TooFewSamplesWarning(UserWarning):

@@ -1,22 +1,113 @@
-"""The stratified bootstrap. Scores are ranked once; a resample only changes the weight at each rank."""
+"""The stratified bootstrap. Scores are ranked once, and a resample only changes their weights.
 
-from collections.abc import Iterator
+A bundle holds whole units, so the bundles are independent too. With a coarse curve, all resamples are then one product
+of matrices, whose cost does not grow with the samples.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._bundles import Problem, resample_bundles
-from lightning_tpauc.functional._cells import coarse_cells, exact_cells, recentred, slots_of
 from lightning_tpauc.functional._inputs import Samples
-from lightning_tpauc.functional._polygon import Segments, region_value, tally_value
-from lightning_tpauc.functional._ranking import tally
-from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional._ranking import Tally, rank, tally
+from lightning_tpauc.functional._region import Region, Segments, region_value, tally_value, value_range
 from lightning_tpauc.functional._units import positive_units
+
+_MOST_EXACT_CELLS = 256
+_STEPS_OF_CELLS, _STEPS_OF_A_SIDE = 48, 16
+
+_BUNDLES = 2000  # of each stratum, which give an interval's width to about 2%
+_RESAMPLES_AT_A_TIME = 2000
 
 _BLOCK = 1 << 17  # numbers in one block of resamples
 _SIGMAS = 8  # a resampled edge of the region moves further than this with a chance below 1e-14
 _MANY_SAMPLES = 50_000  # above which the curve is resampled in coarse cells, and units in bundles
+
+
+def exact_cells(positives: Tensor, negatives: Tensor, active: Tensor | None = None) -> Tensor:
+    """Number the distinct scores so that neighbours share a number wherever merging them cannot change the area."""
+    kind = (positives > 0) + 2 * (negatives > 0)
+    starts = (kind[1:] != kind[:-1]) | (kind[1:] == 3)
+    if active is not None:
+        starts = (starts & active[1:] & active[:-1]) | (active[1:] != active[:-1])
+    return torch.cat([starts.new_zeros(1), starts]).cumsum(0)
+
+
+def coarse_cells(positives: Tensor, negatives: Tensor, region: Region) -> Tensor:
+    """Number them in about a hundred cells. That moves the area a little, and how it varies hardly at all."""
+    cells = exact_cells(positives, negatives)
+    count = int(cells[-1]) + 1
+    if count <= _MOST_EXACT_CELLS:
+        return cells
+    # A cell ends at every so-manyth turn of the curve, and at even steps along it, as far as twice the region.
+    misses, spared = (torch.bincount(cells, side).cumsum(0) / side.sum() for side in (positives, negatives))
+    travelled = (misses / float(region.alpha)).clamp_max(2) - ((1 - spared) / float(region.beta)).clamp_max(2)
+    steps = (travelled * _STEPS_OF_A_SIDE).floor()
+    is_long = torch.cat([steps.new_ones(1), steps.diff()]) > 0
+    starts = is_long | is_long.roll(1) | (torch.arange(count) % (count // _STEPS_OF_CELLS) == 0)
+    return (starts.cumsum(0) - 1)[cells]
+
+
+def slots_of(problem: Samples, cells: Tensor) -> tuple[Tensor, int]:
+    """Return each sample's slot, and how many there are. A cell has one for its negatives, then one for positives."""
+    return 2 * cells[rank(problem.scores)[1]] + (problem.labels == 1), 2 * int(cells[-1] + 1)
+
+
+def recentred(values: Tensor, counts: Tally, cells: Tensor, region: Region) -> Tensor:
+    """Move the values of resampled coarse curves by as much as the coarse cells have moved the samples' own."""
+    _, positives, negatives = counts
+    coarse = tally_value(torch.bincount(cells, positives), torch.bincount(cells, negatives), region)
+    shift = tally_value(positives, negatives, region) - coarse
+    return (values + shift).clamp(*value_range(positives.sum(), negatives.sum(), region))
+
+
+class Problem(NamedTuple):
+    """Counted samples, the unit of each, and their region."""
+
+    samples: Samples
+    units: Tensor
+    region: Region
+
+
+def _deal(strata: Sequence[np.ndarray], random: np.random.Generator) -> tuple[Tensor, list[int]]:
+    """Return each unit's bundle, and how many bundles each stratum has."""
+    bundles = np.empty(sum(map(len, strata)), np.int64)
+    sizes = [min(len(stratum), _BUNDLES) for stratum in strata]
+    for number, stratum in enumerate(strata):
+        bundles[stratum] = sum(sizes[:number]) + random.permutation(len(stratum)) % sizes[number]
+    return torch.from_numpy(bundles), sizes
+
+
+def _copies(bundles: int, resamples: int, random: np.random.Generator) -> Tensor:
+    """Return how often each resample (rows) holds each bundle (columns)."""
+    drawn = random.integers(bundles, size=(resamples, bundles)) + bundles * np.arange(resamples)[:, None]
+    return torch.from_numpy(np.bincount(drawn.ravel(), minlength=drawn.size)).view(resamples, bundles).double()
+
+
+def _values(problem: Problem, bundles: Tensor, copies: Tensor) -> Tensor:
+    samples, units, region = problem
+    counts = tally(samples)
+    cells = coarse_cells(counts.positives, counts.negatives, region)
+    slots, width = slots_of(samples, cells)
+    weights = None if samples.weights is None else samples.weights.double()
+    held = torch.bincount(bundles[units] * width + slots, weights, copies.shape[1] * width)
+    sums = copies @ held.double().view(-1, width)
+    return recentred(tally_value(sums[:, 1::2], sums[:, ::2], region), counts, cells, region)
+
+
+def resample_bundles(
+    problems: Sequence[Problem], strata: Sequence[np.ndarray], resamples: int, random: np.random.Generator
+) -> Tensor:
+    """Return the value of each problem (rows) on the same resamples (columns). The ``strata`` list all units."""
+    (bundles, sizes), blocks = _deal(strata, random), []
+    for start in range(0, resamples, _RESAMPLES_AT_A_TIME):
+        count = min(_RESAMPLES_AT_A_TIME, resamples - start)
+        copies = torch.cat([_copies(size, count, random) for size in sizes], 1)
+        blocks.append(torch.stack([_values(problem, bundles, copies) for problem in problems]))
+    return torch.cat(blocks, 1)
 
 
 def _slots(problem: Samples) -> tuple[Tensor, int]:

@@ -19,8 +19,7 @@ from lightning_tpauc.functional._operating_point import flagged, hits_and_alarms
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._rates import exact_bounds
 from lightning_tpauc.functional._region import Region
-from lightning_tpauc.functional._subgroups import members_of
-from lightning_tpauc.functional._units import are_grouped, one_of_each
+from lightning_tpauc.functional._units import are_grouped, members_of, one_of_each
 
 
 class CertifiedThreshold(NamedTuple):

@@ -24,8 +24,8 @@ from lightning_tpauc.functional._inputs import (
     joined,
     times_power_of_two,
 )
-from lightning_tpauc.functional._polygon import Segments
 from lightning_tpauc.functional._ranking import widened
+from lightning_tpauc.functional._region import Segments
 
 _CHUNK = 1 << 18  # fits the cache, and bounds the memory of temporary masks
 _BLOCK = 1 << 11  # scores that are sought together

@@ -1,10 +1,14 @@
-"""What a device can do, found by trying it: a device's name says nothing of the next one to be made."""
+"""What a device can do, found by trying it, and what is kept out of ``torch.compile``."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 @cache
@@ -28,3 +32,13 @@ def _add_in_float64(device: torch.device) -> Tensor:
 def float64_device(device: torch.device) -> torch.device:
     """Return ``device`` if it has float64, which Apple's GPUs lack, and else the CPU."""
     return device if works_on(device, _add_in_float64) else torch.device("cpu")
+
+
+def never_compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Act as ``torch.compiler.disable``, which loads the compiler and takes seconds, only once that is at work."""
+
+    @wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*args, **kwargs)
+
+    return call

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.functional._inputs import moderated
-from lightning_tpauc.functional._polygon import signed_value, tally_value
-from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional._region import Region, signed_value, tally_value
 
 _MANTISSA_BITS = 23
 _HALF, _ONE, _INFINITY = 126, 127, 255  # their float32 exponents

@@ -1,4 +1,4 @@
-"""Checking scores, labels and weights, and bringing every task to one layout."""
+"""Checking scores, labels and weights, and bringing every task and every form of logits to one layout."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._alignment import check_aligned
 from lightning_tpauc.functional._checks import check_choice
 from lightning_tpauc.functional._devices import float64_device
 
@@ -19,6 +18,29 @@ Average = Literal["macro", "weighted", "micro", "none", None]
 
 IGNORED = 2  # the stored label of an ignored sample; the others are 1, and 0 or -1
 MODERATE_EXPONENT = 100  # of 2, beyond which weights are rescaled
+
+
+def index_of(*inputs: Any) -> Any:
+    """Return the first pandas index among some inputs, or None."""
+    return next((each.index for each in inputs if hasattr(each, "iloc")), None)
+
+
+def check_aligned(**inputs: Any) -> None:
+    """Refuse pandas inputs whose indexes differ, or whose columns are the same ones in another order."""
+    labelled = [(name, each) for name, each in inputs.items() if hasattr(each, "iloc")]
+    for name, other in labelled[1:]:
+        first_name, first = labelled[0]
+        if len(first) == len(other) and not first.index.equals(other.index):
+            raise ValueError(
+                f"`{first_name}` and `{name}` have different indexes, so their rows may not belong together. Match "
+                f"them by label with `{name}.loc[{first_name}.index]`, or by position with `.to_numpy()`."
+            )
+        ours, theirs = (list(getattr(each, "columns", ())) for each in (first, other))
+        if ours != theirs and set(ours) == set(theirs):
+            raise ValueError(
+                f"`{first_name}` and `{name}` have their columns in different orders. "
+                f"Give `{name}[{first_name}.columns]`."
+            )
 
 
 class Samples(NamedTuple):
@@ -270,3 +292,26 @@ def read_binary(preds: Any, target: Any, sample_weight: Any = None, ignore_index
     """Check one binary problem and return it on the CPU, ignored samples included."""
     scores, labels, weights = Task(ignore_index=ignore_index).read(preds, target, sample_weight, True).column(0)
     return Samples(scores.cpu(), labels.cpu(), None if weights is None else weights.cpu())
+
+
+def comes_from_sigmoid(preds: Tensor) -> bool:
+    """Say whether the last thing that was done to some scores, but for reshaping them, was a sigmoid."""
+    node: Any = preds.grad_fn
+    while node is not None and node.name().startswith(("Squeeze", "View", "Select", "Alias")):
+        node = node.next_functions[0][0]
+    return node is not None and node.name().startswith("Sigmoid")
+
+
+def one_logit(preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn two classes' logits into the logit of the second. Labels may have two columns too, as mixup's do."""
+    preds, target = plain_tensor(preds), plain_tensor(target)
+    if preds.ndim < 2 or preds.shape[1] != 2:
+        raise ValueError(f"With `two_logits=True`, `preds` must have the shape (N, 2, ...), got {tuple(preds.shape)}.")
+    if preds.dtype == torch.bfloat16:  # whose differences would tie. float16 must still be known as such.
+        preds = preds.float()
+    return preds[:, 1] - preds[:, 0], target[:, 1] if target.shape == preds.shape else target
+
+
+def hardened(target: Tensor) -> Tensor:
+    """Give each soft label its likelier class, for whatever counts the classes. Other labels stay as they are."""
+    return target.round() if target.is_floating_point() else target

@@ -1,21 +1,25 @@
-"""How many samples a study needs, and which FPR a use can afford."""
+"""The public way to a certified threshold, what prevents one, and how many samples a study needs."""
 
 import math
+import warnings
 from bisect import bisect_left
+from contextlib import suppress
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._bootstrap import degrees_of_freedom
-from lightning_tpauc.functional._certificate import most_errors, risk_of_each
+from lightning_tpauc.functional._certificate import CertifiedThreshold, Certifier, Population, most_errors, risk_of_each
 from lightning_tpauc.functional._checks import check_open_share, check_positive, check_share
-from lightning_tpauc.functional._influence import sample_influence
-from lightning_tpauc.functional._inputs import Samples
+from lightning_tpauc.functional._inputs import Samples, check_aligned, read_binary
 from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional._statistics import sample_influence
+from lightning_tpauc.functional._units import as_one_column, read_units, spread_groups, subgroup_names, warn_if_pooled
 
 MOST_PLANNED = 10_000_000  # of each class
 _QUANTILES = 200_000  # that stand in for each class's distribution
@@ -162,3 +166,135 @@ def fpr_for_reviews(reviews: float, cases: float, prevalence: float) -> float:
             f"The {prevalence * cases:g} positives of a day would alone take up the {reviews:g} reviews. Allow more."
         )
     return min(1.0, (reviews / cases - prevalence) / (1 - prevalence))
+
+
+class Obstacle(NamedTuple):
+    """What falls short.
+
+    Attributes:
+        subgroup: The one that is furthest from a certificate, if there are subgroups.
+        sizes: Its independent positives and negatives, or those of all samples.
+        is_the_model: Whether no threshold clears the limits even on the samples at hand.
+        needed: Otherwise the positives and negatives that would do, unless they are too many to plan.
+    """
+
+    subgroup: str | None
+    sizes: tuple[int, int]
+    is_the_model: bool
+    needed: tuple[int, int] | None = None
+
+
+def cause_text(is_the_model: bool, needed: tuple[int, int] | None, grouped: bool, has_subgroups: bool) -> str:
+    """Put an obstacle into words."""
+    if is_the_model:
+        where = " in every subgroup" if has_subgroups else ""
+        return f"The model falls short: no threshold clears both limits{where}, so more samples are unlikely to help."
+    if needed is None:
+        return f"The model is too near the limits: it would take over {MOST_PLANNED:,} samples of one class."
+    where = (" in separate groups" if grouped else "") + (" of that subgroup" if has_subgroups else "")
+    return (
+        f"The sample size falls short: about {needed[0]:,} positives and {needed[1]:,} negatives{where} would do, if "
+        "the rates seen here are the true ones."
+    )
+
+
+def _margins(part: Population, thresholds: Tensor, region: Region) -> Tensor:
+    """Return by how many standard errors each threshold clears both limits. A class that is absent says nothing."""
+    margins = torch.full((len(thresholds),), math.inf, dtype=torch.float64)
+    for errors, size, limit in zip(part.errors_at(thresholds), part.sizes, (region.alpha, region.beta), strict=True):
+        if size:
+            scale = math.sqrt(size / (limit * (1 - limit) or 1))
+            margins = margins.minimum((float(limit) - errors.double() / size) * scale)
+    return margins
+
+
+def _needed(part: Population, errors: list[float], region: Region, confidence: float) -> tuple[int, int] | None:
+    if not any(region.binds):
+        return 1, 1
+    limits = {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr, "confidence": confidence}
+    with suppress(StudyTooLargeError):
+        positives, negatives = required_samples(**limits, expected_tpr=1 - errors[0], expected_fpr=errors[1])  # type: ignore[arg-type]
+        return max(positives, part.sizes[0]), max(negatives, part.sizes[1])
+    return None
+
+
+def obstacle_of(certifier: Certifier, confidence: float) -> Obstacle:
+    """Say why a certifier has no threshold, at the one that comes nearest."""
+    region, parts = certifier.region, certifier.parts
+    if not all(region.binds) or 0 in certifier.sizes:  # one limit alone is always met by going far enough
+        name = min(parts, key=lambda name: parts[name].sizes[0 if region.binds[0] else 1])
+        return Obstacle(name, parts[name].sizes, False, _needed(parts[name], [0.0, 0.0], region, confidence))
+    thresholds = certifier.whole.counts.scores.flip(0)
+    lowest = torch.full((len(thresholds),), math.inf, dtype=torch.float64)
+    for part in parts.values():
+        lowest = lowest.minimum(_margins(part, thresholds, region))
+    nearest = thresholds[lowest.argmax()][None]
+    names = list(parts) if lowest.max() <= 0 else certifier.failing(nearest.item())
+    name = min(names, key=lambda name: _margins(parts[name], nearest, region).item())
+    if lowest.max() <= 0:
+        return Obstacle(name, parts[name].sizes, True)
+    pairs = zip(parts[name].errors(nearest.item()), parts[name].sizes, strict=True)
+    shares = [errors / max(size, 1) for errors, size in pairs]
+    return Obstacle(name, parts[name].sizes, False, _needed(parts[name], shares, region, confidence))
+
+
+def certified_threshold(
+    preds: Any,
+    target: Any,
+    *,
+    min_tpr: float,
+    max_fpr: float,
+    confidence: float = 0.95,
+    groups: Any = None,
+    seed: int = 0,
+    ignore_index: int | None = None,
+    by: Any = None,
+) -> CertifiedThreshold | None:
+    """Return a threshold whose true TPR and FPR meet both limits with the given confidence, or None.
+
+    The true rates are those in the population, not just on these samples. The chance that the function returns a
+    threshold which misses a limit is at most ``1 - confidence``, for any distribution of scores, ties included (Tong,
+    Feng and Li, 2018). The samples must be drawn from the population that the model will meet, and must not have been
+    used to train or select the model. Weighted samples have no such guarantee.
+
+    Args:
+        preds: Scores on any scale. A sample is called positive if its score is at or above the threshold.
+        target: Labels 0 and 1, -1 and 1, or booleans.
+        min_tpr: The lowest true positive rate allowed. Pass 0 to limit only the FPR, and get the certified threshold
+            with the highest TPR.
+        max_fpr: The highest false positive rate allowed. Pass 1 to limit only the TPR, and get the certified threshold
+            with the lowest FPR.
+        confidence: The confidence level of the guarantee.
+        groups: The group of each sample, such as its patient. One sample of each class is drawn from each group, so the
+            guarantee is for rates in which every group counts equally.
+        seed: Seeds the draw from the groups. Choose the seed before you see the result.
+        ignore_index: Samples whose target has this value are left out.
+        by: A subgroup for each sample, such as its site, or several such columns. The threshold then meets the limits
+            in every subgroup. If there is no such threshold, a warning names the subgroup that prevents it.
+
+    Examples:
+        >>> preds, target = list(range(200)), [0] * 100 + [1] * 100
+        >>> threshold, tpr_low, fpr_high = certified_threshold(preds, target, min_tpr=0.9, max_fpr=1)
+        >>> threshold, round(tpr_low, 3)
+        (104.0, 0.911)
+    """
+    region = Region(min_tpr, max_fpr)
+    check_open_share("confidence", confidence, 0.95)
+    check_aligned(preds=preds, target=target, groups=groups, by=by)
+    problem = read_binary(preds, target, None, ignore_index)
+    if by is not None:
+        by = spread_groups(as_one_column(by, target), len(target), len(problem.scores), "by")
+        by = subgroup_names(by[problem.counts_mask().numpy()])
+    certifier = Certifier(problem.counted(), read_units(groups, problem, len(target)), region, confidence, seed, by)
+    if 0 in certifier.sizes:
+        raise ValueError("A certified threshold needs both classes, but `target` lacks one.")
+    if warn_if_pooled(target, groups):
+        return None
+    if by is not None and certifier.best is None:
+        subgroup, sizes, is_the_model, needed = obstacle_of(certifier, confidence)
+        warnings.warn(
+            f"No threshold is certified for every subgroup, because of {subgroup!r} ({sizes[0]:,} positives and "
+            f"{sizes[1]:,} negatives). {cause_text(is_the_model, needed, certifier.grouped, True)}",
+            stacklevel=2,
+        )
+    return certifier.best

@@ -1,6 +1,13 @@
-"""Confidence intervals for one model, and the paired comparison of two."""
+"""Confidence intervals for one model and for the mean over labels, and the paired comparison of two models.
+
+Let F be the distribution of the positives' scores and S the survival function of the negatives'. The raw area is
+A = ∫ (β - S(x))₊ dF(x) over F(x) <= α: a trimmed mean. Estimating the trimming point t₊ = F⁻¹(α) turns trimming
+into winsorising, so up to a constant a positive at x has the influence clamp(β - S(x), 0, β - S(t₊)). By symmetry
+a negative at y has clamp(α - F(y), 0, α - F(t₋)), with t₋ = S⁻¹(β). A tie takes the mean along its segment.
+"""
 
 import warnings
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any, Literal, NamedTuple
 
@@ -8,21 +15,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc.functional._alignment import check_aligned
 from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._bootstrap import (
+    Problem,
     corrected_percentiles,
     degrees_of_freedom,
+    resample_bundles,
     resample_counts,
     resample_units,
 )
 from lightning_tpauc.functional._checks import check_choice, check_open_share
-from lightning_tpauc.functional._influence import unit_influence
-from lightning_tpauc.functional._inputs import Samples, read_binary
-from lightning_tpauc.functional._polygon import chance_value, value_range
-from lightning_tpauc.functional._ranking import Tally, tally
-from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
-from lightning_tpauc.functional._significance import resampled_test
+from lightning_tpauc.functional._inputs import Samples, check_aligned, read_binary
+from lightning_tpauc.functional._ranking import Tally, rank, tally
+from lightning_tpauc.functional._rates import resampled_test
+from lightning_tpauc.functional._region import (
+    Edges,
+    Region,
+    Scale,
+    Ties,
+    chance_value,
+    mean_positive_part,
+    segments_of,
+    value_range,
+)
 from lightning_tpauc.functional._units import are_grouped, independent_counts, read_units
 
 Method = Literal["bootstrap", "analytic"]
@@ -32,6 +47,40 @@ _FEWEST_UNITS = {"bootstrap": 100, "analytic": 300}
 _FEWEST_HARD_UNITS = {"bootstrap": 10, "analytic": 50}
 _RELIABLE_SHARES = {"bootstrap": (0.02, 0.9), "analytic": (0.1, 0.8)}
 _MOST_RESAMPLES = 1_000_000
+
+
+def _winsorised_heights(own: Tensor, other: Tensor, own_limit: float, other_limit: float) -> Tensor:
+    """Return the influence at each distinct score of the class ``own``, hardest first; both weights sum to 1."""
+    curve = segments_of(own, other)
+    start, end = other_limit - curve.alarms_before, other_limit - curve.alarms_after
+    passed = ((own_limit - curve.misses_before) / own.clamp_min(1e-300)).clamp(0, 1)
+    cap = (other_limit - 1 + (passed * other).sum()).clamp_min(0)
+    return mean_positive_part(start, end) - mean_positive_part(start - cap, end - cap)
+
+
+def sample_influence(problem: Samples, region: Region) -> Tensor:
+    """Return each sample's first-order share of the estimate's error. The shares sum to zero in each class."""
+    _, positives, negatives = tally(problem)
+    totals = positives.sum(), negatives.sum()
+    misses, first, last = region.counts(totals[0].item(), totals[1].item())
+    alpha, low, high = misses / totals[0].item(), first / totals[1].item(), last / totals[1].item()
+    positives, negatives = positives / totals[0], negatives / totals[1]
+
+    def corner(beta: float) -> Tensor:
+        of_negatives = _winsorised_heights(negatives.flip(0), positives.flip(0), beta, alpha).flip(0)
+        return torch.stack([of_negatives, _winsorised_heights(positives, negatives, alpha, beta)])
+
+    influence = corner(high) - corner(low) if low > 0 else corner(high)
+    influence -= (influence * torch.stack([negatives, positives])).sum(1, keepdim=True)
+    worst, best = value_range(*totals, region)
+    influence *= (best - worst) / (alpha * (high - low)) / torch.stack(totals[::-1])[:, None]
+    shares = influence[(problem.labels == 1).long(), rank(problem.scores)[1]]
+    return shares if problem.weights is None else shares * problem.weights
+
+
+def unit_influence(problem: Samples, units: Tensor, region: Region) -> Tensor:
+    """Return the same for each independent unit, such as a patient."""
+    return torch.bincount(units, sample_influence(problem, region))
 
 
 class UnreliableIntervalWarning(UserWarning):
@@ -265,3 +314,25 @@ def compare_two_way_partial_auc(
     differences = values[0] - values[1]
     _warn(_doubts(problems[0], units, region, torch.stack([first, second]), "bootstrap") + _left_out(differences))
     return Comparison(first - second, *resampled_test(differences[~differences.isnan()], confidence))
+
+
+def macro_estimate(
+    labels: Sequence[Problem], values: Sequence[float], confidence: float, resamples: int, seed: int
+) -> Estimate:
+    """Return the mean of some labels' ``values``, with its BCa interval."""
+    estimates = torch.tensor(values, dtype=torch.float64)
+    mean = estimates.mean()
+    if not labels:
+        return Estimate(Interval(mean, mean, mean), estimates, [])
+    units = np.arange(max(int(label.units.max()) for label in labels) + 1)
+    influence, freedom = estimates.new_zeros(len(units)), 0.0
+    for (samples, own_units, region), value in zip(labels, values, strict=True):
+        influence.index_add_(0, own_units, sample_influence(samples, region))
+        positives, negatives = independent_counts(samples, own_units)
+        worst, best = possible_values(samples, region)
+        freedom += degrees_of_freedom(positives, negatives, region, float((value - worst) / (best - worst)))
+    resampled = resample_bundles(labels, [units], resamples, np.random.default_rng(seed))
+    # A resample with too few of a label's samples says nothing of that label.
+    draws = torch.where(resampled.isnan(), estimates[:, None], resampled).mean(0)
+    ends = corrected_percentiles(draws, mean, influence, NormalDist().inv_cdf((1 + confidence) / 2), freedom)
+    return Estimate(Interval(mean, *ends), draws, [])

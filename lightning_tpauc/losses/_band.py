@@ -11,8 +11,7 @@ from lightning_tpauc.functional._checks import check_positive, check_share
 from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss
-from lightning_tpauc.losses._selection import RegionOption
-from lightning_tpauc.losses._weighting import Weighting
+from lightning_tpauc.losses._weighting import RegionOption, Weighting
 
 # Bins are even in z / (4 + |z|): 0.004 wide at a logit of 0, and 0.05 at 10.
 _BINS, _KNEE = 2048, 4.0

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from lightning_tpauc._internals import MovesWithoutCasting
 from lightning_tpauc._ranks import data_group, world_size
 from lightning_tpauc.losses._batch import Batch, read_batch
-from lightning_tpauc.losses._readout import Readout
-from lightning_tpauc.losses._values import ValueCheck
+from lightning_tpauc.losses._values import Readout, ValueCheck
 
 
 def options_text(part: nn.Module) -> str:

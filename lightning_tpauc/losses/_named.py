@@ -8,8 +8,7 @@ from lightning_tpauc.functional._checks import check_choice
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.losses._band import BandLoss
 from lightning_tpauc.losses._base import Objective, RunFacts
-from lightning_tpauc.losses._composition import WeightedSum
-from lightning_tpauc.losses._pauci import PAUCILoss
+from lightning_tpauc.losses._composition import WeightedSum, WithWarmup
 from lightning_tpauc.losses._per_label import PerLabel, of_one_label
 from lightning_tpauc.losses._pointwise import (
     ClassBalancedLoss,
@@ -18,13 +17,16 @@ from lightning_tpauc.losses._pointwise import (
     ReweightedLoss,
     checked_counts,
 )
-from lightning_tpauc.losses._selection import HardestWeighting, OneWayWeighting
-from lightning_tpauc.losses._sota import SOPAsLoss, SOTAsLoss
-from lightning_tpauc.losses._staco import STACOLoss
+from lightning_tpauc.losses._stateful import PAUCILoss, SOPAsLoss, SOTAsLoss, STACOLoss
 from lightning_tpauc.losses._surrogates import SurrogateName
 from lightning_tpauc.losses._tpauc import SquareAUCLoss, TPAUCLoss
-from lightning_tpauc.losses._warmup import WithWarmup
-from lightning_tpauc.losses._weighting import ExponentialWeighting, PolynomialWeighting, Weighting
+from lightning_tpauc.losses._weighting import (
+    ExponentialWeighting,
+    HardestWeighting,
+    OneWayWeighting,
+    PolynomialWeighting,
+    Weighting,
+)
 
 ObjectiveName = Literal[
     "band",

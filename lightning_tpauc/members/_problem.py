@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_tpauc.functional._region import Region
-from lightning_tpauc.models._fitted import Fitted
-from lightning_tpauc.models._terms import TERM
+from lightning_tpauc.models._fitted import TERM, Fitted
 
 
 class FittedMember(NamedTuple):

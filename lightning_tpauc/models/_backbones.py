@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc._extras import needs_extra
-from lightning_tpauc._shell import can_redraw
-from lightning_tpauc.models._hub import HUB, hub_body
-from lightning_tpauc.models._hub_images import HubImageNetwork, image_model_config
+from lightning_tpauc._importing import needs_extra
+from lightning_tpauc._terminal import can_redraw
+from lightning_tpauc.models._hub import HUB, HubImageNetwork, hub_body, image_model_config
 
 HubConfig = dict[str, Any] | None  # what `image_model_config` gave
 

@@ -10,9 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc.models._backbones import Backbone, build_backbone, input_format, library_and_name
-from lightning_tpauc.models._hub import HUB, hub_body, packed, unpacked
-from lightning_tpauc.models._hub_images import image_model_config
-from lightning_tpauc.models._hub_texts import SentenceEncoder, hub_tokenizer, text_model_config
+from lightning_tpauc.models._hub import (
+    HUB,
+    SentenceEncoder,
+    hub_body,
+    hub_tokenizer,
+    image_model_config,
+    packed,
+    text_model_config,
+    unpacked,
+)
 
 
 @dataclass(frozen=True, eq=False)

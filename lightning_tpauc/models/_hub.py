@@ -1,21 +1,26 @@
-"""Reading models of the Hugging Face hub, or of a folder in its layout. No code of theirs is run."""
+"""Models of images and of text from the Hugging Face hub, or from a folder in its layout. No code of theirs is run."""
 
+import inspect
 import json
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
-from lightning_tpauc._shell import can_redraw
+from lightning_tpauc._terminal import can_redraw
 
 HUB = "hf"
 INSTALL_ADVICE = 'Install the extra `text` or `images`, as with `pip install "lightning-tpauc[text]"`.'
+
+_MOST_TOKENS = 512
+_CHARACTERS_OF_A_TOKEN = 30  # at most, so that a very long text is cut before it is tokenised
 
 
 def has_transformers() -> bool:
@@ -117,3 +122,104 @@ def unpacked(files: Mapping[str, Tensor]) -> Iterator[str]:
         for name, content in files.items():
             Path(folder, Path(name).name).write_bytes(content.cpu().numpy().data)
         yield folder
+
+
+def _image_format(processor: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of ``InputFormat`` that do what an image processor does."""
+    size, side, crop = processor["size"], None, None
+    resized = size.get("shortest_edge") or size["height"]
+    if processor.get("do_center_crop") and processor.get("crop_size"):
+        side = processor["crop_size"]["height"]
+        crop = min(1.0, side / resized) if "shortest_edge" in size or side < resized else None
+    elif "shortest_edge" in size and resized < 384:  # from which size on ConvNeXt's processor squeezes
+        crop = processor.get("crop_pct", 1.0)
+    normalises = processor.get("do_normalize", False)
+    return {
+        "size": side or resized,
+        "mean": list(processor["image_mean"]) if normalises else [0.0] * 3,
+        "std": list(processor["image_std"]) if normalises else [1.0] * 3,
+        "interpolation": Image.Resampling(processor.get("resample", Image.Resampling.BILINEAR)).name.lower(),
+        "crop": crop,
+    }
+
+
+def image_model_config(name: str) -> dict[str, Any]:
+    """Return all that builds a model again without the hub: its "architecture", and the "format" of its images."""
+    architecture = architecture_of(name)
+    if not {"num_channels", "vision_config"} & architecture.keys():
+        raise ValueError(f"{HUB}/{name} is not a model of images. One for text reads a table's `text` columns.")
+    with transformers_for(name) as transformers:
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    return {"architecture": architecture, "format": _image_format(processor.to_dict())}
+
+
+class HubImageNetwork(nn.Module):
+    """A transformer's features are its first token and the mean of the others, and a convolution's are its mean.
+
+    Args:
+        body: The library's model.
+        size: The side of its images.
+        outputs: The logits of each image. With 0 it gives the features.
+    """
+
+    def __init__(self, body: Any, size: int, outputs: int) -> None:
+        super().__init__()
+        self.body = getattr(body, "vision_model", body)
+        takes_any_size = "interpolate_pos_encoding" in inspect.signature(self.body.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if takes_any_size else {}
+        for name, parameter in self.body.named_parameters():
+            if "mask_token" in name:  # which only pretraining uses, and whose gradient DDP would wait for
+                parameter.requires_grad_(False)
+        with torch.no_grad():
+            width = self.eval()._features(torch.zeros(1, 3, size, size)).shape[1]
+        self.head = nn.Linear(width, outputs) if outputs else nn.Identity()
+        self.train()
+
+    def get_classifier(self) -> nn.Module:
+        """Return the head, as timm's networks do."""
+        return self.head
+
+    def _features(self, images: Tensor) -> Tensor:
+        hidden = self.body(pixel_values=images, **self._options).last_hidden_state
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3))
+        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self._features(images))
+
+
+def hub_tokenizer(name: str) -> Any:
+    """Return a model's tokenizer."""
+    with transformers_for(name) as transformers:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "right"
+    return tokenizer
+
+
+def text_model_config(name: str) -> dict[str, Any]:
+    """Return a model's "architecture", and its "tokens" and "pooling" as sentence-transformers has recorded them."""
+    architecture = architecture_of(name)
+    if "vocab_size" not in architecture:
+        raise ValueError(f"{HUB}/{name} is not a model of text. Take one such as {HUB}/intfloat/e5-small-v2.")
+    longest = min(_MOST_TOKENS, architecture.get("max_position_embeddings", _MOST_TOKENS))
+    tokens = hub_json(name, "sentence_bert_config.json").get("max_seq_length") or longest
+    takes_first = hub_json(name, "1_Pooling/config.json").get("pooling_mode_cls_token", False)
+    return {"architecture": architecture, "tokens": tokens, "pooling": "first" if takes_first else "mean"}
+
+
+class SentenceEncoder(nn.Module):
+    """Gives each text a vector of length 1. It reads a text's first ``tokens``."""
+
+    def __init__(self, body: Any, tokenizer: Any, tokens: int, pooling: str) -> None:
+        super().__init__()
+        self.body = body.get_encoder() if getattr(body.config, "is_encoder_decoder", False) else body
+        self._tokenizer, self._tokens, self._pooling = tokenizer, tokens, pooling
+
+    def forward(self, texts: Sequence[str]) -> Tensor:
+        starts = [text[: self._tokens * _CHARACTERS_OF_A_TOKEN] or " " for text in texts]
+        tokens = self._tokenizer(starts, padding=True, truncation=True, max_length=self._tokens, return_tensors="pt")
+        ids, mask = (tokens[name].to(self.body.device) for name in ("input_ids", "attention_mask"))
+        hidden = self.body(input_ids=ids, attention_mask=mask).last_hidden_state
+        pooled = hidden[:, 0] if self._pooling == "first" else torch.einsum("ntw,nt->nw", hidden, mask.to(hidden.dtype))
+        return nn.functional.normalize(pooled)

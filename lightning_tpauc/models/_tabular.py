@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_tpauc._extras import needs_extra
-from lightning_tpauc.models._terms import TERM
+from lightning_tpauc._importing import needs_extra
+from lightning_tpauc.models._fitted import TERM
 
 _HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
 _WIDEST_EMBEDDING, _ALL_EMBEDDINGS = 8, 512  # the second bounds the time that a wide table takes

@@ -5,7 +5,7 @@ The mixin alone imports no Lightning, so it serves `pytorch_lightning` as well a
 
 from typing import TYPE_CHECKING
 
-from lightning_tpauc._lazy import lazy_exports
+from lightning_tpauc._importing import lazy_exports
 
 __all__ = ["TPAUCClassifier", "TPAUCMixin"]
 

@@ -19,17 +19,16 @@ from lightning_tpauc._internals import attached_trainer, state_dict_notes
 from lightning_tpauc._types import State, plain
 from lightning_tpauc.data._batches import split_batch, weight_of
 from lightning_tpauc.data._datamodule import LongTailDataModule
-from lightning_tpauc.data.inputs._image_files import check_image_size
+from lightning_tpauc.data.inputs._images import check_image_size
 from lightning_tpauc.functional._checks import check_choice, check_open_share, check_positive
 from lightning_tpauc.functional._labels import LeftOut, Limit
 from lightning_tpauc.losses._base import Objective
 from lightning_tpauc.losses._named import ObjectiveName, describe_objective
 from lightning_tpauc.migrations._checkpoints import KEY, migrate
 from lightning_tpauc.models._averaged import Averaged
-from lightning_tpauc.module._finetuning import Finetuning, FrozenEpochs
 from lightning_tpauc.module._loading import ModelMaker, built_by, is_ensemble, is_of_classifier, restored_predictor
 from lightning_tpauc.module._mixin import TPAUCMixin
-from lightning_tpauc.module._network import NetworkModule
+from lightning_tpauc.module._network import Finetuning, FrozenEpochs, NetworkModule
 from lightning_tpauc.module._optimization import OptimizerName, Schedule, apply_new_options, make_optimization
 from lightning_tpauc.module._warmup import Warmup
 from lightning_tpauc.serving._ensemble import Recipe

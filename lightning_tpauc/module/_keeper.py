@@ -4,37 +4,91 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_tpauc._ranks import data_group
 from lightning_tpauc._types import Options, State
+from lightning_tpauc.data._batches import tensors_of
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data._loader import gathered_names
 from lightning_tpauc.data.inputs._base import Inputs, forms_of
+from lightning_tpauc.evaluation._evaluate import EvaluationOptions
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
-from lightning_tpauc.evaluation._options import EvaluationOptions
 from lightning_tpauc.functional._distributed import gather_objects
-from lightning_tpauc.functional._gathering import samples_on_first, stand_ins_on_first
 from lightning_tpauc.functional._inputs import IGNORED, Samples
 from lightning_tpauc.functional._labels import MOST_LABELS, UNNAMED, Regions
+from lightning_tpauc.functional._operating_point import samples_on_first, stand_ins_on_first
 from lightning_tpauc.metrics._exact import TwoWayPartialAUC
 from lightning_tpauc.migrations._checkpoints import migrate
-from lightning_tpauc.models._blend import NETWORK
-from lightning_tpauc.module._metric_watch import MetricWatch, PixelGroups
+from lightning_tpauc.models._fitted import NETWORK
+from lightning_tpauc.module._loaders import evaluation_loader
 from lightning_tpauc.module._packages import OtherCallback, OutsideTheStep
-from lightning_tpauc.module._padding import evaluation_loader
 from lightning_tpauc.module._stage_metrics import StageScores
 from lightning_tpauc.serving._decision import Decision, Decisions, decide, deploying
-from lightning_tpauc.serving._ensemble import OWN_MODULE, Ensemble, Member, Recipe
-from lightning_tpauc.serving._modules import changes_batches
+from lightning_tpauc.serving._ensemble import OWN_MODULE, Ensemble, Member, Recipe, changes_batches
 from lightning_tpauc.serving._predictor import Predictor, stored_predictor
 
 _MOST_FOR_BOOTSTRAP = 1_000_000
 # The samples, and the scores of all labels, that are gathered for a user who has not asked for a threshold.
 _MOST_UNASKED, _MOST_UNASKED_OF_LABELS = 1_000_000, 10_000_000
+
+
+class MetricWatch:
+    """Picks the first ``TwoWayPartialAUC`` of a module that gains scores during one evaluation.
+
+    The mixin's own goes first, since a threshold must be on the scale of its logits.
+    """
+
+    def __init__(self, module: LightningModule) -> None:
+        self._module = module
+        self._before = {name: metric.num_batches() for name, metric in self._metrics().items()}
+
+    def _metrics(self) -> dict[str, TwoWayPartialAUC]:
+        found = [(name, part) for name, part in self._module.named_modules() if isinstance(part, TwoWayPartialAUC)]
+        return dict(sorted(found, key=lambda item: not isinstance(item[1], StageScores)))
+
+    def updated(self) -> list[str]:
+        """Return the names of the metrics that this rank has updated."""
+        return [name for name, metric in self._metrics().items() if metric.num_batches() > self._before.get(name, 0)]
+
+    def agreed(self, group: Any) -> TwoWayPartialAUC | None:
+        """Return the same metric on every rank. Every rank must call it."""
+        names = [name for names in gather_objects(self.updated(), group) for name in names]
+        return self._metrics().get(names[0]) if names else None
+
+    def local(self) -> TwoWayPartialAUC | None:
+        """Return the metric that this rank has updated."""
+        return next((self._metrics()[name] for name in self.updated()), None)
+
+
+def scores_per_input(scores: Tensor, batch: Any) -> int:
+    """Return the pixels of a mask, or 1."""
+    inputs = next(map(len, tensors_of(batch)), 0)
+    return len(scores) // inputs if 0 < inputs < len(scores) and len(scores) % inputs == 0 else 1
+
+
+class PixelGroups:
+    """Notes which scores come from one input. The pixels of a mask are not independent samples."""
+
+    def __init__(self) -> None:
+        self._batches: list[tuple[int, int]] = []
+
+    def add(self, scores: Tensor, batch: Any) -> None:
+        """Note one batch."""
+        pixels = scores_per_input(scores, batch)
+        self._batches.append((len(scores) // pixels, pixels))
+
+    def gathered(self, group: Any) -> np.ndarray | None:
+        """Return the input of each score of all ranks, unless each has only one. Every rank must call it."""
+        batches = [batch for batches in gather_objects(self._batches, group) for batch in batches]
+        if all(pixels == 1 for _, pixels in batches):
+            return None
+        inputs, pixels = zip(*batches, strict=True)
+        return np.repeat(np.arange(sum(inputs)), np.repeat(pixels, inputs))
 
 
 def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:

@@ -11,7 +11,7 @@ from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import AnyBatch
 from lightning_tpauc.module._keeper import PredictorKeeper
 from lightning_tpauc.module._packages import OutsideTheStep
-from lightning_tpauc.serving._modules import logits_of, scoring_method
+from lightning_tpauc.serving._ensemble import logits_of, scoring_method
 
 _TOLERANCE = 1e-3  # of the largest logit
 

@@ -12,24 +12,20 @@ from lightning_tpauc._internals import attached_trainer
 from lightning_tpauc._ranks import data_group, data_parallel_group
 from lightning_tpauc._types import State
 from lightning_tpauc.functional._checks import check_choice, check_positive
-from lightning_tpauc.functional._compiler import never_compiled
-from lightning_tpauc.functional._inputs import plain_tensor
+from lightning_tpauc.functional._devices import never_compiled
+from lightning_tpauc.functional._inputs import comes_from_sigmoid, hardened, one_logit, plain_tensor
 from lightning_tpauc.functional._labels import LeftOut, Limit
-from lightning_tpauc.functional._logits import comes_from_sigmoid, hardened, one_logit
 from lightning_tpauc.functional._region import Edges, Scale, Ties
 from lightning_tpauc.losses._base import Objective, call_options, share_readout
 from lightning_tpauc.losses._batch import check_tensors
+from lightning_tpauc.losses._composition import StepCounter
 from lightning_tpauc.losses._named import ObjectiveName, make_objective
 from lightning_tpauc.losses._per_label import PerLabel, of_one_label
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss
-from lightning_tpauc.losses._warmup import StepCounter
 from lightning_tpauc.migrations._checkpoints import migrate
-from lightning_tpauc.module._balance import BalanceWatch
-from lightning_tpauc.module._label_axis import LabelAxis
-from lightning_tpauc.module._padding import ends_with_repeat
-from lightning_tpauc.module._parallel import check_processes, check_training
+from lightning_tpauc.module._loaders import BalanceWatch, check_processes, check_training, ends_with_repeat
 from lightning_tpauc.module._stage_metrics import StageResult, StageScores
-from lightning_tpauc.module._state import MixinState
+from lightning_tpauc.module._state import LabelAxis, MixinState
 from lightning_tpauc.module._warmup import Warmup, is_finding_rate, is_last_step
 
 _Average = Literal["macro", "weighted", "micro"]

@@ -1,10 +1,12 @@
-"""The classifier's network: building it once the data is known, and giving it its inputs."""
+"""The classifier's network: building it once the data is known, freezing its body, and giving it its inputs."""
 
+import hashlib
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule
@@ -13,15 +15,82 @@ from torch import Tensor, nn
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import Tensors, is_empty, map_inputs
+from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.models._averaged import Averaged
 from lightning_tpauc.models._backbones import Backbone
 from lightning_tpauc.models._build import build_model, hub_config_of, image_size_of, resizing_of
-from lightning_tpauc.models._terms import TERM
-from lightning_tpauc.module._finetuning import Finetuning, FrozenBody
+from lightning_tpauc.models._fitted import TERM
+
+FrozenEpochs = int | Literal["all"]
 
 _OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.")
 _FROM_THE_DATA = ("input_kinds", "image_size")
 _NEEDS_OWN_NETWORK = "The inputs are a dict, which no named backbone takes. Pass a module that does as `backbone`."
+
+
+@dataclass(frozen=True)
+class Finetuning:
+    """How a backbone's body is trained."""
+
+    frozen_epochs: FrozenEpochs
+    body_rate_factor: float
+
+    def __post_init__(self) -> None:
+        check_positive("body_rate_factor", self.body_rate_factor)
+        if self.frozen_epochs != "all" and not (isinstance(self.frozen_epochs, int) and self.frozen_epochs >= 0):
+            raise ValueError(f"`frozen_epochs` must be a count from 0 on, or all; got {self.frozen_epochs!r}.")
+
+    @property
+    def is_on(self) -> bool:
+        """Whether the body is treated unlike the head."""
+        return self.frozen_epochs != 0 or self.body_rate_factor != 1
+
+    def is_frozen_in(self, epoch: int) -> bool:
+        """Say whether the body rests in an epoch."""
+        return self.frozen_epochs == "all" or epoch < self.frozen_epochs
+
+    def prepare(self, backbone: Backbone, epoch: int, several_processes: bool) -> None:
+        """Set a backbone up for an epoch."""
+        backbone.frozen = self.is_frozen_in(epoch)
+        backbone.train(backbone.training)
+        # DDP keeps in step only what had a gradient at the start, so there a body that will thaw keeps having one.
+        has_gradient = not backbone.frozen or (several_processes and self.frozen_epochs != "all")
+        for parameter in backbone.body_parameters():
+            parameter.requires_grad_(has_gradient)
+
+    def groups(self, module: nn.Module, backbone: Backbone, learning_rate: float) -> list[dict[str, Any]]:
+        """Return the optimiser's groups: the head and any parameters of the objective, and then the body."""
+        body = backbone.body_parameters()
+        of_body = set(map(id, body))
+        rest = [parameter for parameter in module.parameters() if id(parameter) not in of_body]
+        return [{"params": rest}, {"params": body, "lr": learning_rate * self.body_rate_factor}]
+
+
+class FrozenBody(nn.Module):
+    """A backbone without its head, as an encoder whose features are computed once."""
+
+    name = "the frozen body"
+
+    def __init__(self, backbone: Backbone, prepare: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.backbone, self._prepare = backbone, prepare
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides the features."""
+        backbone = self.backbone
+        digest = hashlib.sha256(f"{backbone.size} {backbone.interpolation} {backbone.mean.dtype}".encode())
+        for tensor in (*backbone.body_parameters(), *backbone.buffers()):
+            digest.update(tensor.detach().float().cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def build(self) -> nn.Module:
+        return self
+
+    def forward(self, images: Tensor) -> Tensor | None:
+        """Return None for a network whose logit is not one linear layer of some features."""
+        features = self.backbone.features(self._prepare(images.to(self.backbone.mean.device)))
+        return None if features is None else features.float()
 
 
 def _of_network(state: State) -> State:

@@ -1,4 +1,4 @@
-"""The pictures. They use no pyplot, so they need no display and leave the user's figures alone."""
+"""The pictures of a run, of a model and of its service."""
 
 import io
 import warnings
@@ -16,12 +16,20 @@ from matplotlib.transforms import offset_copy
 
 from lightning_tpauc._outputs import write_output
 from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc.evaluation._monitoring import Monitoring
 from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation, draw_labels, labels_plot_size
 from lightning_tpauc.evaluation._plot import draw_roc, plot_label
+from lightning_tpauc.functional._rates import exact_bounds
 from lightning_tpauc.reporting._snapshot import BinarySnapshot, HardSample, Snapshot
 
 _CLASS_COLOURS = {"positives": "#d55e00", "negatives": "#0072b2"}
 _RISK_NAMES = {"weighted": "weighted", "hard": "hardest pairs, square", "zero_one": "hardest pairs, 0-1"}
+
+_BINS, _MOST_COLUMNS = 10, 30
+
+_MOST_CURVES, _MOST_BARS, _MOST_BARS_OF_A_COLUMN, _MOST_LABELS = 60, 120, 12, 10
+_ACROSS = 4
+_WIDTH, _PANEL_HEIGHT, _BAR_HEIGHT = 9.2, 1.75, 0.17  # in inches
 
 
 def _legend_below(axes: Axes, columns: int = 2) -> None:
@@ -215,3 +223,148 @@ def format_of_picture(path: str | Path) -> str:
 def save_figure(figure: Figure, path: str | Path, writer: str) -> None:
     """Write the figure as an output of the command ``writer``, in the format that the file's name asks for."""
     write_output(path, render(figure, format_of_picture(path), dpi=200), writer)
+
+
+def reliability_points(result: Evaluation) -> np.ndarray:
+    """Return the mean probability, the share of positives and its interval, in bins that expect equally many."""
+    samples, calibration = result.rows.scores.counted, result.calibration
+    assert calibration is not None
+    order = samples.scores.argsort()
+    chances, positive = calibration.probabilities(samples.scores[order].double().numpy()), samples.labels[order] == 1
+    weights = np.ones(len(order)) if samples.weights is None else samples.weights[order].double().numpy()
+    # Equal bins of rows would put nearly all the positives of a rare class into the last one.
+    reached = np.cumsum(weights * np.sqrt(chances))
+    bins = (_BINS * reached / (reached[-1] or 1)).astype(int).clip(max=_BINS - 1)[chances.searchsorted(chances)]
+    points = []
+    for members in (bins == number for number in np.unique(bins)):
+        mean, share = (np.average(values[members], weights=weights[members]) for values in (chances, positive.numpy()))
+        size = weights[members].sum() ** 2 / np.square(weights[members]).sum()
+        points.append([mean, share, *exact_bounds(share, size, (1 - result.confidence) / 2)])
+    return np.array(points)
+
+
+def reliability_figure(result: Evaluation) -> Figure:
+    """Draw how often samples with a given probability were positive."""
+    figure = Figure(figsize=(4.5, 4))
+    axes = figure.add_axes((0.16, 0.13, 0.8, 0.78))
+    mean, share, low, high = reliability_points(result).T
+    top = min(1, 1.1 * max(high.max(), mean.max()))
+    axes.plot([0, top], [0, top], ":", color="grey", linewidth=1)
+    axes.vlines(mean, low, high, linewidth=1)
+    axes.plot(mean, share, "o", markersize=4)
+    axes.set(
+        title="Are the probabilities right?",
+        xlabel="probability that the model gives",
+        ylabel="share that was positive",
+    )
+    return figure
+
+
+def _draw_importance(table: Any, axes: Axes) -> None:
+    shown = table[:_MOST_COLUMNS]
+    places = np.arange(len(shown))
+    axes.barh(places, shown.importance, 0.6, color="#0072b2", alpha=0.6)
+    axes.hlines(places, shown.low, shown.high, color="black", linewidth=1)
+    axes.axvline(0, color="grey", linewidth=0.8)
+    axes.set_yticks(places, [plot_label(name, 32) for name in shown.index])
+    axes.set(xlabel="TPAUC lost when the column is shuffled, with its interval", ylim=(len(shown) - 0.5, -0.5))
+    if len(table) > len(shown):
+        axes.set_title(f"The {len(shown)} most important of {len(table):,} columns")
+
+
+def plot_importance(table: Any, where: Any) -> None:
+    """Draw what ``Run.importance`` returns, into axes or a file."""
+    if isinstance(where, Axes):
+        _draw_importance(table, where)
+        return
+    figure = Figure(figsize=(6.5, 1.1 + 0.25 * min(len(table), _MOST_COLUMNS)), layout="constrained")
+    _draw_importance(table, figure.subplots())
+    save_figure(figure, where, "importance")
+
+
+def evidence_figure(found: Monitoring) -> Figure:
+    """Draw the evidence against each limit over time."""
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    found.plot(figure.subplots())
+    return figure
+
+
+def _curve_rows(points: Any) -> Any:
+    """Return the rows of the numbers that bend. One with two values is as well shown by a bar."""
+    bends = points[points.kind == "at"]
+    return bends[bends.groupby("column").kind.transform("size") > 2]
+
+
+def _bars(points: Any, labels: list[str]) -> list[tuple[str, np.ndarray]]:
+    bars, curved = [], set(_curve_rows(points).column)
+    for column, rows in points[points.kind != "start"].groupby("column", sort=False):
+        own = []
+        ends = rows[rows.kind == "at"]
+        if len(ends) == 2 and column not in curved:
+            rise = ends[labels].diff().iloc[1].to_numpy()
+            own.append((f"{column}: from {ends.value.iloc[0]:.4g} to {ends.value.iloc[1]:.4g}", rise))
+        for kind, value, values in zip(rows.kind, rows.value, rows[labels].to_numpy(), strict=True):
+            if kind != "at":
+                words = {"category": value or "empty", "missing": "missing", "per unit above": "for each unit"}
+                own.append((f"{column}: {words[kind]}", values))
+        bars += _largest(own, _MOST_BARS_OF_A_COLUMN)
+    return _largest(bars, _MOST_BARS)
+
+
+def _largest(bars: list[tuple[str, np.ndarray]], count: int) -> list[tuple[str, np.ndarray]]:
+    """Keep the longest bars, in their order."""
+    longest = np.argsort([-np.abs(values).max() for _, values in bars], kind="stable")[:count]
+    return [bars[place] for place in sorted(longest)]
+
+
+def _draw_curve(axes: Axes, rows: Any, labels: list[str], reach: tuple[float, float]) -> None:
+    axes.plot(rows.value.to_numpy(float), rows[labels].to_numpy(), marker="." if len(rows) < 20 else None)
+    axes.axhline(0, color="grey", linewidth=0.6)
+    axes.set_title(plot_label(rows.column.iloc[0], 30), fontsize="small", y=1, pad=3)
+    axes.set_ylim(reach)
+    axes.tick_params(labelsize="x-small")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(3))
+
+
+def _draw_bars(axes: Axes, bars: list[tuple[str, np.ndarray]]) -> None:
+    names, values = zip(*bars, strict=True)
+    thickness = 0.8 / len(values[0])
+    for number, own in enumerate(np.transpose(values)):
+        axes.barh(np.arange(len(names)) - 0.4 + thickness * (number + 0.5), own, thickness)
+    for place, name in enumerate(names):  # which is several times quicker than ticks
+        axes.text(
+            -0.01, place, plot_label(name), transform=axes.get_yaxis_transform(), ha="right", va="center", size=7.5
+        )
+    axes.axvline(0, color="grey", linewidth=0.6)
+    axes.set(yticks=[], ylim=(len(names) - 0.5, -0.5), xlabel="points")
+    axes.grid(axis="x", linewidth=0.3)
+
+
+def points_figure(points: Any) -> Figure:
+    """Draw the columns that move the score most. All curves share one scale, so that their heights compare."""
+    labels = list(points.columns[3:][:_MOST_LABELS])
+    curves = [rows for _, rows in _curve_rows(points).groupby("column", sort=False)]
+    curves = sorted(curves, key=lambda rows: -np.ptp(rows[labels].to_numpy()))[:_MOST_CURVES]
+    bars, lines = _bars(points, labels), -(-len(curves) // _ACROSS)
+    of_bars = 0.6 + _BAR_HEIGHT * len(bars) if bars else 0
+    height = 0.5 + _PANEL_HEIGHT * lines + of_bars
+    figure = Figure(figsize=(_WIDTH, height))
+    if curves:
+        heights = _curve_rows(points)[labels].to_numpy()
+        margin = 0.05 * np.ptp(heights) + 1e-3
+        frame = {"left": 0.07, "right": 0.98, "top": 1 - 0.5 / height, "bottom": (of_bars + 0.35) / height}
+        grid = figure.add_gridspec(lines, _ACROSS, wspace=0.25, hspace=0.45, **frame)
+        for place, rows in enumerate(curves):
+            axes = figure.add_subplot(grid[place])
+            _draw_curve(axes, rows, labels, (heights.min() - margin, heights.max() + margin))
+            axes.set_ylabel("" if place % _ACROSS else "points", fontsize="small")
+    if bars:
+        _draw_bars(figure.add_axes((0.33, 0.55 / height, 0.65, (of_bars - 0.6) / height)), bars)
+    if len(labels) > 1 and figure.axes:
+        handles: Any = figure.axes[0].lines[: len(labels)] if curves else figure.axes[0].containers
+        names = [plot_label(name.removeprefix("points_"), 20) for name in labels]
+        figure.legend(
+            handles, names, loc="upper center", ncols=len(labels), frameon=False, fontsize="x-small", borderaxespad=0
+        )
+    return figure

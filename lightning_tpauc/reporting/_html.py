@@ -13,9 +13,14 @@ from lightning_tpauc._outputs import write_output
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.evaluation._summary import TextTable, rendered
-from lightning_tpauc.reporting._curves import points_figure
-from lightning_tpauc.reporting._figures import labels_figure, render, roc_figure, snapshot_figure
-from lightning_tpauc.reporting._service_figures import reliability_figure
+from lightning_tpauc.reporting._figures import (
+    labels_figure,
+    points_figure,
+    reliability_figure,
+    render,
+    roc_figure,
+    snapshot_figure,
+)
 from lightning_tpauc.reporting._snapshot import BinarySnapshot, HardSample, Snapshot
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
-from lightning_tpauc.evaluation._roc import Curve, roc_curve
+from lightning_tpauc.evaluation._plot import Curve, roc_curve
 from lightning_tpauc.functional._inputs import Samples
 from lightning_tpauc.functional._ranking import Tally
 from lightning_tpauc.functional._region import Region

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lightning_tpauc._lazy import lazy_exports
+from lightning_tpauc._importing import lazy_exports
 
 __all__ = ["Run", "train"]
 

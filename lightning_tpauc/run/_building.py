@@ -15,7 +15,7 @@ from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data._loader import subgroups_in
 from lightning_tpauc.data.sources._encoded import EncodedSource
 from lightning_tpauc.functional._labels import Regions, for_each_label
-from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.module._classifier import TPAUCClassifier
 from lightning_tpauc.module._mixin import check_mixin
 from lightning_tpauc.run._parts import Part, defaults_of

@@ -11,7 +11,7 @@ from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
 from lightning_tpauc.migrations._checkpoints import KEY, migrate
 from lightning_tpauc.migrations._runs import migrated_settings
 from lightning_tpauc.module._loading import is_ensemble
-from lightning_tpauc.run._config_files import read_config
+from lightning_tpauc.run._arguments import read_config
 from lightning_tpauc.serving._predictor import stored_predictor
 
 _LIGHTNINGS_HEADERS = (b"# lightning.pytorch==", b"# pytorch_lightning==")

@@ -9,10 +9,10 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_tpauc.models._hub import HUB
 from lightning_tpauc.module._loading import first_network, is_of_classifier, stored_arguments
+from lightning_tpauc.run._arguments import Arguments
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._parser import HELP, Parsed, parse_spec
 from lightning_tpauc.run._spec import RunSpec, files_among
-from lightning_tpauc.run._stack import Arguments
 
 _NO_WEIGHTS = "There are no trained weights. Add --ckpt_path RUN/checkpoints/best.ckpt, as `fit` printed it."
 

@@ -1,4 +1,4 @@
-"""The folder of a run: a new one, or the one that it continues."""
+"""The folder of a run, new or continued, and the config.yaml in it."""
 
 import hashlib
 import itertools
@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_tpauc._outputs import timestamped
-from lightning_tpauc._shell import shown
+from lightning_tpauc._files import write_text
+from lightning_tpauc._outputs import keep_a_copy, timestamped
 from lightning_tpauc._slurm import slurm_job, was_requeued
-from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc._terminal import shown
+from lightning_tpauc.models._fitted import NETWORK
+from lightning_tpauc.run._arguments import config_text
 from lightning_tpauc.run._checkpoints import checkpoints_in, run_of, saved_settings
-from lightning_tpauc.run._config_files import config_text
 from lightning_tpauc.run._spec import RunSpec
 
 # After a change in any of these, a new validation value cannot be compared with the best so far.
@@ -146,3 +148,34 @@ def place_of(spec: RunSpec, command: str) -> Place:
     if (spec.root / f"{name}-2").exists():
         raise ValueError(f"This job has started {name} twice. Tell the two apart with --run_name.")
     return _continued(spec, name)
+
+
+class SavedConfig(Callback):
+    """Replaces the config of a resumed run only once it trains, so that a refused resumption changes nothing."""
+
+    def __init__(self, spec: RunSpec) -> None:
+        self._text = config_text(spec.settings())
+        self._pending: Path | None = None
+
+    def keep_in(self, folder: Path) -> None:
+        """Write the config now if the run is new, and else before its next step."""
+        path = folder / "config.yaml"
+        if not path.is_file():
+            write_text(path, self._text)
+        elif path.read_bytes() != self._text.encode():
+            self._pending = path
+
+    @property
+    def unused(self) -> bool:
+        """Whether the run has new settings and has not trained a step with them."""
+        return self._pending is not None
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self.replace_pending()
+
+    def replace_pending(self) -> None:
+        """Make the new settings the run's, and keep the earlier ones beside them."""
+        if self._pending is not None:
+            keep_a_copy(self._pending)
+            write_text(self._pending, self._text)
+            self._pending = None

@@ -18,7 +18,7 @@ from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data.inputs._base import Inputs
 from lightning_tpauc.members._problem import FittedMember
 from lightning_tpauc.migrations._checkpoints import KEY
-from lightning_tpauc.models._blend import NETWORK
+from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._evaluator import Evaluator
 from lightning_tpauc.module._keeper import trained_on
@@ -30,10 +30,9 @@ from lightning_tpauc.run._building import check_data, regions_on
 from lightning_tpauc.run._checkpoints import read_checkpoint
 from lightning_tpauc.run._folder import Place, is_first_process, place_of
 from lightning_tpauc.run._guards import hold_to_one_config, hold_to_one_data
-from lightning_tpauc.run._held_out import HeldOut
 from lightning_tpauc.run._members import Blended, blended, check_members, fit_whole_members, members_table
 from lightning_tpauc.run._run import Run
-from lightning_tpauc.run._score_tables import write_columns
+from lightning_tpauc.run._score_tables import HeldOut, write_columns
 from lightning_tpauc.run._single import open_run
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._training import Interrupted, Training, loggers_of

@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_tpauc._files import write_text
 from lightning_tpauc._outputs import check_output, take_over
-from lightning_tpauc._shell import PROGRAM, shown
+from lightning_tpauc._terminal import PROGRAM, shown
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.migrations._inputs import migrated_data
 from lightning_tpauc.run._building import data_digest

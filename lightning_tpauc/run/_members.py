@@ -19,13 +19,11 @@ from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.losses._band import BandLoss
 from lightning_tpauc.losses._per_label import of_one_label
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss
-from lightning_tpauc.members._blending import blend_weights
-from lightning_tpauc.members._kinds import fit_member
+from lightning_tpauc.members._kinds import blend_weights, fit_member
 from lightning_tpauc.members._problem import FittedMember, FoldedProblem
-from lightning_tpauc.models._blend import FITTED_KINDS, NETWORK
-from lightning_tpauc.models._terms import TERM
+from lightning_tpauc.models._fitted import FITTED_KINDS, NETWORK, TERM
 from lightning_tpauc.module._classifier import TPAUCClassifier
-from lightning_tpauc.run._held_out import HeldOut
+from lightning_tpauc.run._score_tables import HeldOut
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.serving._ensemble import KindShare
 

@@ -14,10 +14,9 @@ from torch.utils.data import Dataset
 
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data.sources._base import Source
-from lightning_tpauc.run._config_files import Document, config_text
+from lightning_tpauc.run._arguments import Document, Word, config_text
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON, OURS
-from lightning_tpauc.run._stack import Word
 
 # What a preset says of its own samples, and not of how to train.
 _OF_ITS_SAMPLES = ("source", "positive_classes", "positive_threshold", "imbalance", "imbalance_ratio")

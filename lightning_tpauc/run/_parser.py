@@ -10,19 +10,18 @@ from jsonargparse import Namespace
 from jsonargparse.typing import NonNegativeInt
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc._shell import PROGRAM, HelpWanted
+from lightning_tpauc._terminal import PROGRAM, HelpWanted
 from lightning_tpauc._types import Options
-from lightning_tpauc.evaluation._evaluate import Aggregate
-from lightning_tpauc.evaluation._options import Deploy, EvaluationOptions
-from lightning_tpauc.functional._subgroups import By
-from lightning_tpauc.models._blend import NETWORK, MemberName
-from lightning_tpauc.run._config_files import CONFIG_FORMAT, config_text
-from lightning_tpauc.run._encoding import with_settled_encoder
-from lightning_tpauc.run._frames import save_frame
+from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.evaluation._evaluate import Aggregate, Deploy, EvaluationOptions
+from lightning_tpauc.functional._units import By
+from lightning_tpauc.models._fitted import NETWORK, MemberName
+from lightning_tpauc.models._hub import HUB, INSTALL_ADVICE, has_transformers
+from lightning_tpauc.run._arguments import CONFIG_FORMAT, Arguments, config_text, save_frame
 from lightning_tpauc.run._own_classes import chosen_part
-from lightning_tpauc.run._parser_errors import short_errors
-from lightning_tpauc.run._parts import Part, add_options_of, defaults_of
+from lightning_tpauc.run._parts import Part, add_options_of, defaults_of, short_errors
 from lightning_tpauc.run._spec import (
     OURS,
     TABLE_FILES,
@@ -32,7 +31,8 @@ from lightning_tpauc.run._spec import (
     RunSpec,
     WandbOptions,
 )
-from lightning_tpauc.run._stack import Arguments
+
+_WITHOUT_A_BODY = {"backbone": "linear", "pretrained": False, "frozen_epochs": 0, "body_rate_factor": 1.0}
 
 HELP = {"-h", "--help", "--help_all"}
 FOLDS_HELP = "Train this many folds, and make the run their ensemble. It writes the out-of-fold scores."
@@ -58,6 +58,32 @@ _EVALUATION = {
     "joint_guarantee": (bool, "With many labels, make their guarantees hold together, which takes more samples."),
     "every_subgroup": (bool, "Make the guarantee hold in every subgroup of --by, which takes samples of each."),
 }
+
+
+def _encoder_of(spec: RunSpec) -> str | None:
+    built = spec.data.built
+    return built.encoder if isinstance(built, LongTailDataModule) else spec.data.options.get("encoder")
+
+
+def _with_encoder(spec: RunSpec, name: str | None) -> RunSpec:
+    if isinstance(spec.data.built, LongTailDataModule):
+        spec.data.built.encoder = name
+        return spec
+    return replace(spec, data=spec.data.with_options(encoder=name))
+
+
+def with_settled_encoder(spec: RunSpec) -> RunSpec:
+    """Move a backbone that no network would train to the data, and let n-grams do without a missing extra."""
+    backbone = spec.model.options.get("backbone")
+    if NETWORK not in spec.members and isinstance(backbone, str) and "/" in backbone:
+        spec = _with_encoder(replace(spec, model=spec.model.with_options(**_WITHOUT_A_BODY)), backbone)
+    is_of_hub = (_encoder_of(spec) or "").startswith(f"{HUB}/")
+    if is_of_hub and "ngrams" in spec.members and spec.start is None and not has_transformers():
+        rank_zero_warn(
+            f"The text is read by its n-grams alone, and a sentence encoder would add to them. {INSTALL_ADVICE}"
+        )
+        return _with_encoder(spec, None)
+    return spec
 
 
 class Parsed(NamedTuple):

@@ -9,18 +9,19 @@ import pandas as pd
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from lightning_tpauc._noise import hide_noise
 from lightning_tpauc._outputs import check_output
+from lightning_tpauc._terminal import hide_noise
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import AnyBatch
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data._loader import SplitDataset
 from lightning_tpauc.data.inputs._base import Reading
-from lightning_tpauc.evaluation._options import Deploy
+from lightning_tpauc.evaluation._evaluate import Deploy
 from lightning_tpauc.functional._labels import UNNAMED, column_name
 from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._scoring import Scorer
 from lightning_tpauc.reporting._html import write_report
+from lightning_tpauc.run._arguments import Arguments
 from lightning_tpauc.run._building import build_data, seed, suit_trained
 from lightning_tpauc.run._checkpoints import data_state, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._commands import describes_a_run, given_checkpoint, parse_command
@@ -28,7 +29,6 @@ from lightning_tpauc.run._folder import is_first_process, place_of
 from lightning_tpauc.run._run import Run, configured_model
 from lightning_tpauc.run._score_tables import columns_of, label_cells, write_columns
 from lightning_tpauc.run._spec import GIVEN_IN_PYTHON
-from lightning_tpauc.run._stack import Arguments
 from lightning_tpauc.run._training import Training
 from lightning_tpauc.serving._decision import Decisions
 from lightning_tpauc.serving._predicting import Extras, predict

@@ -8,22 +8,21 @@ from typing import Any
 import pandas as pd
 import torch
 
-from lightning_tpauc._messages import brief_errors
+from lightning_tpauc._terminal import brief_errors
+from lightning_tpauc.evaluation._evaluate import Deploy
 from lightning_tpauc.evaluation._monitoring import Monitoring
-from lightning_tpauc.evaluation._options import Deploy
-from lightning_tpauc.functional._alignment import index_of
+from lightning_tpauc.functional._inputs import index_of
 from lightning_tpauc.functional._labels import Limit, column_name, one_or_each
 from lightning_tpauc.module._classifier import TPAUCClassifier, predictor_of
 from lightning_tpauc.module._loading import ModelMaker, first_network, is_of_classifier
-from lightning_tpauc.reporting._service_figures import plot_importance
+from lightning_tpauc.reporting._figures import plot_importance
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
 from lightning_tpauc.run._own_classes import imported
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._training import Training
 from lightning_tpauc.serving._evaluating import evaluated, monitored
-from lightning_tpauc.serving._explaining import ORDERS, explain
+from lightning_tpauc.serving._explaining import ORDERS, explain, importance
 from lightning_tpauc.serving._export import export
-from lightning_tpauc.serving._importance import importance
 from lightning_tpauc.serving._points import points_table
 from lightning_tpauc.serving._predicting import Extras, predict
 from lightning_tpauc.serving._predictor import Predictor

@@ -1,28 +1,34 @@
-"""Training one model: a plain run, a fold, or a trial of ``compare``."""
+"""Training, validating and testing one model: a plain run, a fold, or a trial of ``compare``."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from lightning_tpauc.callbacks._collapse import CollapseGuard
+from lightning_tpauc._terminal import hide_noise
 from lightning_tpauc.callbacks._report import TPAUCReport, UndrawnReport
-from lightning_tpauc.callbacks._risks import RiskCurves
+from lightning_tpauc.callbacks._training_scores import CollapseGuard, RiskCurves
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._evaluator import Evaluator
-from lightning_tpauc.module._loading import check_use
-from lightning_tpauc.run._building import build_model, check_data, stored_options
+from lightning_tpauc.module._loading import check_use, is_ensemble, stored_labels
+from lightning_tpauc.module._mixin import name_labels
+from lightning_tpauc.module._scoring import EnsembleTester
+from lightning_tpauc.run._arguments import Arguments
+from lightning_tpauc.run._building import build_data, build_model, check_data, seed, stored_options, suit, suit_trained
 from lightning_tpauc.run._checkpoints import read_checkpoint
-from lightning_tpauc.run._folder import Place, claim, is_first_process, place_of
+from lightning_tpauc.run._commands import parse_command
+from lightning_tpauc.run._folder import Place, SavedConfig, claim, is_first_process, place_of
 from lightning_tpauc.run._guards import check_folder, lone_fold_notice, safe_place
 from lightning_tpauc.run._run import Run
-from lightning_tpauc.run._saved_config import SavedConfig
 from lightning_tpauc.run._spec import RunSpec
-from lightning_tpauc.run._threads import OneThreadIfSmall
-from lightning_tpauc.run._training import Training, as_list, loggers_of
+from lightning_tpauc.run._training import OneThreadIfSmall, Training, as_list, loggers_of
+from lightning_tpauc.serving._decision import Decision, deploying
+from lightning_tpauc.serving._predictor import stored_predictor
 
 
 def open_run(spec: RunSpec, folder: Path, cleanup: ExitStack) -> SavedConfig:
@@ -107,3 +113,40 @@ def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
     if spec.output == "run" and (notice := lone_fold_notice(training.folder)):
         rank_zero_warn(notice)
     return run
+
+
+class Evaluated(NamedTuple):
+    """The command's new folder, and its evaluation unless the samples were too few."""
+
+    folder: Path
+    evaluation: AnyEvaluation | None
+
+
+def evaluate_command(command: str, words: Sequence[str]) -> Evaluated:
+    """Carry out "validate" or "test"."""
+    hide_noise()
+    spec = parse_command(command, Arguments.of((), words)).spec
+    checkpoint = read_checkpoint(str(spec.start))
+    check_use(checkpoint, command)
+    if state := stored_predictor(checkpoint):  # to refuse a threshold that it does not hold
+        deploying(
+            {name: Decision.from_state(each) for name, each in state["decisions"].items()}, spec.evaluation.deploy
+        )
+    seed(spec)
+    model, data = build_model(spec.model), build_data(spec.data)
+    name_labels(model, stored_labels(checkpoint))
+    ensemble = predictor_of(checkpoint, spec.model.build) if is_ensemble(checkpoint) else None
+    if ensemble is None:
+        suit(data, model, spec)
+    else:
+        suit_trained(data, ensemble, spec)
+    if is_first_process():
+        check_data(spec, data, model, [command])
+    with ExitStack() as cleanup:
+        place, evaluator, start = place_of(spec, command), Evaluator(options=spec.evaluation), spec.start
+        if ensemble is not None:
+            evaluator.adopt(ensemble)
+            model, start = EnsembleTester(ensemble, model), None
+        watchers, loggers = [evaluator, report_of(spec, place.folder)], loggers_of(spec, place.folder, command, cleanup)
+        Training(spec, model, data, place, watchers, loggers).evaluate(command, start)
+    return Evaluated(place.folder, evaluator.evaluations.get("test" if command == "test" else "val"))

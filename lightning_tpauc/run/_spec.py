@@ -11,10 +11,10 @@ from lightning.pytorch.accelerators import CPUAccelerator, CUDAAccelerator, MPSA
 
 from lightning_tpauc._types import Options
 from lightning_tpauc.data._datamodule import LongTailDataModule
-from lightning_tpauc.evaluation._options import EvaluationOptions
-from lightning_tpauc.models._blend import NETWORK, MemberName
+from lightning_tpauc.evaluation._evaluate import EvaluationOptions
+from lightning_tpauc.models._fitted import NETWORK, MemberName
 from lightning_tpauc.module._classifier import TPAUCClassifier
-from lightning_tpauc.run._config_files import CONFIG_FORMAT
+from lightning_tpauc.run._arguments import CONFIG_FORMAT
 from lightning_tpauc.run._parts import Part
 
 OnCollapse = Literal["warn", "stop", "ignore"]

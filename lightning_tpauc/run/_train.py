@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from lightning_tpauc._messages import brief_errors
-from lightning_tpauc._noise import hide_noise
+from lightning_tpauc._terminal import brief_errors, hide_noise
+from lightning_tpauc.run._arguments import Arguments, Config, Overrides
 from lightning_tpauc.run._building import (
     build_data,
     build_model,
@@ -20,7 +20,6 @@ from lightning_tpauc.run._folds import count_folds, fit_folds
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._single import fit_single
 from lightning_tpauc.run._spec import RunSpec
-from lightning_tpauc.run._stack import Arguments, Config, Overrides
 
 
 def train(

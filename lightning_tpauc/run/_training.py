@@ -1,13 +1,17 @@
 """A model, its data and their Trainer: the one place that builds a Trainer."""
 
+import math
+import os
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress import ProgressBar
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.loggers.logger import DummyLogger
@@ -15,16 +19,71 @@ from lightning.pytorch.plugins import CheckpointIO, LayerSync
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
 from lightning_tpauc._ranks import data_group
+from lightning_tpauc._terminal import can_redraw
 from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO, BestCheckpoint
 from lightning_tpauc.callbacks._resume import ResumableCheckpoint
 from lightning_tpauc.callbacks._sync_norm import SafeSyncBatchNorm
+from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.functional._distributed import gather_objects
+from lightning_tpauc.module._classifier import TPAUCClassifier
 from lightning_tpauc.run._folder import Place
-from lightning_tpauc.run._progress import progress_display
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._wandb import start_wandb
 
+_MOST_WORK = 10_000_000  # a batch's rows times the weights
+
 _SECONDS_BETWEEN_FOLD_SAVES = 5.0  # a small table's epoch takes little longer than saving it
+
+
+class _Bar(TQDMProgressBar):
+    def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {name: value for name, value in super().get_metrics(*args, **kwargs).items() if name != "v_num"}
+
+
+class _EpochLines(ProgressBar):
+    _is_on = True
+
+    def disable(self) -> None:
+        self._is_on = False
+
+    def enable(self) -> None:
+        self._is_on = True
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        shown = [f"{name} {value:.4g}" for name, value in trainer.progress_bar_metrics.items()]
+        if self._is_on:
+            print(f"Epoch {trainer.current_epoch}: {', '.join(shown) or 'done'}", flush=True)
+
+
+def progress_display() -> ProgressBar:
+    """Return the callback that suits the output."""
+    return _Bar() if can_redraw(sys.stdout) else _EpochLines()
+
+
+class OneThreadIfSmall(Callback):
+    """A small table's steps are too short to share. Further threads would save no time, and spin while they wait."""
+
+    def __init__(self) -> None:
+        self._threads: int | None = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        inputs = getattr(getattr(getattr(trainer, "datamodule", None), "source", None), "input_reader", None)
+        is_table = isinstance(pl_module, TPAUCClassifier) and isinstance(inputs, TableInputs)
+        if not is_table or pl_module.device.type != "cpu" or "OMP_NUM_THREADS" in os.environ:
+            return
+        rows = getattr(getattr(trainer.train_dataloader, "sampler", None), "batch_size", math.inf)
+        weights = sum(parameter.numel() for parameter in pl_module.parameters() if parameter.requires_grad)
+        if weights * rows <= _MOST_WORK:
+            self._threads = torch.get_num_threads()
+            torch.set_num_threads(1)
+
+    def on_train_end(self, *_: Any) -> None:
+        if self._threads is not None:
+            torch.set_num_threads(self._threads)
+            self._threads = None
+
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
 
 
 def as_list(value: Any) -> list[Any]:

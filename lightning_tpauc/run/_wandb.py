@@ -9,9 +9,9 @@ from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_only
 
 from lightning_tpauc._files import write_text
-from lightning_tpauc._shell import shell_command, shown
+from lightning_tpauc._terminal import shell_command, shown
 from lightning_tpauc.callbacks._outputs import never_fatal
-from lightning_tpauc.reporting._login import has_wandb_login
+from lightning_tpauc.reporting._wandb import has_wandb_login
 from lightning_tpauc.run._folder import is_first_process
 from lightning_tpauc.run._spec import WandbOptions
 

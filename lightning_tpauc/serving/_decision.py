@@ -8,11 +8,10 @@ import numpy as np
 
 from lightning_tpauc._types import State
 from lightning_tpauc.evaluation._calibration import Calibration
-from lightning_tpauc.evaluation._evaluate import checked_threshold
+from lightning_tpauc.evaluation._evaluate import Deploy, check_deploy, checked_threshold
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._guarantee import Guarantee
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, deployed_on, each_label
-from lightning_tpauc.evaluation._options import Deploy, check_deploy
 from lightning_tpauc.functional._labels import for_each_label
 from lightning_tpauc.functional._rates import roc_points
 from lightning_tpauc.functional._region import Region, typed_decimal

@@ -11,9 +11,9 @@ from lightning_tpauc.data.inputs._base import Reading
 from lightning_tpauc.evaluation._monitor import monitor
 from lightning_tpauc.evaluation._monitoring import Monitoring
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
-from lightning_tpauc.functional._alignment import index_of
+from lightning_tpauc.functional._inputs import index_of
 from lightning_tpauc.functional._labels import one_or_each
-from lightning_tpauc.functional._subgroups import subgroups_from
+from lightning_tpauc.functional._units import subgroups_from
 from lightning_tpauc.serving._decision import judged_at
 from lightning_tpauc.serving._predictor import Predictor
 

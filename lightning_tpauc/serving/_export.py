@@ -1,4 +1,4 @@
-"""Writing a run as one file that needs nothing of this package, and checking that file."""
+"""Writing a run's arithmetic as one file that needs nothing of this package, and checking that file."""
 
 import copy
 import hashlib
@@ -8,32 +8,156 @@ import logging
 import math
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
-from lightning_tpauc._extras import needs_extra
+from lightning_tpauc._importing import needs_extra
 from lightning_tpauc._outputs import check_output, write_output
-from lightning_tpauc.data.inputs._base import forms_of
+from lightning_tpauc.data.inputs._base import Form, Inputs, forms_of
+from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._images import ImageInputs
-from lightning_tpauc.data.tables._for_export import reading_of
+from lightning_tpauc.data.inputs._table import TableInputs
+from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule
+from lightning_tpauc.data.tables._encoder_module import EncoderModule, reading_of
 from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.functional._labels import UNNAMED
 from lightning_tpauc.serving._predicting import calibrations_at
 from lightning_tpauc.serving._predictor import Predictor
-from lightning_tpauc.serving._served import Parts, Served, WithProbability
-from lightning_tpauc.serving._trials import Trial, image_table_trial, table_trial, tensor_trial
 
 EXPORT_FORMAT = 2
 _TOLERANCE = 1e-3  # of the largest score. Other kernels add in another order.
 
 Feed = dict[str, Tensor]
+
+
+class Parts(NamedTuple):
+    """What a run reads: the ordinary columns of a ``table``, ``images``, and how those become ``encoded``."""
+
+    table: TableInputs | None
+    images: Inputs | None
+    encoded: EncodedInputs | None
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Parts":
+        if not isinstance(inputs, EncodedInputs):
+            return cls(inputs, None, None) if isinstance(inputs, TableInputs) else cls(None, inputs, None)
+        if inputs.images is None:
+            raise ValueError(
+                "A model of text cannot be exported, since neither format can split a text into words. Serve it with "
+                "`Run.load(CHECKPOINT).predict(frame)`, which needs only that one file and no network."
+            )
+        return cls(inputs.table, inputs.images, inputs)
+
+
+class Served(nn.Module):
+    """A predictor's arithmetic, on the CPU. It takes any images, then any numbers and categories."""
+
+    def __init__(self, predictor: Predictor, parts: Parts, keys: list[str] | None) -> None:
+        super().__init__()
+        self.network = predictor.model.for_export().to("cpu", torch.float32, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.encoder = parts.table.encoder if parts.table else None
+        self.frozen = copy.deepcopy(parts.encoded.network).cpu() if parts.encoded else None
+        self._encoded, self._keys = parts.encoded, keys
+
+    def _batch(self, inputs: tuple[Tensor, ...]) -> Any:
+        if self._encoded is not None and self.frozen is not None:
+            columns = None if self.encoder is None else self.encoder(*inputs[1:])
+            return self._encoded.joined(columns, self.frozen(inputs[0]), [])
+        if self.encoder is not None:
+            return self.encoder(*inputs)
+        return inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.network(self._batch(inputs))
+
+
+class WithProbability(nn.Module):
+    """Gives a model's scores, and their probabilities."""
+
+    slopes: Tensor
+    intercepts: Tensor
+
+    def __init__(self, served: Served, calibrations: Iterable[Calibration]) -> None:
+        super().__init__()
+        self.served, (slopes, intercepts, _) = served, zip(*calibrations, strict=True)
+        self.register_buffer("slopes", torch.tensor(slopes))
+        self.register_buffer("intercepts", torch.tensor(intercepts))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        scores = self.served(*inputs)
+        return scores, (self.slopes * scores + self.intercepts).sigmoid()
+
+
+class Trial(NamedTuple):
+    """The same samples as the file takes them, and as the run does."""
+
+    served: dict[str, Tensor]
+    raw: Any
+
+
+def _as_its_type(values: np.ndarray, rule: ColumnRule) -> tuple[np.ndarray, Any]:
+    """Return numbers that a column's type can hold exactly, and the column."""
+    if "day_first" in rule:
+        days = pd.Series(values.round().astype("datetime64[D]").astype("datetime64[s]"))
+        return values.round(), days.dt.tz_localize("UTC") if rule["type"] == "time with a zone" else days
+    if rule["type"] in IN_SECONDS:
+        return values.round(), values.round().astype("timedelta64[s]")
+    return values, values
+
+
+def table_trial(encoder: EncoderModule, rows: int, random: np.random.Generator) -> Trial:
+    """Make up rows with gaps and an unknown category."""
+    columns, codes = {}, []
+    numbers: list[np.ndarray] = []
+    for rule in encoder.rules:
+        if "categories" in rule:
+            codes.append(np.arange(1, rows + 1) % (len(rule["categories"]) + 1) - 1)
+            unknown = "a value that is new"
+            if rule["type"] == "flag":  # which knows no other value, unless it is a gap
+                unknown, codes[-1] = "", codes[-1].clip(0 if "" in rule["categories"] else -1)
+            columns[rule["name"]] = np.array([*rule["categories"], unknown], dtype=object)[codes[-1]]
+        elif "cycle" in rule:
+            numbers.append(numbers[-1])
+        else:
+            values = np.where(random.random(rows) < 0.2, np.nan, random.normal(rule["centre"], rule["spread"], rows))
+            values, columns[rule["name"]] = _as_its_type(values, rule)
+            numbers.append(values)
+    inputs = {
+        name: torch.tensor(np.stack(parts, 1)) for name, parts in (("numbers", numbers), ("categories", codes)) if parts
+    }
+    return Trial(inputs, pd.DataFrame(columns))
+
+
+def image_table_trial(
+    encoder: EncoderModule, images: ImageInputs, rows: int, random: np.random.Generator, folder: Path
+) -> Trial:
+    """Make up rows that each list an image, which is written into ``folder``."""
+    served, frame = table_trial(encoder, rows, random)
+    paths = [folder / f"{rows}-{row}.png" for row in range(rows)]
+    for path in paths:
+        Image.fromarray(random.integers(256, size=(images.side, images.side, 3), dtype=np.uint8)).save(path)
+    frame[str(images.column)] = list(map(str, paths))
+    return Trial({"images": images.decode(paths)} | served, frame)
+
+
+def tensor_trial(forms: Mapping[str, Form], rows: int, random: np.random.Generator) -> Trial:
+    """Make up numbers from 0 to 1. Whole ones are 0 or 1, which suits any mask and any vocabulary."""
+    tensors = {}
+    for name, form in forms.items():
+        values = torch.from_numpy(random.random((rows, *form.shape), np.float32))
+        tensors[name] = values if form.is_float else values.round().to(getattr(torch, form.dtype))
+    if "" not in tensors:
+        return Trial(tensors, tensors)
+    return Trial({"images" if tensors[""].ndim == 4 else "inputs": tensors[""]}, tensors[""])
 
 
 def _outputs(served: nn.Module) -> list[str]:

@@ -8,7 +8,7 @@ import pandas as pd
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, feature_kinds, title_of
 from lightning_tpauc.functional._labels import column_name
-from lightning_tpauc.models._additive import Additive, Pieces
+from lightning_tpauc.models._fitted import Additive, Pieces
 from lightning_tpauc.serving._predictor import Predictor
 
 

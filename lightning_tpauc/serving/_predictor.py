@@ -17,12 +17,11 @@ from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
 from lightning_tpauc.data.inputs._encoded import restored_inputs
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.inputs._table import TableInputs
-from lightning_tpauc.evaluation._options import Deploy, EvaluationOptions
+from lightning_tpauc.evaluation._evaluate import Deploy, EvaluationOptions
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.migrations._checkpoints import FORMAT, KEY
 from lightning_tpauc.serving._decision import Decision, Decisions, deploying
-from lightning_tpauc.serving._ensemble import Ensemble, Restore
-from lightning_tpauc.serving._modules import ADD_A_METHOD, ONLY_NETWORK, scoring_method
+from lightning_tpauc.serving._ensemble import ADD_A_METHOD, ONLY_NETWORK, Ensemble, Restore, scoring_method
 
 _TABLE_BATCH, _OTHER_BATCH = 1024, 128  # where the run had no batch size
 

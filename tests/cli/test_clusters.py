@@ -13,7 +13,7 @@ from filelock import FileLock
 from lightning.pytorch import Callback
 
 from lightning_tpauc.experiments._compare import requests_of
-from lightning_tpauc.experiments._workers import ProcessWorker, make_workers
+from lightning_tpauc.experiments._schedule import ProcessWorker, make_workers
 from tests.support.program import DIGITS, checkpoint, exits, finish, logged, only, run, start
 
 pytestmark = pytest.mark.slow

@@ -15,10 +15,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from lightning_tpauc.experiments import _train
 from lightning_tpauc.experiments._compare import requests_of
 from lightning_tpauc.experiments._options import Request, read_subsets
-from lightning_tpauc.experiments._workers import Worker
+from lightning_tpauc.experiments._schedule import Worker
 from lightning_tpauc.losses import CrossEntropyLoss
-from lightning_tpauc.reporting._workspace import SECTIONS
-from lightning_tpauc.run._stack import Arguments
+from lightning_tpauc.reporting._wandb import SECTIONS
+from lightning_tpauc.run._arguments import Arguments
 from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, finish, logged, only, run, start
 from tests.support.reference import polygon_value
 from tests.support.wandb_file import read_run

@@ -15,7 +15,7 @@ import wandb
 import yaml
 
 from lightning_tpauc import train
-from lightning_tpauc.reporting._workspace import SECTIONS, build_workspace
+from lightning_tpauc.reporting._wandb import SECTIONS, build_workspace
 from tests.support.files import LABELS, findings, patients
 from tests.support.program import DIGITS, QUIET, ROOT, VISITS, checkpoint, exits, finish, logged, run, spec_of, start
 from tests.support.reference import polygon_value

@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 
 from lightning_tpauc import train
 from lightning_tpauc.data.inputs._table import TableInputs
-from lightning_tpauc.data.tables._cells import clean, label_key
+from lightning_tpauc.data.tables._cells import clean, code_of, label_key, lookups_of
 from lightning_tpauc.data.tables._read import read_table
-from lightning_tpauc.data.tables._spellings import code_of, lookups_of
 from tests.support.program import QUIET, ROOT
 
 START = pd.Timestamp("2024-01-01")

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 
 from lightning_tpauc.data import Catalog, Digits, LongTailDataModule, Source, TorchDataset
-from lightning_tpauc.data._augment import Augmentation
+from lightning_tpauc.data._loader import Augmentation
 from tests.support.ranks import on_ranks
 
 SPLITS = ("train", "val", "test")

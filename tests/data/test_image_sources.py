@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from lightning_tpauc.data import ImageFolder, ImageTable, LongTailDataModule
-from lightning_tpauc.data.inputs._image_files import Sizing, read_image
+from lightning_tpauc.data.inputs._images import Sizing, read_image
 from tests.support.files import write_class_folders, write_image
 
 SIZES = {"cat": 30, "dog": 20}

@@ -9,11 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_tpauc._files import decode
-from lightning_tpauc.data.tables._clean_text import read_if_clean
 from lightning_tpauc.data.tables._dates import holds_dates, read_dates
-from lightning_tpauc.data.tables._delimited import read_rows
-from lightning_tpauc.data.tables._header import table_of_rows
 from lightning_tpauc.data.tables._read import read_table
+from lightning_tpauc.data.tables._text import read_if_clean, read_rows, table_of_rows
 
 FRAME = pd.DataFrame(
     {"city": ["New York", 'The "Hague"', "Köln", "Oslo"], "y": [1, 0, 0, 1], "dose": [2.066, 1e-7, None, 3]}

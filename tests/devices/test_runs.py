@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_tpauc import BinnedTwoWayPartialAUC, TPAUCClassifier, TwoWayPartialAUC
 from lightning_tpauc.callbacks import CollapseGuard, RiskCurves
-from lightning_tpauc.callbacks._random_state import random_state, set_random_state
+from lightning_tpauc.callbacks._resume import random_state, set_random_state
 from lightning_tpauc.data import LongTailDataModule
 from tests.support.files import patients
 from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, logged, run

@@ -16,9 +16,9 @@ from lightning_tpauc.functional import (
     two_way_partial_auc_interval,
 )
 from lightning_tpauc.functional._bootstrap import resample_counts, resample_units
-from lightning_tpauc.functional._influence import sample_influence
 from lightning_tpauc.functional._inputs import read_binary
 from lightning_tpauc.functional._region import Region
+from lightning_tpauc.functional._statistics import sample_influence
 from tests.support.reference import polygon_value, scored, selected_pairs_value
 
 REGION = {"min_tpr": 0.7, "max_fpr": 0.3}

@@ -13,12 +13,10 @@ from sklearn.linear_model import LogisticRegression
 from lightning_tpauc import evaluate
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.members import _linear, _trees
-from lightning_tpauc.members._blending import blend_weights
-from lightning_tpauc.members._kinds import fit_member
-from lightning_tpauc.members._logistic import Design
+from lightning_tpauc.members._kinds import blend_weights, fit_member
+from lightning_tpauc.members._linear import Design
 from lightning_tpauc.members._problem import FoldedProblem
-from lightning_tpauc.models._blend import FITTED_KINDS
-from lightning_tpauc.models._terms import TERM
+from lightning_tpauc.models._fitted import FITTED_KINDS, TERM
 from tests.support.reference import polygon_value
 
 KINDS = list(FITTED_KINDS)

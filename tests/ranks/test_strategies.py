@@ -3,7 +3,7 @@
 import copy
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
+from unittest.mock import patch
 
 import lightning.pytorch as pl
 import pytest
@@ -11,8 +11,7 @@ import torch
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch.utils.data import DataLoader
 
-from lightning_tpauc import TPAUCClassifier, TPAUCMixin, TwoWayPartialAUC, _host, data_parallel_group
-from lightning_tpauc._call_stack import CallStack
+from lightning_tpauc import TPAUCClassifier, TPAUCMixin, TwoWayPartialAUC, data_parallel_group
 from lightning_tpauc.callbacks import BestCheckpoint, CollapseGuard, ResumableCheckpoint, SafeSyncBatchNorm
 from lightning_tpauc.data import Digits, LongTailDataModule, StratifiedSampler
 from tests.support.objectives import build
@@ -126,15 +125,12 @@ def without_the_call_stack(rank, world):
     def refuse():
         raise AssertionError("The mixin knows its Trainer.")
 
-    _host.current = SimpleNamespace(trainer=refuse, shares_out_sampler=bool)
     module = Sharded()
     module.on_validation_epoch_end = lambda: None  # where it uses the metric alone
     strategy = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=world) if world > 1 else "auto"
     fitting = trainer(strategy=strategy, devices=world, callbacks=[CollapseGuard()], use_distributed_sampler=False)
-    try:
+    with patch("lightning_tpauc._ranks.calling_trainer", refuse):
         fitting.fit(module, loader(), loader(97))
-    finally:
-        _host.current = CallStack()
     return {name: value.item() for name, value in fitting.callback_metrics.items()}
 
 

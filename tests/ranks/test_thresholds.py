@@ -7,7 +7,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_tpauc import TPAUCMixin, TwoWayPartialAUC
-from lightning_tpauc.evaluation._options import EvaluationOptions
+from lightning_tpauc.evaluation._evaluate import EvaluationOptions
 from lightning_tpauc.functional import operating_points
 from lightning_tpauc.module import _keeper
 from lightning_tpauc.module._evaluator import Evaluator
@@ -80,7 +80,7 @@ def evaluated(rank, world, accelerator="cpu"):
             with (
                 patch.object(_keeper, "_MOST_FOR_BOOTSTRAP", most),
                 patch.object(dist, "gather", counted),
-                patch("lightning_tpauc.functional._gathering._CUTS", 100),
+                patch("lightning_tpauc.functional._operating_point._CUTS", 100),
             ):
                 trainer.test(Given(), loader, verbose=False)
             found = evaluator.evaluations.get("test")

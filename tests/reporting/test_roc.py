@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics
 
 from lightning_tpauc import evaluate
-from lightning_tpauc.evaluation._roc import inside_region, roc_curve
+from lightning_tpauc.evaluation._plot import inside_region, roc_curve
 from lightning_tpauc.functional._inputs import read_binary
 from lightning_tpauc.functional._ranking import tally
 from lightning_tpauc.functional._region import Region

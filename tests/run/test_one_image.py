@@ -11,7 +11,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from lightning_tpauc import Run, TPAUCClassifier, train
-from lightning_tpauc.data.inputs._image_files import Sizing, read_image
+from lightning_tpauc.data.inputs._images import Sizing, read_image
 from lightning_tpauc.models import build_model
 from tests.support.files import write_class_folders
 from tests.support.program import QUIET

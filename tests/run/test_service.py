@@ -19,7 +19,7 @@ from scipy.special import expit, logit
 from lightning_tpauc import Run, evaluate, monitor, train
 from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.functional._inputs import Samples
-from lightning_tpauc.reporting._service_figures import reliability_points
+from lightning_tpauc.reporting._figures import reliability_points
 from lightning_tpauc.serving._predicting import Extras, predict
 from tests.support.files import LABELS, abstracts, findings
 from tests.support.pictures import leave_pictures_blank

@@ -11,9 +11,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from lightning_tpauc import Run, train
 from lightning_tpauc._privacy import hashed
 from lightning_tpauc.data import LongTailDataModule, Table
-from lightning_tpauc.data.inputs._vocabulary import Vocabulary
+from lightning_tpauc.data.inputs._encoded import Vocabulary
 from lightning_tpauc.models._encoders import FrozenEncoder
-from lightning_tpauc.run import _encoding
+from lightning_tpauc.run import _parser
 from tests.support import hub
 from tests.support.files import abstracts
 from tests.support.program import QUIET, run, words
@@ -65,7 +65,7 @@ def test_the_blend_of_both_scores_offline_and_says_why_it_cannot_be_exported():
 
 
 def test_without_the_extra_the_ngrams_work_alone(monkeypatch):
-    monkeypatch.setattr(_encoding, "has_transformers", lambda: False)
+    monkeypatch.setattr(_parser, "has_transformers", lambda: False)
     with pytest.warns(UserWarning, match="n-grams alone.*extra `text`"):
         trained = train("text", {name: value for name, value in PAPERS.items() if name != "data.encoder"})
     assert list(trained.members.index) == ["ngrams"] and trained.evaluations["oof"].auc.value > 0.75

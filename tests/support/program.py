@@ -21,8 +21,8 @@ from lightning.pytorch.strategies.launchers import subprocess_script
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_tpauc.cli import main
+from lightning_tpauc.run._arguments import Arguments
 from lightning_tpauc.run._commands import parse_command
-from lightning_tpauc.run._stack import Arguments
 from tests.support.pictures import leave_pictures_blank
 from tests.support.ranks import FORK_SERVER
 

@@ -13,10 +13,9 @@ import pyarrow as pa
 from torch import Tensor
 
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, is_numeric_array
-from lightning_tpauc.data.tables._digests import row_originals
-from lightning_tpauc.data.tables._doubts import unlike_training
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, feature_kinds, fit_column, read_columns
 from lightning_tpauc.data.tables._encoder_module import EncoderModule
+from lightning_tpauc.data.tables._inspection import row_originals, unlike_training
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column, RawTable
 

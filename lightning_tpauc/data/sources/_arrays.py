@@ -1,17 +1,142 @@
-"""Arrays in NumPy's files: signals, volumes, images, or embeddings that have been computed already."""
+"""Sources of numbered samples: any torch ``Dataset``, and arrays in NumPy's files."""
 
+import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.utils.data import Dataset, Subset, TensorDataset
 
+from lightning_tpauc.data._batches import Tensors, split_batch, stacked
+from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.inputs._base import Form, Inputs, load_array
-from lightning_tpauc.data.sources._base import DigestedSource
-from lightning_tpauc.data.sources._dataset import array_digest, array_originals, catalog_of_labels
-from lightning_tpauc.data.sources._listing import Catalog
+from lightning_tpauc.data.sources._base import Catalog, DigestedSource, number_classes
+from lightning_tpauc.data.tables._cells import label_key
+from lightning_tpauc.functional._inputs import check_aligned
+from lightning_tpauc.functional._labels import checked_names
+
+_MOST_BY_CHANCE = 4096  # numbers of a sample
+
+
+def _labels_of(dataset: Any) -> np.ndarray:
+    """Find the labels without loading every sample, where the dataset allows."""
+    if isinstance(dataset, Subset):
+        return _labels_of(dataset.dataset)[np.asarray(dataset.indices)]
+    if isinstance(dataset, TensorDataset):
+        return dataset.tensors[1].cpu().numpy()
+    if hasattr(dataset, "targets") and getattr(dataset, "target_transform", None) is None:
+        return np.asarray(dataset.targets)
+    return np.array([np.asarray(split_batch(dataset[row])[1]) for row in range(len(dataset))])
+
+
+def _class_names_of(dataset: Any) -> Any:
+    return _class_names_of(dataset.dataset) if isinstance(dataset, Subset) else getattr(dataset, "classes", None)
+
+
+def _catalog_of_vectors(labels: np.ndarray, names: Any, groups: np.ndarray | None) -> Catalog:
+    values, classes = np.unique(labels.astype(np.float64), return_inverse=True)
+    class_names = ["" if np.isnan(value) else label_key(value) for value in values.tolist()]
+    names = checked_names(range(labels.shape[1]) if names is None else names)
+    if len(names) != labels.shape[1]:
+        raise ValueError(f"Each sample has {labels.shape[1]} labels, and `label_names` has {len(names)}.")
+    ids = np.arange(len(labels))
+    return Catalog(ids, classes.reshape(labels.shape), class_names, indexed=False, groups=groups, label_names=names)
+
+
+def catalog_of_labels(size: int, given: Any, groups: Any, label_names: Sequence[str] | None) -> Catalog:
+    """Return the catalog of numbered samples, each with one label or a vector of them."""
+    labels, groups = np.asarray(given), None if groups is None else np.asarray(groups)
+    are_vectors = labels.ndim == 2 and (labels.shape[1] > 1 or label_names is not None)
+    for name, values in (("labels", labels[:, 0] if are_vectors else labels), ("groups", groups)):
+        if values is not None and values.size != size:
+            raise ValueError(f"`{name}` needs one entry for each of the {size} samples, got {values.size}.")
+    if are_vectors:
+        names = getattr(given, "columns", None) if label_names is None else label_names
+        return _catalog_of_vectors(labels, names, groups)
+    if labels.dtype.kind == "f" and np.isnan(labels).any():
+        raise ValueError(f"Sample {np.isnan(labels).argmax()} has NaN for its label. Label it or leave it out.")
+    labels = labels.reshape(-1).astype(
+        int if labels.dtype == bool else str if labels.dtype.kind == "S" else labels.dtype
+    )
+    classes, class_names = number_classes(map(label_key, labels.tolist()))
+    return Catalog(np.arange(size), classes, class_names, indexed=False, groups=groups)
+
+
+def array_digest(samples: np.ndarray) -> str:
+    """Return a digest of about a thousand of the samples."""
+    digest = hashlib.sha256()
+    for sample in samples[:: max(1, len(samples) // 1000)]:
+        digest.update(sample.astype(np.float32).tobytes())
+    return digest.hexdigest()
+
+
+def array_originals(samples: np.ndarray) -> np.ndarray:
+    """Return the first sample that each is a copy of, or itself. A large sample does not repeat by chance."""
+    digests = np.array([hashlib.sha1(sample.astype(np.float64).tobytes()).digest() for sample in samples])
+    if samples[:1].size > _MOST_BY_CHANCE:
+        return originals_of(digests)
+    return originals_of(digests, (column.astype(np.float64) for column in samples.reshape(len(samples), -1).T))
+
+
+class TorchDataset(DigestedSource):
+    """A data source that wraps a map-style torch ``Dataset``.
+
+    The dataset's items are ``(input, label)`` pairs, or dicts with the key "label", "labels" or "target".
+
+    A label may be a vector, with a number for each of several labels and NaN where one was not measured.
+
+    Args:
+        dataset: The dataset to wrap. Its inputs are tensors, arrays or PIL images of one shape, or dicts of those.
+        labels: A label for each sample, if reading them from the dataset would be slow.
+        groups: The group of each sample, such as its patient. Samples of one group stay in one split.
+        label_names: The names of a vector's labels. By default the columns of a DataFrame `labels`, or else numbers.
+
+    Examples:
+        >>> import torch
+        >>> TorchDataset(TensorDataset(torch.zeros(4, 3), torch.tensor([0, 1, 0, 0]))).catalog().class_names
+        ['0', '1']
+    """
+
+    def __init__(
+        self, dataset: Dataset, *, labels: Any = None, groups: Any = None, label_names: Sequence[str] | None = None
+    ) -> None:
+        if not isinstance(dataset, Sized):
+            raise ValueError("The dataset needs a length and `dataset[i]`; an iterable dataset cannot be split.")
+        check_aligned(labels=labels, groups=groups)
+        self.dataset, self.labels, self.groups = dataset, labels, groups
+        self._size, self.label_names = len(dataset), label_names
+
+    def catalog(self) -> Catalog:
+        if self.labels is not None:
+            return catalog_of_labels(self._size, self.labels, self.groups, self.label_names)
+        labels, names = _labels_of(self.dataset), _class_names_of(self.dataset)
+        catalog = catalog_of_labels(self._size, labels, self.groups, self.label_names)
+        are_indices = labels.dtype.kind in "iu" and catalog.label_names is None
+        if names and are_indices and 0 <= labels.min() <= labels.max() < len(names):
+            return Catalog(catalog.ids, labels.reshape(-1), list(map(str, names)), groups=catalog.groups)
+        return catalog
+
+    def _inputs(self) -> np.ndarray | None:
+        """Only tensors are known to be the same each time. Any other dataset may augment at random."""
+        if not isinstance(self.dataset, TensorDataset):
+            return None
+        inputs = self.dataset.tensors[0].detach().cpu()
+        return (inputs.float() if inputs.dtype == torch.bfloat16 else inputs).numpy()
+
+    def _digest(self) -> str | None:
+        inputs = self._inputs()
+        return None if inputs is None else array_digest(inputs)
+
+    def originals(self) -> np.ndarray | None:
+        inputs = self._inputs()
+        return None if inputs is None else array_originals(inputs)
+
+    def load(self, rows: np.ndarray) -> Tensors:
+        return stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])
 
 
 class Arrays(DigestedSource):

@@ -1,8 +1,9 @@
-"""A source: a listing, and the way from its samples to tensors."""
+"""A source lists labelled samples and loads them. The long tail, the split and the sampling are not its concern."""
 
 import copy
-from abc import abstractmethod
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,102 @@ from typing_extensions import Self
 
 from lightning_tpauc.data._batches import Tensors
 from lightning_tpauc.data.inputs._base import Inputs
-from lightning_tpauc.data.sources._listing import Listing
+
+SPLITS = ("train", "val", "test")
+_SPLIT_ALIASES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+
+
+def split_name(name: str) -> str | None:
+    """Return the split that a folder or a cell names, if it names one."""
+    name = _SPLIT_ALIASES.get(name.casefold(), name.casefold())
+    return name if name in SPLITS else None
+
+
+@dataclass
+class Catalog:
+    """Lists a source's samples with their ids, classes and other metadata, but without their inputs.
+
+    Each array has one entry for each sample.
+
+    Attributes:
+        ids: A unique string or number. The split depends on these, and not on their order.
+        classes: An index into ``class_names``, or None if the samples have no labels. With ``label_names`` it has a
+            column for each, and the class "" is an empty cell.
+        class_names: The names of the classes, in the order in which they shrink when the data is made imbalanced.
+        indexed: Whether users may give a class by its index. If not, a number is a label's value.
+        groups: Samples of one group, such as a patient, stay in one split.
+        splits: A ready-made split: "train", "val" or "test".
+        parts: Parts that are made imbalanced separately and then pooled, such as a benchmark's official sets.
+        folds: Ready-made folds for cross-validation, each named by a string.
+        times: A number for each sample. The earliest samples are then used for training, and the latest for the test.
+        typed: The "id" and the "group" exactly as the user's file has them, for outputs that join to it.
+        label_names: The names of several columns of labels.
+        tag_separator: The separator between tags, if each class is a list of tags such as ``Mass|Nodule``.
+        spellings: How the user wrote a class's name, where ``class_names`` has it in another way.
+        weights: The weight of each sample, in training and in the evaluation.
+
+    Examples:
+        >>> catalog = Catalog(ids=np.arange(3), classes=np.array([0, 0, 1]), class_names=["sound", "faulty"])
+    """
+
+    ids: np.ndarray
+    classes: np.ndarray | None
+    class_names: list[str]
+    _: KW_ONLY
+    indexed: bool = True
+    groups: np.ndarray | None = None
+    splits: np.ndarray | None = None
+    parts: np.ndarray | None = None
+    folds: np.ndarray | None = None
+    times: np.ndarray | None = None
+    typed: dict[str, np.ndarray] = field(default_factory=dict)
+    label_names: list[str] | None = None
+    tag_separator: str | None = None
+    spellings: dict[str, str] = field(default_factory=dict)
+    weights: np.ndarray | None = None
+
+
+def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:
+    """Return each label's index, and the distinct labels in order: by value if all are numbers."""
+    labels = list(labels)
+    names = sorted(set(labels))
+    if all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in names):
+        names.sort(key=float)
+    places = {name: place for place, name in enumerate(names)}
+    return np.array([places[label] for label in labels], dtype=np.int64), names
+
+
+class Listing(ABC):
+    """Says which samples there are, and what is known of each."""
+
+    imbalance_ratio: float | None = None
+    """The exponential long tail that a benchmark has by default. None for data that is not thinned unless asked."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Download the data, if that was requested. This runs on one process of each node."""
+
+    @abstractmethod
+    def catalog(self) -> Catalog:
+        """Return the ``Catalog`` of the samples, reading no more of the data than is needed to list them."""
+
+    def subgroups(self, by: str | int) -> np.ndarray:
+        """Return the subgroup, such as the site, that ``--by`` finds for each sample of the catalog."""
+        raise ValueError(f"`by` needs a table's column or a pattern for images' paths. {type(self).__name__} has none.")
+
+    def details(self, row: int) -> dict[str, str]:
+        """Return what a report shows of a sample beside its id, under short headings."""
+        return {}
+
+    def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:  # noqa: B027
+        """Warn of what would mislead a model, once ``fit`` has seen these rows."""
+
+    def originals(self) -> np.ndarray | None:
+        """Return the position of each sample's original, or its own position if it is no copy. None if unknown."""
+        return None
+
+    def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
+        """Say whether these are the inputs that a checkpoint was trained on, using one of the given sets of rows."""
+        return True
 
 
 class Source(Listing):

@@ -1,5 +1,7 @@
-"""The paper's benchmarks, and scikit-learn's digits, which need no download."""
+"""The paper's benchmarks with their downloads, and scikit-learn's digits."""
 
+import http.client
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -7,16 +9,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_tpauc._extras import needs_extra
-from lightning_tpauc.data.inputs._image_files import Sizing, existing_folder, image_files, read_image, subfolders
-from lightning_tpauc.data.inputs._images import ImageInputs
-from lightning_tpauc.data.sources._base import InMemorySource
-from lightning_tpauc.data.sources._download import download_folder
-from lightning_tpauc.data.sources._folder import list_class_folders
-from lightning_tpauc.data.sources._images import ImageFileSource
-from lightning_tpauc.data.sources._listing import Catalog
+from lightning_tpauc._importing import needs_extra
+from lightning_tpauc.data.inputs._images import (
+    ImageInputs,
+    Sizing,
+    existing_folder,
+    image_files,
+    read_image,
+    subfolders,
+)
+from lightning_tpauc.data.sources._base import Catalog, InMemorySource
+from lightning_tpauc.data.sources._images import ImageFileSource, list_class_folders
 
 _ADVICE = "Set `root` (--data.source.root) to where it is, or fetch it with `download` (--data.source.download true)."
+
+
+def download_folder(url: str, md5: str, root: Path, folder: str) -> None:
+    """Fetch an archive and move the ``folder`` that it holds into ``root``, unless that is there already."""
+    with needs_extra("images", "Downloading a data set"):
+        from torchvision.datasets.utils import download_and_extract_archive
+
+    if (root / folder).is_dir():
+        return
+    root.mkdir(parents=True, exist_ok=True)
+    # Hidden, so that what a killed process leaves behind is never listed as data.
+    with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as scratch:
+        try:
+            download_and_extract_archive(url, scratch, md5=md5)
+        except (OSError, http.client.HTTPException, RuntimeError) as error:  # the last is for a wrong checksum
+            raise OSError(f"Could not download {url}: {error} Try again, or unpack it into {root} yourself.") from None
+        try:
+            Path(scratch, folder).rename(root / folder)
+        except OSError:
+            if not (root / folder).is_dir():  # else another node that shares the folder finished first
+                raise
 
 
 class Digits(InMemorySource):

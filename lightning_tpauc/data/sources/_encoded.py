@@ -9,10 +9,9 @@ from torch import Tensor
 
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._images import ImageInputs
-from lightning_tpauc.data.sources._base import Source
+from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._feature_store import image_features, text_features
 from lightning_tpauc.data.sources._image_table import FeaturesOfImages, ImageTable
-from lightning_tpauc.data.sources._listing import Catalog
 from lightning_tpauc.data.sources._tabular import Table
 
 

@@ -18,13 +18,13 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from lightning_tpauc._extras import needs_extra
 from lightning_tpauc._files import atomic_write, check_writable
-from lightning_tpauc._shell import PROGRAM, can_redraw
+from lightning_tpauc._importing import needs_extra
+from lightning_tpauc._terminal import PROGRAM, can_redraw
 from lightning_tpauc.data.inputs._encoded import ENCODER_BATCH, encoded_by
 from lightning_tpauc.data.sources._base import Source
 from lightning_tpauc.data.sources._images import ImageFileSource
-from lightning_tpauc.data.tables._digests import text_digest
+from lightning_tpauc.data.tables._inspection import text_digest
 
 CACHE_VARIABLE = "LIGHTNING_TPAUC_CACHE"
 _SAMPLES_OF_A_FILE = 4 * ENCODER_BATCH  # which is the most that an interruption loses on each device

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from lightning_tpauc.data.inputs._images import ImageInputs, listed_images
+from lightning_tpauc.data.sources._base import Catalog
 from lightning_tpauc.data.sources._images import ImageFileSource
-from lightning_tpauc.data.sources._listing import Catalog
-from lightning_tpauc.data.sources._roles import (
+from lightning_tpauc.data.sources._tabular import (
     REPEATED,
     Roles,
+    Table,
     catalog_of,
     check_label_options,
     feature_columns,
     has_labels,
     label_columns,
 )
-from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column
 from lightning_tpauc.functional._labels import is_for_each

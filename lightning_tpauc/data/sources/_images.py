@@ -1,4 +1,4 @@
-"""The base of the sources that read image files a batch at a time."""
+"""Sources that read image files a batch at a time, and a user's images in class folders."""
 
 import hashlib
 from collections import Counter
@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from lightning_tpauc.data._copies import originals_of
-from lightning_tpauc.data.inputs._images import ImageInputs
-from lightning_tpauc.data.sources._base import DigestedSource
+from lightning_tpauc.data.inputs._images import ImageInputs, existing_folder, image_files, names_in_paths, subfolders
+from lightning_tpauc.data.sources._base import Catalog, DigestedSource, split_name
 from lightning_tpauc.functional._units import coded_names
 
 _DIGESTED_FILES = 256
@@ -64,3 +64,61 @@ class ImageFileSource(DigestedSource):
 
     def load(self, rows: np.ndarray) -> Tensor:
         return self.input_reader.decode([self._folder / path for path in self._paths[rows]])
+
+
+def list_class_folders(root: Path, may_be_unlabelled: bool = False) -> Catalog:
+    """List ``root/CLASS/...`` or ``root/SPLIT/CLASS/...``. Images straight in ``root`` have no labels."""
+    folders = subfolders(root)
+    paths = np.array(sorted(image_files(root)), dtype=object)
+    if not len(paths):
+        raise ValueError(f"There are no images under {root}. It should hold one folder of images for each class.")
+    if not (all if may_be_unlabelled else any)("/" in path for path in paths):
+        return Catalog(paths, None, [])
+    depth = int(any(split_name(folder) and subfolders(root / folder) for folder in folders))
+    if stray := next((path for path in paths if path.count("/") <= depth), None):
+        raise ValueError(f"The image {root / stray} is in no class folder. Move it into one, or out of {root}.")
+    splits = None
+    if depth:
+        names = {folder: split_name(folder) for folder in folders}
+        splits = np.array([names[path.partition("/")[0]] for path in paths], dtype=object)
+        if stray := next((path for path, split in zip(paths, splits, strict=True) if split is None), None):
+            raise ValueError(f"The image {root / stray} is in none of the train, val and test folders. Move it.")
+    class_names = sorted({path.split("/", depth + 1)[depth] for path in paths})
+    places = {name: place for place, name in enumerate(class_names)}
+    classes = np.fromiter((places[path.split("/", depth + 1)[depth]] for path in paths), np.int64, len(paths))
+    return Catalog(paths, classes, class_names, splits=splits)
+
+
+class ImageFolder(ImageFileSource):
+    """A data source for images that are sorted into one folder for each class.
+
+    Put the images in ``root/CLASS/``. For ready-made splits, use ``root/train/CLASS/``, ``root/val/CLASS/`` and
+    ``root/test/CLASS/``.
+
+    Args:
+        root: The folder.
+        group_pattern: A regular expression that finds the group, such as the patient, in an image's path from
+            ``root``. The group is the first part in parentheses, or else the whole match.
+        image_size: The side length, in pixels, that images are resized to. By default the size that the model needs.
+
+    Examples:
+        >>> from lightning_tpauc.data import LongTailDataModule
+        >>> data = LongTailDataModule(ImageFolder("scans", group_pattern="patient([0-9]+)"), ["melanoma"])
+    """
+
+    def __init__(self, root: str, *, group_pattern: str | None = None, image_size: int | None = None) -> None:
+        super().__init__(ImageInputs(image_size, group_pattern=group_pattern))
+        self.root = root
+
+    def catalog(self) -> Catalog:
+        self._folder = existing_folder(
+            self.root, "Set `root` to a folder that has one folder of images for each class."
+        )
+        catalog = list_class_folders(self._folder, may_be_unlabelled=self._trained)
+        self._paths = catalog.ids
+        if catalog.classes is not None:
+            catalog.groups = self.input_reader.groups_in(self._paths)
+        return catalog
+
+    def subgroups(self, by: str | int) -> np.ndarray:
+        return names_in_paths(self._paths, str(by), "by")

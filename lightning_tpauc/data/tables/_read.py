@@ -1,25 +1,186 @@
-"""Opening a table of any format."""
+"""Opening a table of any format: text, a workbook, Parquet or a DataFrame."""
 
 import gzip
+import io
+import re
+import warnings
+import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from lightning_tpauc._files import decode
-from lightning_tpauc.data.tables._cells import DecimalMark
-from lightning_tpauc.data.tables._clean_text import read_if_clean
-from lightning_tpauc.data.tables._delimited import column_key, read_rows
-from lightning_tpauc.data.tables._header import table_of_rows
-from lightning_tpauc.data.tables._table import Column, RawTable, as_column_number
-from lightning_tpauc.data.tables._typed import of_frame, read_parquet
-from lightning_tpauc.data.tables._workbook import read_workbook
+from lightning_tpauc._importing import needs_extra
+from lightning_tpauc.data.tables._cells import DecimalMark, column_key
+from lightning_tpauc.data.tables._table import UNSAVED, Cells, Column, RawTable, as_column_number
+from lightning_tpauc.data.tables._text import Rows, leading, read_if_clean, read_rows, table_of_rows
+
+_MOST_UNPACKED_BYTES = 4 << 30
+# A merged range, or a formula that no value follows. Only openpyxl's slow mode shows those.
+_NEEDS_FULL_READING = re.compile(rb"mergeCell |[/:<]f(?: [^>]*/|/)?>(?:<(?:\w+:)?v ?/>|<(?:\w+:)?v></|</(?:\w+:)?c>)")
+
+_Cells = dict[int, list[Any]]  # the values of each row that has any, by its number
 
 _MOST_TEXT_BYTES = 1 << 30
 _NAME_THE_ENCODING = (
     "Save it as UTF-8, or name its `encoding` (--encoding, or --data.source.encoding): such as cp1252 for Western "
     "European Windows, cp1250 for Polish, cp1251 for Cyrillic, cp932 for Japanese, or utf-16."
 )
+
+
+def _as_text(values: Any) -> Cells:
+    return pa.array(list(map(cell_text, values)), pa.large_string())
+
+
+def _cells_of_one_type(frame: Any, places: list[int], dtype: Any) -> Iterable[Cells]:
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "iuf":
+        return [_as_text(frame.iloc[:, place].array.to_numpy(object, na_value=None)) for place in places]
+    if len(frame) < len(places):  # a copy of so few rows is quicker than a Series for each column
+        return frame.take(places, axis=1).to_numpy().T
+    return [frame.iloc[:, place].to_numpy() for place in places]
+
+
+def of_frame(frame: Any) -> RawTable:
+    """Read a DataFrame as its Parquet file would be read. Columns that are numbered from 0 have no names."""
+    places_by_type: dict[Any, list[int]] = {}
+    for place, dtype in enumerate(frame.dtypes.tolist()):
+        places_by_type.setdefault(dtype, []).append(place)
+    columns: dict[int, Cells] = {}
+    for dtype, places in places_by_type.items():
+        columns.update(zip(places, _cells_of_one_type(frame, places, dtype), strict=True))
+    labels = frame.columns.tolist()
+    names = None if labels == list(range(len(labels))) else list(map(str, labels))
+    return RawTable(Path("The DataFrame"), names, [columns[place] for place in range(len(labels))], range(len(frame)))
+
+
+def as_parquet(frame: Any) -> bytes:
+    """Return a Parquet file that is read as the DataFrame is, whatever objects its cells hold."""
+    import pyarrow.parquet as pq
+
+    table, file = of_frame(frame), io.BytesIO()
+    pq.write_table(pa.table(table.columns, [table.name(place) for place in range(len(table.columns))]), file)
+    return file.getvalue()
+
+
+def _arrow_cells(column: Any) -> Cells:
+    kind = column.type
+    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not column.null_count):
+        return column.to_numpy()
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_integer(kind):
+        return column.cast(pa.large_string()).fill_null("")
+    if pa.types.is_dictionary(kind):
+        return _arrow_cells(column.cast(kind.value_type))
+    return _as_text(column.to_pylist())
+
+
+def _read_parts(folder: Path) -> Any:
+    from pyarrow import dataset
+
+    parts = dataset.dataset(folder, format="parquet", partitioning="hive")
+    schemas = {part.path: part.physical_schema for part in parts.get_fragments()}
+    if not schemas:
+        raise ValueError(f"The folder {folder} holds no Parquet files. Give a table, or a folder of its parts.")
+    (first, schema), *_ = schemas.items()
+    if odd := next((name for name, other in schemas.items() if {*other.names} != {*schema.names}), None):
+        raise ValueError(f"{odd} has other columns than {first}, so they are not parts of one table. Move one away.")
+    widest = pa.unify_schemas([parts.schema, *schemas.values()], promote_options="permissive")
+    return parts.replace_schema(widest).to_table()
+
+
+def read_parquet(path: Path) -> RawTable:
+    """Read a Parquet file, or a folder of parts in the order of their names."""
+    import pyarrow.parquet as pq
+
+    try:
+        table = _read_parts(path) if path.is_dir() else pq.ParquetFile(path).read()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(
+            f"{path} is not a readable Parquet {'folder' if path.is_dir() else 'file'}: {error}"
+        ) from error
+    kept = [
+        (name, column)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if not name.startswith(("__index_level_", "__null_dask_index"))
+    ]
+    return RawTable(
+        path, [name for name, _ in kept], [_arrow_cells(column) for _, column in kept], range(1, table.num_rows + 1)
+    )
+
+
+def cell_text(value: Any) -> str:
+    """Return a typed cell as the text that is read as the same value."""
+    if isinstance(value, float | Decimal) and f"{value:.3f}" == str(value):
+        return f"{value:.4f}"  # which cannot be taken for thousands
+    return "" if value is None else str(value)
+
+
+def _mark_unsaved_formulas(rows: _Cells, formulas: Any, values: Any) -> None:
+    for cell in (cell for row in formulas.iter_rows() for cell in row if cell.data_type == "f"):
+        saved = values[cell.coordinate]
+        if saved.value is None and saved.data_type == "n" and cell.row in rows:  # an empty text has another type
+            rows[cell.row][cell.column - 1] = UNSAVED + cell.coordinate
+
+
+def _fill_merged(rows: _Cells, page: Any) -> None:
+    """A title or a heading that spans several columns is no data, and stays in its first cell."""
+    for span in page.merged_cells.ranges:
+        first = rows.get(span.min_row, [])
+        filled = [value for value in first if value is not None]
+        are_data = any(not isinstance(value, str) for value in filled)
+        width = span.size["columns"] if are_data and len(filled) > 1 else 1
+        for line in rows.keys() & range(span.min_row, span.max_row + 1) if filled else ():
+            rows[line][span.min_col - 1 : span.min_col - 1 + width] = [first[span.min_col - 1]] * width
+
+
+def _sheets(path: Path, sheet: str | None) -> dict[str, Rows]:
+    with needs_extra("tables", "Reading a workbook"):
+        import openpyxl
+
+    found = {}
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
+            raise ValueError("it unpacks to over the limit of 4 GiB")
+        pages = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
+        in_full = any(map(_NEEDS_FULL_READING.search, pages))
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of styles and other parts that are not read
+        formulas = openpyxl.load_workbook(file) if in_full else None
+        for page in openpyxl.load_workbook(file, read_only=not in_full, data_only=True).worksheets:
+            if not in_full:
+                page.reset_dimensions()  # which some programs write wrongly
+            numbered = enumerate(page.values if sheet in (None, page.title) else (), 1)
+            rows = {line: list(row) for line, row in numbered if any(cell is not None for cell in row)}
+            if formulas is not None:
+                _mark_unsaved_formulas(rows, formulas[page.title], page)
+                _fill_merged(rows, page)
+            width = max(map(len, rows.values()), default=0)
+            texts = [[*map(cell_text, row)] + [""] * (width - len(row)) for row in rows.values()]
+            found[page.title] = Rows(texts, list(rows), "")
+    return found
+
+
+def read_workbook(path: Path, names: set[str], header: bool | None, sheet: str | None) -> RawTable:
+    """Read the one sheet of an .xlsx file that has the named columns. A formula gives its last saved value."""
+    try:
+        sheets = _sheets(path, sheet)
+    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
+        raise ValueError(f"{path} is not a readable .xlsx workbook: {error}. Save it as .xlsx or CSV.") from error
+    matches = {
+        title: max(len(names.intersection(map(column_key, row))) for row in leading(rows.cells))
+        for title, rows in sheets.items()
+        if rows.cells
+    }
+    best = [title for title, count in matches.items() if count == max(matches.values())]
+    if len(best) != 1:
+        cause = "several sheets that could be the table" if best else "no such sheet with data"
+        raise ValueError(f"{path} has {cause}. Set the `sheet` option to one of {best or list(sheets)}.")
+    return replace(table_of_rows(path, sheets[best[0]], names, header), delimiter=None, is_workbook=True)
 
 
 def read_table(

@@ -16,12 +16,12 @@ from lightning_tpauc.data.tables._cells import (
     MISSING,
     DecimalMark,
     clean,
+    column_key,
     is_missing,
     is_number,
     label_key,
     parse_number,
 )
-from lightning_tpauc.data.tables._delimited import column_key
 
 Column = str | int
 
