@@ -33,7 +33,10 @@ def check_output(path: str | Path, writer: str) -> None:
     check_writable(path)
     if not path.exists() or (path.is_file() and path.stat().st_size == 0):
         return
-    receipt = _receipt_of(path).read_bytes() if _receipt_of(path).is_file() else b""
+    if _receipt_of(path).is_file():
+        receipt = _receipt_of(path).read_bytes()
+    else:
+        receipt = b""
     if f"{writer} ".encode() not in receipt:
         cause = "there is no record that this command wrote it"
     elif _line(writer, path.read_bytes()) not in receipt:

@@ -52,14 +52,20 @@ def _group_of(trainer: Any) -> Any:
     if trainer is None or not hasattr(type(trainer.strategy), "device_mesh"):
         return None
     mesh = trainer.lightning_module.device_mesh
-    return None if mesh is None else mesh.get_group("data_parallel")
+    if mesh is None:
+        return None
+    return mesh.get_group("data_parallel")
 
 
 def world_size(group: Any) -> int:
     """Return the number of processes in a group."""
-    return dist.get_world_size(group) if is_distributed() else 1
+    if not is_distributed():
+        return 1
+    return dist.get_world_size(group)
 
 
 def rank(group: Any) -> int:
     """Return this process's place among them."""
-    return dist.get_rank(group) if is_distributed() else 0
+    if not is_distributed():
+        return 0
+    return dist.get_rank(group)

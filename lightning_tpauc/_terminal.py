@@ -29,16 +29,16 @@ def shell_command(words: Iterable[object]) -> str:
 
 def with_shell_quotes(text: str) -> str:
     """Adapt the examples in a text of ours, which quote a list, a mapping or a pattern as in '[yes]'."""
-    return re.sub(r"'([^'\s]*[\[{(][^']*)'", r'"\1"', text) if sys.platform == "win32" else text
+    if sys.platform != "win32":
+        return text
+    return re.sub(r"'([^'\s]*[\[{(][^']*)'", r'"\1"', text)
 
 
 def shown(path: Path) -> str:
     """Return a path as briefly as is safe to paste."""
-    return (
-        os.path.relpath(path)
-        if path.is_relative_to(Path.cwd()) and not os.path.relpath(path).startswith("-")
-        else str(path)
-    )
+    if path.is_relative_to(Path.cwd()) and not os.path.relpath(path).startswith("-"):
+        return os.path.relpath(path)
+    return str(path)
 
 
 class HelpWanted(Exception):

@@ -23,7 +23,9 @@ def _on_cpu(value: Any) -> Any:
         return moved
     if type(value) in (list, tuple):
         return type(value)(map(_on_cpu, value))
-    return value.cpu() if isinstance(value, torch.Tensor) else value
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.cpu()
 
 
 class AtomicCheckpointIO(CheckpointIO):

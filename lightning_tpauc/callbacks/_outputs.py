@@ -55,13 +55,19 @@ class HardestSamples:
         pixels = scores_per_input(scores, batch)
         if images is not None and (len(images) * pixels != len(scores) or images.shape[1] not in (1, 3)):
             images = None
-        names = names if names is not None and len(names) * pixels == len(scores) else None
+        if names is not None and len(names) * pixels == len(scores):
+            names = names
+        else:
+            names = None
         for positive, members in ((True, labels == 1), (False, (labels != 1) & (labels != IGNORED))):
             places = members.nonzero()[:, 0]
             hardest = scores[places].float().topk(min(self._per_class, len(places)), largest=not positive).indices
             for place in places[hardest].tolist():
                 row, pixel = divmod(place, pixels)
-                name = f"{batch_name}, sample {row}" if names is None else str(names[row])
+                if names is None:
+                    name = f"{batch_name}, sample {row}"
+                else:
+                    name = str(names[row])
                 name += f", pixel {pixel}" * (pixels > 1)
                 image = None if images is None else _thumbnail(images[row])
                 self._kept.append(HardSample(name, positive, scores[place].item(), image))

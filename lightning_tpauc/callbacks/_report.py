@@ -82,13 +82,14 @@ def _final_scalars(result: AnyEvaluation) -> dict[str, float]:
         return _scalars_of_labels(result)
     values = {"tpauc_low": result.low, "tpauc_high": result.high, "certified": float(result.guarantee.certified)}
     for kind, point in (("operating", result.operating_point), ("deployed", result.at_threshold)):
-        columns = rate_columns(result.rates_at(point.threshold)) if point else {}
+        if point:
+            columns = rate_columns(result.rates_at(point.threshold))
+        else:
+            columns = {}
         values |= {f"{kind}_{name}": value for name, value in columns.items()}
-    return (
-        values | {f"certified_{name}": value for name, value in result.certified._asdict().items()}
-        if result.certified
-        else values
-    )
+    if not result.certified:
+        return values
+    return values | {f"certified_{name}": value for name, value in result.certified._asdict().items()}
 
 
 def snapshot_scalars(snapshot: Snapshot) -> dict[str, float]:
@@ -202,7 +203,10 @@ class TPAUCReport(Callback, OtherCallback):
         if metric is None:
             rank_zero_warn("`TPAUCReport` has nothing to draw: no `TwoWayPartialAUC` of the module was updated.")
             return
-        hardest = [] if fitting else self._hardest.gathered(data_group(trainer))
+        if fitting:
+            hardest = []
+        else:
+            hardest = self._hardest.gathered(data_group(trainer))
         if evaluation is None:  # on another rank than 0, or with too few samples
             return
         with never_fatal("summarise the evaluation"):
@@ -211,9 +215,15 @@ class TPAUCReport(Callback, OtherCallback):
             snapshot = take_snapshot(
                 evaluation, stage, trainer.current_epoch if fitting else None, objective, from_logits
             )
-            details = sample_details(evaluation_loader(trainer), [each.name for each in hardest]) if hardest else []
+            if hardest:
+                details = sample_details(evaluation_loader(trainer), [each.name for each in hardest])
+            else:
+                details = []
             snapshot.hardest = [each._replace(details=more) for each, more in zip(hardest, details, strict=True)]
-            snapshot.column = self.column if metric.layout.columns > 1 and evaluation.regions.names is None else None
+            if metric.layout.columns > 1 and evaluation.regions.names is None:
+                snapshot.column = self.column
+            else:
+                snapshot.column = None
             if fitting:
                 self._chosen.follow(trainer, self._snapshots.get("val"))
                 self._remember(snapshot, pl_module)

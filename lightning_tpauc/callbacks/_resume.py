@@ -24,7 +24,9 @@ _TERMINATED = 128 + signal.SIGTERM
 def _generator_module(device: torch.device) -> Any:
     """Return torch's module for a device, if the device has a generator of its own."""
     module = getattr(torch, device.type, None)
-    return module if hasattr(module, "get_rng_state") else None
+    if hasattr(module, "get_rng_state"):
+        return module
+    return None
 
 
 def random_state(device: torch.device) -> dict[str, Any]:

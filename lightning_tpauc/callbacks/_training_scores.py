@@ -148,9 +148,10 @@ class CollapseGuard(TrainingScores):
             health["train_weight_positives"] = weights[positive].mean().item()
             health["train_weight_negatives"] = weights[~positive].mean().item()
         log_scalars(trainer, health)
-        symptom = (
-            None if pl_module.tpauc_warming_up else window.symptom(_pairs_probabilities(pl_module.tpauc_objective))
-        )
+        if pl_module.tpauc_warming_up:
+            symptom = None
+        else:
+            symptom = window.symptom(_pairs_probabilities(pl_module.tpauc_objective))
         # A model that has only just started looks the same, but its classes are moving apart.
         stuck = self._suspect is not None and window.gap <= self._suspect.gap + 0.05 * abs(self._suspect.gap)
         self._suspect = window if symptom else None
@@ -194,7 +195,9 @@ class RiskCurves(TrainingScores):
                 save_figure(risks_figure(self._history), Path(trainer.default_root_dir, self.picture), "fit")
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self.picture is None else {"history": self._history}
+        if self.picture is None:
+            return {}
+        return {"history": self._history}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._history = state_dict["history"]

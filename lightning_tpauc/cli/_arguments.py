@@ -33,7 +33,10 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         names_limits = message.endswith(("--min_tpr, --max_fpr", "required: --min_tpr"))
-        paper = " In the paper's terms, the limits are 1 - alpha and beta." if names_limits else ""
+        if names_limits:
+            paper = " In the paper's terms, the limits are 1 - alpha and beta."
+        else:
+            paper = ""
         raise ValueError(f"{message}.{paper} See --help.")
 
     def add_region(self, *, for_labels: bool = False, required: Sequence[str] = ("min_tpr", "max_fpr")) -> None:
@@ -73,7 +76,9 @@ def file_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _deploy(text: str) -> Any:
-    return text if text.isalpha() else number_or_each(text)
+    if text.isalpha():
+        return text
+    return number_or_each(text)
 
 
 def number_or_each(text: str) -> Any:
@@ -94,6 +99,8 @@ def number_or_each(text: str) -> Any:
 def number(text: str) -> float:
     """Read a number. A whole one that float64 would round stays whole."""
     try:
-        return int(text) if text.lstrip("+-").isdecimal() and abs(float(text)) >= 2**53 else float(text)
+        if text.lstrip("+-").isdecimal() and abs(float(text)) >= 2**53:
+            return int(text)
+        return float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"write {text!r} as a decimal with a point: 0.9 for 90%") from None

@@ -20,7 +20,10 @@ def _resumable() -> Iterator[None]:
         raise SystemExit
 
     in_main_thread = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, terminate) if in_main_thread else None
+    if in_main_thread:
+        before = signal.signal(signal.SIGTERM, terminate)
+    else:
+        before = None
     try:
         yield
     except (KeyboardInterrupt, SystemExit) as stop:

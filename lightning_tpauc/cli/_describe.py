@@ -74,7 +74,10 @@ def run(command: str, words: Sequence[str]) -> None:
     counts = data.describe()
     table = data.fitted_table()  # which finds the mistakes in a table's columns that `fit` would
     if options["plot"]:
-        figure = label_counts_figure(counts["labels"]) if data.labels else long_tail_figure(counts["classes"])
+        if data.labels:
+            figure = label_counts_figure(counts["labels"])
+        else:
+            figure = long_tail_figure(counts["classes"])
         save_figure(figure, options["plot"], command)
     if options["json"]:
         print(json.dumps(counts))

@@ -58,7 +58,8 @@ def _print_fit(run: Run) -> None:
         print(f"Test the model and its thresholds with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
     elif best and best.best_model_path and best.best_model_score is not None:
         name, value = best.monitor, float(best.best_model_score)
-        name, value = ("val_tpauc", max(value, 0.0)) if name == "val_tpauc_signed" else (name, value)
+        if name == "val_tpauc_signed":
+            name, value = ("val_tpauc", max(value, 0.0))
         print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0), {name} {value:.4f}")
         if Path(best.best_model_path).is_file() and run.labels is None:
             print(

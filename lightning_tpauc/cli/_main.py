@@ -67,7 +67,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     if command not in COMMANDS:
         close = get_close_matches(command, COMMANDS, n=1)
-        advice = f"Did you mean {close[0]!r}?" if close else f"See `{PROGRAM} --help`."
+        if close:
+            advice = f"Did you mean {close[0]!r}?"
+        else:
+            advice = f"See `{PROGRAM} --help`."
         print(f"{PROGRAM}: error: there is no command {command!r:.60}. {advice}", file=sys.stderr)
         raise SystemExit(2)
     try:

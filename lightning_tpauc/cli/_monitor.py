@@ -37,7 +37,9 @@ class Outcomes(NamedTuple):
 def _columns_of_predict(table: RawTable, stem: str, trained: Any) -> list[str]:
     """Return the names of the columns that ``predict`` writes, if the table has them all."""
     names = [column_name(stem, label) for label in trained.predictor.decisions]
-    return names if all(table.lookup(name) is not None for name in names) else []
+    if all(table.lookup(name) is not None for name in names):
+        return names
+    return []
 
 
 def _in_order_of(labels: list[str] | None, columns: list[str] | None, stem: str) -> Any:
@@ -80,8 +82,13 @@ def _target(args: argparse.Namespace, table: RawTable, trained: Any) -> tuple[np
 
 def _groups(args: argparse.Namespace, table: RawTable, of_the_run: list[Any]) -> np.ndarray | None:
     present = [name for name in of_the_run if name is not None and table.lookup(name) is not None]
-    column = next(iter(present), None) if args.group is None else args.group
-    return None if column is None else table.groups(column)
+    if args.group is None:
+        column = next(iter(present), None)
+    else:
+        column = args.group
+    if column is None:
+        return None
+    return table.groups(column)
 
 
 def read_outcomes_file(args: argparse.Namespace, trained: Any) -> Outcomes:
@@ -90,14 +97,20 @@ def read_outcomes_file(args: argparse.Namespace, trained: Any) -> Outcomes:
     group_columns, of_predict = [], []
     if trained is not None:
         features, group = trained.predictor.inputs.columns_read()
-        group_columns = [group, "group"] if trained.predictor.grouped else []
+        if trained.predictor.grouped:
+            group_columns = [group, "group"]
+        else:
+            group_columns = []
         # These tell the header of such a file from its rows, whose reasons are the features' names.
         stems, own_labels = ("label", "score", "flagged"), trained.predictor.decisions
         of_predict = ["id", *(column_name(stem, label) for stem in stems for label in own_labels)]
     wanted = [name for name in (*(args.label or ()), *(args.score or ()), args.time, args.group) if name]
     table = read_table(args.file, wanted + features + of_predict, **file_options(args))
     target, names = _target(args, table, trained)
-    labels = labels_named_in(table.name(table.find(name)) for name in names) if len(names) > 1 else None
+    if len(names) > 1:
+        labels = labels_named_in(table.name(table.find(name)) for name in names)
+    else:
+        labels = None
     scores = _scores(args, table, trained, features, labels if trained is None else trained.predictor.regions.names)
     groups = _groups(args, table, group_columns)
     if scores.shape != target.shape:
@@ -109,7 +122,9 @@ def read_outcomes_file(args: argparse.Namespace, trained: Any) -> Outcomes:
 
     def name_of(place: int) -> str:
         where = f"{table.row_word} {table.lines[order[place]]:,}"
-        return where if args.time is None else f"{printable(table.cell(table.find(args.time), order[place]))} ({where})"
+        if args.time is None:
+            return where
+        return f"{printable(table.cell(table.find(args.time), order[place]))} ({where})"
 
     return Outcomes(scores[order], target[order], labels, None if groups is None else groups[order], name_of)
 

@@ -48,7 +48,10 @@ def _in_words(needed: RequiredSamples, args: argparse.Namespace) -> str:
         f"{n:,} {name}" if binds or args.width or args.prevalence else f"any number of {name}"
         for n, name, binds in sides
     ]
-    total = f", which is {sum(needed):,} samples at that prevalence" if args.prevalence else ""
+    if args.prevalence:
+        total = f", which is {sum(needed):,} samples at that prevalence"
+    else:
+        total = ""
     if args.subgroups > 1:
         total = f" in each of the {args.subgroups} subgroups" + (f"{total} in each" if total else "")
     if args.width is None:

@@ -102,7 +102,10 @@ def _print_text(found: dict[str, Evaluation], pairs: Pairs) -> None:
         "{positives_in_region:,.12g} of {positives:,.12g} positives and {negatives_in_region:,.12g} of "
         "{negatives:,.12g} negatives"
     ).format_map(first.summary().counts)
-    joined = f", each a group with the {first.aggregate} of its scores" if first.aggregate else ""
+    if first.aggregate:
+        joined = f", each a group with the {first.aggregate} of its scores"
+    else:
+        joined = ""
     print(f"The region {region_text(first.region)} holds {sizes}{joined}.")
     for name, result in found.items():
         print(f"\n{printable(name)}: TPAUC {result.summary().value}")
@@ -122,7 +125,10 @@ def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pair
 
     if args.plot:
         first = next(iter(found.values()))
-        figure = labels_figure(first) if isinstance(first, MultilabelEvaluation) else roc_figure(found)
+        if isinstance(first, MultilabelEvaluation):
+            figure = labels_figure(first)
+        else:
+            figure = roc_figure(found)
         save_figure(figure, args.plot, "score")
     if args.report:
         labels = f"{', '.join(args.label)} in {args.labels or args.file}"
@@ -133,7 +139,10 @@ def _write_pictures(args: argparse.Namespace, found: dict[str, Any], pairs: Pair
             "Positive labels": ", ".join(args.positive),
         }
         facts = {name: fact for name, fact in given.items() if fact}
-        tables = {"On the same samples": _comparison_table(pairs)} if pairs else None
+        if pairs:
+            tables = {"On the same samples": _comparison_table(pairs)}
+        else:
+            tables = None
         write_report(args.report, Path(args.file).name, facts, found, writer="score", tables=tables)
     if args.report and not args.json:
         print(f"\nReport: {args.report}")
@@ -184,7 +193,10 @@ def _score_models(args: argparse.Namespace, scores: list[Any], options: dict[str
 
 
 def _score_labels(args: argparse.Namespace, scores: list[Any], options: dict[str, Any]) -> None:
-    left_out = "rare" if args.left_out == ["rare"] and "rare" not in options["labels"] else args.left_out
+    if args.left_out == ["rare"] and "rare" not in options["labels"]:
+        left_out = "rare"
+    else:
+        left_out = args.left_out
     options |= {"left_out": left_out, "joint_guarantee": args.joint_guarantee}
     found = evaluate(np.stack(scores, 1), task="multilabel", **options)
     if found.shortage:

@@ -86,7 +86,9 @@ def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, 
     def optional(name: str | None, read: Callable[[RawTable, int], np.ndarray]) -> np.ndarray | None:
         if name is None:
             return None
-        return read(scores, scores.find(name)) if labels.lookup(name) is None else read(labels, labels.find(name))[rows]
+        if labels.lookup(name) is None:
+            return read(scores, scores.find(name))
+        return read(labels, labels.find(name))[rows]
 
     return [scores.scores(scores.find(name)) for name in args.score], {
         "target": target[rows],

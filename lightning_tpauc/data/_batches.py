@@ -26,14 +26,18 @@ class WeightedBatch(NamedTuple):
 
 def weight_of(batch: Any) -> Tensor | None:
     """Return the sample weights of a batch, if it has any."""
-    return batch.weight if isinstance(batch, WeightedBatch) else None
+    if not isinstance(batch, WeightedBatch):
+        return None
+    return batch.weight
 
 
 def map_inputs(function: Callable[[Tensor], Tensor], inputs: Tensors) -> Tensors:
     """Apply ``function`` to the tensor, or to each tensor of the dict."""
     if isinstance(inputs, Mapping):
         return {key: map_inputs(function, value) for key, value in inputs.items()}
-    return function(inputs) if isinstance(inputs, Tensor) else inputs
+    if not isinstance(inputs, Tensor):
+        return inputs
+    return function(inputs)
 
 
 def is_empty(inputs: Tensors) -> bool:

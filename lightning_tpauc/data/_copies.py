@@ -47,7 +47,10 @@ def _copied_rows(originals: np.ndarray, target: np.ndarray, groups: np.ndarray |
     # Columns that follow from each other make chance look unlikely, but rows that agree by chance differ in label.
     if 2 * (are_mixed & (target == 1)).sum() > ((sizes > 1) & (target == 1)).sum():
         return np.zeros(0, np.int64)
-    units = np.arange(len(originals)) if groups is None else coded_names(groups)[1]
+    if groups is None:
+        units = np.arange(len(originals))
+    else:
+        units = coded_names(groups)[1]
     return np.flatnonzero((units != units[originals]) & ~are_mixed)
 
 

@@ -47,7 +47,9 @@ _MOST_FROZEN = 1_000_000  # images, whose features are held in memory
 
 
 def _as_list(classes: Any) -> list[Any]:
-    return [classes] if np.isscalar(classes) else list(classes)
+    if np.isscalar(classes):
+        return [classes]
+    return list(classes)
 
 
 class LongTailDataModule(LightningDataModule):
@@ -167,7 +169,10 @@ class LongTailDataModule(LightningDataModule):
         """Return the positive classes and the splits. They are decided on the first call and then reused."""
         if self._made_plan is None:
             plan = self._planner.plan(catalog or self.source.catalog())
-            self._made_plan = plan if self.fold is None else self._planner.fold(plan, *self.fold)
+            if self.fold is None:
+                self._made_plan = plan
+            else:
+                self._made_plan = self._planner.fold(plan, *self.fold)
         return self._made_plan
 
     @property
@@ -199,7 +204,10 @@ class LongTailDataModule(LightningDataModule):
     def _fit_source(self, source: Source | None = None) -> None:
         # The folds of an ensemble share one preprocessing, which sees no label.
         plan, source = self.plan(), source or self.source
-        rows = plan.splits["train"] if self.fold is None else np.sort(plan.pooled_rows())
+        if self.fold is None:
+            rows = plan.splits["train"]
+        else:
+            rows = np.sort(plan.pooled_rows())
         source.fit(rows)
         source.inspect(rows, plan.target(rows))
 
@@ -224,7 +232,9 @@ class LongTailDataModule(LightningDataModule):
         """Return why held-out samples, or those of folds, can certify nothing. The source must be fitted."""
         if self._has_copies:
             return "copies"
-        return "time" if of_folds and self.plan().catalog.times is not None else None
+        if of_folds and self.plan().catalog.times is not None:
+            return "time"
+        return None
 
     @property
     def input_kinds(self) -> list[int] | None:
@@ -257,7 +267,9 @@ class LongTailDataModule(LightningDataModule):
     @property
     def positive_names(self) -> list[str]:
         plan = self.plan()
-        return [] if self.labels else list(compress(plan.catalog.class_names, plan.targets.meanings == 1))
+        if self.labels:
+            return []
+        return list(compress(plan.catalog.class_names, plan.targets.meanings == 1))
 
     def ids(self, split: str) -> list[Any]:
         """Return the ids of the samples of "train", "val" or "test", in the order of their indices in that split."""
@@ -331,7 +343,10 @@ class LongTailDataModule(LightningDataModule):
             self.check_splits(state.regions_for(self.labels), stage)
 
     def _dataset(self, catalog: Catalog, rows: np.ndarray, target: np.ndarray) -> SplitDataset:
-        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        if self.trainer:
+            device = self.trainer.strategy.root_device
+        else:
+            device = torch.device("cpu")
         holds_data = not self.num_workers and float64_device(device) == device and works_on(device, try_resampling)
         self.source.open(device if holds_data else torch.device("cpu"))
         if isinstance(self.source, EncodedSource):
@@ -370,7 +385,9 @@ class LongTailDataModule(LightningDataModule):
     def relation_to_checkpoint(self) -> Relation:
         """How the samples stand to those that the model was trained with."""
         if not self._restored:
-            return "same" if self._train_batches is not None and self.trainer is not None else "unknown"
+            if self._train_batches is not None and self.trainer is not None:
+                return "same"
+            return "unknown"
         return relation(self._restored, self.plan(), self.source)
 
     def _evaluation_loader(self, dataset: SplitDataset) -> DataLoader[Any]:
@@ -397,7 +414,10 @@ class LongTailDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Any]:
         """Load the test split of the data that was trained on, or every sample of any other data."""
-        catalog = self._made_plan.catalog if self._made_plan else self.source.catalog()
+        if self._made_plan:
+            catalog = self._made_plan.catalog
+        else:
+            catalog = self.source.catalog()
         rows = np.arange(len(catalog.ids))
         same_names = catalog.classes is not None and self._restored.get("data") in (None, fingerprint(catalog))
         if same_names and self.plan(catalog) and self.relation_to_checkpoint != "other data":
@@ -418,7 +438,9 @@ class LongTailDataModule(LightningDataModule):
         progress: Any = self.trainer.fit_loop.epoch_loop.batch_progress.current
         epoch, done = self._train_batches.epoch, progress.processed
         finished = done >= self.trainer.num_training_batches or self.trainer.current_epoch > epoch
-        return {"epoch": epoch + 1, "batches": 0} if finished else {"epoch": epoch, "batches": done}
+        if finished:
+            return {"epoch": epoch + 1, "batches": 0}
+        return {"epoch": epoch, "batches": done}
 
     def state_dict(self) -> dict[str, Any]:
         trained = provenance(self.plan(), self._planner) | label_reading(self.source, self._planner.labelling)

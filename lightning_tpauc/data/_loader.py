@@ -112,7 +112,9 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
         batch = (inputs, torch.from_numpy(self.target[places]))
         if self.weights is not None:
             return WeightedBatch(*batch, torch.from_numpy(places), torch.from_numpy(self.weights[places]))
-        return (*batch, torch.from_numpy(places)) if self.return_indices else batch
+        if not self.return_indices:
+            return batch
+        return (*batch, torch.from_numpy(places))
 
 
 class TrainingBatches(DistributedSampler[BatchRequest]):
@@ -129,7 +131,10 @@ class TrainingBatches(DistributedSampler[BatchRequest]):
     def __iter__(self) -> Iterator[BatchRequest]:
         sampler = self._sampler
         sampler.set_epoch(self.epoch)
-        skipped = self.resume_at[1] if self.resume_at[0] == self.epoch else 0
+        if self.resume_at[0] == self.epoch:
+            skipped = self.resume_at[1]
+        else:
+            skipped = 0
         for number, places in enumerate(sampler._batches()[skipped:], skipped):
             yield BatchRequest(places, (sampler.seed, self.epoch, number + 1, sampler.rank))
 

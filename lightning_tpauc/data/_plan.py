@@ -32,7 +32,8 @@ class ClassCounts(NamedTuple):
 
 def fingerprint(catalog: Catalog, rows: np.ndarray | None = None) -> str:
     """Return a digest of the ids and labels of ``rows``, by default of the whole catalog in any order."""
-    rows = np.argsort(catalog.ids, kind="stable") if rows is None else rows
+    if rows is None:
+        rows = np.argsort(catalog.ids, kind="stable")
     names = np.array(catalog.class_names, dtype=object)
     labels: Any = [""] * len(rows) if catalog.classes is None else names[catalog.classes[rows]]
     if catalog.label_names is not None:
@@ -55,11 +56,15 @@ class Plan:
 
     def groups(self, rows: np.ndarray) -> np.ndarray | None:
         """Return the group of each row, if there are groups."""
-        return None if self.catalog.groups is None else self.catalog.groups[rows]
+        if self.catalog.groups is None:
+            return None
+        return self.catalog.groups[rows]
 
     def weights(self, rows: np.ndarray) -> np.ndarray | None:
         """Return the weight of each row, if there are weights."""
-        return None if self.catalog.weights is None else self.catalog.weights[rows]
+        if self.catalog.weights is None:
+            return None
+        return self.catalog.weights[rows]
 
     def counts(self, split: str) -> dict[str, ClassCounts]:
         """Return each label's positives and negatives in a split."""
@@ -79,11 +84,9 @@ class Plan:
     def test_overlap(self) -> float:
         """Return the chance that a test sample is also one under another seed."""
         ready_made = self.catalog.splits is not None and (self.catalog.splits == "test").any()
-        return (
-            1.0
-            if ready_made or self.catalog.times is not None
-            else len(self.splits["test"]) / sum(map(len, self.splits.values()))
-        )
+        if ready_made or self.catalog.times is not None:
+            return 1.0
+        return len(self.splits["test"]) / sum(map(len, self.splits.values()))
 
     def describe(self) -> dict[str, Any]:
         """Return the counts of each split, and of each class in each split. With several labels, those of each."""
@@ -274,7 +277,12 @@ class Planner:
     def check_splits(self, plan: Plan, regions: Regions, stage: str | None) -> None:
         """Refuse splits that are too small for a stage of the Trainer. ``fit`` may do without a test split."""
         untested = stage == "fit" and not self.test_share and not len(plan.splits["test"])
-        needed = ["test"] if stage == "test" else ["val"] if stage == "validate" or untested else ["val", "test"]
+        if stage == "test":
+            needed = ["test"]
+        elif stage == "validate" or untested:
+            needed = ["val"]
+        else:
+            needed = ["val", "test"]
         shortages = {f"the {split} split": _shortages(plan, split, regions) for split in needed}
         first = next((split for split in needed if shortages[f"the {split} split"]), needed[0])
         advice = f"Hold out more with `{first}_share`, widen the region, or add data."

@@ -93,7 +93,8 @@ def target_of_new(trained: dict[str, Any], catalog: Catalog, planner: Planner) -
 
 def label_reading(source: Source, labelling: Labelling) -> dict[str, Any]:
     """Return what a checkpoint keeps to read outcomes as training read its labels."""
-    source = source.inner if isinstance(source, EncodedSource) else source
+    if isinstance(source, EncodedSource):
+        source = source.inner
     options: dict[str, Any] = {
         name: [each.item() if isinstance(each, np.generic) else each for each in getattr(labelling, name)]
         for name in ("positive_classes", "negative_classes", "unmeasured_classes")
@@ -110,7 +111,9 @@ def label_reading(source: Source, labelling: Labelling) -> dict[str, Any]:
 def outcome_columns(trained: dict[str, Any]) -> list[Column]:
     """Return the columns that held the labels, if those came from a table."""
     layout = trained.get("source", {}).get("layout")
-    return label_columns(layout["label_name"]) if layout else trained.get("label_columns", [])
+    if layout:
+        return label_columns(layout["label_name"])
+    return trained.get("label_columns", [])
 
 
 def read_outcomes(table: RawTable, columns: Sequence[int], trained: State) -> np.ndarray:

@@ -40,12 +40,16 @@ class LabelBatches:
         labels, rows = len(self._sizes) - 1, self._sizes.sum()
         if rows < size:
             raise ValueError(f"{rows} samples cannot fill a batch of {size} on all processes. Use a smaller batch.")
-        reserved = max(size // 4, min(labels, size // 2)) if reserved is None else reserved
+        if reserved is None:
+            reserved = max(size // 4, min(labels, size // 2))
         least = np.append(self._sizes[:-1].clip(max=reserved / labels), 0)
         low, high = 0.0, size / rows
         for _ in range(60):  # the factor on the natural shares at which the batch is just full
             middle = (low + high) / 2
-            low, high = (middle, high) if np.maximum(least, middle * self._sizes).sum() < size else (low, middle)
+            if np.maximum(least, middle * self._sizes).sum() < size:
+                low, high = (middle, high)
+            else:
+                low, high = (low, middle)
         return np.maximum(least, high * self._sizes)
 
     def count(self, size: int, reserved: int | None) -> int:

@@ -82,7 +82,10 @@ def _assign_groups(groups: np.ndarray | None, positive: np.ndarray, shares: list
 
     This is the iterative stratification of Sechidis, Tsoumakas and Vlahavas (2011).
     """
-    members = np.arange(len(positive)) if groups is None else coded_names(groups)[1]
+    if groups is None:
+        members = np.arange(len(positive))
+    else:
+        members = coded_names(groups)[1]
     targets = np.array([float(share / sum(shares)) for share in shares])
     assigned = np.full(members.max() + 1, -1)
     order = np.random.default_rng(seed).permutation(len(assigned))
@@ -150,7 +153,9 @@ def split_rows(
 
 def named_folds(catalog: Catalog, rows: np.ndarray) -> list[str]:
     """Return the folds that a source names for some rows, if it names any."""
-    return [] if catalog.folds is None else number_classes(catalog.folds[rows])[1]
+    if catalog.folds is None:
+        return []
+    return number_classes(catalog.folds[rows])[1]
 
 
 def fold_rows(

@@ -75,7 +75,9 @@ class Targets(NamedTuple):
     def of(self, rows: np.ndarray) -> np.ndarray:
         """Return whole numbers for one label, with -1 for not measured, and else floats with a column for each."""
         found = self.meanings[self.classes[rows]]
-        return np.nan_to_num(found, nan=-1).astype(np.int64) if self.names is None else found.astype(np.float32)
+        if self.names is None:
+            return np.nan_to_num(found, nan=-1).astype(np.int64)
+        return found.astype(np.float32)
 
 
 def _present(catalog: Catalog, wanted: Sequence[Any]) -> list[int]:
@@ -139,7 +141,10 @@ class Labelling:
     def _meanings(self, catalog: Catalog) -> np.ndarray:
         names, negatives = catalog.class_names, _present(catalog, self.negative_classes)
         meanings = np.full(len(names), np.nan)
-        gaps = [names.index("")] if "" in names and catalog.label_names is not None else []
+        if "" in names and catalog.label_names is not None:
+            gaps = [names.index("")]
+        else:
+            gaps = []
         open_places = sorted(set(range(len(names))) - {*negatives, *_present(catalog, self.unmeasured_classes), *gaps})
         if self.positive_threshold is not None:
             meanings[open_places] = reaches([names[place] for place in open_places], self.positive_threshold)
@@ -150,7 +155,10 @@ class Labelling:
             meanings[positives], meanings[others] = 1, 0
         meanings[negatives] = 0
         if self.expected is None and not ((meanings == 0).any() and (meanings == 1).any()):
-            advice = """ If an empty cell means negative, set `negative_classes` to [""].""" if gaps else ""
+            if gaps:
+                advice = """ If an empty cell means negative, set `negative_classes` to [""]."""
+            else:
+                advice = ""
             raise ValueError(
                 f"{'Every' if (meanings == 1).any() else 'No'} class is positive, with labels from {names[0]!r} to "
                 f"{names[-1]!r}. Change `positive_classes` or `positive_threshold`.{advice}"
@@ -178,7 +186,10 @@ class Labelling:
         if not unclear:
             return
         holders = np.reshape(catalog.classes == catalog.class_names.index(unclear[0]), (len(catalog.ids), -1))
-        where = f", first in the column {catalog.label_names[holders.any(0).argmax()]!r}" if catalog.label_names else ""
+        if catalog.label_names:
+            where = f", first in the column {catalog.label_names[holders.any(0).argmax()]!r}"
+        else:
+            where = ""
         raise UnclearLabel(
             f"It is not clear what the label {unclear[0]!r:.60} means, which is in {holders.sum():,} cells{where}. "
             "Correct it, or list it under `positive_classes`, `negative_classes` or `unmeasured_classes`.",

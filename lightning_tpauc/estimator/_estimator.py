@@ -140,13 +140,19 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         self.classes_ = np.unique(y)
         if len(self.classes_) != 2:
-            found = "1 class" if len(self.classes_) == 1 else f"{len(self.classes_)} classes"
+            if len(self.classes_) == 1:
+                found = "1 class"
+            else:
+                found = f"{len(self.classes_)} classes"
             raise ValueError(
                 f"Only binary classification is supported, and `y` has {found}. For many labels, use `train`."
             )
         if self.pos_label is not None and self.pos_label not in self.classes_.tolist():
             raise ValueError(f"`pos_label` is {self.pos_label!r}, and the classes are {self.classes_.tolist()}.")
-        self._positive = 1 if self.pos_label is None else self.classes_.tolist().index(self.pos_label)
+        if self.pos_label is None:
+            self._positive = 1
+        else:
+            self._positive = self.classes_.tolist().index(self.pos_label)
         return (y == self.classes_[self._positive]).astype(np.int64)
 
     def _options(self) -> dict[str, Any]:

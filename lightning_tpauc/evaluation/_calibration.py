@@ -28,7 +28,10 @@ class Calibration(NamedTuple):
         positives, negatives = positive.sum(), (~positive).sum()
         if not positives or not negatives:
             return None
-        weights = np.ones(len(scores)) if samples.weights is None else samples.weights[finite].double().numpy()
+        if samples.weights is None:
+            weights = np.ones(len(scores))
+        else:
+            weights = samples.weights[finite].double().numpy()
         weights = weights / weights.sum()
         # Platt's targets stop short of 0 and 1, so that classes which do not overlap still give a finite slope.
         target = np.where(positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))

@@ -89,7 +89,8 @@ def columns_by_name(values: Any, names: list[str], role: str, stem: str) -> Any:
 def matrix_of(values: Any, names: list[str], role: str) -> Tensor:
     """A DataFrame's gaps, and None, become NaN."""
     if hasattr(values, "iloc"):
-        values = values.astype(object).where(values.notna(), None) if values.to_numpy().dtype == object else values
+        if values.to_numpy().dtype == object:
+            values = values.astype(object).where(values.notna(), None)
     if not isinstance(values, Tensor) and np.asarray(values).dtype == object:
         values = [[np.nan if cell is None else cell for cell in row] for row in np.asarray(values)]
     matrix = as_tensor(values, role).cpu()
@@ -143,7 +144,8 @@ def evaluate_labels(
 
 def checked_threshold(threshold: Any) -> float:
     """Return a threshold as a plain number."""
-    threshold = threshold.item() if hasattr(threshold, "item") else threshold
+    if hasattr(threshold, "item"):
+        threshold = threshold.item()
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or math.isnan(threshold):
         raise ValueError(f"`threshold` must be a number on the scale of the scores, got {threshold!r}.")
     return threshold  # type: ignore[return-value]
@@ -175,11 +177,20 @@ def _evaluate_one(
 ) -> Evaluation:
     if prevalence is not None:
         check_open_share("prevalence", prevalence, 0.01)
-    threshold = None if threshold is None else checked_threshold(threshold)
+    if threshold is None:
+        threshold = None
+    else:
+        threshold = checked_threshold(threshold)
     scores, labels, weights = read_binary(preds, target, sample_weight, ignore_index)
     is_pooled = aggregate is None and warn_if_pooled(target, groups)
-    groups = None if groups is None else spread_groups(groups, len(target), len(scores)).copy()
-    by = None if by is None else subgroup_names(spread_groups(by, len(target), len(scores), "by"))
+    if groups is None:
+        groups = None
+    else:
+        groups = spread_groups(groups, len(target), len(scores)).copy()
+    if by is None:
+        by = None
+    else:
+        by = subgroup_names(spread_groups(by, len(target), len(scores), "by"))
     samples = Samples(scores.clone(), labels, weights)
     rows = Scores(samples, groups, region, resampling, index_of(preds, target), "pooled" if is_pooled else None)
     if aggregate is None:
@@ -263,7 +274,10 @@ def evaluate(  # type: ignore[misc]
     check_choice("task", task, _Task)
     if task == "binary" and labels is not None:
         raise ValueError('`labels` names the columns of several labels. Add `task="multilabel"`.')
-    names = None if task == "binary" else label_names(labels, preds, target)
+    if task == "binary":
+        names = None
+    else:
+        names = label_names(labels, preds, target)
     if names is not None:
         preds, target = (
             columns_by_name(preds, names, "preds", "score"),

@@ -140,12 +140,16 @@ class Findings:
 
         It is None if these samples certify no threshold.
         """
-        return None if self.scores.certifier is None else self.scores.certifier.best
+        if self.scores.certifier is None:
+            return None
+        return self.scores.certifier.best
 
     @cached_property
     def at_threshold(self) -> OperatingPoint | None:
         """The TPR, FPR and precision at the threshold that was given, or None if none was given."""
-        return None if self.threshold is None else rates_at(self.samples, self.threshold)
+        if self.threshold is None:
+            return None
+        return rates_at(self.samples, self.threshold)
 
     @cached_property
     def _in_use(self) -> float | None:
@@ -160,7 +164,9 @@ class Findings:
     @cached_property
     def rates(self) -> Rates | None:
         """The result of ``rates_at`` for the threshold in use, or None if there is no such threshold."""
-        return None if self._in_use is None else self.rates_at(self._in_use)
+        if self._in_use is None:
+            return None
+        return self.rates_at(self._in_use)
 
     def deploying(self, deployed: Guarantee, calibration: Calibration | None = None) -> Self:
         """Return the same evaluation at a run's threshold. If the run has none, no other takes its place."""
@@ -174,11 +180,16 @@ class Findings:
 
     def with_flaw(self, flaw: Flaw | None) -> Self:
         """Return the same evaluation, told why its samples can certify nothing, if that is so."""
-        return self if flaw is None else replace(self, scores=replace(self.scores, flaw=flaw))
+        if flaw is None:
+            return self
+        return replace(self, scores=replace(self.scores, flaw=flaw))
 
     def judge(self, threshold: float | None) -> Guarantee:
         """Return a ``Guarantee`` that says whether these samples certify the given threshold."""
-        prevalence = None if self.prevalence is None else float(self.prevalence)
+        if self.prevalence is None:
+            prevalence = None
+        else:
+            prevalence = float(self.prevalence)
         found = judge(self.scores.certifier, threshold, self.scores.certainty)
         found = replace(found, confidence=self.confidence, shared_by=self.scores.shared_by, prevalence=prevalence)
         return replace(
@@ -201,7 +212,9 @@ class Findings:
     @cached_property
     def subgroups(self) -> list[Subgroup]:
         """The results of each subgroup of ``by``, with its rates at the threshold in use."""
-        return [] if self.by is None else subgroups_of(self.scores, self.by, self._in_use)
+        if self.by is None:
+            return []
+        return subgroups_of(self.scores, self.by, self._in_use)
 
     @cached_property
     def rows(self) -> Self:

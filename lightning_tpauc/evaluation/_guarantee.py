@@ -117,8 +117,14 @@ class Guarantee:
         return f"Not certified {basis} ({counts}). {self._cause()}"
 
     def _promise(self) -> str:
-        tpr = [] if self.tpr_low is None else [f"TPR is at least {_rounded_down(self.tpr_low, 3)}"]
-        fpr = [] if self.fpr_high is None else [f"FPR is at most {_rounded_up(self.fpr_high, 3)}"]
+        if self.tpr_low is None:
+            tpr = []
+        else:
+            tpr = [f"TPR is at least {_rounded_down(self.tpr_low, 3)}"]
+        if self.fpr_high is None:
+            fpr = []
+        else:
+            fpr = [f"FPR is at most {_rounded_up(self.fpr_high, 3)}"]
         bounds = " and the true ".join(tpr + fpr) or "rates meet the limits, which rule nothing out"
         if self.subgroups:
             bounds += f" in each of the {self.subgroups} subgroups"
@@ -129,7 +135,10 @@ class Guarantee:
             False: "These samples played no part in training or choosing the model.",
             None: "That holds if these samples are independent, and played no part in training or choosing the model.",
         }[self.chose_model]
-        together = f" for all {self.shared_by} labels together" if self.shared_by > 1 else ""
+        if self.shared_by > 1:
+            together = f" for all {self.shared_by} labels together"
+        else:
+            together = ""
         return f"With {100 * self.confidence:g}% confidence{together}, the true {bounds}. {self._in_use()}{condition}"
 
     def _in_use(self) -> str:
@@ -145,13 +154,18 @@ class Guarantee:
 
     def _cause(self) -> str:
         if self.shortfall == "threshold":
-            cause = "This threshold is too near a limit or past it" if self.threshold is not None else "None is in use"
+            if self.threshold is not None:
+                cause = "This threshold is too near a limit or past it"
+            else:
+                cause = "None is in use"
             cause += ", but another one is certified."
         elif self.shortfall == "idle":
             cause = "A threshold that catches no positive, or that spares no negative, would meet the limit in vain."
         else:
             cause = cause_text(self.shortfall == "model", self.needed, self.grouped, self.subgroups > 0)
-        return f"{cause} These samples also chose the model." if self.chose_model else cause
+        if not self.chose_model:
+            return cause
+        return f"{cause} These samples also chose the model."
 
 
 def _rounded_down(bound: float, digits: int) -> str:
@@ -171,7 +185,10 @@ def judge(certifier: Certifier | None, threshold: float | None, confidence: floa
     basis = Guarantee(
         threshold, None, confidence, counts=certifier.sizes, grouped=certifier.grouped, subgroups=subgroups
     )
-    certificate = None if threshold is None else certifier.judge(threshold)
+    if threshold is None:
+        certificate = None
+    else:
+        certificate = certifier.judge(threshold)
     if (found := certificate or certifier.best) and certifier.is_idle(found.threshold):
         return replace(basis, shortfall="idle")
     if certificate:
@@ -180,7 +197,10 @@ def judge(certifier: Certifier | None, threshold: float | None, confidence: floa
         tpr_low, fpr_high = certificate.tpr_low if tpr_binds else None, certificate.fpr_high if fpr_binds else None
         return replace(basis, tpr_low=tpr_low, fpr_high=fpr_high)
     if certifier.best:
-        name = None if threshold is None else certifier.failing(threshold)[0]
+        if threshold is None:
+            name = None
+        else:
+            name = certifier.failing(threshold)[0]
         sizes = certifier.parts.get(name, certifier.whole).sizes
         return replace(basis, shortfall="threshold", blocking_subgroup=name, counts=sizes)
     name, sizes, is_the_model, needed = obstacle_of(certifier, confidence)

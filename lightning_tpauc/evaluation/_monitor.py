@@ -105,7 +105,10 @@ def monitor(
         raise ValueError("`min_tpr=0` and `max_fpr=1` leave nothing to watch. Set a limit.")
     names = list(regions.by_name)
     samples, rows = _read(preds, target, groups, names, ignore_index), len(target)
-    units = None if groups is None else read_units(groups, Samples(samples.scores[:, 0], torch.zeros(rows)), rows)
+    if groups is None:
+        units = None
+    else:
+        units = read_units(groups, Samples(samples.scores[:, 0], torch.zeros(rows)), rows)
     thresholds, risk = for_each_label("threshold", threshold, names), (1 - confidence) / len(names)
     watches, unwatched = [], {}
     for column, (name, region) in enumerate(regions.by_name.items()):

@@ -88,7 +88,9 @@ class Watch:
     @property
     def bound(self) -> float:
         """The limit, as a TPR or an FPR."""
-        return 1 - self.allowed if self.limit == "tpr" else self.allowed
+        if self.limit == "tpr":
+            return 1 - self.allowed
+        return self.allowed
 
 
 def _first_runs(errors: Tensor, places: Tensor, units: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -120,7 +122,10 @@ def watches_of(
     watches = []
     for (limit, members, is_error, allowed), binds in zip(sides, region.binds, strict=True):
         errors, own = is_error[members].double(), places[members]
-        observed = (errors, own, own) if units is None else _first_runs(errors, own, units[members])
+        if units is None:
+            observed = (errors, own, own)
+        else:
+            observed = _first_runs(errors, own, units[members])
         if units is not None and _leaves_most_out(own, *observed[1:]):
             warnings.warn(
                 "Most rows are left out, because their groups are interleaved and a group counts only by its first "
@@ -160,8 +165,13 @@ def bias_of_outcomes(called: Tensor, labels: Tensor) -> str | None:
 
 
 def _title(watch: Watch) -> str:
-    limit = f"TPR >= {watch.bound:g}" if watch.limit == "tpr" else f"FPR <= {watch.bound:g}"
-    return limit if watch.label is None else f"{printable(watch.label)}: {limit}"
+    if watch.limit == "tpr":
+        limit = f"TPR >= {watch.bound:g}"
+    else:
+        limit = f"FPR <= {watch.bound:g}"
+    if watch.label is None:
+        return limit
+    return f"{printable(watch.label)}: {limit}"
 
 
 def _thinned(watch: Watch, points: int) -> tuple[np.ndarray, np.ndarray]:
@@ -224,9 +234,15 @@ class Monitoring:
 
     def _sentence(self, watch: Watch, names: Any) -> str:
         kind = "positives" if watch.limit == "tpr" else "negatives"
-        seen = f"{len(watch.errors):,} groups with {kind}" if self._grouped else f"{len(watch.errors):,} {kind}"
+        if self._grouped:
+            seen = f"{len(watch.errors):,} groups with {kind}"
+        else:
+            seen = f"{len(watch.errors):,} {kind}"
         if watch.alarm is None:
-            rate = f" Their {watch.limit.upper()} is {watch.rate():.3f}." if len(watch.errors) else ""
+            if len(watch.errors):
+                rate = f" Their {watch.limit.upper()} is {watch.rate():.3f}."
+            else:
+                rate = ""
             return f"{_title(watch)}: no alarm, after {seen}.{rate}"
         _, index, since, _ = watch.alarm
         return (

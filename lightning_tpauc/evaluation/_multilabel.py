@@ -44,7 +44,10 @@ _MARKS = {
 
 def listed(names: list[str]) -> str:
     """Name some labels, and count the rest."""
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    if len(names) > _MOST_NAMED:
+        more = f" and {len(names) - _MOST_NAMED} more"
+    else:
+        more = ""
     return ", ".join(map(printable, names[:_MOST_NAMED])) + more
 
 
@@ -112,17 +115,23 @@ class MultilabelEvaluation:
     @property
     def shortage(self) -> str | None:
         """A message that says what is missing if no label is left for the mean, or else None."""
-        return None if self._in_mean else "no label that counts has enough positives and negatives for its region"
+        if self._in_mean:
+            return None
+        return "no label that counts has enough positives and negatives for its region"
 
     @property
     def tpauc(self) -> float:
         """The mean two-way partial AUC over the labels, in which every label counts equally."""
-        return math.nan if self.shortage else fmean(each.tpauc for each in self._in_mean.values())
+        if self.shortage:
+            return math.nan
+        return fmean(each.tpauc for each in self._in_mean.values())
 
     @property
     def signed(self) -> float:
         """The mean of the labels' signed two-way partial AUCs."""
-        return math.nan if self.shortage else fmean(each.signed for each in self._in_mean.values())
+        if self.shortage:
+            return math.nan
+        return fmean(each.signed for each in self._in_mean.values())
 
     @cached_property
     def _estimate(self) -> Estimate:
@@ -130,7 +139,8 @@ class MultilabelEvaluation:
         for place, (name, each) in enumerate(self.labels.items()):
             if name in self._in_mean:
                 units = self.row_units[self.measured[:, place]][each.rows.samples.counts_mask()]
-                units = units.unique() if each.aggregate else units
+                if each.aggregate:
+                    units = units.unique()
                 parts.append(Problem(each.scores.counted, units, each.region))
         _, confidence, resamples, seed = self._first.scores.resampling
         return macro_estimate(parts, [each.tpauc for each in self._in_mean.values()], confidence, resamples, seed)
@@ -163,7 +173,9 @@ class MultilabelEvaluation:
     @cached_property
     def rows(self) -> Self:
         """The evaluation of the individual rows before ``aggregate`` joined them, or else this same evaluation."""
-        return self._with_each(lambda _, each: each.rows) if self.aggregate else self
+        if not self.aggregate:
+            return self
+        return self._with_each(lambda _, each: each.rows)
 
     def versus(self, other: "MultilabelEvaluation") -> Comparison:
         """Compare this model's mean with another model's mean on the same samples, by the paired bootstrap."""
@@ -251,7 +263,9 @@ AnyEvaluation = Evaluation | MultilabelEvaluation
 
 def each_label(result: AnyEvaluation) -> Mapping[str, Evaluation]:
     """Return the evaluation of each label. A binary problem has one, without a name."""
-    return result.labels if isinstance(result, MultilabelEvaluation) else by_label(result)
+    if isinstance(result, MultilabelEvaluation):
+        return result.labels
+    return by_label(result)
 
 
 def deployed_on(
@@ -264,7 +278,10 @@ def deployed_on(
 
 
 def _cells(each: Evaluation) -> list[str]:
-    value = "too few samples" if each.shortage else rate_text(Rate(each.tpauc, each.low, each.high))
+    if each.shortage:
+        value = "too few samples"
+    else:
+        value = rate_text(Rate(each.tpauc, each.low, each.high))
     rates, threshold = each.rates, ["none", "", ""]
     if rates is not None:
         threshold = [threshold_text(rates.threshold, each.scores.counted.scores)]
@@ -315,7 +332,10 @@ class _LabelsSummary(Summary):
         regions, first = result.regions, next(iter(result.labels.values()))
         facts = {"Region": region_text(regions.first) if regions.are_alike else "each label has its own"}
         labels = len(result.labels) - len(result.left_out)
-        size = f"{len(result.row_units.unique()):,} groups" if result.aggregate else f"{len(result.measured):,} samples"
+        if result.aggregate:
+            size = f"{len(result.row_units.unique()):,} groups"
+        else:
+            size = f"{len(result.measured):,} samples"
         facts["Mean over"] = f"{labels} {'label' if labels == 1 else 'labels'}, on {size}"
         if result.left_out:
             facts["Left out of the mean"] = listed(result.left_out)
@@ -377,7 +397,10 @@ def draw_labels(result: MultilabelEvaluation, axes: "Axes") -> None:
         if each.shortage:
             axes.text(0.01, place, "too few samples", va="center", color="grey", fontsize="small")
             continue
-        kind = "threshold certified" if each.guarantee.certified else "not certified"
+        if each.guarantee.certified:
+            kind = "threshold certified"
+        else:
+            kind = "not certified"
         rows["left out of the mean" if name in result.left_out else kind].append(
             (place, each.tpauc, each.low, each.high)
         )

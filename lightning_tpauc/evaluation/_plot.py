@@ -62,7 +62,10 @@ def inside_region(curve: Curve, region: Region) -> Curve:
 def plot_label(text: object, longest: int = 48) -> str:
     """Keep text as text: matplotlib reads $...$ as mathematics, and hides legends that start with _."""
     shown = printable(text)
-    shown = shown if len(shown) <= longest else "…" + shown[1 - longest :]
+    if len(shown) <= longest:
+        shown = shown
+    else:
+        shown = "…" + shown[1 - longest :]
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
 
 
@@ -93,7 +96,10 @@ def _draw_plane(axes: Axes, asked: Region, region: Region, zoom: bool) -> None:
 def draw_roc(result: Findings, axes: Axes, label: str | None, zoom: bool, final: bool, band: bool = True) -> None:
     """Draw one curve, and the region unless it is there. Only a ``final`` model has intervals and a threshold."""
     enough = not result.region.shortage(*result.counts)
-    region = result.region.as_scored(*result.counts) if enough else result.region
+    if enough:
+        region = result.region.as_scored(*result.counts)
+    else:
+        region = result.region
     if not any(patch.get_gid() == _REGION_ID for patch in axes.patches):
         _draw_plane(axes, result.region, region, zoom)
     curve = roc_curve(result.tally, region)
@@ -109,7 +115,10 @@ def draw_roc(result: Findings, axes: Axes, label: str | None, zoom: bool, final:
     if final and band:
         across = np.union1d(np.linspace(0, 1, 201), np.linspace(0, region.max_fpr, 201))
         low, high = roc_band(result.tally, across, result.scores.sizes, result.confidence)
-        name = f"{100 * result.confidence:g}% band" if label is None else "_"
+        if label is None:
+            name = f"{100 * result.confidence:g}% band"
+        else:
+            name = "_"
         axes.fill_between(across, low, high, color=colour, alpha=0.2, linewidth=0, label=name)
     if final and (rates := result.rates) is not None:
         across, up = (np.abs([[rate.low - rate.value], [rate.high - rate.value]]) for rate in (rates.fpr, rates.tpr))

@@ -14,7 +14,8 @@ def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: Any = No
     if len(labels) > 2:
         raise ValueError(f"The TPAUC scorer is for two classes, and there are {len(labels)}. Make one the positive.")
     target = np.asarray(y_true) == (labels[-1] if pos_label is None else pos_label)
-    options = options if sample_weight is None else {"edges": "exact"} | options
+    if sample_weight is not None:
+        options = {"edges": "exact"} | options
     return two_way_partial_auc(y_score, target, sample_weight=sample_weight, **options).item()
 
 

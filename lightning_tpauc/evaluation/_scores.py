@@ -114,13 +114,18 @@ class Scores:
     def certainty(self) -> float:
         """The confidence of this label's own guarantee, which has its share of the risk (Bonferroni)."""
         confidence = self.resampling.confidence
-        return confidence if self.shared_by == 1 else 1 - (1 - confidence) / self.shared_by
+        if self.shared_by == 1:
+            return confidence
+        return 1 - (1 - confidence) / self.shared_by
 
     @cached_property
     def certifier(self) -> Certifier | None:
         if self.given.weights is not None or self.flaw:
             return None
-        by = None if self.certified_by is None else self.certified_by[self.given.counts_mask().numpy()]
+        if self.certified_by is None:
+            by = None
+        else:
+            by = self.certified_by[self.given.counts_mask().numpy()]
         return Certifier(self.counted, self.units, self.region, self.certainty, self.resampling.seed, by)
 
     def part(self, members: np.ndarray, seed: int) -> "Scores":

@@ -65,7 +65,10 @@ def _rest_of_small(whole: _Side, own: _Side, taken: np.ndarray, value: float) ->
     """All but a small subgroup vary as the whole does, so they need no resamples of their own."""
     shares = []
     for every, its, share in zip(whole.shares, own.shares, taken, strict=False):
-        rate = (every.value - share * its.value) / (1 - share) if share else every.value
+        if share:
+            rate = (every.value - share * its.value) / (1 - share)
+        else:
+            rate = every.value
         shares.append(Share(float(np.clip(rate, 0, 1)), every.size * (1 - share)))
     spread = 1 / math.sqrt(1 - taken.max())
     return _Side(value, None if whole.draws is None else value + spread * (whole.draws - whole.value), shares)
@@ -107,7 +110,10 @@ def _rests(
     if len(parts) == 2:
         return sides[::-1]
     every, rests = _side(whole, threshold), []
-    values = [math.nan] * len(parts) if every.draws is None else values_without(whole.counted, members, whole.region)
+    if every.draws is None:
+        values = [math.nan] * len(parts)
+    else:
+        values = values_without(whole.counted, members, whole.region)
     for places, part, own, value in zip(members, parts, sides, values, strict=True):
         taken = np.array(part.counts) / np.maximum(whole.counts, 1e-300)
         if taken.max() <= _SMALL_SHARE and not math.isnan(value):

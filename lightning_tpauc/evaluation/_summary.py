@@ -87,7 +87,10 @@ class Summary:
         goal, where = region_text(result.region), result.sample_name
         in_each = " in every subgroup" if result.guarantee.subgroups else ""
         if result.guarantee.certified:
-            caveat = " They also chose the model, so that is only approximate." if result.chose_model else ""
+            if result.chose_model:
+                caveat = " They also chose the model, so that is only approximate."
+            else:
+                caveat = ""
             return f"The threshold meets {goal}{in_each}, and {where} certify it.{caveat}"
         if rates is None and (0 in result.counts or result.operating_point is None):
             return f"No threshold meets {goal} on {where}."
@@ -96,7 +99,10 @@ class Summary:
         if not self._meets_limits:
             return f"The threshold does not meet {goal} on {where}."
         if rates.tpr.value == 0 or rates.fpr.value == 1:
-            how = "catching no positive" if rates.tpr.value == 0 else "flagging every negative"
+            if rates.tpr.value == 0:
+                how = "catching no positive"
+            else:
+                how = "flagging every negative"
             return f"The threshold meets {goal} on {where} only by {how}, so it is of no use."
         return f"The threshold meets {goal} on {where}, but that is not certified for new data{in_each}."
 
@@ -123,7 +129,10 @@ class Summary:
         elif result.threshold is not None:
             name = "Given threshold"
         else:
-            name = "Certified threshold" if result.guarantee.certified else "Safest threshold"
+            if result.guarantee.certified:
+                name = "Certified threshold"
+            else:
+                name = "Safest threshold"
         if rates is None and result.deployed is not None:
             return {name: "training found none for this region"}
         if rates is None:
@@ -153,10 +162,16 @@ class Summary:
         result, stored = self.result, self.result.deployed
         facts = self._threshold() | {"Guarantee": str(result.guarantee)}
         if stored is not None and stored.shortfall != "unknown" and stored != result.guarantee:
-            outcome = "the threshold was certified" if stored.certified else "the threshold was not certified"
+            if stored.certified:
+                outcome = "the threshold was certified"
+            else:
+                outcome = "the threshold was not certified"
             if stored.chose_model:
                 outcome += ". Those samples also chose the model."
-            facts[f"In training, on {stored.samples}"] = str(stored) if result.rates is None else outcome
+            if result.rates is None:
+                facts[f"In training, on {stored.samples}"] = str(stored)
+            else:
+                facts[f"In training, on {stored.samples}"] = outcome
         if result.certified and not result.guarantee.certified and result.judge(result.certified.threshold).certified:
             facts["Certified threshold"] = self._gives(result.rates_at(result.certified.threshold))
         return facts | self.at_prevalence
@@ -277,7 +292,10 @@ def results_frame(result: Findings) -> "pd.DataFrame":
         sizes = {"subgroup": name, "positives": counts[0], "negatives": counts[1]}
         return sizes | _columns("tpauc", value) | rate_columns(rates) | {"cautions": " ".join(notes)}
 
-    value = _UNDEFINED if result.shortage else Rate(result.tpauc, result.low, result.high)
+    if result.shortage:
+        value = _UNDEFINED
+    else:
+        value = Rate(result.tpauc, result.low, result.high)
     rows = [row("all", result.counts, value, result.rates, result.cautions)]
     for each in result.subgroups:
         rows.append(row(each.name, (each.positives, each.negatives), each.tpauc, each.rates, each.cautions))

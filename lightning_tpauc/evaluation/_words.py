@@ -19,7 +19,10 @@ def printable(text: object) -> str:
 
 def region_text(region: Region) -> str:
     """Describe the region, without a limit that rules nothing out."""
-    fpr = f"FPR from {region.min_fpr:g} to {region.max_fpr:g}" if region.min_fpr else f"FPR <= {region.max_fpr:g}"
+    if region.min_fpr:
+        fpr = f"FPR from {region.min_fpr:g} to {region.max_fpr:g}"
+    else:
+        fpr = f"FPR <= {region.max_fpr:g}"
     limits = []
     if region.binds[0]:
         limits.append(f"TPR >= {region.min_tpr:g}")
@@ -30,7 +33,9 @@ def region_text(region: Region) -> str:
 
 def rate_text(rate: Rate, digits: int = 3) -> str:
     """Give an estimate with its interval."""
-    return "not defined" if math.isnan(rate.value) else "{:.{d}f} ({:.{d}f} to {:.{d}f})".format(*rate, d=digits)
+    if math.isnan(rate.value):
+        return "not defined"
+    return "{:.{d}f} ({:.{d}f} to {:.{d}f})".format(*rate, d=digits)
 
 
 def threshold_text(threshold: float, scores: Tensor) -> str:

@@ -32,7 +32,9 @@ _RESULTS = ("results.csv", "results-labels.csv", "results.md", "results.png")
 
 def _signed(run: Trial, value: float) -> dict[str, float]:
     """A record of many labels does not keep the mean of their signed values."""
-    return {} if run.labelling else {"val_tpauc_signed": value}
+    if run.labelling:
+        return {}
+    return {"val_tpauc_signed": value}
 
 
 class WandbGroup:
@@ -97,7 +99,9 @@ def requests_of(config: Config | Sequence[Config], overrides: Overrides) -> list
 
 
 def _winner_file(request: Request) -> str:
-    return f"winner-{request.name}.yaml" if request.name else "winner.yaml"
+    if not request.name:
+        return "winner.yaml"
+    return f"winner-{request.name}.yaml"
 
 
 def _open_folder(requests: Sequence[Request]) -> Path:

@@ -100,7 +100,8 @@ class Request:
     @classmethod
     def of(cls, arguments: Arguments, subset: str = "") -> "Request":
         """Parse a config, on top of that of a subset."""
-        arguments = arguments.after(subset) if subset else arguments
+        if subset:
+            arguments = arguments.after(subset)
         spec, options = parse_spec("compare", arguments, _add_options, folds_help=_FOLDS_HELP)
         if spec.model.kind is not OURS["model"] or spec.data.kind is not OURS["data"]:
             raise ValueError(
@@ -132,8 +133,12 @@ class Request:
     def _seeds(self) -> list[int]:
         seeds, first = self.options["seeds"], self.spec.data.options["seed"]
         if seeds is None:
-            seeds = 10 if self.spec.model.options["backbone"] in ("linear", "mlp") else 3
-        seeds = list(range(first, first + min(seeds, _MOST_RUNS))) if isinstance(seeds, int) else seeds
+            if self.spec.model.options["backbone"] in ("linear", "mlp"):
+                seeds = 10
+            else:
+                seeds = 3
+        if isinstance(seeds, int):
+            seeds = list(range(first, first + min(seeds, _MOST_RUNS)))
         if not seeds or len(set(seeds)) < len(seeds) or not 0 <= min(seeds) <= max(seeds) < 2**32:
             raise ValueError("--seeds takes a count above 0, or a list of different seeds from 0 to 2^32 - 1.")
         return seeds
@@ -180,7 +185,10 @@ class Request:
         regions = tuple(dict.fromkeys(map(tuple, options["regions"] or ()))) or ((model["min_tpr"], model["max_fpr"]),)
         data.prepare_data()
         data.expect_labels(self.spec.model.build().tpauc_state.labels)
-        labelling = {"labels": data.labels, "left_out": model["left_out"]} if data.labels or model["left_out"] else {}
+        if data.labels or model["left_out"]:
+            labelling = {"labels": data.labels, "left_out": model["left_out"]}
+        else:
+            labelling = {}
         of_labels = [Regions.of(*limits, **labelling) for limits in regions]
         folds = checked_folds(data, self.spec.folds, of_labels)
         if self.spec.evaluation.aggregate:

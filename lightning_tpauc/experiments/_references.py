@@ -29,8 +29,14 @@ def reference_folder(runs: RunFolder) -> RunFolder:
 
 def _readings(study: Study) -> Iterator[tuple[int, Trial]]:
     """Yield a trial for each seed, whose ``model`` only says how the data is read."""
-    backbone = "tabular" if study.candidates[0].models[0]["backbone"] == "tabular" else "linear"
-    sizing = {"image_size": study.spec.model.options["image_size"]} if study.spec.data.options["encoder"] else {}
+    if study.candidates[0].models[0]["backbone"] == "tabular":
+        backbone = "tabular"
+    else:
+        backbone = "linear"
+    if study.spec.data.options["encoder"]:
+        sizing = {"image_size": study.spec.model.options["image_size"]}
+    else:
+        sizing = {}
     for seed in study.seeds:
         spec = study.spec_of({"backbone": backbone, "min_tpr": 0, "max_fpr": 1} | sizing, seed)
         spec = replace(spec, trainer=replace(spec.trainer, options={}))
@@ -75,9 +81,10 @@ def _scores_of_label(
     measured = ~np.isnan(target)
     if np.bincount(target[measured].astype(int), minlength=2).min() < 2:  # too few for the trees to stop early
         return {split: np.zeros(len(inputs[split])) for split in _HELD_OUT}
-    options = (
-        {} if weights is None else {f"{estimator.steps[-1][0]}__sample_weight": weights[measured] / weights.mean()}
-    )
+    if weights is None:
+        options = {}
+    else:
+        options = {f"{estimator.steps[-1][0]}__sample_weight": weights[measured] / weights.mean()}
     estimator.fit(inputs["train"][measured], target[measured], **options)
     return {split: estimator.decision_function(inputs[split]) for split in _HELD_OUT}
 
@@ -105,7 +112,10 @@ def fit_references(study: Study, folder: RunFolder) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the comparison's own runs have said what there is to say of the data
             data = data_of(trial)
-            found = _whole_scores(data, seed) if name == FITTED_WHOLE else _untuned_scores(name, data, seed)
+            if name == FITTED_WHOLE:
+                found = _whole_scores(data, seed)
+            else:
+                found = _untuned_scores(name, data, seed)
         plan = data.plan()
         scores = {split: own.reshape(plan.target(plan.splits[split]).shape) for split, own in found.items()}
         record = {split: trial.signed_values(scores[split], Truth.of(plan, split)) for split in _HELD_OUT}

@@ -36,7 +36,10 @@ class Published:
 
     def of(self, subset: str, limits: Any) -> dict[str, float]:
         """Return each objective's figure for one data set and region."""
-        rows = self.figures.get(subset, {}) if limits in self.regions else {}
+        if limits in self.regions:
+            rows = self.figures.get(subset, {})
+        else:
+            rows = {}
         return {name: row[self.regions.index(limits)] for name, row in rows.items()}
 
 
@@ -47,16 +50,23 @@ _NOTE = (
 
 
 def _points(value: float) -> str:
-    return "–" if math.isnan(value) else f"{100 * value:.1f}"
+    if math.isnan(value):
+        return "–"
+    return f"{100 * value:.1f}"
 
 
 def _gain_text(gain: Gain | None) -> str:
-    return "" if gain is None else f"{100 * gain.mean:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+    if gain is None:
+        return ""
+    return f"{100 * gain.mean:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
 
 
 def _title(standings: Standings) -> str:
     regions = Regions.of(*standings.limits, **standings.study.labelling)
-    title = region_text(regions.first) if regions.are_alike else "each label in its own region"
+    if regions.are_alike:
+        title = region_text(regions.first)
+    else:
+        title = "each label in its own region"
     if regions.names is not None:
         title += ", mean over the labels"
     return ": ".join(filter(None, [standings.study.name, title]))
@@ -85,18 +95,27 @@ def _reference_verdict(standings: Standings) -> list[str]:
     if not (winner := standings.winner()) or not (gains := standings.reference_gains(winner[0].name)):
         return []
     name, gain = max(gains.items(), key=lambda item: item[1].mean)
-    kinds = "plain models, fitted whole" if FITTED_WHOLE in gains else "scikit-learn's, with no tuning"
+    if FITTED_WHOLE in gains:
+        kinds = "plain models, fitted whole"
+    else:
+        kinds = "scikit-learn's, with no tuning"
     about = f"The references are {kinds}, and their validation values are of the validation split."
     if gain.mean <= 0:
         return [f"{about} {'Neither' if len(gains) == 2 else 'None'} beats the winner on the test data."]
-    finding = "wins clearly" if gain.low > 0 else "wins, though not clearly,"
+    if gain.low > 0:
+        finding = "wins clearly"
+    else:
+        finding = "wins, though not clearly,"
     advice = "Consider it, or the preset blend, probe or text"
     return [f"{about} The reference {name!r} {finding} on the test data, by {_gain_text(gain)} points. {advice}."]
 
 
 def _method(standings: Standings) -> str:
     study = standings.study
-    judged = f"{study.folds}-fold cross-validation" if study.folds > 1 else "the validation split"
+    if study.folds > 1:
+        judged = f"{study.folds}-fold cross-validation"
+    else:
+        judged = "the validation split"
     text = f"Seeds: {len(study.seeds)}. Settings tried for each objective: {study.trials}, judged by {judged}."
     if aggregate := study.spec.evaluation.aggregate:
         text += f" Each group counts once, with the {aggregate} of its scores."
@@ -166,8 +185,12 @@ def comparison_figure(all_standings: Sequence[Standings]) -> Figure:
         summaries = standings.summaries() + references
         gains.axvline(0, color="grey", linewidth=1)
         for place, summary in enumerate(summaries):
-            colour = "#009e73" if winner and winner[0].name == summary.name else "black"
-            colour = "grey" if place >= len(summaries) - len(references) else colour
+            if winner and winner[0].name == summary.name:
+                colour = "#009e73"
+            else:
+                colour = "black"
+            if place >= len(summaries) - len(references):
+                colour = "grey"
             tests = [100 * value for value in standings.test_values(summary.name)]
             values.plot(tests, [place] * len(tests), "o", color=colour, alpha=0.3, markersize=5)
             values.plot(100 * summary.test, place, "|", color=colour, markersize=16, markeredgewidth=2)

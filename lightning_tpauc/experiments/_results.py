@@ -201,7 +201,10 @@ class Standings:
             return Summary(label, 0, math.nan, math.nan, math.nan, math.nan, None)
         tests = [result.test for result in results.values()]
         val, last = fmean(r.validation.tpauc for r in results.values()), fmean(r.test_last for r in results.values())
-        gain = None if label == BASELINE else self._gain(results, BASELINE, rivals)
+        if label == BASELINE:
+            gain = None
+        else:
+            gain = self._gain(results, BASELINE, rivals)
         return Summary(label, len(tests), val, fmean(tests), stdev(tests) if tests[1:] else math.nan, last, gain)
 
     def summaries(self) -> list[Summary]:

@@ -53,7 +53,9 @@ class Truth(NamedTuple):
 
 def ordering_value(found: AnyEvaluation) -> float:
     """Return the TPAUC if it is above 0, and else the signed value. For one label that is the signed value itself."""
-    return found.tpauc if found.tpauc > 0 else found.signed
+    if found.tpauc > 0:
+        return found.tpauc
+    return found.signed
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +188,9 @@ class RunFolder:
 
     def is_done(self, run: Trial) -> bool:
         """Say whether a run has left its result: a checkpoint for a warm-up, and else a record."""
-        return self.file(run, "ckpt").is_file() if run.stop_epoch else self.record(run) is not None
+        if run.stop_epoch:
+            return self.file(run, "ckpt").is_file()
+        return self.record(run) is not None
 
     def keep(self, run: Trial, record: Record, test: dict[str, np.ndarray] | None = None) -> None:
         """Write a run's results. The record goes last, since it says that the run is done."""

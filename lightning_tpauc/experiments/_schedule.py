@@ -122,7 +122,10 @@ class ProcessWorker(Worker):
 
 def make_workers(jobs: int | None, gpus: Sequence[int]) -> list[Worker]:
     """Return ``jobs`` workers, dealt over the GPUs or the cores. By default one for each, but at most 8 on the CPU."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     jobs = jobs or len(gpus) or min(cores, 8)  # each holds its own copy of torch and of the data
     if jobs == 1 and not gpus:  # on a GPU a failure can spoil the process, which must then be one that can be replaced
         return [Worker(None)]

@@ -44,7 +44,10 @@ def _changed(model: Options, changes: Options) -> Options:
             raise ValueError(f"`{name}` must be the same for all objectives. To score several regions, use --regions.")
         if name not in model:
             close = get_close_matches(name.rpartition(".")[2], model, 1)
-            advice = f"Did you mean {close[0]}?" if close else "See the --model options in --help_all."
+            if close:
+                advice = f"Did you mean {close[0]}?"
+            else:
+                advice = "See the --model options in --help_all."
             raise ValueError(f"--objectives and --search take the model's options, and {name!r} is not one. {advice}")
     if any(changes.get(name) is not None for name in _WARMUP_LENGTHS):  # one length replaces the other
         model = model | dict.fromkeys(_WARMUP_LENGTHS)
@@ -163,7 +166,8 @@ def checked_folds(data: LongTailDataModule, folds: int | None, regions: Sequence
     if folds is None:
         positives = sum(counts.positives for counts in data.plan().counts("val").values())
         folds = 1 if positives >= _ENOUGH_POSITIVES else _DEFAULT_FOLDS
-        folds = folds if data.plan().catalog.folds is None else len(data.fold_names(0))
+        if data.plan().catalog.folds is not None:
+            folds = len(data.fold_names(0))
     for region in regions:
         data.check_splits(region, None)
         if folds != 1:

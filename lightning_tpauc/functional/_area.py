@@ -37,7 +37,10 @@ def warn_if_too_few(region: Region, positives: float, negatives: float, column: 
     """Warn, and return True, if the region is empty with these totals."""
     shortage = region.shortage(positives, negatives)
     if shortage is not None:
-        which = "" if column is None else f" of column {column}, which any average leaves out,"
+        if column is None:
+            which = ""
+        else:
+            which = f" of column {column}, which any average leaves out,"
         advice = "If this is one batch, call the metric's `update`, and log the metric itself."
         warnings.warn(
             f"The two-way partial AUC{which} is NaN: {shortage}. {advice}", TooFewSamplesWarning, stacklevel=3

@@ -92,7 +92,10 @@ def _values(problem: Problem, bundles: Tensor, copies: Tensor) -> Tensor:
     counts = tally(samples)
     cells = coarse_cells(counts.positives, counts.negatives, region)
     slots, width = slots_of(samples, cells)
-    weights = None if samples.weights is None else samples.weights.double()
+    if samples.weights is None:
+        weights = None
+    else:
+        weights = samples.weights.double()
     held = torch.bincount(bundles[units] * width + slots, weights, copies.shape[1] * width)
     sums = copies @ held.double().view(-1, width)
     return recentred(tally_value(sums[:, 1::2], sums[:, ::2], region), counts, cells, region)
@@ -141,7 +144,10 @@ def resample_counts(problem: Samples, region: Region, resamples: int, random: np
     if not reachable.any():  # the curve is far from the region, so no resample differs
         return tally_value(positives, negatives, region).expand(resamples)
     is_large = len(problem.scores) > _MANY_SAMPLES
-    cells = coarse_cells(positives, negatives, region) if is_large else exact_cells(positives, negatives, reachable)
+    if is_large:
+        cells = coarse_cells(positives, negatives, region)
+    else:
+        cells = exact_cells(positives, negatives, reachable)
     sizes = [torch.bincount(cells, weights).long().numpy() for weights in (positives, negatives)]
     has_positives, has_negatives = (size > 0 for size in sizes)
     # For each cell of positives: how many cells of negatives lie below it, and below or in it.
@@ -155,7 +161,9 @@ def resample_counts(problem: Samples, region: Region, resamples: int, random: np
         above = left.gather(1, up_to.expand(size, -1))
         curves = Segments(missed - drawn, missed, above if untied else left.gather(1, below.expand(size, -1)), above)
         values.append(region_value([curves], class_totals[0].expand(size), class_totals[1].expand(size), region))
-    return recentred(torch.cat(values), tallied, cells, region) if is_large else torch.cat(values)
+    if is_large:
+        return recentred(torch.cat(values), tallied, cells, region)
+    return torch.cat(values)
 
 
 def resample_units(
@@ -176,7 +184,8 @@ def resample_units(
         for row in range(size):
             drawn = np.concatenate([stratum[random.integers(len(stratum), size=len(stratum))] for stratum in strata])
             copies = np.bincount(drawn, minlength=len(has_positive))[units.numpy()]
-            copies = copies if weights is None else copies * weights.double().numpy()
+            if weights is not None:
+                copies = copies * weights.double().numpy()
             for total, (slot, width) in zip(sums, slots, strict=True):
                 total[row] = np.bincount(slot, copies, minlength=width)
         blocks = map(torch.from_numpy, sums)
@@ -187,7 +196,10 @@ def resample_units(
 def values_without(problem: Samples, parts: list[np.ndarray], region: Region) -> list[float]:
     """Return the value of the samples that are left when each part, given by its places, is taken out."""
     slots, width = _slots(problem)
-    weights = torch.ones(len(slots), dtype=torch.float64) if problem.weights is None else problem.weights.double()
+    if problem.weights is None:
+        weights = torch.ones(len(slots), dtype=torch.float64)
+    else:
+        weights = problem.weights.double()
     whole = torch.bincount(slots, weights, width)
     rests = ((whole - torch.bincount(slots[part], weights[part], width)).clamp_min(0) for part in parts)
     return [tally_value(rest[1::2], rest[::2], region).item() for rest in rests]

@@ -107,9 +107,15 @@ class Certifier:
         drawn: dict[str | None, Samples] = {}
         for name, places in {None: slice(None)}.items() if by is None or not len(by) else members_of(by).items():
             own = Samples(problem.scores[places], problem.labels[places])
-            drawn[name] = one_of_each(own, units[places], seed) if self.grouped else own
+            if self.grouped:
+                drawn[name] = one_of_each(own, units[places], seed)
+            else:
+                drawn[name] = own
         self.parts = {name: Population(own, region, risk) for name, own in drawn.items()}
-        self.whole = self.parts[None] if None in drawn else Population(joined(list(drawn.values())), region, risk)
+        if None in drawn:
+            self.whole = self.parts[None]
+        else:
+            self.whole = Population(joined(list(drawn.values())), region, risk)
         self.sizes = self.whole.sizes
 
     def is_idle(self, threshold: float) -> bool:

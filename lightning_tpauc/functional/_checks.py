@@ -16,7 +16,10 @@ def check_share(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise ValueError(f"`{name}` must be a number from 0 to 1, got {value!r}.")
     if not 0 <= float(value) <= 1:
-        hint = f" For {value}%, write {float(value) / 100:g}." if 1 < float(value) <= 100 else ""
+        if 1 < float(value) <= 100:
+            hint = f" For {value}%, write {float(value) / 100:g}."
+        else:
+            hint = ""
         raise ValueError(f"`{name}` must be a share from 0 to 1, got {value}.{hint}")
 
 

@@ -64,11 +64,15 @@ def _array(tensor: Tensor) -> Any:
 
 
 def _tensor(array: Any) -> Tensor:
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+    if not isinstance(array, np.ndarray):
+        return array
+    return torch.from_numpy(array)
 
 
 def _rows(mask: Any) -> Any:
-    return np.flatnonzero(mask) if isinstance(mask, np.ndarray) else mask.nonzero()[:, 0]
+    if isinstance(mask, np.ndarray):
+        return np.flatnonzero(mask)
+    return mask.nonzero()[:, 0]
 
 
 def _members(labels: Any, positive: bool) -> Any:
@@ -164,7 +168,10 @@ class Counter:
 
     def _taken(self, chunk: Samples, rows: Any) -> tuple[Tensor, Tensor | None]:
         scores, _, weights = chunk
-        own_weights = scores.new_empty(0).double() if weights is None else _tensor(_array(widened(weights))[rows])
+        if weights is None:
+            own_weights = scores.new_empty(0).double()
+        else:
+            own_weights = _tensor(_array(widened(weights))[rows])
         return _tensor(_array(widened(scores)).take(rows)), own_weights if self.weighted else None
 
     @cached_property
@@ -266,7 +273,9 @@ class Counter:
             rare[1::2] = sizes
         else:
             rare, common = self._weighted_slots(distinct, (scores, weights))
-        return (rare, common) if self.gathers_positives else (common, rare)
+        if self.gathers_positives:
+            return (rare, common)
+        return (common, rare)
 
     def _weighted_slots(self, distinct: Tensor, rarer: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         def largest(parts: Iterable[Any]) -> Tensor:

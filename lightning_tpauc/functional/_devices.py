@@ -31,7 +31,9 @@ def _add_in_float64(device: torch.device) -> Tensor:
 
 def float64_device(device: torch.device) -> torch.device:
     """Return ``device`` if it has float64, which Apple's GPUs lack, and else the CPU."""
-    return device if works_on(device, _add_in_float64) else torch.device("cpu")
+    if works_on(device, _add_in_float64):
+        return device
+    return torch.device("cpu")
 
 
 def never_compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -18,11 +18,15 @@ _DTYPES = (
 def _sendable(tensor: Tensor, group: Any) -> Tensor:
     """Move a tensor to a device that the backend serves. NCCL takes no tensor from the CPU."""
     served = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
-    return tensor if tensor.device.type in served else tensor.to(served[0])
+    if tensor.device.type in served:
+        return tensor
+    return tensor.to(served[0])
 
 
 def _first_rank(group: Any) -> int:
-    return 0 if group is None else dist.get_global_rank(group, 0)
+    if group is None:
+        return 0
+    return dist.get_global_rank(group, 0)
 
 
 def gather_uneven(tensor: Tensor, group: Any = None, only_on_first: bool = False) -> list[Tensor]:
@@ -39,7 +43,8 @@ def gather_uneven(tensor: Tensor, group: Any = None, only_on_first: bool = False
         return [tensor] * world
     dtype = torch.bool
     for size, code in zip(sizes, codes, strict=True):
-        dtype = torch.promote_types(dtype, _DTYPES[code]) if size else dtype
+        if size:
+            dtype = torch.promote_types(dtype, _DTYPES[code])
     padded = torch.zeros(max(sizes), dtype=dtype, device=sent.device)
     padded[: len(tensor)] = sent
     # Sent as bytes, since backends differ in the dtypes that they take.
@@ -84,7 +89,9 @@ def _with_gradient_of(value: Tensor, local: Tensor, group: Any) -> Tensor:
 def global_sum(local: Tensor, group: Any) -> Tensor:
     """Return the sum over the ranks, with the gradient that DDP needs."""
     total = _reduced(local, group)
-    return _with_gradient_of(total, local, group) if local.requires_grad else total
+    if not local.requires_grad:
+        return total
+    return _with_gradient_of(total, local, group)
 
 
 def global_batch(local: Tensor, group: Any) -> Tensor:
@@ -109,19 +116,27 @@ class Span(NamedTuple):
 
     def sum(self, local: Tensor) -> Tensor:
         """Return the sum over them."""
-        return _reduced(local, self.group) if self.distributed else local
+        if not self.distributed:
+            return local
+        return _reduced(local, self.group)
 
     def max(self, local: Tensor) -> Tensor:
         """Return the largest over them."""
-        return _reduced(local, self.group, dist.ReduceOp.MAX) if self.distributed else local
+        if not self.distributed:
+            return local
+        return _reduced(local, self.group, dist.ReduceOp.MAX)
 
     def joined(self, local: Tensor) -> Tensor:
         """Return their 1-D tensors end to end."""
-        return torch.cat(gather_uneven(local, self.group)) if self.distributed else local
+        if not self.distributed:
+            return local
+        return torch.cat(gather_uneven(local, self.group))
 
     def joined_on_first(self, local: Tensor) -> Tensor:
         """Return the same on the first of them, and an empty tensor on the others."""
-        return torch.cat(gather_uneven(local, self.group, only_on_first=True)) if self.distributed else local
+        if not self.distributed:
+            return local
+        return torch.cat(gather_uneven(local, self.group, only_on_first=True))
 
     @property
     def is_first(self) -> bool:

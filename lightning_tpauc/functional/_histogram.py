@@ -50,7 +50,9 @@ def histogram_bounds(counts: Tensor, region: Region, signed: bool) -> Tensor:
 
     def value(positives: Tensor, negatives: Tensor) -> Tensor:
         area = tally_value(positives, negatives, region)
-        return signed_value(area, positives, negatives, region) if signed else area
+        if not signed:
+            return area
+        return signed_value(area, positives, negatives, region)
 
     def in_turn(first: Tensor, second: Tensor) -> Tensor:
         return torch.stack([first, second], 1).flatten()

@@ -56,20 +56,29 @@ class Samples(NamedTuple):
 
     def counts_mask(self) -> Tensor:
         """Return a mask of the samples of one binary problem that are neither ignored nor weightless."""
-        return self.labels != IGNORED if self.weights is None else (self.labels != IGNORED) & (self.weights > 0)
+        if self.weights is None:
+            return self.labels != IGNORED
+        return (self.labels != IGNORED) & (self.weights > 0)
 
     def counted(self) -> "Samples":
         """Keep those samples alone, with weights of a moderate size."""
         keep = self.counts_mask()
         if self.weights is None:
-            return self if keep.all() else Samples(self.scores[keep], self.labels[keep])
+            if keep.all():
+                return self
+            return Samples(self.scores[keep], self.labels[keep])
         return Samples(self.scores[keep], self.labels[keep], moderated(self.weights)[keep])
 
 
 def moderated(weights: Tensor) -> Tensor:
     """Bring weights near 1 if their sums or products would leave float64. A power of two changes no ratio."""
-    exponent = math.frexp(weights.max().item())[1] if weights.numel() else 0
-    return weights if abs(exponent) < MODERATE_EXPONENT else times_power_of_two(weights, -exponent)
+    if weights.numel():
+        exponent = math.frexp(weights.max().item())[1]
+    else:
+        exponent = 0
+    if abs(exponent) < MODERATE_EXPONENT:
+        return weights
+    return times_power_of_two(weights, -exponent)
 
 
 def times_power_of_two(values: Tensor, exponent: int) -> Tensor:
@@ -79,7 +88,9 @@ def times_power_of_two(values: Tensor, exponent: int) -> Tensor:
 
 def concatenated(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors, without copying a single one."""
-    return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
+    if len(tensors) == 1:
+        return tensors[0]
+    return torch.cat(list(tensors))
 
 
 def joined(parts: Sequence[Samples]) -> Samples:
@@ -91,7 +102,9 @@ def joined(parts: Sequence[Samples]) -> Samples:
 def plain_tensor(tensor: Tensor) -> Tensor:
     """Drop a subclass such as MONAI's ``MetaTensor``, whose own rules for indexing and NumPy would apply to results."""
     is_only_a_label = type(tensor) is not Tensor and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
-    return tensor.as_subclass(Tensor) if is_only_a_label else tensor
+    if not is_only_a_label:
+        return tensor
+    return tensor.as_subclass(Tensor)
 
 
 def spread_weights(weights: Tensor, shape: torch.Size) -> Tensor:
@@ -151,7 +164,12 @@ def _as_scores(preds: Tensor, whole: bool) -> Tensor:
     """Integers that float64 would tie stay int64, if these are all the scores and no other type can join them."""
     if preds.is_floating_point():
         return preds
-    largest = math.inf if preds.is_complex() else preds.double().abs().max().item() if preds.numel() else 0
+    if preds.is_complex():
+        largest = math.inf
+    elif preds.numel():
+        largest = preds.double().abs().max().item()
+    else:
+        largest = 0
     if largest < 2**53:
         return preds.double()
     if whole and (preds.dtype == torch.int64 or largest < 2**63):
@@ -163,7 +181,10 @@ def _as_scores(preds: Tensor, whole: bool) -> Tensor:
 
 def _refuse_nan(scores: Tensor, ignored: Tensor | None) -> None:
     if scores.numel() and scores.max().isnan():  # max propagates NaN and allocates nothing
-        missing = scores.isnan() if ignored is None else scores.isnan() & ~ignored
+        if ignored is None:
+            missing = scores.isnan()
+        else:
+            missing = scores.isnan() & ~ignored
         if missing.any():
             raise ValueError(
                 f"`preds` holds NaN in {int(missing.sum())} of {scores.numel()} scores, and NaN has no rank. "
@@ -215,9 +236,15 @@ class Task:
             scores, target, sample_shape = self._classes_last(preds, target)
         if not target.dtype.is_signed and target.dtype != torch.bool:  # where -1 would wrap round
             target = target.int()
-        ignored = None if self.ignore_index is None else target == self.ignore_index
+        if self.ignore_index is None:
+            ignored = None
+        else:
+            ignored = target == self.ignore_index
         if self.name == "multilabel" and target.is_floating_point():  # where NaN means "not measured"
-            ignored = target.isnan() if ignored is None else ignored | target.isnan()
+            if ignored is None:
+                ignored = target.isnan()
+            else:
+                ignored = ignored | target.isnan()
         if self.validate_args:
             _refuse_nan(scores, ignored)
             self._check_labels(target if ignored is None else target[~ignored])
@@ -229,7 +256,10 @@ class Task:
         if ignored is not None:
             labels.masked_fill_(ignored, IGNORED)
             scores = scores.masked_fill(ignored, 0)
-        weights = None if sample_weight is None else self._read_weights(sample_weight, sample_shape, preds.device)
+        if sample_weight is None:
+            weights = None
+        else:
+            weights = self._read_weights(sample_weight, sample_shape, preds.device)
         return Samples(scores, labels, weights)
 
     def _classes_last(self, preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor, torch.Size]:
@@ -259,12 +289,17 @@ class Task:
         weights = spread_weights(as_tensor(sample_weight, "sample_weight").to(device), shape)
         if self.validate_args and not (weights.isfinite() & (weights >= 0)).all():
             raise ValueError("`sample_weight` must be finite and not negative.")
-        return weights.clone() if weights.is_floating_point() else weights.double()
+        if weights.is_floating_point():
+            return weights.clone()
+        return weights.double()
 
     def problems(self, samples: Samples) -> list[Samples]:
         """Return the binary problems whose values are averaged."""
         if self.average == "micro" and self.columns > 1:
-            weights = None if samples.weights is None else samples.weights.repeat_interleave(self.columns)
+            if samples.weights is None:
+                weights = None
+            else:
+                weights = samples.weights.repeat_interleave(self.columns)
             return [Samples(samples.scores.flatten(), samples.labels.flatten(), weights)]
         return [samples.column(index) for index in range(self.columns)]
 
@@ -314,4 +349,6 @@ def one_logit(preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 
 def hardened(target: Tensor) -> Tensor:
     """Give each soft label its likelier class, for whatever counts the classes. Other labels stay as they are."""
-    return target.round() if target.is_floating_point() else target
+    if not target.is_floating_point():
+        return target
+    return target.round()

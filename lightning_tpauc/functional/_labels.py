@@ -21,17 +21,23 @@ Thing = TypeVar("Thing")
 
 def by_label(things: Thing | Mapping[str, Thing]) -> Mapping[str, Thing]:
     """Return what a binary problem has one of in the form that many labels have."""
-    return things if isinstance(things, Mapping) else {UNNAMED: things}
+    if isinstance(things, Mapping):
+        return things
+    return {UNNAMED: things}
 
 
 def one_or_each(things: Mapping[str, Thing]) -> Any:
     """Return the only thing of a binary problem, or else those of all labels. It undoes ``by_label``."""
-    return things[UNNAMED] if UNNAMED in things else dict(things)
+    if UNNAMED in things:
+        return things[UNNAMED]
+    return dict(things)
 
 
 def column_name(stem: str, label: str) -> str:
     """Return the name of a label's column in a table of results, such as score_fraud."""
-    return stem if label == UNNAMED else f"{stem}_{label}"
+    if label == UNNAMED:
+        return stem
+    return f"{stem}_{label}"
 
 
 def checked_names(labels: Iterable[Any]) -> list[str]:
@@ -56,7 +62,10 @@ def refuse_unknown_labels(option: str, given: Iterable[str], names: Sequence[str
     for name in given:
         if name not in names:
             close = get_close_matches(name, names, n=1)
-            advice = f"Did you mean {close[0]!r}?" if close else f"The labels are {list(names)}."
+            if close:
+                advice = f"Did you mean {close[0]!r}?"
+            else:
+                advice = f"The labels are {list(names)}."
             raise ValueError(f"`{option}` names {name!r}, which is not a label. {advice}")
 
 
@@ -74,7 +83,9 @@ def for_each_label(option: str, value: Any, names: Sequence[str]) -> list[Any]:
     if not hasattr(value, "items"):
         if len(value) != len(names):
             raise ValueError(f"`{option}` has {len(value)} values for {len(names)} labels. Give one, or one for each.")
-        return value.tolist() if hasattr(value, "tolist") else list(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        return list(value)
     given = {str(name): item for name, item in value.items()}
     refuse_unknown_labels(option, given.keys() - {_OTHERS}, names)
     missing = [name for name in names if name not in given]
@@ -106,7 +117,10 @@ class Regions:
         regions = {name: Region(low, high, **rules) for name, low, high in zip(names, lows, highs, strict=True)}
         if isinstance(left_out, str) and left_out == "rare":
             return cls(regions, "rare")
-        left_out = () if left_out is None else tuple(map(str, [left_out] if isinstance(left_out, str) else left_out))
+        if left_out is None:
+            left_out = ()
+        else:
+            left_out = tuple(map(str, [left_out] if isinstance(left_out, str) else left_out))
         if left_out and labels is None:
             raise ValueError("`left_out` is for several labels, and there is one. Leave it out.")
         refuse_unknown_labels("left_out", left_out, names)
@@ -117,12 +131,16 @@ class Regions:
     @property
     def names(self) -> list[str] | None:
         """The labels, or None for a binary problem."""
-        return None if UNNAMED in self.by_name else list(self.by_name)
+        if UNNAMED in self.by_name:
+            return None
+        return list(self.by_name)
 
     @property
     def label_shape(self) -> tuple[int, ...]:
         """The shape of one sample's scores as users see them."""
-        return () if UNNAMED in self.by_name else (len(self.by_name),)
+        if UNNAMED in self.by_name:
+            return ()
+        return (len(self.by_name),)
 
     @property
     def first(self) -> Region:
@@ -148,4 +166,6 @@ class Regions:
         if not self.are_alike:
             for limit in ("min_tpr", "max_fpr"):
                 options[limit] = [getattr(region, limit) for region in self.by_name.values()]
-        return options if self.names is None else options | {"labels": self.names, "left_out": self.left_out}
+        if self.names is None:
+            return options
+        return options | {"labels": self.names, "left_out": self.left_out}

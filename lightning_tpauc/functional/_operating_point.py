@@ -37,10 +37,16 @@ def tally_near_limits(problem: Samples, region: Region, span: Span) -> Tally:
     low, high = _usable_scores(counter, region)
     is_counted = problem.counts_mask()
     scores, labels = problem.scores[is_counted], problem.labels[is_counted]
-    weights = torch.ones_like(scores, dtype=torch.float64) if problem.weights is None else problem.weights[is_counted]
+    if problem.weights is None:
+        weights = torch.ones_like(scores, dtype=torch.float64)
+    else:
+        weights = problem.weights[is_counted]
     is_below, is_above = scores.double() < low, scores.double() > high
     is_near = ~is_below & ~is_above
-    near_weights = span.joined(weights[is_near]) if counter.weighted else None
+    if counter.weighted:
+        near_weights = span.joined(weights[is_near])
+    else:
+        near_weights = None
     near = tally(Samples(span.joined(scores[is_near]), span.joined(labels[is_near]), near_weights))
     masses = torch.stack([labels == 1, labels != 1]) * weights.double()
     below, above = span.sum(torch.stack([masses[:, is_below].sum(1), masses[:, is_above].sum(1)]))
@@ -125,13 +131,19 @@ def widest_margin(tpr: Tensor, fpr: Tensor, region: Region) -> int:
     """Return the place of the best of some points that meet the limits."""
     margins = tpr - region.min_tpr, region.max_fpr - fpr
     # With one real limit, all that meet it are safe, and the other rate is what is left to gain.
-    merit = margins[region.binds.index(False)] if sum(region.binds) == 1 else torch.minimum(*margins)
+    if sum(region.binds) == 1:
+        merit = margins[region.binds.index(False)]
+    else:
+        merit = torch.minimum(*margins)
     return int((tpr - fpr).masked_fill(merit < merit.max(), -2).argmax())  # of equals, the best on the other side
 
 
 def find_operating_points(problem: Samples, region: Region, span: Span = ALONE) -> OperatingPoints:
     """Return the operating points of one binary problem, whose samples lie on the processes of ``span``."""
-    counts = tally_near_limits(problem, region, span) if span.distributed else tally(problem)
+    if span.distributed:
+        counts = tally_near_limits(problem, region, span)
+    else:
+        counts = tally(problem)
     is_weighted = bool(span.max(torch.tensor(int(problem.weights is not None))))
     thresholds, hits, alarms = hits_and_alarms(counts)
     if len(hits) == 0:

@@ -63,7 +63,10 @@ def hinge_pair_sum(scores: Tensor, weights: Tensor, margin: float, power: int) -
     shifted, (positive, negative) = shifted.gather(0, order), weights.gather(1, order.expand(2, -1))
     first = positive * shifted
     count, first, second = torch.stack([positive, first, first * shifted]).cumsum(1)
-    per_negative = shifted * count - first if power == 1 else shifted * (shifted * count - 2 * first) + second
+    if power == 1:
+        per_negative = shifted * count - first
+    else:
+        per_negative = shifted * (shifted * count - 2 * first) + second
     return (negative * per_negative).sum()
 
 

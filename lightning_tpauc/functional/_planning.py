@@ -229,7 +229,10 @@ def obstacle_of(certifier: Certifier, confidence: float) -> Obstacle:
     for part in parts.values():
         lowest = lowest.minimum(_margins(part, thresholds, region))
     nearest = thresholds[lowest.argmax()][None]
-    names = list(parts) if lowest.max() <= 0 else certifier.failing(nearest.item())
+    if lowest.max() <= 0:
+        names = list(parts)
+    else:
+        names = certifier.failing(nearest.item())
     name = min(names, key=lambda name: _margins(parts[name], nearest, region).item())
     if lowest.max() <= 0:
         return Obstacle(name, parts[name].sizes, True)

@@ -19,7 +19,9 @@ class Tally(NamedTuple):
 
 def widened(scores: Tensor) -> Tensor:
     """Return scores in a type that NumPy and every device can sort, with no change of order."""
-    return scores.to(torch.promote_types(scores.dtype, torch.float32)) if scores.is_floating_point() else scores
+    if not scores.is_floating_point():
+        return scores
+    return scores.to(torch.promote_types(scores.dtype, torch.float32))
 
 
 def rank(scores: Tensor) -> tuple[Tensor, Tensor]:

@@ -67,7 +67,10 @@ def _share(events: Tensor, members: Tensor, problem: Samples, units: Tensor) -> 
     if not members.any():
         return Share(math.nan, 0)
     events, units = events[members], units[members]
-    weights = torch.ones(len(units)).double() if problem.weights is None else problem.weights[members].double()
+    if problem.weights is None:
+        weights = torch.ones(len(units)).double()
+    else:
+        weights = problem.weights[members].double()
     weights = weights / weights.max()
     totals, value = torch.bincount(units, weights), (weights[events].sum() / weights.sum()).item()
     count, fewest, most = int(totals.count_nonzero()), kish_size(totals), kish_size(weights)

@@ -89,7 +89,10 @@ class Region:
                 min(negatives, max(1, round(negatives * self.max_fpr))),
             )
         # In whole numbers, since fractions would take most of a bootstrap's time.
-        divide = operator.floordiv if self.edges == "floor" else operator.truediv
+        if self.edges == "floor":
+            divide = operator.floordiv
+        else:
+            divide = operator.truediv
         shares = _shares(str(self.min_tpr), str(self.min_fpr), str(self.max_fpr))
         misses, first, last = (
             divide(share.numerator * total[0], share.denominator * total[1])
@@ -110,7 +113,10 @@ class Region:
         whole = self.edges == "floor"
         need_positives = math.ceil(1 / self.alpha) if whole else 1
         few_negatives = whole or (self.edges == "round" and self.min_fpr > 0)
-        need_negatives = math.ceil(1 / (self.beta - typed_decimal(self.min_fpr))) if few_negatives else 1
+        if few_negatives:
+            need_negatives = math.ceil(1 / (self.beta - typed_decimal(self.min_fpr)))
+        else:
+            need_negatives = 1
         return (
             f"TPR >= {self.min_tpr} with FPR <= {self.max_fpr} needs at least {need_positives} positives and "
             f"{need_negatives} negatives, but there are {positives:.12g} positives and {negatives:.12g} negatives"

@@ -75,7 +75,9 @@ def sample_influence(problem: Samples, region: Region) -> Tensor:
     worst, best = value_range(*totals, region)
     influence *= (best - worst) / (alpha * (high - low)) / torch.stack(totals[::-1])[:, None]
     shares = influence[(problem.labels == 1).long(), rank(problem.scores)[1]]
-    return shares if problem.weights is None else shares * problem.weights
+    if problem.weights is None:
+        return shares
+    return shares * problem.weights
 
 
 def unit_influence(problem: Samples, units: Tensor, region: Region) -> Tensor:

@@ -117,7 +117,10 @@ class BoundCondition(NamedTuple):
 def _hardest_first(preds: Any, target: Any, region: Region, from_logits: bool) -> tuple[Tensor, Tensor, int, int]:
     """Return each class's probabilities from the hardest to the easiest, and how many of each are in the region."""
     scores, labels, _ = read_binary(preds, target)
-    scores = scores.double().sigmoid() if from_logits else scores.double()
+    if from_logits:
+        scores = scores.double().sigmoid()
+    else:
+        scores = scores.double()
     if ((scores < 0) | (scores > 1)).any():
         raise ValueError("With `from_logits=False`, `preds` must be probabilities from 0 to 1.")
     positives, negatives = scores[labels == 1].sort().values, scores[labels != 1].sort(descending=True).values
@@ -171,9 +174,10 @@ def tpauc_risks(
 
     def risk(of_positives: Tensor, of_negatives: Tensor) -> Tensor:
         weights = torch.block_diag(of_positives, of_negatives).double()
-        total = (
-            square_pair_sum(scores, weights, 1.0) if surrogate is None else tiled_pair_sum(scores, weights, surrogate)
-        )
+        if surrogate is None:
+            total = square_pair_sum(scores, weights, 1.0)
+        else:
+            total = tiled_pair_sum(scores, weights, surrogate)
         return total / pairs
 
     return Risks(
@@ -222,7 +226,10 @@ def upper_bound_condition(
         >>> found = upper_bound_condition(preds, target, min_tpr=0.7, max_fpr=0.3, weighting=PolynomialWeighting())
     """
     positives, negatives, a, b = _hardest_first(preds, target, Region(min_tpr, max_fpr), from_logits)
-    p = torch.arange(1, 20, dtype=torch.float64) / 20 if p is None else p.cpu().double().reshape(-1)
+    if p is None:
+        p = torch.arange(1, 20, dtype=torch.float64) / 20
+    else:
+        p = p.cpu().double().reshape(-1)
     hard_pairs, other_pairs = a * b, len(positives) * len(negatives) - a * b
     if not ((p > 0) & (p < 1)).all() or other_pairs == 0:
         raise ValueError("Each `p` must lie strictly between 0 and 1, and the region must leave some pairs out.")
@@ -231,7 +238,10 @@ def upper_bound_condition(
     log_other_loss = torch.full_like(q, -torch.inf)  # in log space, since q is far below zero as p nears 1
     for rows in tiles(len(positives), len(negatives) * len(p)):
         differences = positives[rows, None] - negatives
-        loss = (1 - differences).square() if surrogate is None else surrogate(differences)
+        if surrogate is None:
+            loss = (1 - differences).square()
+        else:
+            loss = surrogate(differences)
         weight = weighting(1 - positives[rows, None]) * weighting(negatives)
         hard = (torch.arange(len(positives))[rows, None] < a) & (torch.arange(len(negatives)) < b)
         lost_weight = lost_weight + (1 - weight[hard]).square().sum()

@@ -19,8 +19,14 @@ By = str | int | list[str | int]  # a column or a pattern, or several
 def spread_groups(groups: Any, rows: int, size: int, name: str = "groups") -> np.ndarray:
     """Return a group for each of ``size`` samples. One group may serve all the pixels of each of ``rows`` images."""
     # NumPy would give every text the room of the longest.
-    kind = object if isinstance(groups, list | tuple) and groups and isinstance(groups[0], str) else None
-    names = plain_tensor(groups).cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups, kind)
+    if isinstance(groups, list | tuple) and groups and isinstance(groups[0], str):
+        kind = object
+    else:
+        kind = None
+    if isinstance(groups, Tensor):
+        names = plain_tensor(groups).cpu().numpy()
+    else:
+        names = np.asarray(groups, kind)
     if names.ndim == 1 and 0 < len(names) == rows:
         names = names.repeat(size // rows)
     if names.size != size:
@@ -51,11 +57,10 @@ def warn_if_pooled(target: Any, groups: Any) -> bool:
     shape = tuple(target.shape if hasattr(target, "shape") else np.shape(target))
     if sum(size > 1 for size in shape) < 2 or (len(shape) > 2 and groups is not None):
         return False
-    advice = (
-        'Give one column at a time, or `task="multilabel"` to `evaluate`'
-        if len(shape) == 2
-        else "Name each mask's image in `groups`"
-    )
+    if len(shape) == 2:
+        advice = 'Give one column at a time, or `task="multilabel"` to `evaluate`'
+    else:
+        advice = "Name each mask's image in `groups`"
     warnings.warn(
         f"Labels of the shape {shape} are pooled into one, and no threshold is certified, since it could fail for a "
         f"part of them. {advice}, or flatten the inputs if every cell is an independent sample.",
@@ -127,7 +132,10 @@ def aggregated(problem: Samples, units: Tensor, how: str) -> Samples:
         # From the highest score and in a fixed order, so that groups with equal scores still tie.
         gaps, order = (problem.scores.double() - scores[units].double()).sort()
         scores = scores + torch.bincount(units[order], gaps) / torch.bincount(units)
-    weights = None if problem.weights is None else reduced(problem.weights, "amax")
+    if problem.weights is None:
+        weights = None
+    else:
+        weights = reduced(problem.weights, "amax")
     if weights is not None and not weights[units].equal(problem.weights):  # type: ignore[arg-type]
         raise ValueError("`aggregate` counts each group once, so all of a group's rows need the same weight.")
     return Samples(scores, reduced((problem.labels == 1).to(torch.int8), "amax"), weights)
@@ -151,7 +159,9 @@ def crossed(columns: Sequence[Any]) -> np.ndarray:
 def subgroups_from(by: By, read: Callable[[Any], np.ndarray | None]) -> np.ndarray | None:
     """Return the subgroups of one name or of several, or None if ``read`` does not find one of them."""
     columns = list(map(read, by if isinstance(by, list) else [by]))
-    return None if any(column is None for column in columns) else crossed(columns)
+    if any(column is None for column in columns):
+        return None
+    return crossed(columns)
 
 
 def as_one_column(by: Any, target: Any, has_label_axis: bool = False) -> Any:
@@ -181,5 +191,8 @@ def members_of(by: np.ndarray) -> dict[str, np.ndarray]:
     """Return the places of each subgroup's samples, in the order of the names."""
     names, codes = coded_names(by)
     places = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
-    order = sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+    if all(name.isdecimal() for name in names):
+        order = sorted(names, key=int)
+    else:
+        order = names
     return {name: places[names.index(name)] for name in order}

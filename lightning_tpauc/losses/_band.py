@@ -32,7 +32,9 @@ _USUAL_CENTRES = _centres(torch.float32, torch.device("cpu"))
 
 
 def _bin_centres(like: Tensor) -> Tensor:
-    return _USUAL_CENTRES if like.is_cpu and like.dtype == torch.float32 else _centres(like.dtype, like.device)
+    if like.is_cpu and like.dtype == torch.float32:
+        return _USUAL_CENTRES
+    return _centres(like.dtype, like.device)
 
 
 class _Options(NamedTuple):
@@ -135,14 +137,22 @@ class BandWeighting(Weighting):
         low, high, softness = self._edges(passed, plan.levels, centres)
         # The band is worked out at the bins or at the samples, whichever are fewer. Only the bins span all processes.
         at_bins = batch.distributed or bins.shape[-1] > _BINS
-        logits, mass = (centres, counts[0] + counts[1].flip(-1)) if at_bins else (centres.take(bins), masses.sum(0))
+        if at_bins:
+            logits, mass = (centres, counts[0] + counts[1].flip(-1))
+        else:
+            logits, mass = (centres.take(bins), masses.sum(0))
         band = (logits - low).div_(softness).sigmoid_().mul_((high - logits).div_(softness).sigmoid_())
         weights = band * (plan.band_mass / (band * mass).sum(-1, keepdim=True)) + plan.floor
         weights = weights.masked_fill_(plan.lacks_a_class, 1.0)
-        return weights.gather(-1, bins) if at_bins else weights
+        if not at_bins:
+            return weights
+        return weights.gather(-1, bins)
 
     def _plan(self, batch: Batch, totals: Tensor) -> _Plan:
-        alpha, beta = self._region.shares() if batch.shares is None else batch.shares
+        if batch.shares is None:
+            alpha, beta = self._region.shares()
+        else:
+            alpha, beta = batch.shares
         options = _Options(alpha, beta, self.floor, self.widening, self.cautious)
         if batch.sample_weight is not None:  # as many samples as would give a mean that is as precise (Kish)
             sizes = totals.square() / batch.total(batch.masses().square().sum(-1, keepdim=True))

@@ -43,7 +43,9 @@ class RunFacts:
 
 def call_options(index: Tensor | None, sample_weight: Tensor | None) -> dict[str, Tensor | None]:
     """Return the keywords of an objective's call. A user's own objective need not take weights that it is not given."""
-    return {"index": index} if sample_weight is None else {"index": index, "sample_weight": sample_weight}
+    if sample_weight is None:
+        return {"index": index}
+    return {"index": index, "sample_weight": sample_weight}
 
 
 class Objective(nn.Module, ABC):

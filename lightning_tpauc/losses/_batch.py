@@ -45,15 +45,21 @@ class Batch(NamedTuple):
 
     def masses(self) -> Tensor:
         """Return ``classes`` times the samples' weights."""
-        return self.classes if self.sample_weight is None else self.classes * self.sample_weight
+        if self.sample_weight is None:
+            return self.classes
+        return self.classes * self.sample_weight
 
     def probabilities(self) -> Tensor:
         """Return the scores as probabilities from 0 to 1."""
-        return self.preds.sigmoid() if self.from_logits else self.preds
+        if self.from_logits:
+            return self.preds.sigmoid()
+        return self.preds
 
     def logits(self) -> Tensor:
         """Return the scores as logits."""
-        return self.preds if self.from_logits else self.preds.logit(torch.finfo(self.preds.dtype).eps)
+        if self.from_logits:
+            return self.preds
+        return self.preds.logit(torch.finfo(self.preds.dtype).eps)
 
     def hardness_logits(self) -> Tensor:
         """Return the logit of each sample's hardness."""
@@ -67,7 +73,9 @@ class Batch(NamedTuple):
 
     def total(self, local: Tensor) -> Tensor:
         """Add up a quantity over the processes."""
-        return global_sum(local, self.process_group) if self.distributed else local
+        if not self.distributed:
+            return local
+        return global_sum(local, self.process_group)
 
     def gathered(self) -> "Batch":
         """Return the batches of all processes, joined into one."""
@@ -76,8 +84,14 @@ class Batch(NamedTuple):
         group = self.process_group
         labels = global_batch((self.classes[0] - self.classes[1]).to(torch.int8), group)
         preds = global_batch(self.preds, group)
-        index = None if self.sample_index is None else global_batch(self.sample_index, group)
-        weights = None if self.sample_weight is None else global_batch(self.sample_weight, group)
+        if self.sample_index is None:
+            index = None
+        else:
+            index = global_batch(self.sample_index, group)
+        if self.sample_weight is None:
+            weights = None
+        else:
+            weights = global_batch(self.sample_weight, group)
         classes = torch.stack([labels == 1, labels == -1]).to(preds.dtype)
         return Batch(preds, classes, index, self.from_logits, False, weights)
 
@@ -143,13 +157,22 @@ def read_batch(
         preds, target = preds.reshape(-1), target.reshape(-1)
     if preds.dtype.itemsize < 4:
         preds = preds.float()
-    weights = None if sample_weight is None else spread_weights(plain_tensor(torch.as_tensor(sample_weight)), shape)
-    weights = None if weights is None else weights.detach().to(preds.dtype).to(preds.device)
+    if sample_weight is None:
+        weights = None
+    else:
+        weights = spread_weights(plain_tensor(torch.as_tensor(sample_weight)), shape)
+    if weights is None:
+        weights = None
+    else:
+        weights = weights.detach().to(preds.dtype).to(preds.device)
     counted = None
     if ignore_index is not None:
         counted = (target.short() if target.dtype == torch.uint8 else target) != ignore_index
     if skips_nan and target.is_floating_point():
-        counted = ~target.isnan() if counted is None else counted & ~target.isnan()
+        if counted is None:
+            counted = ~target.isnan()
+        else:
+            counted = counted & ~target.isnan()
     if counted is not None:
         preds, target = torch.where(counted, preds, 0.5), target.masked_fill(~counted, 1)
     soft = takes_soft_labels and _may_be_soft(target, distributed)
@@ -164,8 +187,10 @@ def read_batch(
     classes = torch.stack([positive, ~positive])
     if index is not None:
         index = plain_tensor(index).reshape(-1).to(preds.device, torch.int64)
-        index = index.repeat(2) if soft else index
-    classes = classes if counted is None else classes & counted
+        if soft:
+            index = index.repeat(2)
+    if counted is not None:
+        classes = classes & counted
     if classes.is_cpu and not torch.compiler.is_compiling():
         classes = classes.view(torch.uint8)  # whose cast is vectorised, unlike that of booleans
     return Batch(preds, classes.to(preds.dtype), index, from_logits, distributed, weights, process_group)

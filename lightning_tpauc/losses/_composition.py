@@ -159,7 +159,9 @@ class WithWarmup(Objective):
 
     @never_compiled
     def _current(self) -> Objective:
-        return self.warmup_objective if self.training and self.counter.take() else self.objective
+        if self.training and self.counter.take():
+            return self.warmup_objective
+        return self.objective
 
     def forward(
         self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None

@@ -135,6 +135,7 @@ def make_objective(
         check_choice("objective", name, ObjectiveName)
     Region(0 if min_tpr is None else min_tpr, 1 if max_fpr is None else max_fpr)  # checks those that are given
     objective = _RECIPES[name]() if isinstance(name, str) else name
-    objective = WithWarmup(objective, warmup_steps) if warmup_steps else objective
+    if warmup_steps:
+        objective = WithWarmup(objective, warmup_steps)
     RunFacts(min_tpr, max_fpr, ignore_index, checked_counts(class_counts)).share_with(objective)
     return objective

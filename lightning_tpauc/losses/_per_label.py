@@ -77,9 +77,15 @@ class PerLabel(Objective):
             copies: list[Any] = list(self.objectives)
             takes_axis = isinstance(copies[0], BinaryObjective) and copies[0]._takes_label_axis()
             are_alike = takes_axis and all(_settings(copy) == _settings(copies[0]) for copy in copies[1:])
-            shares = [copy._shares() for copy in copies] if are_alike else [None]
+            if are_alike:
+                shares = [copy._shares() for copy in copies]
+            else:
+                shares = [None]
             differ = any(each != shares[0] for each in shares)
-            self._shares = torch.tensor(shares, dtype=torch.float64).T[..., None] if differ else None
+            if differ:
+                self._shares = torch.tensor(shares, dtype=torch.float64).T[..., None]
+            else:
+                self._shares = None
             self._are_alike = are_alike
         return self._are_alike
 

@@ -16,7 +16,9 @@ def checked_counts(class_counts: tuple[int, int] | None) -> tuple[int, int] | No
     """Return the positives and the negatives as plain integers, or refuse them."""
     if class_counts is not None and (len(class_counts) != 2 or min(class_counts) <= 0):
         raise ValueError(f"`class_counts` must be (positives, negatives), both above 0, got {class_counts}.")
-    return None if class_counts is None else (int(class_counts[0]), int(class_counts[1]))
+    if class_counts is None:
+        return None
+    return (int(class_counts[0]), int(class_counts[1]))
 
 
 class CrossEntropyLoss(BinaryObjective):

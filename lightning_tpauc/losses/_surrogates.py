@@ -32,7 +32,9 @@ class Surrogate(nn.Module, ABC):
 
     def _scores(self, batch: Batch) -> Tensor:
         """Return the scores whose differences ℓ takes."""
-        return batch.logits() if self.on_logits else batch.probabilities()
+        if self.on_logits:
+            return batch.logits()
+        return batch.probabilities()
 
     def _pair_sum(self, batch: Batch, weights: Tensor) -> Tensor:
         """Return the sum of ℓ over the pairs, with ``weights`` laid out as ``batch.classes``."""
@@ -161,7 +163,11 @@ def make_surrogate(surrogate: SurrogateName | Surrogate | Callable[[Tensor], Ten
     if margin != 1:
         raise ValueError(f"Only 'square', 'hinge' and 'squared_hinge' have a `margin`; leave it out for {surrogate!r}.")
     if callable(surrogate):
-        return surrogate if isinstance(surrogate, Surrogate) else CustomSurrogate(surrogate)
+        if isinstance(surrogate, Surrogate):
+            return surrogate
+        return CustomSurrogate(surrogate)
     if surrogate == "exponential":
         return ExponentialSurrogate()
-    return LogisticSurrogate() if surrogate == "logistic" else ScaledSigmoidSurrogate()
+    if surrogate == "logistic":
+        return LogisticSurrogate()
+    return ScaledSigmoidSurrogate()

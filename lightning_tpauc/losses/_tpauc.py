@@ -35,7 +35,9 @@ def _weights(loss: Any, batch: Batch, hardness_logits: Tensor, hardness: Tensor)
         # Looking costs no wait here, and while nothing is near underflow a plain power is several times quicker.
         exponent = 1 / (weighting.gamma - 1)
         if -hardness_logits.min().item() < min(_SAFE_LOGIT, _SAFE_LOG_WEIGHT / exponent):
-            return hardness.sqrt() if exponent == 0.5 else hardness.log().mul_(exponent).exp_()
+            if exponent == 0.5:
+                return hardness.sqrt()
+            return hardness.log().mul_(exponent).exp_()
     if loss.normalize_weights:
         return relative_weights(weighting._log_from_logits(hardness_logits), batch)
     return weighting._from_logits(hardness_logits, hardness)
@@ -152,13 +154,18 @@ class TPAUCLoss(BinaryObjective):
         return plain and type(self.surrogate) is SquareSurrogate and type(self.weighting) in known
 
     def risk(self, batch: Batch) -> Tensor:
-        return SquareRisk.apply(batch.preds, batch, self) if self._has_closed_form(batch) else self._general_risk(batch)
+        if self._has_closed_form(batch):
+            return SquareRisk.apply(batch.preds, batch, self)
+        return self._general_risk(batch)
 
     def _general_risk(self, batch: Batch) -> Tensor:
         weighting, surrogate = self.weighting, self.surrogate
         if weighting.needs_global_batch or surrogate.needs_global_batch:
             batch = batch.gathered()
-        weigh = weighting._weigh_up_to_scale if self.normalize_weights else weighting.weigh
+        if self.normalize_weights:
+            weigh = weighting._weigh_up_to_scale
+        else:
+            weigh = weighting.weigh
         weights, masses = weigh(batch.detached() if self.detach_weights else batch), batch.masses()
         weights = masses * (weights.detach() if self.detach_weights else weights)
         divisors = batch.total((weights if self.normalize_weights else masses).sum(-1))

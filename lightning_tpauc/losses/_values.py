@@ -95,11 +95,17 @@ class ValueCheck:
             finite = self._judge(from_logits, may_overflow, [low.item(), high.item(), 0, 0])
             return preds if finite else preds * math.nan
         stray = _has_stray_label(target, soft)
-        bad_weight = torch.zeros_like(stray) if weights is None else ~(weights.isfinite() & (weights >= 0)).all()
+        if weights is None:
+            bad_weight = torch.zeros_like(stray)
+        else:
+            bad_weight = ~(weights.isfinite() & (weights >= 0)).all()
         findings = torch.stack([low, high, stray.to(preds.dtype), bad_weight.to(preds.dtype)])
         labels = len(preds) if preds.ndim == 2 else 1
         self.readout.note(findings, partial(self._judge, from_logits, may_overflow), at_once, stands_for=labels)
-        usable = findings.isfinite().all() if from_logits else (low >= 0) & (high <= 1)
+        if from_logits:
+            usable = findings.isfinite().all()
+        else:
+            usable = (low >= 0) & (high <= 1)
         return preds * torch.where(usable & ~stray & ~bad_weight, 1.0, math.nan)
 
     def _judge(self, from_logits: bool, may_overflow: bool, findings: list[float]) -> bool:
@@ -115,7 +121,10 @@ class ValueCheck:
         finite = -math.inf < low <= high < math.inf
         self._overflows = 0 if finite else self._overflows + 1
         if not finite and (not may_overflow or self._overflows >= _MOST_OVERFLOWS):
-            cause = f", as it did in the {_MOST_OVERFLOWS - 1} batches before" if may_overflow else ""
+            if may_overflow:
+                cause = f", as it did in the {_MOST_OVERFLOWS - 1} batches before"
+            else:
+                cause = ""
             advice = " Or use bfloat16, which does not overflow." * may_overflow
             raise ValueError(
                 f"`preds` holds NaN or infinite scores{cause}. Look for a diverged model, and lower the learning "

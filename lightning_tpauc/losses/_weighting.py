@@ -51,7 +51,8 @@ def relative_weights(log_weights: Tensor, batch: Batch) -> Tensor:
     members = batch.masses() > 0
     candidates = pad(torch.where(members, log_weights.detach(), _NO_WEIGHT), (0, 1), value=_NO_WEIGHT)
     largest = candidates.amax(-1, keepdim=True)
-    largest = global_max(largest, batch.process_group) if batch.distributed else largest
+    if batch.distributed:
+        largest = global_max(largest, batch.process_group)
     shift = torch.where(members[0], largest[0], torch.where(members[1], largest[1], log_weights.detach()))
     return (log_weights - shift).exp()
 
@@ -125,7 +126,9 @@ class SmoothWeighting(Weighting):
 
 
 def _derivatives(function: Callable[[Tensor], Tensor], order: int) -> list[Callable[[Tensor], Tensor]]:
-    return [function, *_derivatives(derivative(function), order - 1)] if order else [function]
+    if order:
+        return [function, *_derivatives(derivative(function), order - 1)]
+    return [function]
 
 
 class PolynomialWeighting(SmoothWeighting):
@@ -245,7 +248,9 @@ class CustomWeighting(SmoothWeighting):
         return torch.where(at_zero, weights.detach(), weights)
 
     def penalty(self, weight: Tensor) -> Tensor:
-        return super().penalty(weight) if self._penalty is None else self._penalty(weight)
+        if self._penalty is None:
+            return super().penalty(weight)
+        return self._penalty(weight)
 
 
 class RegionOption:
@@ -259,8 +264,14 @@ class RegionOption:
 
     def adopt(self, facts: RunFacts) -> None:
         """Fill in the limits that were not given."""
-        min_tpr = facts.min_tpr if self._limits[0] is None else self._limits[0]
-        max_fpr = facts.max_fpr if self._limits[1] is None else self._limits[1]
+        if self._limits[0] is None:
+            min_tpr = facts.min_tpr
+        else:
+            min_tpr = self._limits[0]
+        if self._limits[1] is None:
+            max_fpr = facts.max_fpr
+        else:
+            max_fpr = self._limits[1]
         if min_tpr is not None and max_fpr is not None:
             region = Region(min_tpr, max_fpr)
             self._region = region

@@ -37,7 +37,9 @@ class Design(NamedTuple):
         """Return the logits, of the shape (folds, rows), for coefficients of the shape (folds, width)."""
         dense, sparse = coefficients.tensor_split([self.dense.shape[1]], 1)
         logits = dense @ self.dense.T
-        return logits + torch.from_numpy(self.sparse @ sparse.T.numpy()).T if self.sparse.shape[1] else logits
+        if not self.sparse.shape[1]:
+            return logits
+        return logits + torch.from_numpy(self.sparse @ sparse.T.numpy()).T
 
     def pulled_back(self, slopes: Tensor) -> Tensor:
         """Return the gradient of the coefficients from that of the logits."""

@@ -58,7 +58,9 @@ class FoldedProblem:
     def masses(self, label: int) -> np.ndarray:
         """Return what each row counts for a label, which is nothing where that was not measured."""
         measured = ~np.isnan(self.target[:, label])
-        return measured.astype(np.float64) if self.weights is None else measured * self.weights
+        if self.weights is None:
+            return measured.astype(np.float64)
+        return measured * self.weights
 
     def rows_of(self, fold: int, label: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows that count for a label: those that a fold trains on, and those that it leaves out."""
@@ -66,4 +68,6 @@ class FoldedProblem:
         return np.flatnonzero(counts & ~is_left_out), np.flatnonzero(counts & is_left_out)
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if self.weights is None else self.weights[rows]
+        if self.weights is None:
+            return None
+        return self.weights[rows]

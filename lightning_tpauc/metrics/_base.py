@@ -71,7 +71,10 @@ class RegionMetric(MovesWithoutCasting, Metric):
         ``MetricCollection`` merges metrics whose states have the same names and are equal after one batch.
         """
         task = self.layout
-        options = [stem, task.name, str(task.columns)] if task.name != "binary" else [stem]
+        if task.name != "binary":
+            options = [stem, task.name, str(task.columns)]
+        else:
+            options = [stem]
         if task.softmax:
             options.append("softmax")
         if task.ignore_index is not None:

@@ -94,7 +94,10 @@ def _members(checkpoint: State) -> list[State]:
     for kind, facts in entries.get("blend", {"network": {"weights": [1.0]}}).items():
         if not any(facts["weights"]):
             continue
-        prefix = f"network.members.{kind}." if "blend" in entries else "network."
+        if "blend" in entries:
+            prefix = f"network.members.{kind}."
+        else:
+            prefix = "network."
         if kind == "network":
             shares = [weight / entries["members"] for weight in facts["weights"]]
             members += [{"kind": network, "weights": shares, "state": fold} for fold in _folds(checkpoint, prefix)]

@@ -50,8 +50,13 @@ class Backbone(nn.Module):
     def heads(self) -> list[nn.Module]:
         """Return the layers that give the logit, and so have no pretrained weights."""
         network: Any = self.network
-        found = network.get_classifier() if hasattr(network, "get_classifier") else _last_layer(network)[1]
-        return list(found) if isinstance(found, tuple) else [found]
+        if hasattr(network, "get_classifier"):
+            found = network.get_classifier()
+        else:
+            found = _last_layer(network)[1]
+        if isinstance(found, tuple):
+            return list(found)
+        return [found]
 
     def body_parameters(self) -> list[nn.Parameter]:
         """Return all the others."""
@@ -174,7 +179,10 @@ def build_backbone(
 
     Only ``pretrained`` downloads weights, and with its ``hub_config`` a model of the hub needs no other download.
     """
-    config = (hub_config or image_model_config(name)) if library == HUB else {}
+    if library == HUB:
+        config = hub_config or image_model_config(name)
+    else:
+        config = {}
     inputs = input_format(library, name, config)
 
     def built(side: int) -> Backbone:
@@ -183,7 +191,10 @@ def build_backbone(
         elif library == "torchvision":
             network = _torchvision_network(name, pretrained, outputs)
         else:  # timm fits a transformer's position embeddings to the size that it is told
-            told = {"img_size": side} if side != inputs.size and _timm_config(name).fixed_input_size else {}
+            if side != inputs.size and _timm_config(name).fixed_input_size:
+                told = {"img_size": side}
+            else:
+                told = {}
             network = _timm().create_model(_timm_name(name), pretrained=pretrained, num_classes=outputs, **told)
         return Backbone(network, inputs._replace(size=side))
 

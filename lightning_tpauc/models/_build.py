@@ -29,7 +29,10 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # The shortcut has no parameters: it drops every other pixel and adds channels of zeros.
-        shortcut = pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.added)) if self.added else x
+        if self.added:
+            shortcut = pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.added))
+        else:
+            shortcut = x
         return relu(self.second(relu(self.first(x), inplace=True)) + shortcut, inplace=True)
 
 
@@ -80,12 +83,16 @@ def hub_config_of(backbone: str, stored: HubConfig) -> HubConfig:
 
 def image_size_of(backbone: str, hub_config: HubConfig = None) -> int:
     """Return the side that image files should be read at for a network."""
-    return _SMALL_IMAGE if backbone in _OWN else input_format(*_library_and_name(backbone), hub_config).size
+    if backbone in _OWN:
+        return _SMALL_IMAGE
+    return input_format(*_library_and_name(backbone), hub_config).size
 
 
 def resizing_of(backbone: str, hub_config: HubConfig = None) -> tuple[str, float | None] | None:
     """Return the interpolation and the crop of a pretrained network's images."""
-    return None if backbone in _OWN else input_format(*_library_and_name(backbone), hub_config)[3:]
+    if backbone in _OWN:
+        return None
+    return input_format(*_library_and_name(backbone), hub_config)[3:]
 
 
 def build_model(

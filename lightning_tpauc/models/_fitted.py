@@ -34,7 +34,8 @@ class Fitted(nn.Module):
         features = inputs.flatten(1)
         if features.is_floating_point() and features.element_size() < 4:
             raise ValueError("Half precision would round the cuts of trees and curves. Use `bf16-mixed` or `32`.")
-        features = features if features.is_floating_point() else features.to(torch.float32)
+        if not features.is_floating_point():
+            features = features.to(torch.float32)
         # A comparison would quietly send NaN one way.
         return self.logits(features) + (0 * features).sum(1, keepdim=True)
 
@@ -73,13 +74,18 @@ class Additive(Fitted):
     @property
     def pieces(self) -> Pieces | None:
         """Those of the numbers, if there are any."""
-        return Pieces(*map(self.get_buffer, Pieces._fields)) if hasattr(self, "weights") else None
+        if not hasattr(self, "weights"):
+            return None
+        return Pieces(*map(self.get_buffer, Pieces._fields))
 
     def logits(self, features: Tensor) -> Tensor:
         logits = self.bias + features.new_zeros(features.shape[0], 1)
         if (pieces := self.pieces) is not None:
             # In float32, the last digit of a row's sum would depend on the size of its batch.
-            wide = torch.float64 if float64_device(features.device) == features.device else torch.float32
+            if float64_device(features.device) == features.device:
+                wide = torch.float64
+            else:
+                wide = torch.float32
             logits = logits + (pieces.of(features).to(wide) @ self.weights.to(wide)).to(logits.dtype)
         if hasattr(self, "coded"):
             logits = logits + self.code_values[features.index_select(1, self.coded).long() + self.first_codes].sum(1)
@@ -154,7 +160,10 @@ class Trees(Fitted):
 
     def logits(self, features: Tensor) -> Tensor:
         features, trees = self._with_categories(features), len(self._steps)
-        step = trees if torch.compiler.is_compiling() else max(1, _PAIRS_AT_A_TIME // max(1, len(features)))
+        if torch.compiler.is_compiling():
+            step = trees
+        else:
+            step = max(1, _PAIRS_AT_A_TIME // max(1, len(features)))
         sums = features.new_zeros(len(self.bias), features.shape[0])
         for first in range(0, trees, step):
             last = min(first + step, trees)

@@ -89,7 +89,9 @@ def hub_body(name: str, architecture: Mapping[str, Any], pretrained: bool) -> An
 
 def _without_weights(pooler: nn.Module | None) -> nn.Module | None:
     """A trained pooler belongs to a head that is not used, and many files lack it."""
-    return pooler if pooler is None or not list(pooler.parameters()) else None
+    if pooler is None or not list(pooler.parameters()):
+        return pooler
+    return None
 
 
 def hub_json(name: str, file: str) -> dict[str, Any]:
@@ -99,7 +101,9 @@ def hub_json(name: str, file: str) -> dict[str, Any]:
             path = transformers.utils.cached_file(name, file)
         except OSError:
             return {}
-    return json.loads(Path(path).read_bytes()) if path else {}
+    if path:
+        return json.loads(Path(path).read_bytes())
+    return {}
 
 
 def packed(*parts: Any) -> dict[str, Tensor]:
@@ -130,7 +134,10 @@ def _image_format(processor: dict[str, Any]) -> dict[str, Any]:
     resized = size.get("shortest_edge") or size["height"]
     if processor.get("do_center_crop") and processor.get("crop_size"):
         side = processor["crop_size"]["height"]
-        crop = min(1.0, side / resized) if "shortest_edge" in size or side < resized else None
+        if "shortest_edge" in size or side < resized:
+            crop = min(1.0, side / resized)
+        else:
+            crop = None
     elif "shortest_edge" in size and resized < 384:  # from which size on ConvNeXt's processor squeezes
         crop = processor.get("crop_pct", 1.0)
     normalises = processor.get("do_normalize", False)
@@ -166,7 +173,10 @@ class HubImageNetwork(nn.Module):
         super().__init__()
         self.body = getattr(body, "vision_model", body)
         takes_any_size = "interpolate_pos_encoding" in inspect.signature(self.body.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if takes_any_size else {}
+        if takes_any_size:
+            self._options = {"interpolate_pos_encoding": True}
+        else:
+            self._options = {}
         for name, parameter in self.body.named_parameters():
             if "mask_token" in name:  # which only pretraining uses, and whose gradient DDP would wait for
                 parameter.requires_grad_(False)
@@ -213,7 +223,10 @@ class SentenceEncoder(nn.Module):
 
     def __init__(self, body: Any, tokenizer: Any, tokens: int, pooling: str) -> None:
         super().__init__()
-        self.body = body.get_encoder() if getattr(body.config, "is_encoder_decoder", False) else body
+        if getattr(body.config, "is_encoder_decoder", False):
+            self.body = body.get_encoder()
+        else:
+            self.body = body
         self._tokenizer, self._tokens, self._pooling = tokenizer, tokens, pooling
 
     def forward(self, texts: Sequence[str]) -> Tensor:
@@ -221,5 +234,8 @@ class SentenceEncoder(nn.Module):
         tokens = self._tokenizer(starts, padding=True, truncation=True, max_length=self._tokens, return_tensors="pt")
         ids, mask = (tokens[name].to(self.body.device) for name in ("input_ids", "attention_mask"))
         hidden = self.body(input_ids=ids, attention_mask=mask).last_hidden_state
-        pooled = hidden[:, 0] if self._pooling == "first" else torch.einsum("ntw,nt->nw", hidden, mask.to(hidden.dtype))
+        if self._pooling == "first":
+            pooled = hidden[:, 0]
+        else:
+            pooled = torch.einsum("ntw,nt->nw", hidden, mask.to(hidden.dtype))
         return nn.functional.normalize(pooled)

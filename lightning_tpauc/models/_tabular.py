@@ -123,8 +123,13 @@ class TabularNetwork(nn.Module):
         if self.categories is not None and inputs.element_size() < 4:
             raise ValueError("Half precision would round the categories' codes. Use `bf16-mixed` or `16-mixed`.")
         numbers, flags, codes = inputs.flatten(1).index_select(1, self.order).split(self.sizes, 1)
-        parts = [flags] if self.numbers is None else [self._embedded_numbers(numbers), flags]
+        if self.numbers is None:
+            parts = [flags]
+        else:
+            parts = [self._embedded_numbers(numbers), flags]
         if self.categories is not None:
             parts.append(self.categories(codes.long() + self.first_codes).flatten(1))
         logits = self.heads(self._hidden(torch.cat(parts, 1)))
-        return logits.squeeze(2) if self.training else logits.mean(1)
+        if self.training:
+            return logits.squeeze(2)
+        return logits.mean(1)

@@ -72,7 +72,10 @@ class Evaluator(PredictorKeeper):
         if fitting:
             self.best.follow(trainer, previous)
         self.metric = self._metric(trainer)
-        evaluation = None if self.metric is None else self._evaluate(trainer, self.metric)
+        if self.metric is None:
+            evaluation = None
+        else:
+            evaluation = self._evaluate(trainer, self.metric)
         if evaluation is None:
             return
         if fitting:

@@ -58,7 +58,9 @@ class MetricWatch:
     def agreed(self, group: Any) -> TwoWayPartialAUC | None:
         """Return the same metric on every rank. Every rank must call it."""
         names = [name for names in gather_objects(self.updated(), group) for name in names]
-        return self._metrics().get(names[0]) if names else None
+        if not names:
+            return None
+        return self._metrics().get(names[0])
 
     def local(self) -> TwoWayPartialAUC | None:
         """Return the metric that this rank has updated."""
@@ -68,7 +70,9 @@ class MetricWatch:
 def scores_per_input(scores: Tensor, batch: Any) -> int:
     """Return the pixels of a mask, or 1."""
     inputs = next(map(len, tensors_of(batch)), 0)
-    return len(scores) // inputs if 0 < inputs < len(scores) and len(scores) % inputs == 0 else 1
+    if 0 < inputs < len(scores) and len(scores) % inputs == 0:
+        return len(scores) // inputs
+    return 1
 
 
 class PixelGroups:
@@ -93,7 +97,10 @@ class PixelGroups:
 
 def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
     """Return the name of the samples at hand, and whether they also trained or chose the model."""
-    name = "the test samples" if trainer.testing else "the validation samples"
+    if trainer.testing:
+        name = "the test samples"
+    else:
+        name = "the validation samples"
     if trainer.state.fn == "fit":
         return name, True
     data: Any = getattr(trainer, "datamodule", None)
@@ -101,7 +108,10 @@ def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
     is_its_split = (
         isinstance(data, LongTailDataModule) and rows is data.plan().splits["test" if trainer.testing else "val"]
     )
-    relation = data.relation_to_checkpoint if is_its_split else "unknown"
+    if is_its_split:
+        relation = data.relation_to_checkpoint
+    else:
+        relation = "unknown"
     if relation == "other split":
         return f"{name} of another split, some of which trained the model", True
     return name, not trainer.testing if relation == "same" else None
@@ -222,7 +232,9 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
 
     def _metric(self, trainer: Trainer) -> TwoWayPartialAUC | None:
         """Return the metric of the evaluation at hand. Every rank must call it."""
-        return self.watch.agreed(data_group(trainer)) if self.watch else None
+        if not self.watch:
+            return None
+        return self.watch.agreed(data_group(trainer))
 
     def takes_all_labels(self, metric: TwoWayPartialAUC) -> bool:
         """Say whether a metric has many labels that are all evaluated."""
@@ -233,8 +245,14 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
     def _problem(self, trainer: Trainer, metric: TwoWayPartialAUC, has_pixels: bool) -> tuple[Samples, Regions]:
         """Give rank 0 all ranks' samples of the labels that are evaluated. Also return their regions."""
         span = metric.span()
-        samples = metric.samples() if span.distributed else metric.all_samples()
-        regions = metric.regions if isinstance(metric, StageScores) else None
+        if span.distributed:
+            samples = metric.samples()
+        else:
+            samples = metric.all_samples()
+        if isinstance(metric, StageScores):
+            regions = metric.regions
+        else:
+            regions = None
         if regions is not None and self.takes_all_labels(metric):
             return samples_on_first(samples, span), regions
         column = self.column or 0
@@ -248,7 +266,10 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         needs_rows = has_pixels or has_groups or self._options.by is not None or samples.weights is not None
         size, ranks_needing_rows = span.sum(torch.tensor([len(samples.scores), needs_rows])).tolist()
         if span.distributed and size > _MOST_FOR_BOOTSTRAP and not ranks_needing_rows:
-            threshold = None if trainer.state.fn == "fit" else self._deployed(regions)[UNNAMED].threshold
+            if trainer.state.fn == "fit":
+                threshold = None
+            else:
+                threshold = self._deployed(regions)[UNNAMED].threshold
             return stand_ins_on_first(samples.column(column), span, [] if threshold is None else [threshold]), regions
         own = Samples(samples.scores[:, column, None], samples.labels[:, column, None], samples.weights)
         return samples_on_first(own, span).column(0), regions
@@ -260,7 +281,8 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         if not trainer.is_global_zero:
             return None
         groups, by = gathered_names(evaluation_loader(trainer), len(scores), self._options.by)
-        groups = inputs if inputs is not None and len(inputs) == len(scores) else groups
+        if inputs is not None and len(inputs) == len(scores):
+            groups = inputs
         quick = len(scores) > _MOST_FOR_BOOTSTRAP / (1 if groups is None else 10) and regions.first.ties == "polygon"
         evaluation = self._options.evaluate(
             scores,

@@ -21,13 +21,20 @@ _AVERAGING_CLASSES = {"FSDPModule", "DDP", "DistributedDataParallel"}  # what fu
 
 def each_loader(loaders: Any) -> list[Any]:
     """Return the loaders in a list, a mapping or a ``CombinedLoader``."""
-    parts = list(loaders.values()) if isinstance(loaders, dict) else getattr(loaders, "flattened", loaders)
-    return [loader for part in parts for loader in each_loader(part)] if isinstance(parts, list | tuple) else [loaders]
+    if isinstance(loaders, dict):
+        parts = list(loaders.values())
+    else:
+        parts = getattr(loaders, "flattened", loaders)
+    if isinstance(parts, list | tuple):
+        return [loader for part in parts for loader in each_loader(part)]
+    return [loaders]
 
 
 def evaluation_loader(trainer: Any) -> Any:
     """Return the loader, or the loaders, of the validation or the test at hand."""
-    return trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+    if trainer.testing:
+        return trainer.test_dataloaders
+    return trainer.val_dataloaders
 
 
 def _pads_as_torch_does(sampler: DistributedSampler[Any]) -> bool:
@@ -83,7 +90,10 @@ class BalanceWatch:
         """Count one batch, on every rank."""
         if self._counts is None:
             return
-        negative = target != 1 if ignore_index is None else (target != 1) & (target != ignore_index)
+        if ignore_index is None:
+            negative = target != 1
+        else:
+            negative = (target != 1) & (target != ignore_index)
         self._counts.append(torch.stack([(target == 1).sum(), negative.sum()]))
         if len(self._counts) >= (_FEWEST_BATCHES if ends_epoch else _MOST_BATCHES):
             counts, self._counts = torch.stack(self._counts), None

@@ -70,7 +70,10 @@ def _arguments(make: ModelMaker, checkpoint: State, recipe: Recipe) -> Options:
 def stored_arguments(make: ModelMaker, checkpoint: State) -> Options:
     """Return the arguments of ``make`` that a checkpoint holds."""
     state = stored_predictor(checkpoint)
-    recipe = Recipe() if state is None else Recipe(**state["model"]["recipe"])
+    if state is None:
+        recipe = Recipe()
+    else:
+        recipe = Recipe(**state["model"]["recipe"])
     return _arguments(make, first_network(checkpoint), recipe)
 
 

@@ -147,7 +147,10 @@ class TPAUCMixin(MixinState):
         if average == "micro" and (left_out is not None or not axis.named(labels).regions.are_alike):
             raise ValueError('`average="micro"` pools all labels, so they need one region and no `left_out`.')
         self._tpauc_edges, self._tpauc_average, self._tpauc_two_logits = edges, average, two_logits
-        self._tpauc_counter = None if warmup_steps is None else StepCounter(warmup_steps)
+        if warmup_steps is None:
+            self._tpauc_counter = None
+        else:
+            self._tpauc_counter = StepCounter(warmup_steps)
         self._tpauc_warmup = Warmup(warmup_epochs, warmup_share, warmup_steps)
         self._tpauc_ignore_index = ignore_index
         self._tpauc_equip(axis if labels is None else axis.named(labels), objective, warmup_objective)
@@ -210,7 +213,10 @@ class TPAUCMixin(MixinState):
             if self._tpauc_counter is not None:
                 self._tpauc_counter.done = trainer.global_step + 1
         warming_up = trainer.training and self._tpauc_warmed_last
-        objective = self._tpauc_warmup_objective if warming_up else self.tpauc_objective
+        if warming_up:
+            objective = self._tpauc_warmup_objective
+        else:
+            objective = self.tpauc_objective
         with data_parallel_group(data_group(trainer)):
             loss = objective(preds, target, **extras)
         self._tpauc_batch = (preds.detach(), hardened(target) if trainer.training else target)
@@ -223,7 +229,9 @@ class TPAUCMixin(MixinState):
 
     def _tpauc_objective_without_trainer(self) -> Objective:
         if self.training and self._tpauc_counter is not None:
-            return self._tpauc_warmup_objective if self._tpauc_counter.take() else self.tpauc_objective
+            if self._tpauc_counter.take():
+                return self._tpauc_warmup_objective
+            return self.tpauc_objective
         skips = attached_trainer(self) is None and not self._tpauc_warmup.is_off() and not self._tpauc_has_one_loss()
         if self.training and skips and not self._tpauc_checked_run:
             self._tpauc_checked_run = True

@@ -90,7 +90,9 @@ class FrozenBody(nn.Module):
     def forward(self, images: Tensor) -> Tensor | None:
         """Return None for a network whose logit is not one linear layer of some features."""
         features = self.backbone.features(self._prepare(images.to(self.backbone.mean.device)))
-        return None if features is None else features.float()
+        if features is None:
+            return None
+        return features.float()
 
 
 def _of_network(state: State) -> State:
@@ -138,12 +140,16 @@ class NetworkModule(LightningModule):
 
     def _averaged(self, network: nn.Module) -> nn.Module:
         decay = self.hparams["weight_averaging"]
-        return network if decay is None else Averaged(network, decay)
+        if decay is None:
+            return network
+        return Averaged(network, decay)
 
     @property
     def _backbone(self) -> Any:
         """The network that is trained."""
-        return self.network.live if isinstance(self.network, Averaged) else self.network
+        if isinstance(self.network, Averaged):
+            return self.network.live
+        return self.network
 
     @property
     def frozen_body(self) -> FrozenBody | None:
@@ -239,11 +245,16 @@ class NetworkModule(LightningModule):
         # Half-precision logits would tie, so scores that are measured or reported are computed without autocast.
         with nullcontext() if self.training else torch.autocast(self.device.type, enabled=False):
             logits = self.network(inputs)
-        return logits.squeeze(1) if labels is None else logits
+        if labels is not None:
+            return logits
+        return logits.squeeze(1)
 
     def _prepared(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.to(self.dtype) if inputs.is_floating_point() else inputs
-        return inputs.contiguous(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs
+        if inputs.is_floating_point():
+            inputs = inputs.to(self.dtype)
+        if inputs.ndim != 4:
+            return inputs
+        return inputs.contiguous(memory_format=torch.channels_last)
 
     def _check_shape(self, inputs: Tensor) -> None:
         wanted, given = self.hparams["input_shape"], list(inputs.shape[1:])

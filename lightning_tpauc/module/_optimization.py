@@ -15,7 +15,9 @@ _RESTARTING = ("optimizer", "schedule", "frozen_epochs", "body_rate_factor")  # 
 
 def _rise_and_fall(step: int, steps: int) -> float:
     rise = max(1, steps // 10)
-    return (step + 1) / rise if step < rise else max(0.0, (steps - step) / max(1, steps - rise))
+    if step < rise:
+        return (step + 1) / rise
+    return max(0.0, (steps - step) / max(1, steps - rise))
 
 
 def make_optimization(

@@ -37,9 +37,15 @@ class _Column:
         self.scores, self.weights = counter.rarer
         own_scores, own_weights = zip(*counter.of_class(not counter.gathers_positives), strict=True)
         scores = torch.cat(own_scores).double()
-        weights = torch.cat(own_weights).double() if counter.weighted else torch.ones_like(scores)
+        if counter.weighted:
+            weights = torch.cat(own_weights).double()
+        else:
+            weights = torch.ones_like(scores)
         places = scores.asinh()  # so that an outlier does not crowd the rest into one bin
-        ends = torch.stack([-places.min(), places.max()]) if len(places) else places.new_full((2,), -math.inf)
+        if len(places):
+            ends = torch.stack([-places.min(), places.max()])
+        else:
+            ends = places.new_full((2,), -math.inf)
         below, highest = span.max(ends)
         bins = ((places + below) / (highest + below) * _BINS).nan_to_num(0, 0, 0).long().clamp(0, _BINS - 1)
         sums = places.new_zeros(2, _BINS + 1).index_add_(1, bins + 1, torch.stack([weights, weights * scores]))
@@ -56,7 +62,10 @@ class _Column:
         rare, label, commoner = self.scores[number::parts], int(self.counter.gathers_positives), max(self.counter.sizes)
         labels = [1, -1 if ignore_index == 0 else 0][:: 1 if label else -1]
         room = rows - len(rare)
-        count = room if ignore_index is None else min(room, round(commoner / parts))
+        if ignore_index is None:
+            count = room
+        else:
+            count = min(room, round(commoner / parts))
         sizes = torch.tensor([len(rare), count, room - count], device=rare.device)
         scores = torch.cat([rare, self._quantile_means(count).to(rare.dtype), rare.new_zeros(room - count)])
         columns = [scores, torch.tensor([*labels, ignore_index or 0], device=rare.device).repeat_interleave(sizes)]
@@ -120,7 +129,10 @@ class StageScores(TwoWayPartialAUC):
     @cached_property
     def regions(self) -> Regions:
         """The region of each label."""
-        names = None if self.layout.name == "binary" else map(str, range(self.layout.columns))
+        if self.layout.name == "binary":
+            names = None
+        else:
+            names = map(str, range(self.layout.columns))
         return Regions.of(labels=names, **vars(self.region))
 
     def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:

@@ -59,7 +59,10 @@ class LabelAxis:
         """The region of each label. Until the data has named the labels, one region stands in for them."""
         if self.follows_data:
             return Regions(dict(by_label(Region(_any_one(self.min_tpr), _any_one(self.max_fpr), **self.rules))))
-        numbers = None if self.count is None else map(str, range(self.count))
+        if self.count is None:
+            numbers = None
+        else:
+            numbers = map(str, range(self.count))
         return Regions.of(self.min_tpr, self.max_fpr, self.names or numbers, self.left_out, **self.rules)
 
     def regions_for(self, labels: list[str] | None) -> Regions:
@@ -77,7 +80,10 @@ class LabelAxis:
         for name, region in self.regions.by_name.items():
             own: Any = counts.get(name)
             # Only named counts are trusted: a user's own `class_counts` is likelier to list the negatives first.
-            sizes = (max(own.positives, 1), max(own.negatives, 1)) if hasattr(own, "positives") else None
+            if hasattr(own, "positives"):
+                sizes = (max(own.positives, 1), max(own.negatives, 1))
+            else:
+                sizes = None
             of_labels.append(RunFacts(region.min_tpr, region.max_fpr, ignore_index, sizes))
         if self.count is None:
             return of_labels[0]

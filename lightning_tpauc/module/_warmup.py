@@ -98,7 +98,9 @@ class Warmup:
 
 def _steps_in_an_epoch(trainer: Any) -> float:
     batches = trainer.num_training_batches
-    return batches if batches == math.inf else math.ceil(batches / trainer.accumulate_grad_batches)
+    if batches == math.inf:
+        return batches
+    return math.ceil(batches / trainer.accumulate_grad_batches)
 
 
 def _is_starting_epoch(trainer: Any) -> bool:
@@ -107,7 +109,9 @@ def _is_starting_epoch(trainer: Any) -> bool:
 
 
 def _batch_number(trainer: Any) -> int:
-    return 0 if _is_starting_epoch(trainer) else trainer.fit_loop.batch_idx
+    if _is_starting_epoch(trainer):
+        return 0
+    return trainer.fit_loop.batch_idx
 
 
 def is_on_a_batch(trainer: Any) -> bool:
@@ -128,7 +132,10 @@ def is_finding_rate(trainer: Any) -> bool:
 
 def planned_epochs(trainer: Any) -> float:
     """Return the length of the run in epochs, whichever of the Trainer's limits ends it."""
-    epochs = math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs
+    if trainer.max_epochs in (None, -1):
+        epochs = math.inf
+    else:
+        epochs = trainer.max_epochs
     if trainer.max_steps > 0 and trainer.num_training_batches < math.inf:
         return min(epochs, trainer.max_steps / _steps_in_an_epoch(trainer))
     return epochs

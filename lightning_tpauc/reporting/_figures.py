@@ -231,7 +231,10 @@ def reliability_points(result: Evaluation) -> np.ndarray:
     assert calibration is not None
     order = samples.scores.argsort()
     chances, positive = calibration.probabilities(samples.scores[order].double().numpy()), samples.labels[order] == 1
-    weights = np.ones(len(order)) if samples.weights is None else samples.weights[order].double().numpy()
+    if samples.weights is None:
+        weights = np.ones(len(order))
+    else:
+        weights = samples.weights[order].double().numpy()
     # Equal bins of rows would put nearly all the positives of a rare class into the last one.
     reached = np.cumsum(weights * np.sqrt(chances))
     bins = (_BINS * reached / (reached[-1] or 1)).astype(int).clip(max=_BINS - 1)[chances.searchsorted(chances)]

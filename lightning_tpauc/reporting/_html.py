@@ -32,7 +32,10 @@ def _encoded(png: bytes) -> str:
 
 
 def _draw(result: AnyEvaluation, dpi: int) -> str:
-    figure = roc_figure({"": result}) if isinstance(result, Evaluation) else labels_figure(result)
+    if isinstance(result, Evaluation):
+        figure = roc_figure({"": result})
+    else:
+        figure = labels_figure(result)
     return _encoded(render(figure, dpi=dpi))
 
 

@@ -53,7 +53,9 @@ class Snapshot:
     @property
     def prefix(self) -> str:
         """The start of its logged names, which must not pass one column off as the metric's average."""
-        return self.stage if self.column is None else f"{self.stage}_column_{self.column}"
+        if self.column is None:
+            return self.stage
+        return f"{self.stage}_column_{self.column}"
 
     @property
     def title(self) -> str:

@@ -27,7 +27,9 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def _as_csv_cell(value: Any) -> Any:
     # A spreadsheet would run text that starts like a formula. A plain number is none, and must still join.
     is_formula = isinstance(value, str) and value.startswith(FORMULA_STARTS)
-    return f"'{value}" if is_formula and not re.fullmatch(r"[-+][0-9]+(\.[0-9]+)?", value) else value
+    if is_formula and not re.fullmatch(r"[-+][0-9]+(\.[0-9]+)?", value):
+        return f"'{value}"
+    return value
 
 
 def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[Any]], writer: str) -> None:

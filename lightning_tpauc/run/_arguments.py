@@ -78,13 +78,17 @@ def _refuse_repeated_keys(node: yaml.MappingNode, path: Path) -> None:
 
 def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[Document]:
     """Return a file or a preset, after the configs that it names under ``extends``."""
-    path = beside / name if beside and (beside / name).is_file() else find_config(name)
+    if beside and (beside / name).is_file():
+        path = beside / name
+    else:
+        path = find_config(name)
     document = Document(read_config(path), "preset" if is_preset(path) else "file")
     if "extends" not in document.settings:
         return [document]
     own = dict(document.settings)
     bases = own.pop("extends")
-    bases = bases if isinstance(bases, list) else [bases]
+    if not isinstance(bases, list):
+        bases = [bases]
     if depth > _DEEPEST_EXTENSION:
         raise ValueError(f"{path} extends itself, and `extends` cannot form a loop.")
     documents = [each for base in bases for each in config_files(str(base), path.parent, depth + 1)]

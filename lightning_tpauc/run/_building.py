@@ -114,7 +114,9 @@ def stored_options(part: Part, model: Any) -> Options:
 
 
 def _as_lists(value: Any) -> Any:
-    return list(map(_as_lists, value)) if isinstance(value, list | tuple) else value
+    if not isinstance(value, list | tuple):
+        return value
+    return list(map(_as_lists, value))
 
 
 def data_digest(data: LongTailDataModule) -> str:
@@ -133,7 +135,9 @@ def regions_on(data: Any, model: Any) -> Regions:
     """Return the labels that a model has on some data, with their regions."""
     if isinstance(data, LongTailDataModule):
         return model.tpauc_state.regions_for(data.labels)
-    return model.tpauc_state.regions_for(None) if model.tpauc_state.label_shape == () else model.tpauc_state.regions
+    if model.tpauc_state.label_shape == ():
+        return model.tpauc_state.regions_for(None)
+    return model.tpauc_state.regions
 
 
 def check_evaluation(spec: RunSpec, data: Any, regions: Regions) -> None:
@@ -153,7 +157,10 @@ def check_evaluation(spec: RunSpec, data: Any, regions: Regions) -> None:
     groups, target = plan.groups(rows), plan.target(rows)
     if options.aggregate and groups is None:
         raise ValueError("--aggregate joins each group's rows. Name them with --data.source.group or group_pattern.")
-    by = None if options.by is None else subgroups_in(data.source, options.by)[rows]
+    if options.by is None:
+        by = None
+    else:
+        by = subgroups_in(data.source, options.by)[rows]
     options.evaluate(np.zeros(target.shape), target, regions, by=by, groups=groups)
 
 

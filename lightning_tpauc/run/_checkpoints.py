@@ -22,7 +22,9 @@ def run_of(checkpoint: str | Path) -> Path | None:
     folder = Path(checkpoint).expanduser().absolute().parent
     config = folder.parent / "config.yaml"
     is_in_a_run = folder.name == "checkpoints" and config.is_file()
-    return folder.parent if is_in_a_run and not config.read_bytes().startswith(_LIGHTNINGS_HEADERS) else None
+    if is_in_a_run and not config.read_bytes().startswith(_LIGHTNINGS_HEADERS):
+        return folder.parent
+    return None
 
 
 def checkpoint_in(path: Path) -> Path:

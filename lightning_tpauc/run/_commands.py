@@ -18,7 +18,10 @@ _NO_WEIGHTS = "There are no trained weights. Add --ckpt_path RUN/checkpoints/bes
 
 
 def _add_options(command: str, parser: LightningArgumentParser) -> None:
-    purpose = "to resume from" if command == "fit" else "to load, such as RUN/checkpoints/best.ckpt"
+    if command == "fit":
+        purpose = "to resume from"
+    else:
+        purpose = "to load, such as RUN/checkpoints/best.ckpt"
     parser.add_argument("--ckpt_path", type=str | None, help=f"The checkpoint {purpose}.")
     if command == "fit":
         parser.add_argument(
@@ -101,7 +104,9 @@ def _with_folder_as_name(spec: RunSpec) -> RunSpec:
     """A ``run_name`` such as runs/first is a folder, unless the root has a place of that name."""
     path = Path(spec.run_name or "").expanduser()
     is_folder = len(path.parts) > 1 and not (spec.root / path).parent.is_dir()
-    return _in_folder(spec, path) if is_folder else spec
+    if not is_folder:
+        return spec
+    return _in_folder(spec, path)
 
 
 def parse_command(command: str, arguments: Arguments, *, model: Any = None, data: Any = None) -> Parsed:
@@ -120,7 +125,10 @@ def parse_command(command: str, arguments: Arguments, *, model: Any = None, data
             raise ValueError(_NO_WEIGHTS)
     spec, extras = parse_spec(command, arguments, partial(_add_options, command), model=model, data=data)
     spec = replace(spec, start=str(checkpoint) if checkpoint else spec.start)
-    spec = _in_folder(spec, named) if named else _with_folder_as_name(spec)
+    if named:
+        spec = _in_folder(spec, named)
+    else:
+        spec = _with_folder_as_name(spec)
     if any(kind in str(spec.trainer.options["strategy"]) for kind in ("spawn", "fork", "notebook")):
         raise ValueError("Spawned processes cannot hand their results back. Use --trainer.strategy ddp.")
     if command != "fit" and not Path(spec.start or "").is_file():

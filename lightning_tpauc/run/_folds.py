@@ -71,7 +71,10 @@ def count_folds(spec: RunSpec, data: Any, model: Any) -> int:
     if not has_folds:
         data.check_splits(regions_on(data, model), "validate")
         return 1
-    folds = None if has_column and not spec.asks_for_folds else spec.folds
+    if has_column and not spec.asks_for_folds:
+        folds = None
+    else:
+        folds = spec.folds
     return data.checked_folds(folds, regions_on(data, model), each_alone=NETWORK in spec.members)
 
 
@@ -171,7 +174,10 @@ def _report(run: Run, folder: Path, folds: int, test: Snapshot | None) -> None:
     answers, snapshots = {"Out of fold": out_of_fold}, [take_snapshot(out_of_fold, "val", None, None, True)]
     if test is not None:
         answers, snapshots = {"Test": test.whole} | answers, [test, *snapshots]
-    origin = f"out of fold, from {folds} folds" if folds > 1 else "of the validation split"
+    if folds > 1:
+        origin = f"out of fold, from {folds} folds"
+    else:
+        origin = "of the validation split"
     points = run.points() if has_points(run.predictor) else None
     if points is not None:
         write_columns(folder / "points.csv", dict(points.items()), "fit")
@@ -210,10 +216,16 @@ def fit_folds(
 ) -> Run:
     """Fit every member on every fold, and make this run their blend. Each network is a run in a folder of its own."""
     folder, regions = _open(spec, data, model, folds, cleanup), regions_on(data, model)
-    of_folds = [data.for_fold(fold, folds) for fold in range(folds)] if folds > 1 else [copy.copy(data)]
+    if folds > 1:
+        of_folds = [data.for_fold(fold, folds) for fold in range(folds)]
+    else:
+        of_folds = [copy.copy(data)]
     held_out = HeldOut.of(data, of_folds, spec.evaluation.by)
     # These go first, since a network starts the other processes, which would have to wait.
-    fitted = fit_whole_members(spec, model, of_folds[0], held_out, regions, folder) if is_first_process() else {}
+    if is_first_process():
+        fitted = fit_whole_members(spec, model, of_folds[0], held_out, regions, folder)
+    else:
+        fitted = {}
     networks = _train_networks(spec, of_folds, folder, train)
     strategy, folder = networks.strategy, networks.folder
     scores = networks.scores | {kind: member.held_out for kind, member in fitted.items()}

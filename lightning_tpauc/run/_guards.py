@@ -88,7 +88,9 @@ def _first_change(key: str, old: Any, new: Any) -> str | None:
         changes = (_first_change(f"{key}.{name}", old[name], new[name]) for name in old if name in new.keys() - _FREE)
         return next(filter(None, changes), None)
     trains_longer = key == "trainer.max_epochs" and None not in (old, new) and new > old > 0
-    return None if old == new or trains_longer else f"{key.replace('.init_args', '')} {old!r:.80}, and not {new!r:.80}"
+    if old == new or trains_longer:
+        return None
+    return f"{key.replace('.init_args', '')} {old!r:.80}, and not {new!r:.80}"
 
 
 def hold_to_one_config(folder: Path, spec: RunSpec) -> None:

@@ -72,7 +72,10 @@ def folded_problem(
         )
     held_out_in[rows.searchsorted(held_out.rows)] = held_out.folds
     inputs = data.source.input_reader
-    vocabulary = inputs.vocabulary if isinstance(inputs, EncodedInputs) else None
+    if isinstance(inputs, EncodedInputs):
+        vocabulary = inputs.vocabulary
+    else:
+        vocabulary = None
     return FoldedProblem(
         features,
         data.input_kinds or [0] * features.shape[1],

@@ -47,14 +47,18 @@ def _in_one_form(word: Word, key: str) -> Word:
         settings[key] = {"class_path": settings.pop(f"{key}.class_path")}
     if isinstance(settings.get(key), str):
         settings[key] = _section(settings[key])
-    return word if settings == word.settings else Document(config_text(settings), word.origin)
+    if settings == word.settings:
+        return word
+    return Document(config_text(settings), word.origin)
 
 
 def _section(text: str) -> Any:
     if re.fullmatch(r"[\w.]+", text) and not text.endswith((".yaml", ".yml", ".json")) and not Path(text).is_file():
         return {"class_path": text}
     try:
-        return yaml.safe_load(text) if "class_path" in text else text
+        if "class_path" not in text:
+            return text
+        return yaml.safe_load(text)
     except yaml.YAMLError:  # which the parser will put into words
         return text
 
@@ -82,7 +86,8 @@ def _given_part(key: str, given: Any) -> Part:
         )
     if not callable(given):
         kinds = "a LightningDataModule, its class, or a Dataset such as `TensorDataset(x, y)`"
-        kinds = kinds if key == "data" else "a LightningModule's class, or a function that builds one"
+        if key != "data":
+            kinds = "a LightningModule's class, or a function that builds one"
         raise TypeError(f"`{key}` must be {kinds}, and not a {type(given).__name__}.")
     return Part(given)
 
@@ -129,7 +134,10 @@ def chosen_part(words: list[Word], key: str, given: object = None) -> tuple[Part
             if not settings[key]:
                 del settings[key]
             word = Document(config_text(settings), word.origin)
-        names = list(word.settings) if isinstance(word, Document) else [word.partition("=")[0].lstrip("-")]
+        if isinstance(word, Document):
+            names = list(word.settings)
+        else:
+            names = [word.partition("=")[0].lstrip("-")]
         for name in names:
             if part.built is not None and name.partition(".")[0] == key:
                 raise ValueError(f"`{name}` cannot change a DataModule that is built already. Set it there.")

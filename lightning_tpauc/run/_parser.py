@@ -62,7 +62,9 @@ _EVALUATION = {
 
 def _encoder_of(spec: RunSpec) -> str | None:
     built = spec.data.built
-    return built.encoder if isinstance(built, LongTailDataModule) else spec.data.options.get("encoder")
+    if isinstance(built, LongTailDataModule):
+        return built.encoder
+    return spec.data.options.get("encoder")
 
 
 def _with_encoder(spec: RunSpec, name: str | None) -> RunSpec:

@@ -72,7 +72,9 @@ def _advice_on_name(name: str, key: str, options: Sequence[str]) -> str:
     options = [*options, *(f"data.source.{option}" for option in _SOURCE_OPTIONS)]
     ending_so = [option for option in options if option.endswith(f".{leaf}")]
     close = ending_so or get_close_matches(name, options, 1, 0.75)
-    return f"Did you mean {close[0]}?" if close and not key else "See --help_all."
+    if close and not key:
+        return f"Did you mean {close[0]}?"
+    return "See --help_all."
 
 
 def _advice(cause: str, key: str, options: Sequence[str]) -> str:
@@ -81,14 +83,18 @@ def _advice(cause: str, key: str, options: Sequence[str]) -> str:
             return advice
     if required := re.search("arguments are required: (.*)", cause):
         flags = " and ".join(f"--{key}.{name}" for name in required[1].split(", "))
-        return f"Add {flags}." if key else f"Give them, or {_START}."
+        if key:
+            return f"Add {flags}."
+        return f"Give them, or {_START}."
     if unknown := _UNKNOWN.search(cause):
         return _advice_on_name(".".join(filter(None, unknown.groups())), key, options)
     if cause.startswith("Expected") and key in _EXAMPLES:
         return f"Write it as {with_shell_quotes(_EXAMPLES[key])}; a shell needs the quotes."
     if "type float" in cause and re.search(r"\d\s*%|\d,\d", cause):
         return "Write it as a decimal with a point: 0.9 for 90%."
-    return "For wandb, add `--config wandb`." if key == "trainer.logger" else ""
+    if key == "trainer.logger":
+        return "For wandb, add `--config wandb`."
+    return ""
 
 
 def short_message(message: str, options: Sequence[str]) -> str:
@@ -100,7 +106,9 @@ def short_message(message: str, options: Sequence[str]) -> str:
     causes = [line for line in lines if not _SCAFFOLDING.match(line.lstrip(" -"))]
     if not causes:
         name = re.findall("dot import path string: (.*)", message)
-        return f"{key}: there is no class {name[-1]!r}. See --{key}.help." if name else " ".join(message.split())
+        if name:
+            return f"{key}: there is no class {name[-1]!r}. See --{key}.help."
+        return " ".join(message.split())
     cause = _plain_types(max(causes, key=lambda line: len(line) - len(line.lstrip())).strip(" -").rstrip("."))
     given = re.search("Given value: (.{1,60})$", message, re.MULTILINE)
     if given and cause.startswith("Expected") and "Got value" not in cause:
@@ -148,7 +156,10 @@ def _in_full(parser: ArgumentParser, options: str) -> str:
 @lru_cache(maxsize=256)
 def defaults_of(kind: Any) -> Options:
     """Return each argument's default. Those of the bases count too, since ``**kwargs`` passes options on to them."""
-    functions = [vars(base).get("__init__") for base in reversed(kind.__mro__)] if inspect.isclass(kind) else [kind]
+    if inspect.isclass(kind):
+        functions = [vars(base).get("__init__") for base in reversed(kind.__mro__)]
+    else:
+        functions = [kind]
     signatures = map(inspect.signature, filter(inspect.isfunction, functions))
     parameters = [parameter for signature in signatures for parameter in signature.parameters.values()]
     return {p.name: list(p.default) if isinstance(p.default, tuple) else p.default for p in parameters}
@@ -158,7 +169,9 @@ def _without_defaults(kind: Any, options: Options) -> Options:
     def nested(value: Any) -> Any:
         if isinstance(value, dict) and inspect.isclass(part := locate(value.get("class_path", ""))):
             return value | {"init_args": _without_defaults(part, value.get("init_args", {}))}
-        return list(map(nested, value)) if isinstance(value, list) else value
+        if not isinstance(value, list):
+            return value
+        return list(map(nested, value))
 
     defaults = defaults_of(kind)
     return {name: nested(value) for name, value in options.items() if name not in defaults or value != defaults[name]}

@@ -55,7 +55,8 @@ def _check_place(path: Path) -> None:
 def write_predictions(predicted: Predicted, target: Any = None, groups: Any = None) -> None:
     """Write each sample's id, then for each label its value if that is known, the score and any flag, and so on."""
     path, table, decisions = predicted
-    target = np.full((len(table), len(decisions)), -1) if target is None else target
+    if target is None:
+        target = np.full((len(table), len(decisions)), -1)
     columns = {"id": table.id}
     for (label, decision), own in zip(decisions.items(), columns_of(target, len(decisions)), strict=True):
         score, flag = column_name("score", label), column_name("flagged", label)
@@ -73,7 +74,10 @@ def write_predictions(predicted: Predicted, target: Any = None, groups: Any = No
 def _own_reading(predictor: Predictor, data: Any, state: State | None, trainer: Trainer) -> Reading:
     """Read a user's DataModule in this process. Over several, Lightning would lose the samples' order."""
     device, data.trainer = trainer.strategy.root_device, trainer
-    stage = "predict" if is_overridden("predict_dataloader", data) else "test"
+    if is_overridden("predict_dataloader", data):
+        stage = "predict"
+    else:
+        stage = "test"
     data.prepare_data()
     data.setup(stage)
     if state:

@@ -25,5 +25,8 @@ def find_config(name: str) -> Path:
     if name in preset_names():
         return _FOLDER / f"{name}.yaml"
     close = get_close_matches(name, preset_names(), n=1)
-    advice = f"Did you mean {close[0]!r}?" if close else f"The presets are {', '.join(preset_names())}."
+    if close:
+        advice = f"Did you mean {close[0]!r}?"
+    else:
+        advice = f"The presets are {', '.join(preset_names())}."
     raise FileNotFoundError(f"The config {name!r} is neither a file nor a preset. {advice}")

@@ -33,7 +33,9 @@ def configured_model(path: str | os.PathLike[str], class_path: str | None = None
     section = saved_settings(run_of(checkpoint_in(Path(path).expanduser()))).get("model", {})
     if "class_path" in section and class_path in (None, section["class_path"]):
         return Part(imported("model", section["class_path"]), section["init_args"]).build
-    return None if class_path is None else imported("model", class_path)
+    if class_path is None:
+        return None
+    return imported("model", class_path)
 
 
 class Run:
@@ -114,7 +116,9 @@ class Run:
         With folds or a blend it is their ensemble, whose ``members`` hold the module of each fold.
         """
         model = self.predictor.model
-        return model.network if model.is_one_network else model
+        if not model.is_one_network:
+            return model
+        return model.network
 
     @property
     def labels(self) -> list[str] | None:

@@ -135,7 +135,10 @@ def evaluate_command(command: str, words: Sequence[str]) -> Evaluated:
     seed(spec)
     model, data = build_model(spec.model), build_data(spec.data)
     name_labels(model, stored_labels(checkpoint))
-    ensemble = predictor_of(checkpoint, spec.model.build) if is_ensemble(checkpoint) else None
+    if is_ensemble(checkpoint):
+        ensemble = predictor_of(checkpoint, spec.model.build)
+    else:
+        ensemble = None
     if ensemble is None:
         suit(data, model, spec)
     else:

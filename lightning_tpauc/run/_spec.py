@@ -131,7 +131,9 @@ class RunSpec:
     def source_options(self) -> Options:
         """Those of the source, if the data is this package's DataModule."""
         source = self.data.options.get("source")
-        return source.get("init_args", {}) if isinstance(source, dict) else {}
+        if isinstance(source, dict):
+            return source.get("init_args", {})
+        return {}
 
     @property
     def uses_cuda(self) -> bool:
@@ -144,7 +146,10 @@ class RunSpec:
         options = self.trainer.options
         uses_mps = options["accelerator"] in ("auto", "gpu", "mps") and MPSAccelerator.is_available()
         kind: Any = CUDAAccelerator if self.uses_cuda else MPSAccelerator if uses_mps else CPUAccelerator
-        wanted = kind.auto_device_count() if options["devices"] == "auto" else options["devices"]
+        if options["devices"] == "auto":
+            wanted = kind.auto_device_count()
+        else:
+            wanted = options["devices"]
         return kind.get_parallel_devices(kind.parse_devices(wanted))
 
     @property
@@ -158,7 +163,9 @@ class RunSpec:
         options = copy.deepcopy(part.options)
         if part.is_from_python:
             return {"class_path": GIVEN_IN_PYTHON, "init_args": options}
-        return options if part.kind is OURS[key] else {"class_path": class_path_of(part.kind), "init_args": options}
+        if part.kind is OURS[key]:
+            return options
+        return {"class_path": class_path_of(part.kind), "init_args": options}
 
     def settings(self) -> Options:
         """Return the config in plain types, with paths that hold in any folder."""

@@ -57,7 +57,9 @@ class _EpochLines(ProgressBar):
 
 def progress_display() -> ProgressBar:
     """Return the callback that suits the output."""
-    return _Bar() if can_redraw(sys.stdout) else _EpochLines()
+    if can_redraw(sys.stdout):
+        return _Bar()
+    return _EpochLines()
 
 
 class OneThreadIfSmall(Callback):
@@ -88,19 +90,27 @@ class OneThreadIfSmall(Callback):
 
 def as_list(value: Any) -> list[Any]:
     """Return one of the Trainer's arguments that take one object or several as a new list."""
-    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
+    if value is None or isinstance(value, bool):
+        return []
+    if isinstance(value, list):
+        return list(value)
+    return [value]
 
 
 def _unless_present(items: list[Any], kind: type, default: Any) -> list[Any]:
     """Add ``default``, unless the user has given one of its kind."""
-    return items if any(isinstance(item, kind) for item in items) else [*items, default]
+    if any(isinstance(item, kind) for item in items):
+        return items
+    return [*items, default]
 
 
 def _requeue_signal(plugins: list[Any]) -> int | None:
     given = next((plugin for plugin in plugins if isinstance(plugin, ClusterEnvironment)), None)
     if given is None:
         return getattr(signal, "SIGUSR1", None)
-    return getattr(given, "requeue_signal", None) if getattr(given, "auto_requeue", False) else None
+    if not getattr(given, "auto_requeue", False):
+        return None
+    return getattr(given, "requeue_signal", None)
 
 
 class Interrupted(SystemExit):
@@ -114,9 +124,14 @@ class Interrupted(SystemExit):
 def loggers_of(spec: RunSpec, folder: Path, command: str, cleanup: ExitStack) -> list[Any]:
     """Return the loggers that go before the user's. ``cleanup`` ends the wandb run."""
     if spec.output == "trial":  # some callbacks refuse to run without a logger
-        return [DummyLogger()] if spec.trainer.options["callbacks"] else []
+        if spec.trainer.options["callbacks"]:
+            return [DummyLogger()]
+        return []
     loggers: list[Any] = [] if spec.trainer.options["logger"] is False else [CSVLogger(folder, name="logs")]
-    wandb = start_wandb(spec.wandb, folder, command) if spec.wandb.project and command != "predict" else None
+    if spec.wandb.project and command != "predict":
+        wandb = start_wandb(spec.wandb, folder, command)
+    else:
+        wandb = None
     if wandb is not None:
         loggers.append(wandb)
         cleanup.push(lambda error, *_: wandb.close(int(error is not None)))
@@ -159,7 +174,10 @@ class Training:
         callbacks = [*watchers, *(self._savers(spec, plugins) if saves else []), *as_list(options["callbacks"])]
         if options["enable_progress_bar"] is not False:
             callbacks = _unless_present(callbacks, ProgressBar, progress_display())
-        loggers = [] if loggers is None else loggers + as_list(options.get("logger"))
+        if loggers is None:
+            loggers = []
+        else:
+            loggers = loggers + as_list(options.get("logger"))
         options.update(callbacks=callbacks, plugins=plugins, logger=loggers or False, precision=spec.precision)
         # Under SLURM, Lightning resumes from any checkpoint of its own in this folder, so it must be the run's own.
         options.update(default_root_dir=self.folder, enable_checkpointing=saves)
@@ -211,7 +229,10 @@ class Training:
 
     def scores(self, model: Any, loader: Any = None, checkpoint: str | None = None) -> np.ndarray:
         """Return a model's logits of a loader, or of the data to predict, in their order and on every rank."""
-        source = {"datamodule": self.data} if loader is None else {"dataloaders": loader}
+        if loader is None:
+            source = {"datamodule": self.data}
+        else:
+            source = {"dataloaders": loader}
         batches: Any = self.trainer.predict(model, **source, ckpt_path=checkpoint, weights_only=True)
         # The ranks were dealt the batches in turn.
         turns = zip(*gather_objects([batch.cpu() for batch in batches], data_group(self.trainer)), strict=True)

@@ -78,7 +78,10 @@ def start_wandb(options: WandbOptions, folder: Path, job: str, name: str | None 
     if not is_first_process():
         return ForgivingWandbLogger(**settings)
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # nothing is sent that was not asked for
-    mode = "offline" if options.offline else os.environ.get("WANDB_MODE", "online")
+    if options.offline:
+        mode = "offline"
+    else:
+        mode = os.environ.get("WANDB_MODE", "online")
     with never_fatal("look for a wandb login"):
         if mode == "online":
             mode = "offline"

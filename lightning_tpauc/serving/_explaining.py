@@ -64,7 +64,9 @@ class UserColumns(NamedTuple):
 
 def _commonest(rule: dict[str, Any]) -> int:
     """Where none is recorded, a category that training never saw stands in."""
-    return rule["categories"].index(rule["commonest"]) if "commonest" in rule else -1
+    if "commonest" in rule:
+        return rule["categories"].index(rule["commonest"])
+    return -1
 
 
 def features_of(batches: Iterable[Any], columns: UserColumns) -> Tensor:
@@ -115,10 +117,16 @@ def explain(predictor: Predictor, raw: Any, orders: int) -> pd.DataFrame:
     columns, labels = UserColumns.of(predictor), predictor.regions.names
     features = features_of(predictor.read(raw).batches, columns)
     parts = parts_of(predictor, columns, features, orders)
-    header = columns.names if labels is None else pd.MultiIndex.from_product([labels, columns.names])
+    if labels is None:
+        header = columns.names
+    else:
+        header = pd.MultiIndex.from_product([labels, columns.names])
     frame = pd.DataFrame(parts.reshape(len(parts), len(header)), index_of(raw), header)
     typical = scores_by_label(predictor, columns.typical)[0].tolist()
-    frame.attrs["typical_score"] = typical[0] if labels is None else dict(zip(labels, typical, strict=True))
+    if labels is None:
+        frame.attrs["typical_score"] = typical[0]
+    else:
+        frame.attrs["typical_score"] = dict(zip(labels, typical, strict=True))
     return frame
 
 
@@ -134,10 +142,16 @@ def importance(predictor: Predictor, raw: Any, target: Any, seed: int, options: 
         raise ValueError(f"`target` has {len(target)} labels for {len(features)} rows.")
     # A few rows are shuffled several times. The copies of a row are one group, which is resampled whole.
     joins_rows = options.get("aggregate", predictor.evaluation.aggregate) is not None
-    copies = 1 if joins_rows else int(np.clip(_SHUFFLED_ROWS // max(len(features), 1), 1, _MOST_SHUFFLES))
+    if joins_rows:
+        copies = 1
+    else:
+        copies = int(np.clip(_SHUFFLED_ROWS // max(len(features), 1), 1, _MOST_SHUFFLES))
     size = len(features)
     rows = np.tile(np.arange(size), copies)
-    options["groups"] = rows if options["groups"] is None else spread_groups(options["groups"], size, size)[rows]
+    if options["groups"] is None:
+        options["groups"] = rows
+    else:
+        options["groups"] = spread_groups(options["groups"], size, size)[rows]
     if options["sample_weight"] is not None:
         options["sample_weight"] = np.asarray(options["sample_weight"])[rows]
     options = {"resamples": _RESAMPLES, "seed": seed} | options

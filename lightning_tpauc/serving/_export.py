@@ -49,7 +49,9 @@ class Parts(NamedTuple):
     @classmethod
     def of(cls, inputs: Inputs) -> "Parts":
         if not isinstance(inputs, EncodedInputs):
-            return cls(inputs, None, None) if isinstance(inputs, TableInputs) else cls(None, inputs, None)
+            if isinstance(inputs, TableInputs):
+                return cls(inputs, None, None)
+            return cls(None, inputs, None)
         if inputs.images is None:
             raise ValueError(
                 "A model of text cannot be exported, since neither format can split a text into words. Serve it with "
@@ -70,11 +72,16 @@ class Served(nn.Module):
 
     def _batch(self, inputs: tuple[Tensor, ...]) -> Any:
         if self._encoded is not None and self.frozen is not None:
-            columns = None if self.encoder is None else self.encoder(*inputs[1:])
+            if self.encoder is None:
+                columns = None
+            else:
+                columns = self.encoder(*inputs[1:])
             return self._encoded.joined(columns, self.frozen(inputs[0]), [])
         if self.encoder is not None:
             return self.encoder(*inputs)
-        return inputs[0] if self._keys is None else dict(zip(self._keys, inputs, strict=True))
+        if self._keys is None:
+            return inputs[0]
+        return dict(zip(self._keys, inputs, strict=True))
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.network(self._batch(inputs))
@@ -154,14 +161,19 @@ def tensor_trial(forms: Mapping[str, Form], rows: int, random: np.random.Generat
     tensors = {}
     for name, form in forms.items():
         values = torch.from_numpy(random.random((rows, *form.shape), np.float32))
-        tensors[name] = values if form.is_float else values.round().to(getattr(torch, form.dtype))
+        if form.is_float:
+            tensors[name] = values
+        else:
+            tensors[name] = values.round().to(getattr(torch, form.dtype))
     if "" not in tensors:
         return Trial(tensors, tensors)
     return Trial({"images" if tensors[""].ndim == 4 else "inputs": tensors[""]}, tensors[""])
 
 
 def _outputs(served: nn.Module) -> list[str]:
-    return ["score", "probability"] if isinstance(served, WithProbability) else ["score"]
+    if isinstance(served, WithProbability):
+        return ["score", "probability"]
+    return ["score"]
 
 
 def _as_onnx(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Callable[[Feed], Any]]:
@@ -230,7 +242,10 @@ def _check_places(path: Path, sidecar: Path) -> None:
 
 def _files_beside(path: Path, sidecar: Path, facts: dict[str, Any]) -> dict[str, str]:
     """Return the digest of a model file in the other format that shares the JSON file, whose facts must stay true."""
-    earlier = json.loads(sidecar.read_bytes() or "{}") if sidecar.is_file() else {}
+    if sidecar.is_file():
+        earlier = json.loads(sidecar.read_bytes() or "{}")
+    else:
+        earlier = {}
     files = earlier.pop("files", {})
     others = {name: files[name] for name in files if name != path.name and path.with_name(name).exists()}
     if others and earlier != json.loads(json.dumps(facts)):

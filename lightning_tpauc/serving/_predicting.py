@@ -142,7 +142,10 @@ def predict(
     """Do what ``Run.predict`` describes. Give the ``scores`` if several processes have shared the batches."""
     if extras.reasons:
         reading = reading._replace(batches=list(reading.batches))
-    scores = predictor.scores_of(reading) if scores is None else without_nan(scores)
+    if scores is None:
+        scores = predictor.scores_of(reading)
+    else:
+        scores = without_nan(scores)
     by_label = dict(zip(predictor.decisions, np.ascontiguousarray(scores.T, np.float64), strict=True))
     flags = np.zeros(scores.shape, bool)
     columns = {"id": np.arange(len(scores)) if reading.ids is None else reading.ids}

@@ -133,7 +133,10 @@ class Predictor:
         if method == ONLY_NETWORK:
             raise ValueError(f"{name} has neither a `predict_step` nor a `forward` to be scored by. {ADD_A_METHOD}")
         if method == recipe.checked:
-            advice = "Correct it, and fit again." if method == "predict_step" else ADD_A_METHOD
+            if method == "predict_step":
+                advice = "Correct it, and fit again."
+            else:
+                advice = ADD_A_METHOD
             raise ValueError(f"{name} cannot be scored by its `{method}`: {recipe.fault}. {advice}")
         if any(decision.candidates for decision in self.decisions.values()):
             warnings.warn(

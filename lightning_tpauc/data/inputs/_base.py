@@ -32,7 +32,10 @@ def forms_of(batch: Any) -> dict[str, Form]:
     if not isinstance(batch, Tensor | Mapping | list | tuple):
         return {}
     inputs, label, _ = split_batch(batch, labelled=False)
-    named = dict(inputs) if isinstance(inputs, Mapping) else {"": inputs}
+    if isinstance(inputs, Mapping):
+        named = dict(inputs)
+    else:
+        named = {"": inputs}
     if label is None:
         named.pop("y", None)  # which is then the label
     return {
@@ -166,7 +169,10 @@ class Inputs:
 
     def as_trained(self, values: Any, name: str = "") -> Tensor:
         """Give a lone sample its batch axis, and whole numbers the type that training had."""
-        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        if isinstance(values, Tensor):
+            tensor = values
+        else:
+            tensor = torch.from_numpy(np.array(values))
         if (form := self.forms.get(name)) is None:
             return tensor
         if list(tensor.shape) == form.shape:
@@ -178,7 +184,9 @@ class Inputs:
             )
         if not form.is_float or tensor.is_floating_point():
             return tensor
-        return tensor / 255 if are_images and tensor.dtype == torch.uint8 else tensor.double()
+        if are_images and tensor.dtype == torch.uint8:
+            return tensor / 255
+        return tensor.double()
 
     def _dict_batches(self, raw: Mapping[str, Any], batch_size: int) -> Iterator[dict[str, Any]]:
         if "" in self.forms:

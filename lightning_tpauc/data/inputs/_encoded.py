@@ -126,7 +126,9 @@ class EncodedInputs(Inputs):
 
     @property
     def is_fitted(self) -> bool:
-        return self.vocabulary is not None if self.encoder is None else self.scaling.numel() > 0
+        if self.encoder is None:
+            return self.vocabulary is not None
+        return self.scaling.numel() > 0
 
     def fit_texts(self, texts: Sequence[str]) -> None:
         """Fetch the encoder, and learn the terms of the training texts."""
@@ -229,7 +231,9 @@ class EncodedInputs(Inputs):
         return torch.cat(parts, 1)
 
     def _encoded(self, samples: Tensor | Sequence[str]) -> Tensor | None:
-        return None if self.encoder is None else encoded_by(self.network.to(self._device), samples)
+        if self.encoder is None:
+            return None
+        return encoded_by(self.network.to(self._device), samples)
 
     def read(self, raw: Any, batch_size: int) -> Reading:
         if self.images is None:

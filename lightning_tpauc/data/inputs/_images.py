@@ -159,7 +159,8 @@ def as_image(image: Any, sizing: Sizing) -> Tensor:
         return read_image(Path(image).expanduser(), sizing)
     if is_bytes_of_image(image):
         pixels = np.asarray(image.cpu() if isinstance(image, Tensor) else image)
-        pixels = np.moveaxis(pixels, 0, -1) if pixels.ndim == 3 and len(pixels) in _CHANNELS else pixels
+        if pixels.ndim == 3 and len(pixels) in _CHANNELS:
+            pixels = np.moveaxis(pixels, 0, -1)
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
     if not isinstance(image, Image.Image):
         raise TypeError(
@@ -259,7 +260,9 @@ class ImageInputs(Inputs):
     @property
     def column(self) -> str | int | None:
         """The column of paths, if a table listed the images."""
-        return None if self._listing is None else self._listing["image"]
+        if self._listing is None:
+            return None
+        return self._listing["image"]
 
     def columns_read(self) -> tuple[list[str], str | int | None]:
         if self._listing is None:
@@ -311,7 +314,9 @@ class ImageInputs(Inputs):
 
     def groups_in(self, paths: Iterable[str]) -> np.ndarray | None:
         """Return each image's group, if paths name them."""
-        return None if self._group_pattern is None else names_in_paths(paths, self._group_pattern, "group_pattern")
+        if self._group_pattern is None:
+            return None
+        return names_in_paths(paths, self._group_pattern, "group_pattern")
 
     def read(self, raw: Any, batch_size: int) -> Reading:
         if self._holds_raw_images(raw):
@@ -359,7 +364,10 @@ class ImageInputs(Inputs):
             return self._read_files([root / name for name in names], names, batch_size)
         if hasattr(raw, "columns") or (is_path and not is_image_file(raw)):
             return self._read_listing(raw, batch_size)
-        images = [raw] if is_path or isinstance(raw, Image.Image) else list(raw)
+        if is_path or isinstance(raw, Image.Image):
+            images = [raw]
+        else:
+            images = list(raw)
         ids = [os.fspath(each) if isinstance(each, str | os.PathLike) else place for place, each in enumerate(images)]
         if all(isinstance(name, str) for name in ids):
             return self._read_files(images, ids, batch_size)

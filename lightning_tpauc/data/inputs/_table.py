@@ -56,7 +56,9 @@ class TableInputs(Inputs):
     def option(self, name: str) -> Any:
         """Return an option as it is given now, or else as it was in training."""
         given = self.options.get(name)
-        return self.layout.get("options", {}).get(name) if given is None else given
+        if given is not None:
+            return given
+        return self.layout.get("options", {}).get(name)
 
     def state(self) -> dict[str, Any]:
         return {"kind": self.kind, "rules": self.rules, "layout": self.layout}
@@ -168,7 +170,10 @@ class TableInputs(Inputs):
     def texts(self, table: RawTable) -> list[str]:
         """Return each row's columns of text as one. Without such columns, nothing."""
         named = self.layout.get("texts", {})
-        places = named.values() if table.names is None else map(table.find, named)
+        if table.names is None:
+            places = named.values()
+        else:
+            places = map(table.find, named)
         rows = zip(*(table.text(place, allow_missing=True) for place in places), strict=True)
         return [" ".join(unicodedata.normalize("NFC", " ".join(cells)).split()) for cells in rows]
 
@@ -201,9 +206,15 @@ class TableInputs(Inputs):
         if not is_file and not hasattr(raw, "columns"):
             raise TypeError(f"This model scores a table. Give a DataFrame or a file, not a {type(raw).__name__}.")
         table, ids = self.open([raw]), None
-        column = None if self.option("id") is None else table.lookup(self.option("id"))
+        if self.option("id") is None:
+            column = None
+        else:
+            column = table.lookup(self.option("id"))
         if column is not None:
-            ids = table.as_typed(column) if is_file else raw.iloc[:, column].array
+            if is_file:
+                ids = table.as_typed(column)
+            else:
+                ids = raw.iloc[:, column].array
         columns = self.columns(table)
         reading = named_by(table, self.option("group"), self._features(table, columns).split(batch_size), ids)
         return reading._replace(
@@ -221,7 +232,9 @@ class TableInputs(Inputs):
                 stacklevel=1,
             )
             return None
-        return None if column is None else table.weights(column)
+        if column is None:
+            return None
+        return table.weights(column)
 
     def _holds_raw_columns(self, array: np.ndarray) -> bool:
         """Tell the columns of a table from what the network takes."""

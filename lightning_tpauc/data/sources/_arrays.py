@@ -34,7 +34,9 @@ def _labels_of(dataset: Any) -> np.ndarray:
 
 
 def _class_names_of(dataset: Any) -> Any:
-    return _class_names_of(dataset.dataset) if isinstance(dataset, Subset) else getattr(dataset, "classes", None)
+    if isinstance(dataset, Subset):
+        return _class_names_of(dataset.dataset)
+    return getattr(dataset, "classes", None)
 
 
 def _catalog_of_vectors(labels: np.ndarray, names: Any, groups: np.ndarray | None) -> Catalog:
@@ -55,7 +57,10 @@ def catalog_of_labels(size: int, given: Any, groups: Any, label_names: Sequence[
         if values is not None and values.size != size:
             raise ValueError(f"`{name}` needs one entry for each of the {size} samples, got {values.size}.")
     if are_vectors:
-        names = getattr(given, "columns", None) if label_names is None else label_names
+        if label_names is None:
+            names = getattr(given, "columns", None)
+        else:
+            names = label_names
         return _catalog_of_vectors(labels, names, groups)
     if labels.dtype.kind == "f" and np.isnan(labels).any():
         raise ValueError(f"Sample {np.isnan(labels).argmax()} has NaN for its label. Label it or leave it out.")
@@ -129,11 +134,15 @@ class TorchDataset(DigestedSource):
 
     def _digest(self) -> str | None:
         inputs = self._inputs()
-        return None if inputs is None else array_digest(inputs)
+        if inputs is None:
+            return None
+        return array_digest(inputs)
 
     def originals(self) -> np.ndarray | None:
         inputs = self._inputs()
-        return None if inputs is None else array_originals(inputs)
+        if inputs is None:
+            return None
+        return array_originals(inputs)
 
     def load(self, rows: np.ndarray) -> Tensors:
         return stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])
@@ -196,7 +205,10 @@ class Arrays(DigestedSource):
         samples = self._file()
         if hasattr(samples, "files"):
             roles = [given for given in (self.label, self.group) if isinstance(given, str)]
-            names = [self.inputs] if self.inputs else [name for name in samples.files if name not in roles]
+            if self.inputs:
+                names = [self.inputs]
+            else:
+                names = [name for name in samples.files if name not in roles]
             if len(names) != 1:
                 raise ValueError(f"{self.path} holds the arrays {samples.files}. Name the samples with `inputs`.")
             samples = self._named(names[0], "inputs")
@@ -208,7 +220,9 @@ class Arrays(DigestedSource):
         return samples
 
     def _file(self) -> Any:
-        return load_array(self.path) if isinstance(self.path, str | os.PathLike) else np.asanyarray(self.path)
+        if isinstance(self.path, str | os.PathLike):
+            return load_array(self.path)
+        return np.asanyarray(self.path)
 
     def catalog(self) -> Catalog:
         size, labels = len(self._samples), self._named(self.label, "label")

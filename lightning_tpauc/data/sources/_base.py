@@ -190,7 +190,9 @@ class InMemorySource(Source):
     def load(self, rows: np.ndarray) -> Tensor:
         everything = self._all_inputs()
         inputs = everything.index_select(0, torch.from_numpy(rows).to(everything.device))
-        return inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs
+        if inputs.dtype != torch.uint8:
+            return inputs
+        return inputs.float().div_(255)
 
 
 class DigestedSource(Source):

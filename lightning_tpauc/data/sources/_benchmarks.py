@@ -118,7 +118,8 @@ class CIFAR10(InMemorySource):
 
     def _read_official(self, root: Path) -> Catalog:
         official = self._torchvision_class()
-        root = root.parent if root.name == official.base_folder else root
+        if root.name == official.base_folder:
+            root = root.parent
         if not (root / official.base_folder).is_dir():
             raise FileNotFoundError(f"CIFAR-{self._num_classes} is not in {root}. {_ADVICE}")
         try:  # torchvision checks each file's checksum before it unpickles it, so only the official bytes are read
@@ -188,7 +189,10 @@ class TinyImageNet(ImageFileSource):
 
     def catalog(self) -> Catalog:
         root = existing_folder(self.root, _ADVICE)
-        self._folder = root if (root / "wnids.txt").is_file() else root / self._name
+        if (root / "wnids.txt").is_file():
+            self._folder = root
+        else:
+            self._folder = root / self._name
         if not (self._folder / "wnids.txt").is_file() or not (self._folder / "train").is_dir():
             raise FileNotFoundError(f"Tiny ImageNet (wnids.txt and train/) is not in {root}. {_ADVICE}")
         names = sorted((self._folder / "wnids.txt").read_text().split())

@@ -126,7 +126,9 @@ class EncodedSource(Source):
 
     def state_dict(self) -> dict[str, Any]:
         state = self.inner.state_dict() | {"encoded": self.input_reader.learnt()}
-        return state if self.table is None or self._has_text else state | {"table": self.table.state_dict()}
+        if self.table is None or self._has_text:
+            return state
+        return state | {"table": self.table.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if "encoded" not in state or ("table" in state) != (self.table is not None and not self._has_text):

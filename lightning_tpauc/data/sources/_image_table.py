@@ -65,7 +65,10 @@ class ImageTable(ImageFileSource):
         features: Sequence[Column] = (),
         categorical: Sequence[Column] = (),
     ) -> None:
-        folder = None if root is None else str(Path(root).expanduser().absolute())
+        if root is None:
+            folder = None
+        else:
+            folder = str(Path(root).expanduser().absolute())
         listing = {"image": image, "root": folder, "group": group, "header": header, "encoding": encoding}
         super().__init__(ImageInputs(image_size, listing=listing))
         self.path, self.image, self.label, self.root = path, image, label, root
@@ -92,7 +95,10 @@ class ImageTable(ImageFileSource):
         if self._trained:
             roles, places = roles.present_in(table), list(map(table.lookup, label_columns(self.label)))
             may_have_gaps = is_for_each(self.label) or self.tag_separator is not None
-            label = label if column not in places and has_labels(table, places, may_have_gaps) else None
+            if column not in places and has_labels(table, places, may_have_gaps):
+                label = label
+            else:
+                label = None
         return catalog_of(table, self._paths, column, label, roles, tag_separator=self.tag_separator)
 
 

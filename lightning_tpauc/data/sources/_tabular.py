@@ -119,7 +119,10 @@ def catalog_of(
         columns = list(map(table.find, label_columns(label)))
         catalog = replace(listed_labels(table, columns, are_many=is_for_each(label), separator=tag_separator), ids=ids)
         refuse_unlabelled(table, columns[0], catalog)
-    catalog.typed = {} if id_column is None else {"id": table.as_typed(id_column)}
+    if id_column is None:
+        catalog.typed = {}
+    else:
+        catalog.typed = {"id": table.as_typed(id_column)}
     if roles.group is not None:
         catalog.typed["group"] = table.as_typed(table.find(roles.group))
     if label is None:
@@ -243,8 +246,14 @@ class Table(InMemorySource):
             id_column = table.find(self.id)
             ids = table.text(id_column)
             table.refuse_repeats(id_column, ids, REPEATED)
-        roles = self._roles.present_in(table) if self._is_fitted else self._roles
-        label = self.label if not self._is_fitted or self._has_labels() else None
+        if self._is_fitted:
+            roles = self._roles.present_in(table)
+        else:
+            roles = self._roles
+        if not self._is_fitted or self._has_labels():
+            label = self.label
+        else:
+            label = None
         catalog = catalog_of(table, ids, id_column, label, roles, self.day_first, self.tag_separator)
         if len(files) > 1:
             catalog.splits = splits

@@ -63,7 +63,9 @@ def clean(cell: str) -> str:
     cell = cell.strip().strip("\ufeff\u200b")
     if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "'\"":
         return cell[1:-1].strip()
-    return cell[1:] if re.match(r"'[-+]?[0-9]", cell) else cell
+    if not re.match(r"'[-+]?[0-9]", cell):
+        return cell
+    return cell[1:]
 
 
 def is_missing(cell: str) -> bool:

@@ -116,7 +116,11 @@ class Dates(NamedTuple):
     @property
     def type(self) -> str:
         """What a column of these is."""
-        return "time with a zone" if self.zoned.any() else "time without a zone" if self.times.any() else "date"
+        if self.zoned.any():
+            return "time with a zone"
+        if self.times.any():
+            return "time without a zone"
+        return "date"
 
 
 def _is_gap(day: str) -> bool:
@@ -124,7 +128,8 @@ def _is_gap(day: str) -> bool:
 
 
 def _split(cells: pa.Array) -> _Parts:
-    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.combine_chunks()
     parts = pc.extract_regex(pc.utf8_trim(pc.replace_substring(cells, "\n", " "), " \t\r'"), _WITH_TIME)
 
     def number(name: str) -> np.ndarray:
@@ -172,7 +177,8 @@ def read_dates(table: RawTable, column: int, day_first: bool | None, trained: bo
         raise fault(bad, f"is not a date. {_ADVICE}")
     if day_first is None and (proofs := fits[:, 0] != fits[:, 1]).any():
         day_first = bool(fits[proofs.argmax(), 0])
-    day_first = trained if day_first is None else day_first
+    if day_first is None:
+        day_first = trained
     if day_first is None and (doubtful := fits.all(1) & (readings[:, 0] != readings[:, 1])).any():
         raise fault(doubtful, "may have its day or its month first. Set the `day_first` option to true or false")
     if (bad := ~fits[:, side := int(day_first is False)] & ~gaps).any():
@@ -201,7 +207,10 @@ def moments_as(kind: str, dates: Dates, table: RawTable, column: int) -> np.ndar
     odd = (dates.zoned != (kind == "time with a zone")) & ~np.isnan(dates.days)
     if kind != ANY_MOMENT and odd.any():
         row = int(odd.argmax())
-        fix = "Give the local time without its zone" if dates.zoned[row] else "Add its zone, such as +09:00"
+        if dates.zoned[row]:
+            fix = "Give the local time without its zone"
+        else:
+            fix = "Add its zone, such as +09:00"
         raise ValueError(
             f"{table.where(column, row)}: {table.cell(column, row)!r:.60} is not a {kind}, as the column's are in "
             f"training, so it could be hours off. {fix}."
@@ -212,7 +221,10 @@ def moments_as(kind: str, dates: Dates, table: RawTable, column: int) -> np.ndar
 def read_times(table: RawTable, column: int, day_first: bool | None) -> np.ndarray:
     """Return a column of dates or numbers, by which rows are put in order."""
     numeric = table.is_numeric(column)
-    times = table.numbers(column) if numeric else read_dates(table, column, day_first).moments
+    if numeric:
+        times = table.numbers(column)
+    else:
+        times = read_dates(table, column, day_first).moments
     table.refuse_missing(column, np.isnan(times))
     return times
 

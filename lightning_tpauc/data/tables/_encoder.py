@@ -73,9 +73,17 @@ def _common(counts: dict[str, int], coded: bool) -> list[str]:
 
 def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool, as_typed: bool) -> dict[str, Any]:
     """Learn a column's categories from the training rows."""
-    cells, places = _cells_as_typed(table, column) if as_typed else table.values(column, as_labels=True)
+    if as_typed:
+        cells, places = _cells_as_typed(table, column)
+    else:
+        cells, places = table.values(column, as_labels=True)
     is_flag = not as_typed and _are_flags(set(cells))
-    cells = _in_one_spelling(cells) if is_flag else [*map(clean, cells)] if as_typed else cells
+    if is_flag:
+        cells = _in_one_spelling(cells)
+    elif as_typed:
+        cells = [*map(clean, cells)]
+    else:
+        cells = cells
     counts: dict[str, int] = {}
     for cell, count in zip(cells, np.bincount(places[rows], minlength=len(cells)).tolist(), strict=True):
         counts |= {cell: counts.get(cell, 0) + count} if count else {}
@@ -143,7 +151,10 @@ def takes_flags(rule: ColumnRule) -> bool:
 
 
 def _numbers(table: RawTable, column: int, with_flags: bool = False) -> np.ndarray:
-    words = {word: float(value) for value, side in enumerate(FLAG_WORDS) for word in side} if with_flags else {}
+    if with_flags:
+        words = {word: float(value) for value, side in enumerate(FLAG_WORDS) for word in side}
+    else:
+        words = {}
     return table.numbers(column, allow_missing=True, advice=_ADVICE, words=words)
 
 
@@ -181,9 +192,13 @@ def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
     for end, inner, near in ((0, 1, tail), (-1, -2, -1 - tail)) if len(knots) > 1 else ():
         # An outlier as the last knot would press the whole tail before it into one score.
         reach = (ordered[near] - knots[inner]) / (knots[end] - knots[inner])
-        knots[end] = ordered[near] if 0 < reach < _OUTLIER_REACH else knots[end]
+        if 0 < reach < _OUTLIER_REACH:
+            knots[end] = ordered[near]
     shares = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / (2 * size)
-    scores = ndtri(shares.clip(EXTREME_SHARE, 1 - EXTREME_SHARE)) if len(knots) != 2 else np.array([-1.0, 1.0])
+    if len(knots) != 2:
+        scores = ndtri(shares.clip(EXTREME_SHARE, 1 - EXTREME_SHARE))
+    else:
+        scores = np.array([-1.0, 1.0])
     return rule | {"knots": knots.tolist(), "scores": scores.tolist()}
 
 
@@ -234,13 +249,17 @@ def describe_rule(rule: ColumnRule) -> str:
 
 def title_of(rule: ColumnRule) -> str:
     """Return the name of a rule's column, with the part of a date that the rule reads."""
-    return f"{rule['name']} ({_CYCLES[rule['cycle']]})" if "cycle" in rule else rule["name"]
+    if "cycle" in rule:
+        return f"{rule['name']} ({_CYCLES[rule['cycle']]})"
+    return rule["name"]
 
 
 def feature_kinds(rule: ColumnRule) -> list[int]:
     """Return, for each feature of a rule, 0 for a number, 1 for a flag, or else how many codes it has."""
     if "categories" in rule:
-        return [len(rule["categories"]) + 1] if rule.get("coded") else [1] * len(rule["categories"])
+        if rule.get("coded"):
+            return [len(rule["categories"]) + 1]
+        return [1] * len(rule["categories"])
     return [int(len(rule.get("knots", "any")) <= 2), *[1] * rule["flag_missing"]]
 
 

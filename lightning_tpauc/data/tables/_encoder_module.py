@@ -122,7 +122,10 @@ class EncoderModule(nn.Module):
 def _number_reading(rule: ColumnRule, decimal: str | None) -> tuple[str, list[Step], str]:
     """Return the unit, the steps, and the pattern of the spellings that have one meaning in any file."""
     if "day_first" in rule:
-        steps = [["replace", f"{_TIME}{_ZONE}?$", ""]] if rule["type"] == "date" else []
+        if rule["type"] == "date":
+            steps = [["replace", f"{_TIME}{_ZONE}?$", ""]]
+        else:
+            steps = []
         return "days since 1970", [_NO_TIME, *steps], _DATE_PATTERNS[rule["type"]]
     if rule["type"] in IN_SECONDS:
         steps = [_NO_TIME, ["replace", r"^(-?\d+:\d\d)$", r"\1:00"]]

@@ -103,7 +103,9 @@ def _number_doubt(rule: ColumnRule, values: np.ndarray) -> str | None:
         if "cycle" in rule:  # whose date speaks for it
             return None
         by_chance = rule["gaps"] ** len(values)
-        return "is empty, so it adds nothing to the scores" if by_chance < 1e-4 else None
+        if by_chance < 1e-4:
+            return "is empty, so it adds nothing to the scores"
+        return None
     if rule.get("cycle") == 1:
         return _clock_doubt(rule, present % 1)
     if "day_first" in rule or not rule["spread"]:  # new dates are expected to be later
@@ -133,7 +135,9 @@ def _places_in_doubt(numbers: np.ndarray, rules: list[ColumnRule]) -> Iterable[i
 def _category_doubt(rule: ColumnRule, codes: np.ndarray, table: RawTable, column: int) -> str | None:
     rare, unknown = rule["rare"], codes < 0
     if unknown.mean() <= min(2 * rare, (1 + rare) / 2) + 3 * np.sqrt(rare / len(codes)):
-        return _merged_codes(table, column) if rule.get("may_merge_codes") else None
+        if not rule.get("may_merge_codes"):
+            return None
+        return _merged_codes(table, column)
     cells = (table.as_typed(column) if rule.get("as_typed") else table.text(column, allow_missing=True))[unknown]
     if unknown.all() and not any(cells):
         return "is empty, so it adds nothing to the scores"

@@ -55,7 +55,10 @@ def of_frame(frame: Any) -> RawTable:
     for dtype, places in places_by_type.items():
         columns.update(zip(places, _cells_of_one_type(frame, places, dtype), strict=True))
     labels = frame.columns.tolist()
-    names = None if labels == list(range(len(labels))) else list(map(str, labels))
+    if labels == list(range(len(labels))):
+        names = None
+    else:
+        names = list(map(str, labels))
     return RawTable(Path("The DataFrame"), names, [columns[place] for place in range(len(labels))], range(len(frame)))
 
 
@@ -98,7 +101,10 @@ def read_parquet(path: Path) -> RawTable:
     import pyarrow.parquet as pq
 
     try:
-        table = _read_parts(path) if path.is_dir() else pq.ParquetFile(path).read()
+        if path.is_dir():
+            table = _read_parts(path)
+        else:
+            table = pq.ParquetFile(path).read()
     except (pa.ArrowException, OSError) as error:
         raise ValueError(
             f"{path} is not a readable Parquet {'folder' if path.is_dir() else 'file'}: {error}"
@@ -178,7 +184,10 @@ def read_workbook(path: Path, names: set[str], header: bool | None, sheet: str |
     }
     best = [title for title, count in matches.items() if count == max(matches.values())]
     if len(best) != 1:
-        cause = "several sheets that could be the table" if best else "no such sheet with data"
+        if best:
+            cause = "several sheets that could be the table"
+        else:
+            cause = "no such sheet with data"
         raise ValueError(f"{path} has {cause}. Set the `sheet` option to one of {best or list(sheets)}.")
     return replace(table_of_rows(path, sheets[best[0]], names, header), delimiter=None, is_workbook=True)
 

@@ -40,7 +40,9 @@ def is_blank(cells: Cells) -> np.ndarray:
 
 def as_column_number(column: Column) -> int | None:
     """Return the position that ``column`` gives, if it is written as a whole number."""
-    return int(column) if re.fullmatch(r"-?[0-9]+", str(column)) else None
+    if not re.fullmatch(r"-?[0-9]+", str(column)):
+        return None
+    return int(column)
 
 
 @lru_cache(maxsize=8)  # a served model meets the same header in every request
@@ -85,7 +87,9 @@ class RawTable:
     def cell(self, column: int, row: int) -> str:
         """Return one cell, for a reader."""
         value = self.columns[column][row]
-        return f"{value:.6g}" if isinstance(value, np.floating) else clean(str(value))
+        if isinstance(value, np.floating):
+            return f"{value:.6g}"
+        return clean(str(value))
 
     def where(self, column: int, row: int) -> str:
         """Name a cell, for an error message."""
@@ -105,7 +109,9 @@ class RawTable:
         if matches:
             return matches[0]
         number, width = as_column_number(column), len(self.columns)
-        return number % width if number is not None and -width <= number < width else None
+        if number is not None and -width <= number < width:
+            return number % width
+        return None
 
     def find(self, column: Column) -> int:
         """Return the position of a column that must exist."""
@@ -212,7 +218,10 @@ class RawTable:
     def refuse_missing(self, column: int, missing: np.ndarray) -> None:
         """Refuse the gaps that a mask marks."""
         if missing.any():
-            others = f", as in {missing.sum() - 1} more rows" if missing.sum() > 1 else ""
+            if missing.sum() > 1:
+                others = f", as in {missing.sum() - 1} more rows"
+            else:
+                others = ""
             where = self.where(column, int(missing.argmax()))
             raise ValueError(f"{where}: the value is missing{others}. Fill it in, or remove the row.")
 
@@ -263,7 +272,10 @@ class RawTable:
             parsed = [np.nan if is_missing(cell) else parse_number(cell, decimal) for cell in cells]
             if None in parsed:
                 bad = parsed.index(None)
-                reason = f"does not use the decimal mark {decimal!r}" if is_number(cells[bad]) else "is not a number"
+                if is_number(cells[bad]):
+                    reason = f"does not use the decimal mark {decimal!r}"
+                else:
+                    reason = "is not a number"
                 where = self.where(column, int((rows == bad).argmax()))
                 raise ValueError(f"{where}: {cells[bad]!r:.60} {reason}. Correct the cell{advice}.")
             values = np.array(parsed, dtype=np.float64)[rows]
@@ -280,7 +292,10 @@ class RawTable:
             if None not in pair and pair[0] != pair[1]
         ]
         if marks := _proven_marks(cells):
-            values, others = (points, commas) if marks[0] == "." else (commas, points)
+            if marks[0] == ".":
+                values, others = (points, commas)
+            else:
+                values, others = (commas, points)
             grouped = [place for place in doubtful if abs(values[place] or 0) > abs(others[place] or 0)]
             largest = max(abs(values[place] or 0) for place in set(range(len(cells))).difference(grouped))
             if grouped and largest < 100:  # thousands among small numbers are likelier typed with the other mark
@@ -306,7 +321,10 @@ class RawTable:
                 f"{other.path} has {len(other.columns)} columns, and needs the {len(self.columns)} of {self.path}."
             )
         names = map(self.name, range(len(self.columns)))
-        theirs = [other.columns[other.find(name)] for name in names] if by_name else other.columns
+        if by_name:
+            theirs = [other.columns[other.find(name)] for name in names]
+        else:
+            theirs = other.columns
         columns = [_end_to_end(*pair) for pair in zip(self.columns, theirs, strict=True)]
         appended = [*self.appended, (len(self.lines), other.path)]
         return replace(self, columns=columns, lines=[*self.lines, *other.lines], appended=appended)

@@ -178,8 +178,14 @@ def table_of_rows(path: Path, rows: Rows, names: set[str], header: bool | None) 
     if header is not False and has_row_names(rows):
         rows.cells[0].insert(0, ROW_NAMES)
         header = True
-    place = None if header is False else find_header(path, rows, names, known=bool(header))
-    titles, start = (None, 0) if place is None else (rows.cells[place], place + 1)
+    if header is False:
+        place = None
+    else:
+        place = find_header(path, rows, names, known=bool(header))
+    if place is None:
+        titles, start = (None, 0)
+    else:
+        titles, start = (rows.cells[place], place + 1)
     cells, lines, short = rows.cells[start:], rows.lines[start:], []
     width = usual_width(cells) if titles is None else len(titles)
     for row, line in zip(cells, lines, strict=True):
@@ -221,8 +227,14 @@ def read_if_clean(data: bytes, path: Path, names: set[str], header: bool | None)
         rows = read_rows((head := _head(data)).decode(), path, names)
         if not rows.cells or rows.delimiter == " ":
             return None
-        place = None if header is False else find_header(path, rows, names, known=bool(header))
-        titles, skipped = (None, rows.lines[0] - 1) if place is None else (rows.cells[place], rows.lines[place])
+        if header is False:
+            place = None
+        else:
+            place = find_header(path, rows, names, known=bool(header))
+        if place is None:
+            titles, skipped = (None, rows.lines[0] - 1)
+        else:
+            titles, skipped = (rows.cells[place], rows.lines[place])
         width = usual_width(rows.cells) if titles is None else len(titles)
         keys = [str(number) for number in range(width)]
         table = arrow_csv.read_csv(
