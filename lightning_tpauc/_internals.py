@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc._types import State
+
 
 def attached_trainer(module: Any) -> Any:
     """Return a module's Trainer or None. Its ``trainer`` raises without one, and under Fabric gives a stand-in."""
@@ -48,7 +50,7 @@ def is_batch_norm(layer: nn.Module) -> bool:
     return isinstance(layer, nn.modules.batchnorm._BatchNorm)
 
 
-def state_dict_notes(state_dict: Any) -> dict[str, Any]:
+def state_dict_notes(state_dict: Any) -> State:
     """Return what a state_dict hook has noted of the root module. torch passes it on only after loading has begun."""
     return getattr(state_dict, "_metadata", {}).get("", {})
 
@@ -58,7 +60,7 @@ def boosted_nodes(booster: Any) -> tuple[float, list[Any]]:
     return float(booster._baseline_prediction.item()), [trees[0].nodes for trees in booster._predictors]
 
 
-def plot_metric(metric: Any, values: Any, axes: Any) -> Any:
+def plot_metric(metric: Any, values: object, axes: Any) -> Any:
     """Draw values as every torchmetrics metric does. Its guide to writing one prescribes this method."""
     return metric._plot(values, axes)
 

@@ -7,12 +7,13 @@ from typing import Any
 import torch.distributed as dist
 
 from lightning_tpauc._call_stack import calling_trainer
+from lightning_tpauc._types import Group
 
 _chosen_groups: list[Any] = []
 
 
 @contextmanager
-def data_parallel_group(group: Any) -> Iterator[None]:
+def data_parallel_group(group: Group) -> Iterator[None]:
     """Tell the losses, metrics and samplers which process group to work across, in a loop without a Trainer.
 
     Args:
@@ -57,14 +58,14 @@ def _group_of(trainer: Any) -> Any:
     return mesh.get_group("data_parallel")
 
 
-def world_size(group: Any) -> int:
+def world_size(group: Group) -> int:
     """Return the number of processes in a group."""
     if not is_distributed():
         return 1
     return dist.get_world_size(group)
 
 
-def rank(group: Any) -> int:
+def rank(group: Group) -> int:
     """Return this process's place among them."""
     if not is_distributed():
         return 0

@@ -1,10 +1,14 @@
 """Names for the plain data that crosses the package's seams."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 State = dict[str, Any]  # what is stored: plain types and tensors, which load without running code
 Options = dict[str, Any]  # arguments by their names
+Group: TypeAlias = "ProcessGroup | None"  # None is all processes
 
 
 def plain(value: Any) -> Any:

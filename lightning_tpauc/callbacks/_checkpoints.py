@@ -13,6 +13,7 @@ from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._files import atomic_write, check_intact
+from lightning_tpauc._types import State
 from lightning_tpauc.module._mixin import TPAUCMixin
 
 
@@ -37,7 +38,7 @@ class AtomicCheckpointIO(CheckpointIO):
         >>> trainer = Trainer(plugins=[AtomicCheckpointIO()])
     """
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: State, path: str | Path, storage_options: object = None) -> None:
         try:
             with atomic_write(path) as file:
                 torch.save(_on_cpu(checkpoint), file)
@@ -109,12 +110,12 @@ class BestCheckpoint(ModelCheckpoint):
                 self.best_epoch = trainer.current_epoch
                 trainer.save_checkpoint(self.best_model_path, weights_only=False)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         if self.best_model_score is not self._score_before:  # a new best one is being saved
             self._score_before, self.best_epoch = self.best_model_score, self._epoch
         return {**super().state_dict(), "best_epoch": self.best_epoch}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
         best = Path(self.dirpath or "", "best.ckpt")
         if state_dict["best_model_score"] is not None and best.exists():  # a sharded one is a folder
             # Told by the file and not by its stored path, so that a run's folder can be moved and then resumed.

@@ -14,7 +14,8 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_tpauc._files import atomic_write
-from lightning_tpauc.data._batches import tensors_of
+from lightning_tpauc._types import Group
+from lightning_tpauc.data._batches import AnyBatch, tensors_of
 from lightning_tpauc.functional._distributed import gather_objects
 from lightning_tpauc.functional._inputs import IGNORED
 from lightning_tpauc.module._keeper import scores_per_input
@@ -49,7 +50,7 @@ class HardestSamples:
             s for positive in (True, False) for s in [s for s in ranked if s.positive == positive][: self._per_class]
         ]
 
-    def add(self, scores: Tensor, labels: Tensor, batch: Any, names: list[Any] | None, batch_name: str) -> None:
+    def add(self, scores: Tensor, labels: Tensor, batch: AnyBatch, names: list[Any] | None, batch_name: str) -> None:
         """Consider one batch. Its inputs are shown if they are images."""
         images = next((part for part in tensors_of(batch) if part.ndim == 4), None)
         pixels = scores_per_input(scores, batch)
@@ -73,7 +74,7 @@ class HardestSamples:
                 self._kept.append(HardSample(name, positive, scores[place].item(), image))
         self._kept = self._hardest_of(self._kept)
 
-    def gathered(self, group: Any) -> list[HardSample]:
+    def gathered(self, group: Group) -> list[HardSample]:
         """Return the hardest of all ranks. Every rank must call it."""
         return self._hardest_of([sample for kept in gather_objects(self._kept, group) for sample in kept])
 

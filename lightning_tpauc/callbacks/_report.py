@@ -10,8 +10,10 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import names_logged_for
 from lightning_tpauc._ranks import data_group
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.callbacks._outputs import HardestSamples, never_fatal, send_charts, send_pictures, wandb_runs
 from lightning_tpauc.callbacks._training_scores import log_scalars
+from lightning_tpauc.data._batches import AnyBatch
 from lightning_tpauc.data._loader import batch_ids, sample_details
 from lightning_tpauc.data._plan import ClassCounts
 from lightning_tpauc.evaluation._evaluation import Evaluation
@@ -32,9 +34,9 @@ _OF_EACH_LABEL = ("tpauc_low", "tpauc_high", "certified", "deployed_threshold", 
 _USUAL_SECONDS = 0.5  # of a drawing, until one has been timed
 
 
-def run_settings(trainer: Trainer, snapshots: Sequence[Snapshot]) -> dict[str, Any]:
+def run_settings(trainer: Trainer, snapshots: Sequence[Snapshot]) -> Options:
     """Return the region, the objective and the class counts."""
-    settings: dict[str, Any] = {}
+    settings: Options = {}
     for snapshot in snapshots:
         result = snapshot.evaluation
         options = result.regions.options()
@@ -170,8 +172,8 @@ class TPAUCReport(Callback, OtherCallback):
         self,
         trainer: Trainer,
         pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
+        outputs: object,
+        batch: AnyBatch,
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
@@ -316,10 +318,10 @@ class TPAUCReport(Callback, OtherCallback):
                 title, snapshots = path.resolve().parent.name, list(shown.values())
                 write_report(path, title, facts, answers, writer="fit", snapshots=snapshots, history=self._history)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"history": self._history, "best": self._best, "limits": self._limits}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
         if len(state_dict["history"]) > len(self._history):  # testing the best checkpoint must not cut the run short
             self._history, self._best, self._limits = state_dict["history"], state_dict["best"], state_dict["limits"]
 

@@ -16,6 +16,7 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc._internals import is_between_plain_steps
 from lightning_tpauc._slurm import requeue, slurm_job
+from lightning_tpauc._types import State
 from lightning_tpauc.functional._distributed import gather_objects
 
 _TERMINATED = 128 + signal.SIGTERM
@@ -29,7 +30,7 @@ def _generator_module(device: torch.device) -> Any:
     return None
 
 
-def random_state(device: torch.device) -> dict[str, Any]:
+def random_state(device: torch.device) -> State:
     """Return the state of every generator that training draws from."""
     name, keys, *rest = np.random.get_state()
     version, words, gauss = random.getstate()
@@ -48,7 +49,7 @@ def _bytes(state: Any) -> torch.Tensor:
     return torch.as_tensor(state, dtype=torch.uint8, device="cpu")
 
 
-def set_random_state(state: dict[str, Any], device: torch.device) -> None:
+def set_random_state(state: State, device: torch.device) -> None:
     """Put back what ``random_state`` returned."""
     (version, words, gauss), (name, keys, *rest) = state["python"], state["numpy"]
     random.setstate((version, tuple(map(int, words)), gauss))
@@ -104,7 +105,7 @@ class ResumableCheckpoint(Checkpoint):
         self.least_seconds = 0.0  # between two saves at an epoch's end, unless it is the last
         self._terminating = self._requeuing = False
         self._saved_at = time.monotonic()
-        self._random_states: list[dict[str, Any]] = []
+        self._random_states: list[State] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.path = trainer.strategy.broadcast(self.path)
@@ -116,7 +117,7 @@ class ResumableCheckpoint(Checkpoint):
             if self.requeue_signal is not None and slurm_job():
                 signal.signal(self.requeue_signal, self._note_signal)
 
-    def _note_signal(self, number: int, frame: Any) -> None:
+    def _note_signal(self, number: int, frame: object) -> None:
         self._terminating = True
         self._requeuing |= number == self.requeue_signal
 
@@ -126,7 +127,7 @@ class ResumableCheckpoint(Checkpoint):
             set_random_state(self._random_states[trainer.global_rank], pl_module.device)
         self._random_states, self._saved_at = [], time.monotonic()
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
         if not is_between_plain_steps(trainer):
             return
         self._save_if(trainer, self.every_steps is not None and trainer.global_step % self.every_steps == 0)
@@ -157,8 +158,8 @@ class ResumableCheckpoint(Checkpoint):
             is_child = trainer.strategy.broadcast(launched_here) and not trainer.is_global_zero
             raise SystemExit(0 if is_child else _TERMINATED)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"random_states": self._random_states}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
         self._random_states = state_dict["random_states"]

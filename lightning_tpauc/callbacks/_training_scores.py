@@ -10,6 +10,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc._ranks import data_group, world_size
+from lightning_tpauc._types import State
 from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.functional._distributed import global_batch
 from lightning_tpauc.functional._inputs import Samples, read_binary
@@ -189,15 +190,15 @@ class RiskCurves(TrainingScores):
         pl_module.log_dict({f"train_risk_{name}": risk for name, risk in risks.items()}, sync_dist=True)
         self._history.append(risks | {"epoch": trainer.current_epoch})
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.picture is not None and self._history and trainer.is_global_zero:
             with never_fatal(f"draw {self.picture}"):
                 save_figure(risks_figure(self._history), Path(trainer.default_root_dir, self.picture), "fit")
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         if self.picture is None:
             return {}
         return {"history": self._history}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
         self._history = state_dict["history"]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from lightning_tpauc._terminal import PROGRAM
+from lightning_tpauc._types import Options
 from lightning_tpauc.cli._main import COMMANDS
 
 _CHOICES = ("safest", "certified")
@@ -69,7 +70,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--model", metavar="CLASS", help="your own module's class path, unless its run names it")
 
 
-def file_options(args: argparse.Namespace) -> dict[str, Any]:
+def file_options(args: argparse.Namespace) -> Options:
     """Return what ``add_file_options`` added, as ``read_table`` takes it."""
     header = args.header and args.header == "true"
     return {"header": header, "decimal": args.decimal, "encoding": args.encoding, "sheet": args.sheet}

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from lightning_tpauc._outputs import check_output
-from lightning_tpauc._types import State
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.cli._arguments import Parser, number, number_or_each
 from lightning_tpauc.cli._results import print_json, print_summary
 from lightning_tpauc.evaluation._evaluate import Aggregate, compare_models, evaluate
@@ -177,7 +177,7 @@ def _checked(args: argparse.Namespace) -> argparse.Namespace:
     return args
 
 
-def _score_models(args: argparse.Namespace, scores: list[Any], options: dict[str, Any]) -> None:
+def _score_models(args: argparse.Namespace, scores: list[Any], options: Options) -> None:
     found = {name: evaluate(own, **options) for name, own in zip(args.score, scores, strict=True)}
     for name, each in found.items():
         if each.shortage:
@@ -192,7 +192,7 @@ def _score_models(args: argparse.Namespace, scores: list[Any], options: dict[str
     _write_pictures(args, found, pairs)
 
 
-def _score_labels(args: argparse.Namespace, scores: list[Any], options: dict[str, Any]) -> None:
+def _score_labels(args: argparse.Namespace, scores: list[Any], options: Options) -> None:
     if args.left_out == ["rare"] and "rare" not in options["labels"]:
         left_out = "rare"
     else:

@@ -24,7 +24,7 @@ class WeightedBatch(NamedTuple):
     weight: Tensor
 
 
-def weight_of(batch: Any) -> Tensor | None:
+def weight_of(batch: AnyBatch) -> Tensor | None:
     """Return the sample weights of a batch, if it has any."""
     if not isinstance(batch, WeightedBatch):
         return None
@@ -47,7 +47,7 @@ def is_empty(inputs: Tensors) -> bool:
     return isinstance(inputs, Tensor) and len(inputs) == 0
 
 
-def split_batch(batch: Any, labelled: bool = True) -> tuple[Tensors, Any, Any]:
+def split_batch(batch: AnyBatch, labelled: bool = True) -> tuple[Tensors, Any, Any]:
     """Return the inputs, the label and any index of a sample or a batch: a tuple of them, or a dict with a label."""
     if isinstance(batch, Tensor):
         batch = [batch]
@@ -60,7 +60,7 @@ def split_batch(batch: Any, labelled: bool = True) -> tuple[Tensors, Any, Any]:
     return {key: value for key, value in batch.items() if key not in (*LABEL_KEYS, "index")}, label, batch.get("index")
 
 
-def tensors_of(batch: Any) -> list[Tensor]:
+def tensors_of(batch: AnyBatch) -> list[Tensor]:
     """Return the tensors of a batch that have a row for each input."""
     if isinstance(batch, Tensor):
         return [plain_tensor(batch)] if batch.ndim else []

@@ -16,6 +16,8 @@ from lightning_utilities import apply_to_collection
 from torch.utils.data import DataLoader, Dataset
 
 from lightning_tpauc._ranks import data_group, rank, world_size
+from lightning_tpauc._types import Options, State
+from lightning_tpauc.data._batches import AnyBatch
 from lightning_tpauc.data._copies import originals_of, warn_of_copies
 from lightning_tpauc.data._loader import (
     Augmentation,
@@ -145,7 +147,7 @@ class LongTailDataModule(LightningDataModule):
         self._augments = bool(flip or shift or rotation)
         self._made_plan: Plan | None = None
         self._train_batches: TrainingBatches | None = None
-        self._restored: dict[str, Any] = {}
+        self._restored: State = {}
         self.encoder = encoder
 
     @property
@@ -310,7 +312,7 @@ class LongTailDataModule(LightningDataModule):
     def _group(self) -> Any:
         return data_group(self.trainer)
 
-    def _loader_options(self) -> dict[str, Any]:
+    def _loader_options(self) -> Options:
         return loader_options(self.num_workers, self.seed + rank(self._group))
 
     def _batch_size(self) -> int:
@@ -427,7 +429,7 @@ class LongTailDataModule(LightningDataModule):
         target = target_of_new(self._restored, catalog, self._planner)
         return self._evaluation_loader(self._dataset(catalog, rows, target))
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(self, batch: AnyBatch, device: torch.device, dataloader_idx: int) -> Any:
         if float64_device(device) != device:
             batch = apply_to_collection(batch, torch.Tensor, lambda x: x.float() if x.dtype == torch.float64 else x)
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
@@ -442,11 +444,11 @@ class LongTailDataModule(LightningDataModule):
             return {"epoch": epoch + 1, "batches": 0}
         return {"epoch": epoch, "batches": done}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         trained = provenance(self.plan(), self._planner) | label_reading(self.source, self._planner.labelling)
         return {"format": DATA_FORMAT, "source": self.source.state_dict(), "position": self._position(), **trained}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
         self._restored = migrated_data(state_dict)
         self.source.load_state_dict(self._restored["source"])
         self.expect_labels(self._restored["labels"])

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.data._batches import Tensors, WeightedBatch, map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
@@ -204,7 +205,7 @@ def _outlive_preemption(worker: int) -> None:
     threading.Thread(target=wait_for_parent, daemon=True).start()
 
 
-def loader_options(num_workers: int, seed: int) -> dict[str, Any]:
+def loader_options(num_workers: int, seed: int) -> Options:
     """Return the DataLoader options that every split shares. Each rank has a ``seed`` of its own."""
     # With a generator of its own, starting an epoch does not draw from the one that dropout uses.
     generator = torch.Generator().manual_seed(seed)

@@ -8,7 +8,7 @@ import numpy as np
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._privacy import FEWEST_ROWS, hashed
-from lightning_tpauc._types import State
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.data._plan import Plan, Planner
 from lightning_tpauc.data._targets import Labelling, listed_labels, reaches, read_labels
 from lightning_tpauc.data.sources._base import Catalog, Source
@@ -37,14 +37,14 @@ def _hidden(name: str) -> str:
     return f"#{hashed(label_key(name), _CLASS_BUCKETS)}"
 
 
-def meanings_of(trained: dict[str, Any], names: Iterable[str]) -> dict[str, int]:
+def meanings_of(trained: State, names: Iterable[str]) -> dict[str, int]:
     """Return 1, 0, or -1 for not measured, for those of some classes that training had."""
     stored = trained["class_targets"]
     found = {name: stored.get(name, stored.get(_hidden(name))) for name in names}
     return {name: meaning for name, meaning in found.items() if meaning is not None}
 
 
-def relation(trained: dict[str, Any], plan: Plan, source: Source) -> Relation:
+def relation(trained: State, plan: Plan, source: Source) -> Relation:
     """Compare the ids and the labels, then the inputs, and then the split."""
     if trained["data"] != plan.data_fingerprint:
         return "other data"
@@ -54,7 +54,7 @@ def relation(trained: dict[str, Any], plan: Plan, source: Source) -> Relation:
     return "same" if same_split else "other split"
 
 
-def difference(trained: dict[str, Any], plan: Plan, source: Source, planner: Planner) -> str | None:
+def difference(trained: State, plan: Plan, source: Source, planner: Planner) -> str | None:
     """Return what would make results on this plan misleading."""
     found = relation(trained, plan, source)
     if found == "other data":
@@ -74,7 +74,7 @@ def difference(trained: dict[str, Any], plan: Plan, source: Source, planner: Pla
     return None
 
 
-def target_of_new(trained: dict[str, Any], catalog: Catalog, planner: Planner) -> np.ndarray:
+def target_of_new(trained: State, catalog: Catalog, planner: Planner) -> np.ndarray:
     """Return the labels of other data as training had them. What is not known is -1 for one label, and else NaN."""
     if trained.get("labels"):
         try:
@@ -91,11 +91,11 @@ def target_of_new(trained: dict[str, Any], catalog: Catalog, planner: Planner) -
     return np.array([meanings.get(name, -1) for name in catalog.class_names])[catalog.classes]
 
 
-def label_reading(source: Source, labelling: Labelling) -> dict[str, Any]:
+def label_reading(source: Source, labelling: Labelling) -> Options:
     """Return what a checkpoint keeps to read outcomes as training read its labels."""
     if isinstance(source, EncodedSource):
         source = source.inner
-    options: dict[str, Any] = {
+    options: Options = {
         name: [each.item() if isinstance(each, np.generic) else each for each in getattr(labelling, name)]
         for name in ("positive_classes", "negative_classes", "unmeasured_classes")
     }
@@ -108,7 +108,7 @@ def label_reading(source: Source, labelling: Labelling) -> dict[str, Any]:
     return reading
 
 
-def outcome_columns(trained: dict[str, Any]) -> list[Column]:
+def outcome_columns(trained: State) -> list[Column]:
     """Return the columns that held the labels, if those came from a table."""
     layout = trained.get("source", {}).get("layout")
     if layout:

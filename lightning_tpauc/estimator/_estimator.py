@@ -19,6 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 from typing_extensions import Self
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.functional._inputs import check_aligned
 from lightning_tpauc.functional._labels import UNNAMED
@@ -155,7 +156,7 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
             self._positive = self.classes_.tolist().index(self.pos_label)
         return (y == self.classes_[self._positive]).astype(np.int64)
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> Options:
         given = {"model.min_tpr": self.min_tpr, "model.max_fpr": self.max_fpr}
         seed = self.random_state
         if seed is not None and not isinstance(seed, int | np.integer):

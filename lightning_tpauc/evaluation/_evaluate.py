@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
 from lightning_tpauc.evaluation._scores import Resampling, Scores
@@ -88,9 +89,8 @@ def columns_by_name(values: Any, names: list[str], role: str, stem: str) -> Any:
 
 def matrix_of(values: Any, names: list[str], role: str) -> Tensor:
     """A DataFrame's gaps, and None, become NaN."""
-    if hasattr(values, "iloc"):
-        if values.to_numpy().dtype == object:
-            values = values.astype(object).where(values.notna(), None)
+    if hasattr(values, "iloc") and values.to_numpy().dtype == object:
+        values = values.astype(object).where(values.notna(), None)
     if not isinstance(values, Tensor) and np.asarray(values).dtype == object:
         values = [[np.nan if cell is None else cell for cell in row] for row in np.asarray(values)]
     matrix = as_tensor(values, role).cpu()
@@ -101,15 +101,15 @@ def matrix_of(values: Any, names: list[str], role: str) -> Tensor:
 
 def evaluate_labels(
     evaluate_one: Callable[..., Evaluation],
-    preds: Any,
-    target: Any,
+    preds: object,
+    target: object,
     regions: Regions,
     *,
-    threshold: Any,
-    prevalence: Any,
+    threshold: object,
+    prevalence: object,
     joint_guarantee: bool,
     ignore_index: int | None,
-    sample_weight: Any,
+    sample_weight: object,
     **names_of_rows: Any,
 ) -> MultilabelEvaluation:
     """Hand each label's measured rows to ``evaluate_one``. ``names_of_rows`` are the ``groups`` and ``by``."""
@@ -142,7 +142,7 @@ def evaluate_labels(
     return MultilabelEvaluation(found, regions, measured, units)
 
 
-def checked_threshold(threshold: Any) -> float:
+def checked_threshold(threshold: object) -> float:
     """Return a threshold as a plain number."""
     if hasattr(threshold, "item"):
         threshold = threshold.item()
@@ -161,7 +161,7 @@ def _by_group(rows: Scores, by: np.ndarray) -> np.ndarray:
 
 
 def _evaluate_one(
-    preds: Any,
+    preds: object,
     target: Any,
     region: Region,
     *,
@@ -170,7 +170,7 @@ def _evaluate_one(
     every_subgroup: bool,
     threshold: float | None,
     prevalence: float | None,
-    sample_weight: Any,
+    sample_weight: object,
     groups: Any = None,
     by: Any = None,
     ignore_index: int | None = None,
@@ -207,9 +207,9 @@ def _evaluate_one(
 
 
 @overload
-def evaluate(preds: Any, target: Any, *, task: Literal["binary"] = ..., **options: Any) -> Evaluation: ...
+def evaluate(preds: object, target: object, *, task: Literal["binary"] = ..., **options: Any) -> Evaluation: ...
 @overload
-def evaluate(preds: Any, target: Any, *, task: Literal["multilabel"], **options: Any) -> MultilabelEvaluation: ...
+def evaluate(preds: object, target: object, *, task: Literal["multilabel"], **options: Any) -> MultilabelEvaluation: ...
 def evaluate(  # type: ignore[misc]
     preds: Any,
     target: Any,
@@ -295,7 +295,7 @@ def evaluate(  # type: ignore[misc]
     by = as_one_column(by, target, has_label_axis=names is not None)
     resampling = Resampling(method, confidence, resamples, seed)
     evaluate_one = partial(_evaluate_one, resampling=resampling, aggregate=aggregate, every_subgroup=every_subgroup)
-    options: dict[str, Any] = {"threshold": threshold, "prevalence": prevalence, "ignore_index": ignore_index}
+    options: Options = {"threshold": threshold, "prevalence": prevalence, "ignore_index": ignore_index}
     options |= {"sample_weight": sample_weight, "groups": groups, "by": by}
     if names is None:
         return evaluate_one(preds, target, regions.first, **options)
@@ -357,10 +357,10 @@ class EvaluationOptions:
         for prevalence in () if self.prevalence is None else by_label(self.prevalence).values():
             check_open_share("prevalence", prevalence, 0.01)
 
-    def evaluate(self, preds: Any, target: Any, regions: Regions, **more: Any) -> Any:
+    def evaluate(self, preds: object, target: object, regions: Regions, **more: Any) -> Any:
         """Call ``evaluate``. ``more`` holds the samples' ``groups`` and ``by``, and any option that is to win."""
         confidence = replace(self, confidence=more.get("confidence", self.confidence)).confidence
-        options: dict[str, Any] = regions.options() | {
+        options: Options = regions.options() | {
             "aggregate": self.aggregate,
             "prevalence": self.prevalence,
             "confidence": confidence,

@@ -19,7 +19,7 @@ from lightning_tpauc.functional._units import aggregated, read_units
 _Task = Literal["binary", "multilabel"]
 
 
-def _as_column(values: Any, role: str) -> Any:
+def _as_column(values: object, role: str) -> Any:
     if hasattr(values, "to_frame"):
         return values.to_frame()
     column = values if isinstance(values, Tensor) else np.asarray(values)
@@ -28,7 +28,7 @@ def _as_column(values: Any, role: str) -> Any:
     return column.reshape(len(column), 1)
 
 
-def _read(preds: Any, target: Any, groups: Any, names: list[str], ignore_index: int | None) -> Samples:
+def _read(preds: object, target: object, groups: object, names: list[str], ignore_index: int | None) -> Samples:
     if names != [UNNAMED]:
         preds = columns_by_name(preds, names, "preds", "score")
         target = columns_by_name(target, names, "target", "label")

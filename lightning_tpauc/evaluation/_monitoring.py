@@ -250,7 +250,7 @@ class Monitoring:
             f"{watch.limit.upper()} is {watch.rate(since):.3f}."
         )
 
-    def in_words(self, names: Any = None) -> str:
+    def in_words(self, names: object = None) -> str:
         """Describe the result in words. ``names`` is a function from a sample's position to text, such as its date."""
         names = names or "sample {:,}".format
         lines = [self._sentence(watch, names) for watch in sorted(self._watches, key=lambda each: not each.alarm)]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.evaluation._findings import Findings
 from lightning_tpauc.evaluation._words import printable, region_text, rule_text
 from lightning_tpauc.functional._ranking import Tally
@@ -77,7 +78,7 @@ def _draw_plane(axes: Axes, asked: Region, region: Region, zoom: bool) -> None:
     from matplotlib.patches import Rectangle
 
     width, height = region.max_fpr - region.min_fpr, 1 - region.min_tpr
-    style: dict[str, Any] = {
+    style: Options = {
         "facecolor": (_REGION_COLOUR, 0.1),
         "edgecolor": _REGION_COLOUR,
         "linewidth": 0.8,

@@ -8,7 +8,7 @@ from lightning_tpauc.functional._area import two_way_partial_auc
 from lightning_tpauc.functional._inputs import check_aligned
 
 
-def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: Any = None, **options: Any) -> float:
+def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: object = None, **options: Any) -> float:
     check_aligned(y_true=y_true, y_score=y_score, sample_weight=sample_weight)
     labels = np.unique(y_true)
     if len(labels) > 2:

@@ -92,7 +92,7 @@ class Trial:
     def data(self) -> Options:
         return self.spec.data.options
 
-    def evaluate(self, scores: Any, truth: Truth, limits: Limits, **more: Any) -> AnyEvaluation:
+    def evaluate(self, scores: object, truth: Truth, limits: Limits, **more: Any) -> AnyEvaluation:
         """Evaluate scores in one region, as ``test`` would."""
         regions, options = (
             Regions.of(*limits, **self.labelling),
@@ -100,7 +100,7 @@ class Trial:
         )
         return self.spec.evaluation.evaluate(scores, truth.target, regions, **options | more)
 
-    def signed_values(self, scores: Any, truth: Truth) -> list[float]:
+    def signed_values(self, scores: object, truth: Truth) -> list[float]:
         """Return the TPAUC in each region, or how far the scores are from it."""
         return [ordering_value(self.evaluate(scores, truth, limits)) for limits in self.regions]
 
@@ -208,7 +208,7 @@ class RunFolder:
 
 @lru_cache(maxsize=1)
 def _planned_data(
-    options: str, digest: str, fold: tuple[int, int] | None, labels: tuple[str, ...], inputs: Any
+    options: str, digest: str, fold: tuple[int, int] | None, labels: tuple[str, ...], inputs: object
 ) -> LongTailDataModule:
     """Models that take other ``inputs`` cannot share a source."""
     data = Part(LongTailDataModule, json.loads(options)).build()

@@ -203,7 +203,7 @@ class Study:
 
     def spec_of(self, model: Options, seed: int) -> RunSpec:
         """Return the spec of one classifier on one seed's split."""
-        parts: dict[str, Any] = {
+        parts: Options = {
             "model": replace(self.spec.model, options=model),
             "data": self.spec.data.with_options(seed=seed),
         }

@@ -13,6 +13,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_tpauc._files import is_damaged
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.callbacks._checkpoints import BestCheckpoint
 from lightning_tpauc.callbacks._report import run_settings
 from lightning_tpauc.data._batches import weight_of
@@ -52,10 +53,10 @@ class RegionValues(Callback):
         self._report(trainer.current_epoch + 1)
         trainer.should_stop |= trainer.current_epoch + 1 == self._trial.stop_epoch
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"history": self.history}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
         self.history = state_dict["history"]
 
 
@@ -67,7 +68,7 @@ def _starting_point(trial: Trial, folder: RunFolder) -> Path | None:
 
 
 def _spec_of(trial: Trial, gpu: int | None, place: Path, start: Path | None, watchers: list[Callback]) -> RunSpec:
-    options: dict[str, Any] = _QUIET | {"devices": 1 if gpu is None else [gpu], "default_root_dir": str(place.parent)}
+    options: Options = _QUIET | {"devices": 1 if gpu is None else [gpu], "default_root_dir": str(place.parent)}
     if trial.fold and not trial.trainer["callbacks"]:  # a fold is scored once, at the end
         options["limit_val_batches"] = 0
     if trial.stop_epoch:
@@ -88,7 +89,7 @@ def _truth_of(loader: Any) -> Truth:
     return Truth(loader.dataset.target, loader.dataset.groups, loader.dataset.weights)
 
 
-def _values(training: Training, trial: Trial, loader: Any, checkpoint: str | None = None) -> tuple[Any, list[float]]:
+def _values(training: Training, trial: Trial, loader: object, checkpoint: str | None = None) -> tuple[Any, list[float]]:
     """Return the scores of a split, and their value in each region."""
     scores = training.scores(training.model, loader, checkpoint)
     return scores, trial.signed_values(scores, _truth_of(loader))

@@ -9,13 +9,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lightning_tpauc._types import Group
+
 _DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 )
 
 
-def _sendable(tensor: Tensor, group: Any) -> Tensor:
+def _sendable(tensor: Tensor, group: Group) -> Tensor:
     """Move a tensor to a device that the backend serves. NCCL takes no tensor from the CPU."""
     served = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
     if tensor.device.type in served:
@@ -23,13 +25,13 @@ def _sendable(tensor: Tensor, group: Any) -> Tensor:
     return tensor.to(served[0])
 
 
-def _first_rank(group: Any) -> int:
+def _first_rank(group: Group) -> int:
     if group is None:
         return 0
     return dist.get_global_rank(group, 0)
 
 
-def gather_uneven(tensor: Tensor, group: Any = None, only_on_first: bool = False) -> list[Tensor]:
+def gather_uneven(tensor: Tensor, group: Group = None, only_on_first: bool = False) -> list[Tensor]:
     """Return every rank's 1-D tensor, in the widest dtype of those that are not empty.
 
     With ``only_on_first``, the group's other ranks receive nothing, and get one empty tensor.
@@ -60,19 +62,19 @@ def gather_uneven(tensor: Tensor, group: Any = None, only_on_first: bool = False
     return [part.view(dtype)[:size].to(tensor.device) for part, size in zip(parts, sizes, strict=True)]
 
 
-def _reduced(tensor: Tensor, group: Any, operation: Any = None) -> Tensor:
+def _reduced(tensor: Tensor, group: Group, operation: Any = None) -> Tensor:
     """Return the sum over the ranks, or the result of another ``ReduceOp``."""
     result = _sendable(tensor.detach(), group).clone()
     dist.all_reduce(result, dist.ReduceOp.SUM if operation is None else operation, group=group)
     return result.to(tensor.device)
 
 
-def gather_as_sum(tensor: Tensor, group: Any = None) -> list[Tensor]:
+def gather_as_sum(tensor: Tensor, group: Group = None) -> list[Tensor]:
     """Stand in for a gather whose parts will only be added up: return the one sum."""
     return [_reduced(tensor, group)]
 
 
-def gather_objects(value: Any, group: Any) -> list[Any]:
+def gather_objects(value: object, group: Group) -> list[Any]:
     """Return the Python object of every rank."""
     if not (dist.is_available() and dist.is_initialized()):
         return [value]
@@ -81,12 +83,12 @@ def gather_objects(value: Any, group: Any) -> list[Any]:
     return values
 
 
-def _with_gradient_of(value: Tensor, local: Tensor, group: Any) -> Tensor:
+def _with_gradient_of(value: Tensor, local: Tensor, group: Group) -> Tensor:
     # DDP and FSDP average the ranks' gradients, where the parts of one global loss must add up.
     return value + dist.get_world_size(group) * (local - local.detach())
 
 
-def global_sum(local: Tensor, group: Any) -> Tensor:
+def global_sum(local: Tensor, group: Group) -> Tensor:
     """Return the sum over the ranks, with the gradient that DDP needs."""
     total = _reduced(local, group)
     if not local.requires_grad:
@@ -94,7 +96,7 @@ def global_sum(local: Tensor, group: Any) -> Tensor:
     return _with_gradient_of(total, local, group)
 
 
-def global_batch(local: Tensor, group: Any) -> Tensor:
+def global_batch(local: Tensor, group: Group) -> Tensor:
     """Return the ranks' 1-D tensors end to end, with the gradient that DDP needs."""
     parts = gather_uneven(local.detach(), group)
     if local.requires_grad:
@@ -103,7 +105,7 @@ def global_batch(local: Tensor, group: Any) -> Tensor:
     return torch.cat(parts)
 
 
-def global_max(local: Tensor, group: Any) -> Tensor:
+def global_max(local: Tensor, group: Group) -> Tensor:
     """Return the largest value over the ranks, without a gradient."""
     return _reduced(local, group, dist.ReduceOp.MAX)
 

@@ -116,7 +116,7 @@ def spread_weights(weights: Tensor, shape: torch.Size) -> Tensor:
     return weights.reshape(-1)
 
 
-def as_tensor(values: Any, name: str) -> Tensor:
+def as_tensor(values: object, name: str) -> Tensor:
     """Accept tensors, arrays, series and lists. Python floats stay float64, and so a device without it is left."""
     if isinstance(values, Tensor):
         return plain_tensor(values).detach().to(float64_device(values.device))
@@ -223,7 +223,7 @@ class Task:
         """The number of scores that each sample has."""
         return int({"multiclass": self.num_classes, "multilabel": self.num_labels}.get(self.name) or 1)
 
-    def read(self, preds: Any, target: Any, sample_weight: Any = None, whole: bool = False) -> Samples:
+    def read(self, preds: object, target: object, sample_weight: object = None, whole: bool = False) -> Samples:
         """Check one batch, or the ``whole`` data, and lay it out. The scores may share memory with ``preds``."""
         check_aligned(preds=preds, target=target, sample_weight=sample_weight)
         preds = _as_scores(as_tensor(preds, "preds"), whole and not self.softmax)
@@ -285,7 +285,7 @@ class Task:
                 "Correct `num_classes`, or name a label to leave out with `ignore_index`."
             )
 
-    def _read_weights(self, sample_weight: Any, shape: torch.Size, device: torch.device) -> Tensor:
+    def _read_weights(self, sample_weight: object, shape: torch.Size, device: torch.device) -> Tensor:
         weights = spread_weights(as_tensor(sample_weight, "sample_weight").to(device), shape)
         if self.validate_args and not (weights.isfinite() & (weights >= 0)).all():
             raise ValueError("`sample_weight` must be finite and not negative.")

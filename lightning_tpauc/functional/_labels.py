@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.functional._region import Region
 
 MOST_LABELS = 1000
@@ -160,7 +161,7 @@ class Regions:
         """Return the regions that weighted samples are scored in."""
         return replace(self, by_name={name: replace(region, edges="exact") for name, region in self.by_name.items()})
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Options:
         """Return the arguments of ``of`` that give these regions."""
         options = dict(vars(self.first))
         if not self.are_alike:

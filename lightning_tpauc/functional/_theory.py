@@ -114,7 +114,7 @@ class BoundCondition(NamedTuple):
     holds: bool
 
 
-def _hardest_first(preds: Any, target: Any, region: Region, from_logits: bool) -> tuple[Tensor, Tensor, int, int]:
+def _hardest_first(preds: object, target: object, region: Region, from_logits: bool) -> tuple[Tensor, Tensor, int, int]:
     """Return each class's probabilities from the hardest to the easiest, and how many of each are in the region."""
     scores, labels, _ = read_binary(preds, target)
     if from_logits:

@@ -16,7 +16,7 @@ _UNNAMED = "(missing)"
 By = str | int | list[str | int]  # a column or a pattern, or several
 
 
-def spread_groups(groups: Any, rows: int, size: int, name: str = "groups") -> np.ndarray:
+def spread_groups(groups: object, rows: int, size: int, name: str = "groups") -> np.ndarray:
     """Return a group for each of ``size`` samples. One group may serve all the pixels of each of ``rows`` images."""
     # NumPy would give every text the room of the longest.
     if isinstance(groups, list | tuple) and groups and isinstance(groups[0], str):
@@ -52,7 +52,7 @@ def coded_names(names: np.ndarray) -> tuple[list[str], np.ndarray]:
     return list(codes), np.fromiter(map(codes.__getitem__, cells), np.int64, len(cells))
 
 
-def warn_if_pooled(target: Any, groups: Any) -> bool:
+def warn_if_pooled(target: Any, groups: object) -> bool:
     """Say whether the labels are a matrix, or masks without groups. Their cells are no independent samples."""
     shape = tuple(target.shape if hasattr(target, "shape") else np.shape(target))
     if sum(size > 1 for size in shape) < 2 or (len(shape) > 2 and groups is not None):
@@ -69,7 +69,7 @@ def warn_if_pooled(target: Any, groups: Any) -> bool:
     return True
 
 
-def read_units(groups: Any, problem: Samples, rows: int) -> Tensor:
+def read_units(groups: object, problem: Samples, rows: int) -> Tensor:
     """Return the number of the independent unit that each counted sample belongs to."""
     counted = problem.counts_mask()
     if groups is None:

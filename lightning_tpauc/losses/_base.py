@@ -210,7 +210,13 @@ def _save_state(state: RunningState, destination: dict[str, Any], prefix: str, m
 
 
 def _load_state(
-    state: RunningState, source: dict[str, Any], prefix: str, metadata: Any, strict: bool, missing: list[str], *_: Any
+    state: RunningState,
+    source: dict[str, Any],
+    prefix: str,
+    metadata: Any,
+    strict: bool,
+    missing: list[str],
+    *_: object,
 ) -> None:
     for name in state._tensors:
         if prefix + name in source:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_tpauc._types import Group
 from lightning_tpauc.functional._distributed import global_batch, global_sum
 from lightning_tpauc.functional._inputs import match_shapes, plain_tensor, spread_weights
 from lightning_tpauc.losses._values import is_float16
@@ -136,7 +137,7 @@ def read_batch(
     ignore_index: int | None,
     check: Callable[..., Tensor] | None,
     distributed: bool,
-    process_group: Any,
+    process_group: Group,
     takes_soft_labels: bool,
     skips_nan: bool,
     has_label_axis: bool,

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from lightning_tpauc._privacy import blurred
+from lightning_tpauc._types import Options
 from lightning_tpauc.losses._band import BandWeighting
 from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.members._problem import FittedMember, FoldedProblem
@@ -114,7 +115,7 @@ def fit_logistic(design: Design, target: Tensor, masses: Tensor, penalty: float,
         )
         return cross_entropy(logits, target, masses) + (penalties * coefficients.square()).sum() / 2
 
-    options: dict[str, Any] = {"tolerance_grad": 1e-3, "tolerance_change": 1e-3, "line_search_fn": "strong_wolfe"}
+    options: Options = {"tolerance_grad": 1e-3, "tolerance_change": 1e-3, "line_search_fn": "strong_wolfe"}
     torch.optim.LBFGS([moved], max_iter=_MOST_STEPS, history_size=10, **options).step(loss)
     return start + whitening.step(moved)
 

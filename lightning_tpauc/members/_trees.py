@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._internals import boosted_nodes
+from lightning_tpauc._types import Options
 from lightning_tpauc.members._problem import FittedMember, FoldedProblem
 from lightning_tpauc.models._fitted import Forest, Trees
 
@@ -170,7 +171,7 @@ def forest(train: Rows, labels: int, seed: int) -> Any:
     rows = len(train.target)
     drawn = min(rows, _ROWS_OF_A_FOREST_TREE)
     trees = int(np.clip(600_000 / drawn / math.sqrt(labels), 30 / math.sqrt(labels), 100 / math.sqrt(labels)))
-    options: dict[str, Any] = {"bootstrap": True, "max_samples": drawn} if drawn < rows else {}
+    options: Options = {"bootstrap": True, "max_samples": drawn} if drawn < rows else {}
     if train.weights is not None:  # a light row that had a leaf to itself would count as much as any other
         options["min_weight_fraction_leaf"] = min(0.5, 1 / drawn)
     model = ExtraTreesClassifier(

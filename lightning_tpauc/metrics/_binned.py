@@ -7,6 +7,7 @@ from torch import Tensor
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._ranks import data_group
+from lightning_tpauc._types import Group
 from lightning_tpauc.functional._area import warn_if_too_few
 from lightning_tpauc.functional._distributed import gather_as_sum
 from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
@@ -18,7 +19,7 @@ _WIDE_GAP = 0.01
 _CHUNK = 1 << 17  # scores binned at a time, so that the temporaries stay in the cache
 
 
-def _add_up(tensor: Tensor, group: Any = None) -> list[Tensor]:
+def _add_up(tensor: Tensor, group: Group = None) -> list[Tensor]:
     return gather_as_sum(tensor, group or data_group())
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_tpauc._internals import SpansInCompute
 from lightning_tpauc._ranks import data_group, is_distributed
+from lightning_tpauc._types import Group
 from lightning_tpauc.functional._area import exact_values
 from lightning_tpauc.functional._distributed import Span, gather_uneven
 from lightning_tpauc.functional._inputs import Samples, TaskName, concatenated
@@ -18,7 +19,7 @@ _STATES = ("scores", "labels", "weights")
 _LARGE = 1 << 20
 
 
-def _gather(tensor: Tensor, group: Any = None) -> list[Tensor]:
+def _gather(tensor: Tensor, group: Group = None) -> list[Tensor]:
     return gather_uneven(tensor, group or data_group())
 
 

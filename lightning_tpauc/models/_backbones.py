@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from lightning_tpauc._importing import needs_extra
 from lightning_tpauc._terminal import can_redraw
+from lightning_tpauc._types import Options
 from lightning_tpauc.models._hub import HUB, HubImageNetwork, hub_body, image_model_config
 
 HubConfig = dict[str, Any] | None  # what `image_model_config` gave
@@ -154,7 +155,7 @@ def _torchvision_network(name: str, pretrained: bool, outputs: int) -> nn.Module
 
     # These two return extra outputs in training, and rescale their input only when they are given weights.
     special = name in ("googlenet", "inception_v3")
-    options: dict[str, Any] = {"transform_input": True, "init_weights": not pretrained} if special else {}
+    options: Options = {"transform_input": True, "init_weights": not pretrained} if special else {}
     if name.startswith("vit_"):  # whose size otherwise depends on whether it is given weights
         options = {"image_size": input_format("torchvision", name).size}
     weights = _torchvision_weights(name) if pretrained else None

@@ -4,11 +4,11 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.models._backbones import Backbone, build_backbone, input_format, library_and_name
 from lightning_tpauc.models._hub import (
     HUB,
@@ -33,7 +33,7 @@ class FrozenEncoder:
     """
 
     name: str
-    settings: dict[str, Any]
+    settings: Options
     tensors: dict[str, Tensor]
 
     @classmethod
@@ -59,7 +59,7 @@ class FrozenEncoder:
         with torch.random.fork_rng(devices=[]):
             return cls(name, settings, packed(hub_body(model, settings["architecture"], True), hub_tokenizer(model)))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """Return the arguments that make it again."""
         return {"name": self.name, "settings": self.settings, "tensors": self.tensors}
 

@@ -15,6 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lightning_tpauc._terminal import can_redraw
+from lightning_tpauc._types import Options
 
 HUB = "hf"
 INSTALL_ADVICE = 'Install the extra `text` or `images`, as with `pip install "lightning-tpauc[text]"`.'
@@ -128,7 +129,7 @@ def unpacked(files: Mapping[str, Tensor]) -> Iterator[str]:
         yield folder
 
 
-def _image_format(processor: dict[str, Any]) -> dict[str, Any]:
+def _image_format(processor: dict[str, Any]) -> Options:
     """Return the fields of ``InputFormat`` that do what an image processor does."""
     size, side, crop = processor["size"], None, None
     resized = size.get("shortest_edge") or size["height"]
@@ -150,7 +151,7 @@ def _image_format(processor: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def image_model_config(name: str) -> dict[str, Any]:
+def image_model_config(name: str) -> Options:
     """Return all that builds a model again without the hub: its "architecture", and the "format" of its images."""
     architecture = architecture_of(name)
     if not {"num_channels", "vision_config"} & architecture.keys():
@@ -207,7 +208,7 @@ def hub_tokenizer(name: str) -> Any:
     return tokenizer
 
 
-def text_model_config(name: str) -> dict[str, Any]:
+def text_model_config(name: str) -> Options:
     """Return a model's "architecture", and its "tokens" and "pooling" as sentence-transformers has recorded them."""
     architecture = architecture_of(name)
     if "vocab_size" not in architecture:

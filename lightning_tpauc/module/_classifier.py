@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from lightning_tpauc._files import check_intact
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
 from lightning_tpauc._types import State, plain
-from lightning_tpauc.data._batches import split_batch, weight_of
+from lightning_tpauc.data._batches import AnyBatch, split_batch, weight_of
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data.inputs._images import check_image_size
 from lightning_tpauc.functional._checks import check_choice, check_open_share, check_positive
@@ -192,7 +192,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         if self.tpauc_objective.needs_index and hasattr(datamodule, "return_indices"):
             datamodule.return_indices = True
 
-    def training_step(self, batch: Any) -> Tensor:
+    def training_step(self, batch: AnyBatch) -> Tensor:
         inputs, target, index = split_batch(batch)
         preds, weight = self(inputs), weight_of(batch)
         if not self.embeds_inputs:
@@ -213,13 +213,13 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
             for parameter in optimizer.param_groups[1]["params"]:
                 parameter.grad = None
 
-    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+    def validation_step(self, batch: AnyBatch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         inputs, target, _ = split_batch(batch)
         return self.tpauc_step(self(inputs), target, sample_weight=weight_of(batch))
 
     test_step = validation_step
 
-    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+    def predict_step(self, batch: AnyBatch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         return self(split_batch(batch, labelled=False)[0])
 
     def configure_optimizers(self) -> Any:
@@ -239,7 +239,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         if self._trained_with not in (None, objective := describe_objective(self.tpauc_objective)):
             rank_zero_warn(f"The checkpoint was trained with {self._trained_with}; training goes on with {objective}.")
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, checkpoint: State) -> None:
         super().on_save_checkpoint(checkpoint)
         entries = own_entries(checkpoint)
         entries["objective"] = describe_objective(self.tpauc_objective)
@@ -248,7 +248,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         else:
             entries["finished_warmup_epochs"] = self.tpauc_state.warmup_epochs
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, checkpoint: State) -> None:
         super().on_load_checkpoint(checkpoint)
         if not is_of_classifier(checkpoint):
             raise ValueError(
@@ -272,7 +272,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
                 "wrote it."
             )
 
-    def _keep_finished_warmup(self, checkpoint: dict[str, Any]) -> None:
+    def _keep_finished_warmup(self, checkpoint: State) -> None:
         """A share of a run that has been made longer must not start the warm-up again."""
         stored, finished = checkpoint["hyper_parameters"], checkpoint[KEY]["finished_warmup_epochs"]
         same_warmup = all(stored[name] == self.hparams[name] for name in ("warmup_epochs", "warmup_share"))

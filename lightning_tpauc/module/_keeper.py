@@ -11,8 +11,8 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc._ranks import data_group
-from lightning_tpauc._types import Options, State
-from lightning_tpauc.data._batches import tensors_of
+from lightning_tpauc._types import Group, Options, State
+from lightning_tpauc.data._batches import AnyBatch, tensors_of
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data._loader import gathered_names
 from lightning_tpauc.data.inputs._base import Inputs, forms_of
@@ -55,7 +55,7 @@ class MetricWatch:
         """Return the names of the metrics that this rank has updated."""
         return [name for name, metric in self._metrics().items() if metric.num_batches() > self._before.get(name, 0)]
 
-    def agreed(self, group: Any) -> TwoWayPartialAUC | None:
+    def agreed(self, group: Group) -> TwoWayPartialAUC | None:
         """Return the same metric on every rank. Every rank must call it."""
         names = [name for names in gather_objects(self.updated(), group) for name in names]
         if not names:
@@ -67,7 +67,7 @@ class MetricWatch:
         return next((self._metrics()[name] for name in self.updated()), None)
 
 
-def scores_per_input(scores: Tensor, batch: Any) -> int:
+def scores_per_input(scores: Tensor, batch: AnyBatch) -> int:
     """Return the pixels of a mask, or 1."""
     inputs = next(map(len, tensors_of(batch)), 0)
     if 0 < inputs < len(scores) and len(scores) % inputs == 0:
@@ -81,12 +81,12 @@ class PixelGroups:
     def __init__(self) -> None:
         self._batches: list[tuple[int, int]] = []
 
-    def add(self, scores: Tensor, batch: Any) -> None:
+    def add(self, scores: Tensor, batch: AnyBatch) -> None:
         """Note one batch."""
         pixels = scores_per_input(scores, batch)
         self._batches.append((len(scores) // pixels, pixels))
 
-    def gathered(self, group: Any) -> np.ndarray | None:
+    def gathered(self, group: Group) -> np.ndarray | None:
         """Return the input of each score of all ranks, unless each has only one. Every rank must call it."""
         batches = [batch for batches in gather_objects(self._batches, group) for batch in batches]
         if all(pixels == 1 for _, pixels in batches):
@@ -187,7 +187,9 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         """Evaluate at the decisions of a trained model."""
         self._predictor, self._decisions, self._validation = predictor, predictor.decisions, None
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: object, batch: AnyBatch, batch_idx: int
+    ) -> None:
         if self._has_seen_batch:
             return
         predictor = replace(untrained_predictor(pl_module, self._model_options), evaluation=self._options)
@@ -208,7 +210,13 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         self.watch, self._pixels = MetricWatch(pl_module), PixelGroups()
 
     def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: object,
+        batch: AnyBatch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if dataloader_idx == 0 and self.watch and (metric := self.watch.local()) is not None:
             self._pixels.add(metric.latest_batch().scores, batch)

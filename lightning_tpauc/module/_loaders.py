@@ -9,6 +9,7 @@ from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import given_train_loaders
 from lightning_tpauc._ranks import data_group, is_distributed, world_size
+from lightning_tpauc._types import Group
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.functional._distributed import global_sum
 from lightning_tpauc.losses._values import Readout
@@ -86,7 +87,7 @@ class BalanceWatch:
         self._readout = readout
         self._counts: list[Tensor] | None = []
 
-    def observe(self, target: Tensor, ignore_index: int | None, ends_epoch: bool, group: Any) -> None:
+    def observe(self, target: Tensor, ignore_index: int | None, ends_epoch: bool, group: Group) -> None:
         """Count one batch, on every rank."""
         if self._counts is None:
             return
@@ -132,7 +133,7 @@ def _check_norm_layers(module: nn.Module) -> None:
             )
 
 
-def _inner_sampler(loader: Any) -> Any:
+def _inner_sampler(loader: object) -> Any:
     return getattr(getattr(loader, "batch_sampler", None) or loader, "sampler", None)
 
 

@@ -343,7 +343,7 @@ class TPAUCMixin(MixinState):
         scores.process_group = data_group(self.trainer)
         return scores
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, checkpoint: State) -> None:
         from lightning_tpauc.module._logging import keep_predictor
 
         super().on_save_checkpoint(checkpoint)

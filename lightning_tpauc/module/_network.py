@@ -193,7 +193,7 @@ class NetworkModule(LightningModule):
             self.hparams["image_size"] = getattr(getattr(data, "source", None), "image_size", None)
         self._build(shape, self.hparams["pretrained"])
 
-    def _build_as_stored(self, checkpoint: dict[str, Any], is_a_table: bool) -> None:
+    def _build_as_stored(self, checkpoint: State, is_a_table: bool) -> None:
         """Build the network that a checkpoint describes."""
         stored = checkpoint["hyper_parameters"]
         if "backbone" not in stored and "backbone" in self.hparams:

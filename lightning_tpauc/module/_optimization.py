@@ -7,6 +7,8 @@ from typing import Any, Literal
 from lightning.pytorch import LightningModule
 from torch import optim
 
+from lightning_tpauc._types import Options, State
+
 OptimizerName = Literal["adamw", "sgd"]
 Schedule = Literal["linear", "exponential", "constant"]
 
@@ -30,7 +32,7 @@ def make_optimization(
     fused: bool = False,
 ) -> dict[str, Any]:
     """Return what ``configure_optimizers`` should."""
-    options: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay, "fused" if fused else "foreach": True}
+    options: Options = {"lr": learning_rate, "weight_decay": weight_decay, "fused" if fused else "foreach": True}
     made = (
         optim.AdamW(parameters, **options)
         if optimizer == "adamw"
@@ -48,7 +50,7 @@ def make_optimization(
     return {"optimizer": made, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
 
-def apply_new_options(checkpoint: dict[str, Any], options: Mapping[str, Any]) -> None:
+def apply_new_options(checkpoint: State, options: Mapping[str, Any]) -> None:
     """Make the options that a run is resumed with win over the checkpoint's optimiser."""
     stored = checkpoint["hyper_parameters"]
     if any(stored[name] != options[name] for name in _RESTARTING):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from lightning_tpauc._internals import attached_trainer
+from lightning_tpauc._types import State
 from lightning_tpauc.functional._devices import never_compiled
 from lightning_tpauc.functional._labels import Regions, by_label, checked_names, is_for_each
 from lightning_tpauc.functional._region import Region
@@ -40,7 +41,7 @@ class LabelAxis:
     min_tpr: Any
     max_fpr: Any
     left_out: Any
-    rules: dict[str, Any]
+    rules: State
     count: int | None = None
     names: list[str] | None = None
     follows_data: bool = False

@@ -106,12 +106,12 @@ _Dumper.add_implicit_resolver(
 )
 
 
-def config_text(settings: dict[str, Any]) -> str:
+def config_text(settings: Options) -> str:
     """Return what a config file holds."""
     return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def name_frame(frame: Any, frames: Frames) -> str:
+def name_frame(frame: object, frames: Frames) -> str:
     """Return a name for a DataFrame, which depends on its content alone."""
     content = as_parquet(frame)
     frames[name := f"frame-{hashlib.sha256(content).hexdigest()[:16]}.parquet"] = content

@@ -43,7 +43,7 @@ def build_model(part: Part) -> Any:
     return model
 
 
-def _loads_safely(value: Any) -> bool:
+def _loads_safely(value: object) -> bool:
     if isinstance(value, dict):
         return all(map(_loads_safely, value.values()))
     if isinstance(value, list | tuple | set):
@@ -70,7 +70,7 @@ def build_data(part: Part) -> Any:
     return data
 
 
-def suit(data: Any, model: Any, spec: RunSpec) -> None:
+def suit(data: LightningDataModule, model: Any, spec: RunSpec) -> None:
     """Tell this package's DataModule what the model and the other members take."""
     if not isinstance(data, LongTailDataModule):
         return
@@ -113,7 +113,7 @@ def stored_options(part: Part, model: Any) -> Options:
     return {name: arguments[name] if is_plain else {"class_path": ""} for name, is_plain in are_plain.items()}
 
 
-def _as_lists(value: Any) -> Any:
+def _as_lists(value: object) -> Any:
     if not isinstance(value, list | tuple):
         return value
     return list(map(_as_lists, value))
@@ -131,7 +131,7 @@ def data_digest(data: LongTailDataModule) -> str:
     return digest.hexdigest()
 
 
-def regions_on(data: Any, model: Any) -> Regions:
+def regions_on(data: LightningDataModule, model: Any) -> Regions:
     """Return the labels that a model has on some data, with their regions."""
     if isinstance(data, LongTailDataModule):
         return model.tpauc_state.regions_for(data.labels)
@@ -140,7 +140,7 @@ def regions_on(data: Any, model: Any) -> Regions:
     return model.tpauc_state.regions
 
 
-def check_evaluation(spec: RunSpec, data: Any, regions: Regions) -> None:
+def check_evaluation(spec: RunSpec, data: LightningDataModule, regions: Regions) -> None:
     """Refuse options for labels that are not there, and subgroups and aggregates that the data cannot give."""
     options = spec.evaluation
     for name in ("deploy", "prevalence"):

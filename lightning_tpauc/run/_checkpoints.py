@@ -1,12 +1,11 @@
 """Finding a run's checkpoint, and reading it."""
 
 from pathlib import Path
-from typing import Any
 
 import yaml
 from lightning.pytorch import LightningDataModule
 
-from lightning_tpauc._types import State
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
 from lightning_tpauc.migrations._checkpoints import KEY, migrate
 from lightning_tpauc.migrations._runs import migrated_settings
@@ -44,7 +43,7 @@ def checkpoints_in(folder: Path) -> list[Path]:
     return [*sorted(folder.glob("checkpoints/*.ckpt")), *sorted(folder.glob("fold-*/checkpoints/*.ckpt"))]
 
 
-def saved_settings(run: Path | None) -> dict[str, Any]:
+def saved_settings(run: Path | None) -> Options:
     """Return what a run's config.yaml holds, if there is a run."""
     if run is None:
         return {}

@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.models._hub import HUB
 from lightning_tpauc.module._loading import first_network, is_of_classifier, stored_arguments
 from lightning_tpauc.run._arguments import Arguments
@@ -32,7 +33,7 @@ def _add_options(command: str, parser: LightningArgumentParser) -> None:
         parser.add_argument("--then_test", type=bool, default=False, help="Test the best checkpoint at the end.")
     if command == "predict":
         parser.add_argument("--out", type=str | None, help="The CSV file. By default it is in the run's folder.")
-        switch: dict[str, Any] = {"type": bool, "default": False, "nargs": "?", "const": True}
+        switch: Options = {"type": bool, "default": False, "nargs": "?", "const": True}
         parser.add_argument("--probability", **switch, help="Add the calibrated probability, for any --prevalence.")
         parser.add_argument("--reasons", **switch, help="Add the three columns that raise a flagged row's score most.")
 

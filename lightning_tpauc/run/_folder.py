@@ -15,6 +15,7 @@ from lightning_tpauc._files import write_text
 from lightning_tpauc._outputs import keep_a_copy, timestamped
 from lightning_tpauc._slurm import slurm_job, was_requeued
 from lightning_tpauc._terminal import shown
+from lightning_tpauc._types import Options
 from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.run._arguments import config_text
 from lightning_tpauc.run._checkpoints import checkpoints_in, run_of, saved_settings
@@ -85,7 +86,7 @@ class Place(NamedTuple):
     start: str | None
 
 
-def _measures(settings: dict[str, Any]) -> dict[str, Any]:
+def _measures(settings: Options) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for group, names in _WHAT_IS_MEASURED.items():
         options = settings.get(group, {})
@@ -170,7 +171,7 @@ class SavedConfig(Callback):
         """Whether the run has new settings and has not trained a step with them."""
         return self._pending is not None
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, *_: object) -> None:
         self.replace_pending()
 
     def replace_pending(self) -> None:

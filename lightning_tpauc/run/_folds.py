@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from lightning.pytorch import LightningDataModule
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc._types import State
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
 from lightning_tpauc.callbacks._report import UndrawnReport
 from lightning_tpauc.data._datamodule import LongTailDataModule
@@ -44,7 +45,7 @@ from lightning_tpauc.serving._predictor import Predictor
 OPTIMISM = "These samples also tuned the model and chose the threshold, so the test may show a little less."
 
 
-def count_folds(spec: RunSpec, data: Any, model: Any) -> int:
+def count_folds(spec: RunSpec, data: LightningDataModule, model: Any) -> int:
     """Return the folds that ``fit`` is to train, once they are known to be possible, or 0 for a single network.
 
     A blend without folds has one, which leaves out the validation split.
@@ -181,7 +182,7 @@ def _report(run: Run, folder: Path, folds: int, test: Snapshot | None) -> None:
     points = run.points() if has_points(run.predictor) else None
     if points is not None:
         write_columns(folder / "points.csv", dict(points.items()), "fit")
-    parts: dict[str, Any] = {
+    parts: Options = {
         "snapshots": snapshots,
         "members": members_table(run.predictor.model.blend),
         "points": points,

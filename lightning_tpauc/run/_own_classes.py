@@ -69,7 +69,7 @@ def _class_path_in(word: Word, key: str) -> str | None:
     return None
 
 
-def _given_part(key: str, given: Any) -> Part:
+def _given_part(key: str, given: object) -> Part:
     if key == "data" and isinstance(given, Dataset | Source):
         source = given.unshared() if isinstance(given, Source) else given
         return Part(LongTailDataModule, objects={"source": source}, is_from_python=True)
@@ -110,7 +110,7 @@ def _options_for(part: Part, key: str, document: Document, final_path: str | Non
     return {} if is_for_ours and not is_ours else options
 
 
-def _keep_encoder(built: Any, section: Any) -> None:
+def _keep_encoder(built: Any, section: object) -> None:
     """A DataModule that is built already takes no options, but without its encoder a preset would be another model."""
     if isinstance(built, LongTailDataModule) and built.encoder is None and isinstance(section, dict):
         built.encoder = section.get("encoder")

@@ -137,7 +137,7 @@ def _check_counts(config: Namespace) -> None:
         raise ValueError(f"`seed_everything` must be from 0 to 2^32 - 1, got {config.seed_everything}.")
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
     return value is None or isinstance(value, str | int | float)

@@ -127,9 +127,9 @@ def short_errors(parser: ArgumentParser) -> Iterator[None]:
         raise ValueError(short_message(str(error), list(option_help(parser)))) from error
 
 
-def add_options_of(kind: Any, parser: ArgumentParser, key: str | None, skip: frozenset[str] = frozenset()) -> None:
+def add_options_of(kind: object, parser: ArgumentParser, key: str | None, skip: frozenset[str] = frozenset()) -> None:
     """Add the arguments of a class or a function to a parser. Any other callable has none."""
-    settings: dict[str, Any] = {"fail_untyped": False, "sub_configs": True, "skip": set(skip)}
+    settings: Options = {"fail_untyped": False, "sub_configs": True, "skip": set(skip)}
     if inspect.isclass(kind):
         parser.add_class_arguments(kind, key, instantiate=False, **settings)
     elif inspect.isfunction(kind):
@@ -137,7 +137,7 @@ def add_options_of(kind: Any, parser: ArgumentParser, key: str | None, skip: fro
 
 
 @lru_cache(maxsize=16)
-def _parser(kind: Any, skip: frozenset[str]) -> ArgumentParser:
+def _parser(kind: object, skip: frozenset[str]) -> ArgumentParser:
     parser = ArgumentParser(exit_on_error=False)
     add_options_of(kind, parser, None, skip)
     return parser
@@ -154,7 +154,7 @@ def _in_full(parser: ArgumentParser, options: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def defaults_of(kind: Any) -> Options:
+def defaults_of(kind: object) -> Options:
     """Return each argument's default. Those of the bases count too, since ``**kwargs`` passes options on to them."""
     if inspect.isclass(kind):
         functions = [vars(base).get("__init__") for base in reversed(kind.__mro__)]
@@ -165,8 +165,8 @@ def defaults_of(kind: Any) -> Options:
     return {p.name: list(p.default) if isinstance(p.default, tuple) else p.default for p in parameters}
 
 
-def _without_defaults(kind: Any, options: Options) -> Options:
-    def nested(value: Any) -> Any:
+def _without_defaults(kind: object, options: Options) -> Options:
+    def nested(value: object) -> Any:
         if isinstance(value, dict) and inspect.isclass(part := locate(value.get("class_path", ""))):
             return value | {"init_args": _without_defaults(part, value.get("init_args", {}))}
         if not isinstance(value, list):
@@ -199,7 +199,7 @@ class Part:
         """Return the same part with some other options."""
         return replace(self, options=self.options | changes)
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> Options:
         """Return the options in their own types, with a new object for each ``class_path``."""
         parser = _parser(self.kind, frozenset(self.objects))
         with short_errors(parser):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_tpauc._outputs import check_output
@@ -52,7 +52,7 @@ def _check_place(path: Path) -> None:
     check_output(path, "predict")
 
 
-def write_predictions(predicted: Predicted, target: Any = None, groups: Any = None) -> None:
+def write_predictions(predicted: Predicted, target: Any = None, groups: object = None) -> None:
     """Write each sample's id, then for each label its value if that is known, the score and any flag, and so on."""
     path, table, decisions = predicted
     if target is None:
@@ -71,7 +71,7 @@ def write_predictions(predicted: Predicted, target: Any = None, groups: Any = No
     write_columns(path, columns, "predict")
 
 
-def _own_reading(predictor: Predictor, data: Any, state: State | None, trainer: Trainer) -> Reading:
+def _own_reading(predictor: Predictor, data: LightningDataModule, state: State | None, trainer: Trainer) -> Reading:
     """Read a user's DataModule in this process. Over several, Lightning would lose the samples' order."""
     device, data.trainer = trainer.strategy.root_device, trainer
     if is_overridden("predict_dataloader", data):

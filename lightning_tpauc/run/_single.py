@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningDataModule
 from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
@@ -73,7 +73,7 @@ def _validation(spec: RunSpec, training: Training, evaluator: Evaluator) -> AnyE
     return found and found.of_samples("the validation samples", chose_model=True)
 
 
-def _fit_trial(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
+def _fit_trial(spec: RunSpec, model: Any, data: LightningDataModule, cleanup: ExitStack) -> Run:
     model.tpauc_logging = bool(spec.trainer.options["callbacks"])  # only those could read what is logged
     place = Place(spec.root / str(spec.run_name), spec.start)
     loggers = loggers_of(spec, place.folder, "fit", cleanup)
@@ -82,7 +82,7 @@ def _fit_trial(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
     return Run(training.folder, training=training)
 
 
-def fit_single(spec: RunSpec, model: Any, data: Any, cleanup: ExitStack) -> Run:
+def fit_single(spec: RunSpec, model: Any, data: LightningDataModule, cleanup: ExitStack) -> Run:
     """Train a spec's model, and test it if the spec says so."""
     if spec.output == "trial":
         return _fit_trial(spec, model, data, cleanup)

@@ -61,7 +61,7 @@ class WandbOptions:
     log_checkpoint: bool = False
 
 
-def class_path_of(kind: Any) -> str:
+def class_path_of(kind: object) -> str:
     """Return the name by which a class or a function would be imported."""
     named = kind if hasattr(kind, "__qualname__") else type(kind)
     return f"{named.__module__}.{named.__qualname__}"

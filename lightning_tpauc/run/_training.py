@@ -20,6 +20,7 @@ from lightning.pytorch.plugins.environments import ClusterEnvironment, Lightning
 
 from lightning_tpauc._ranks import data_group
 from lightning_tpauc._terminal import can_redraw
+from lightning_tpauc._types import Options
 from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO, BestCheckpoint
 from lightning_tpauc.callbacks._resume import ResumableCheckpoint
 from lightning_tpauc.callbacks._sync_norm import SafeSyncBatchNorm
@@ -68,7 +69,7 @@ class OneThreadIfSmall(Callback):
     def __init__(self) -> None:
         self._threads: int | None = None
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         inputs = getattr(getattr(getattr(trainer, "datamodule", None), "source", None), "input_reader", None)
         is_table = isinstance(pl_module, TPAUCClassifier) and isinstance(inputs, TableInputs)
         if not is_table or pl_module.device.type != "cpu" or "OMP_NUM_THREADS" in os.environ:
@@ -79,16 +80,16 @@ class OneThreadIfSmall(Callback):
             self._threads = torch.get_num_threads()
             torch.set_num_threads(1)
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_train_end(self, *_: object) -> None:
         if self._threads is not None:
             torch.set_num_threads(self._threads)
             self._threads = None
 
-    def on_exception(self, *_: Any) -> None:
+    def on_exception(self, *_: object) -> None:
         self.on_train_end()
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     """Return one of the Trainer's arguments that take one object or several as a new list."""
     if value is None or isinstance(value, bool):
         return []
@@ -97,7 +98,7 @@ def as_list(value: Any) -> list[Any]:
     return [value]
 
 
-def _unless_present(items: list[Any], kind: type, default: Any) -> list[Any]:
+def _unless_present(items: list[Any], kind: type, default: object) -> list[Any]:
     """Add ``default``, unless the user has given one of its kind."""
     if any(isinstance(item, kind) for item in items):
         return items
@@ -184,7 +185,7 @@ class Training:
         self.trainer = Trainer(**options)
 
     @staticmethod
-    def _plugins(spec: RunSpec, options: dict[str, Any]) -> list[Any]:
+    def _plugins(spec: RunSpec, options: Options) -> list[Any]:
         plugins = _unless_present(as_list(options["plugins"]), CheckpointIO, AtomicCheckpointIO())
         if options.get("sync_batchnorm"):
             plugins = _unless_present(plugins, LayerSync, SafeSyncBatchNorm())
@@ -227,7 +228,7 @@ class Training:
         run = getattr(self.trainer, command)
         run(self.model, datamodule=self.data, ckpt_path=checkpoint, weights_only=True, verbose=False)
 
-    def scores(self, model: Any, loader: Any = None, checkpoint: str | None = None) -> np.ndarray:
+    def scores(self, model: Any, loader: object = None, checkpoint: str | None = None) -> np.ndarray:
         """Return a model's logits of a loader, or of the data to predict, in their order and on every rank."""
         if loader is None:
             source = {"datamodule": self.data}

@@ -10,6 +10,7 @@ from lightning.pytorch.utilities import rank_zero_info, rank_zero_only
 
 from lightning_tpauc._files import write_text
 from lightning_tpauc._terminal import shell_command, shown
+from lightning_tpauc._types import Options
 from lightning_tpauc.callbacks._outputs import never_fatal
 from lightning_tpauc.reporting._wandb import has_wandb_login
 from lightning_tpauc.run._folder import is_first_process
@@ -56,19 +57,19 @@ def _run_id(folder: Path) -> str:
     return path.read_text(encoding="utf-8").strip()
 
 
-def _run_beside_open_one(mode: Any, settings: dict[str, Any]) -> Any:
+def _run_beside_open_one(mode: Any, settings: Options) -> Any:
     """Start a run if the user has one open, which Lightning's logger would take over and this one would finish."""
     import wandb
 
     if wandb.run is None:
         return None
-    options: dict[str, Any] = {"id": uuid.uuid4().hex[:12]} | settings
+    options: Options = {"id": uuid.uuid4().hex[:12]} | settings
     return wandb.init(dir=options.pop("save_dir"), mode=mode, reinit="create_new", **options)
 
 
 def start_wandb(options: WandbOptions, folder: Path, job: str, name: str | None = None) -> ForgivingWandbLogger | None:
     """Start a run: online if there is a login and the service answers, else offline, else not at all."""
-    settings: dict[str, Any] = {
+    settings: Options = {
         "project": options.project,
         "entity": options.entity,
         "group": options.group,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._importing import needs_extra
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.tables._encoder import Columns, feature_kinds
@@ -62,7 +63,7 @@ class UserColumns(NamedTuple):
         return cls(list(places), torch.tensor([places[name] for name in owners]), typical)
 
 
-def _commonest(rule: dict[str, Any]) -> int:
+def _commonest(rule: State) -> int:
     """Where none is recorded, a category that training never saw stands in."""
     if "commonest" in rule:
         return rule["categories"].index(rule["commonest"])
@@ -112,7 +113,7 @@ def parts_of(predictor: Predictor, columns: UserColumns, features: Tensor, order
     return torch.cat([none, *(_shapley_values(predictor, columns, rows, orders) for rows in batches)]).numpy()
 
 
-def explain(predictor: Predictor, raw: Any, orders: int) -> pd.DataFrame:
+def explain(predictor: Predictor, raw: object, orders: int) -> pd.DataFrame:
     """Do what ``Run.explain`` describes."""
     columns, labels = UserColumns.of(predictor), predictor.regions.names
     features = features_of(predictor.read(raw).batches, columns)
@@ -130,7 +131,7 @@ def explain(predictor: Predictor, raw: Any, orders: int) -> pd.DataFrame:
     return frame
 
 
-def importance(predictor: Predictor, raw: Any, target: Any, seed: int, options: dict[str, Any]) -> pd.DataFrame:
+def importance(predictor: Predictor, raw: object, target: object, seed: int, options: Options) -> pd.DataFrame:
     """Do what ``Run.importance`` describes."""
     index = index_of(raw)
     check_aligned(inputs=None if index is None else index.to_series(), target=target, groups=options.get("groups"))

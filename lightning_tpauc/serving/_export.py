@@ -290,7 +290,7 @@ def _on_cpu(predictor: Predictor) -> Predictor:
     return replace(predictor, model=copy.deepcopy(predictor.model).to("cpu", torch.float32))
 
 
-def export(predictor: Predictor, path: Path, example: Any, probability: bool, prevalence: Any) -> Path:
+def export(predictor: Predictor, path: Path, example: object, probability: bool, prevalence: Any) -> Path:
     """Write the model and its description, once the file has given the predictor's scores at other batch sizes."""
     sidecar = path.with_suffix(".json")
     _check_places(path, sidecar)

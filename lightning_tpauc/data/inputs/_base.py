@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
+from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import LABEL_KEYS, split_batch, stacked
 
 _RANDOM_SAMPLERS = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
@@ -67,7 +68,7 @@ class Reading(NamedTuple):
     texts: Callable[[], list[str]] = list
 
 
-def is_numeric_array(raw: Any) -> bool:
+def is_numeric_array(raw: object) -> bool:
     """Say whether something is an array that torch can hold."""
     return isinstance(raw, np.ndarray) and raw.dtype.kind in "biuf"
 
@@ -88,7 +89,7 @@ def _collated(samples: list[Any]) -> Any:
     return stacked(samples)
 
 
-def _reorders(part: Any) -> bool:
+def _reorders(part: object) -> bool:
     """Say whether a loader or a sampler shuffles or drops samples, itself or through one that it holds."""
     if isinstance(part, _RANDOM_SAMPLERS) or getattr(part, "shuffle", False) or getattr(part, "drop_last", False):
         return True
@@ -119,12 +120,12 @@ class Inputs:
     def forms(self) -> dict[str, Form]:
         return self._forms
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """Return all that ``restored`` needs, in plain types."""
         return {"kind": self.kind, "forms": {name: list(form) for name, form in self.forms.items()}}
 
     @classmethod
-    def restored(cls, state: dict[str, Any]) -> "Inputs":
+    def restored(cls, state: State) -> "Inputs":
         """Return the inputs whose ``state`` this is."""
         return cls({name: Form(*form) for name, form in state["forms"].items()})
 
@@ -142,7 +143,7 @@ class Inputs:
     def move_to(self, device: torch.device) -> None:
         """Hear where the model is."""
 
-    def read(self, raw: Any, batch_size: int) -> Reading:
+    def read(self, raw: object, batch_size: int) -> Reading:
         """Turn whatever ``Run.predict`` is given into batches."""
         if isinstance(raw, str | os.PathLike) and os.fspath(raw).endswith(".npy"):
             return self.read(load_array(raw), batch_size)
@@ -159,7 +160,7 @@ class Inputs:
             return Reading(self._dict_batches(raw, batch_size))
         return self.read_raw(raw, batch_size)
 
-    def read_raw(self, raw: Any, batch_size: int) -> Reading:
+    def read_raw(self, raw: object, batch_size: int) -> Reading:
         """Read what is neither a tensor nor a holder of tensors."""
         raise TypeError(
             f"This model was trained on neither a table nor colour images, so it cannot read a {type(raw).__name__}. "
@@ -167,7 +168,7 @@ class Inputs:
             "file, load the array of samples first."
         )
 
-    def as_trained(self, values: Any, name: str = "") -> Tensor:
+    def as_trained(self, values: object, name: str = "") -> Tensor:
         """Give a lone sample its batch axis, and whole numbers the type that training had."""
         if isinstance(values, Tensor):
             tensor = values

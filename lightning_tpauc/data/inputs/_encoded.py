@@ -16,7 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._privacy import hashed
-from lightning_tpauc.data._batches import split_batch
+from lightning_tpauc._types import State
+from lightning_tpauc.data._batches import AnyBatch, split_batch
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.inputs._table import TableInputs
@@ -72,7 +73,7 @@ class Vocabulary:
         slots = int(np.clip(1.5 * np.quantile(sizes, 0.99), _FEWEST_SLOTS, _MOST_SLOTS))
         return cls(torch.tensor(hashes), _BUCKETS, torch.from_numpy(rarities).float(), slots)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """Return the arguments that make it again."""
         return {"hashes": self.hashes, "buckets": self.buckets, "rarities": self.rarities, "slots": self.slots}
 
@@ -169,7 +170,7 @@ class EncodedInputs(Inputs):
         deviations = encoded.std(0).nan_to_num()
         self.scaling = torch.stack([encoded.mean(0), deviations.where(deviations > 1e-6, 1)])
 
-    def learnt(self) -> dict[str, Any]:
+    def learnt(self) -> State:
         """Return what the encoding adds to the state of the table's and the images' own inputs."""
         return {
             "encoder": self.encoder and self.encoder.state(),
@@ -178,7 +179,7 @@ class EncodedInputs(Inputs):
             "images": self.images and self.images.state(),
         }
 
-    def adopt(self, learnt: dict[str, Any]) -> None:
+    def adopt(self, learnt: State) -> None:
         """Take back what ``learnt`` returned."""
         self.encoder = learnt["encoder"] and FrozenEncoder(**learnt["encoder"])
         self.vocabulary = learnt["vocabulary"] and Vocabulary(**learnt["vocabulary"])
@@ -186,11 +187,11 @@ class EncodedInputs(Inputs):
         vars(self).pop("network", None)
         self.images = learnt["images"] and restored_inputs(learnt["images"])
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"kind": self.kind, "table": self.table and self.table.state()} | self.learnt()
 
     @classmethod
-    def restored(cls, state: dict[str, Any]) -> "EncodedInputs":
+    def restored(cls, state: State) -> "EncodedInputs":
         inputs = cls(state["table"] and TableInputs.restored(state["table"]))
         inputs.adopt(state)
         return inputs
@@ -235,7 +236,7 @@ class EncodedInputs(Inputs):
             return None
         return encoded_by(self.network.to(self._device), samples)
 
-    def read(self, raw: Any, batch_size: int) -> Reading:
+    def read(self, raw: object, batch_size: int) -> Reading:
         if self.images is None:
             return self._read_texts(raw)
         if self.table is None:
@@ -245,7 +246,7 @@ class EncodedInputs(Inputs):
         reading = self.images.read_raw(raw, ENCODER_BATCH)
         return reading._replace(batches=map(self._of_images, reading.batches, table.batches))
 
-    def _of_images(self, batch: Any, columns: Tensor | None) -> Tensor:
+    def _of_images(self, batch: AnyBatch, columns: Tensor | None) -> Tensor:
         images = split_batch(batch, labelled=False)[0]
         if not isinstance(images, Tensor) or images.ndim != 4:
             raise ValueError("This model scores images. Give files, PIL images, or a tensor of the shape (N, C, H, W).")
@@ -270,6 +271,6 @@ class EncodedInputs(Inputs):
 _KINDS: dict[str, type[Inputs]] = {each.kind: each for each in (Inputs, ImageInputs, TableInputs, EncodedInputs)}
 
 
-def restored_inputs(state: dict[str, Any]) -> Inputs:
+def restored_inputs(state: State) -> Inputs:
     """Return the inputs whose ``state`` this is."""
     return _KINDS[state["kind"]].restored(state)

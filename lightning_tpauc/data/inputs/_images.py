@@ -13,7 +13,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lightning_tpauc._types import Options
+from lightning_tpauc._types import Options, State
+from lightning_tpauc.data._batches import AnyBatch
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
 from lightning_tpauc.data.inputs._table import named_by
 from lightning_tpauc.data.tables._read import read_table
@@ -153,7 +154,7 @@ def is_image_file(path: str | os.PathLike[str]) -> bool:
     return os.fspath(path).lower().endswith(_SUFFIXES + _UNREADABLE)
 
 
-def as_image(image: Any, sizing: Sizing) -> Tensor:
+def as_image(image: object, sizing: Sizing) -> Tensor:
     """Return what ``read_image`` gives, also for an open image, or for its bytes with the channels first or last."""
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image).expanduser(), sizing)
@@ -172,7 +173,7 @@ def as_image(image: Any, sizing: Sizing) -> Tensor:
     return _as_tensor(image, sizing)
 
 
-def is_bytes_of_image(value: Any) -> bool:
+def is_bytes_of_image(value: object) -> bool:
     """Say whether something is one image's pixels from 0 to 255."""
     if not isinstance(value, Tensor | np.ndarray) or value.dtype not in (torch.uint8, np.uint8):
         return False
@@ -241,7 +242,7 @@ class ImageInputs(Inputs):
     kind = "images"
 
     def __init__(
-        self, image_size: int | None, *, group_pattern: str | None = None, listing: dict[str, Any] | None = None
+        self, image_size: int | None, *, group_pattern: str | None = None, listing: Options | None = None
     ) -> None:
         if image_size is not None:
             check_image_size(image_size)
@@ -273,7 +274,7 @@ class ImageInputs(Inputs):
         """Find the column of paths by its name from now on."""
         self._listing = (self._listing or {}) | {"image": name}
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         names = {"group_pattern": self._group_pattern, "listing": self._listing}
         shape = self._forms[""].shape if self._forms else None
         return {"kind": self.kind, "side": self.side, "method": self.method, "shape": shape} | names
@@ -292,7 +293,7 @@ class ImageInputs(Inputs):
         return Sizing(self.side, **self.method)
 
     @classmethod
-    def restored(cls, state: dict[str, Any]) -> "ImageInputs":
+    def restored(cls, state: State) -> "ImageInputs":
         inputs = cls(None, group_pattern=state["group_pattern"], listing=state["listing"])
         inputs.image_size = inputs.side = state["side"]
         inputs.adopt_method(state["method"])
@@ -318,7 +319,7 @@ class ImageInputs(Inputs):
             return None
         return names_in_paths(paths, self._group_pattern, "group_pattern")
 
-    def read(self, raw: Any, batch_size: int) -> Reading:
+    def read(self, raw: object, batch_size: int) -> Reading:
         if self._holds_raw_images(raw):
             images = [raw] if is_bytes_of_image(raw) else _Firsts(raw) if isinstance(raw, Dataset) else raw
             return Reading(self._batches(images, batch_size))
@@ -329,7 +330,7 @@ class ImageInputs(Inputs):
     def _resizes_bytes(self) -> bool:
         return not self.sizing.draft and self.forms[""].shape[1] == self.side
 
-    def _as_from_files(self, batch: Any) -> Any:
+    def _as_from_files(self, batch: AnyBatch) -> Any:
         """Decode the bytes that a DataLoader gives, and name floats that no file could have given."""
         if isinstance(batch, list | tuple):
             return [self._as_from_files(batch[0]), *batch[1:]]
@@ -381,7 +382,7 @@ class ImageInputs(Inputs):
             subgroups=lambda by: None if self._listing else names_in_paths(names, str(by), "by"),
         )
 
-    def _read_listing(self, raw: Any, batch_size: int) -> Reading:
+    def _read_listing(self, raw: object, batch_size: int) -> Reading:
         if (options := self._listing) is None:
             raise ValueError("This model scores images. Give a folder, image files, PIL images or a tensor.")
         table = read_table(raw, [options["image"]], header=options["header"], encoding=options["encoding"])

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
+from lightning_tpauc._types import State
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, is_numeric_array
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, feature_kinds, fit_column, read_columns
 from lightning_tpauc.data.tables._encoder_module import EncoderModule
@@ -50,7 +51,7 @@ class TableInputs(Inputs):
     def __init__(self, **options: Any) -> None:
         self.options, self._ranked, self._coded = options, False, False
         self.rules: list[ColumnRule] = []
-        self.layout: dict[str, Any] = {}
+        self.layout: State = {}
         self._latest_header: tuple[list[str] | None, list[int]] = None, []  # and the rules' columns under it
 
     def option(self, name: str) -> Any:
@@ -60,16 +61,16 @@ class TableInputs(Inputs):
             return given
         return self.layout.get("options", {}).get(name)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"kind": self.kind, "rules": self.rules, "layout": self.layout}
 
     @classmethod
-    def restored(cls, state: dict[str, Any]) -> "TableInputs":
+    def restored(cls, state: State) -> "TableInputs":
         inputs = cls()
         inputs.adopt(state["rules"], state["layout"])
         return inputs
 
-    def adopt(self, rules: list[ColumnRule], layout: dict[str, Any]) -> None:
+    def adopt(self, rules: list[ColumnRule], layout: State) -> None:
         """Take rules that have been fitted."""
         self.rules, self.layout, self._latest_header = rules, layout, (None, [])
         vars(self).pop("encoder", None)
@@ -195,7 +196,7 @@ class TableInputs(Inputs):
         self.warn_if_unlike_training(table, columns)
         return self.encoder.encode(columns, table.path)
 
-    def read(self, raw: Any, batch_size: int) -> Reading:
+    def read(self, raw: object, batch_size: int) -> Reading:
         if isinstance(raw, np.ndarray) and raw.ndim in (1, 2) and self._holds_raw_columns(raw):
             table = self.open([self._as_frame(np.atleast_2d(raw))])
             return Reading(self._features(table, self.columns(table)).split(batch_size))

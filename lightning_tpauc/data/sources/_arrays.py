@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, Subset, TensorDataset
 
+from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import Tensors, split_batch, stacked
 from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.inputs._base import Form, Inputs, load_array
@@ -33,7 +34,7 @@ def _labels_of(dataset: Any) -> np.ndarray:
     return np.array([np.asarray(split_batch(dataset[row])[1]) for row in range(len(dataset))])
 
 
-def _class_names_of(dataset: Any) -> Any:
+def _class_names_of(dataset: object) -> Any:
     if isinstance(dataset, Subset):
         return _class_names_of(dataset.dataset)
     return getattr(dataset, "classes", None)
@@ -49,7 +50,7 @@ def _catalog_of_vectors(labels: np.ndarray, names: Any, groups: np.ndarray | Non
     return Catalog(ids, classes.reshape(labels.shape), class_names, indexed=False, groups=groups, label_names=names)
 
 
-def catalog_of_labels(size: int, given: Any, groups: Any, label_names: Sequence[str] | None) -> Catalog:
+def catalog_of_labels(size: int, given: object, groups: object, label_names: Sequence[str] | None) -> Catalog:
     """Return the catalog of numbered samples, each with one label or a vector of them."""
     labels, groups = np.asarray(given), None if groups is None else np.asarray(groups)
     are_vectors = labels.ndim == 2 and (labels.shape[1] > 1 or label_names is not None)
@@ -179,11 +180,11 @@ class Arrays(DigestedSource):
     ) -> None:
         self.path, self.label, self.inputs, self.group, self.label_names = path, label, inputs, group, label_names
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         """A worker maps the file again, and is not sent its content."""
         return {name: value for name, value in vars(self).items() if name != "_samples"}
 
-    def _named(self, given: Any, option: str) -> Any:
+    def _named(self, given: object, option: str) -> Any:
         """Return the array that an option stands for. New data for a trained model may lack it."""
         if not isinstance(given, str | os.PathLike):
             return given
@@ -244,6 +245,6 @@ class Arrays(DigestedSource):
     def originals(self) -> np.ndarray:
         return array_originals(self._samples)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self._trained = True

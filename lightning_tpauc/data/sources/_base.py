@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import Self
 
+from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import Tensors
 from lightning_tpauc.data.inputs._base import Inputs
 
@@ -145,11 +145,11 @@ class Source(Listing):
     def fit(self, train_rows: np.ndarray) -> None:
         """Learn any preprocessing from the training split."""
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Return what ``fit`` learnt, in plain types, for the checkpoint."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Restore the state that ``state_dict`` returned."""
 
     def unshared(self) -> Self:
@@ -211,8 +211,8 @@ class DigestedSource(Source):
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
         return self._trained_content is None or self._trained_content == self._content
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"content": self._content}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._trained_content = state.get("content")

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tpauc._types import State
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._base import Catalog, Source
@@ -124,13 +125,13 @@ class EncodedSource(Source):
         self.preload(rows)
         return torch.from_numpy(self._features[rows])
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         state = self.inner.state_dict() | {"encoded": self.input_reader.learnt()}
         if self.table is None or self._has_text:
             return state
         return state | {"table": self.table.state_dict()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if "encoded" not in state or ("table" in state) != (self.table is not None and not self._has_text):
             raise ValueError(
                 "The checkpoint was trained with another `encoder`, `text` or `features`. Use the config.yaml of the "

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.data.inputs._images import ImageInputs, listed_images
 from lightning_tpauc.data.sources._base import Catalog
 from lightning_tpauc.data.sources._images import ImageFileSource
@@ -106,7 +106,7 @@ class FeaturesOfImages(Table):
     """The ordinary columns of a table of images."""
 
     def __init__(self, images: ImageTable) -> None:
-        reading: dict[str, Any] = {name: getattr(images, name) for name in ("header", "encoding", "tag_separator")}
+        reading: Options = {name: getattr(images, name) for name in ("header", "encoding", "tag_separator")}
         super().__init__(images.path, images.label, exclude=[images.image], categorical=images.categorical, **reading)
         self._features = images.features
 

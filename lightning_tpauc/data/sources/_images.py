@@ -3,11 +3,11 @@
 import hashlib
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from lightning_tpauc._types import State
 from lightning_tpauc.data._copies import originals_of
 from lightning_tpauc.data.inputs._images import ImageInputs, existing_folder, image_files, names_in_paths, subfolders
 from lightning_tpauc.data.sources._base import Catalog, DigestedSource, split_name
@@ -42,10 +42,10 @@ class ImageFileSource(DigestedSource):
             keys = [key + digest(file) if counts[key] > 1 else key for key, file in zip(keys, files, strict=True)]
         return originals_of(coded_names(np.array(keys, dtype=object))[1])
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return super().state_dict() | {"method": self.input_reader.method}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.input_reader.adopt_method(state["method"])
         self._trained = True

@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.data._targets import listed_labels, refuse_unlabelled
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.sources._base import Catalog, InMemorySource, split_name
@@ -229,7 +230,7 @@ class Table(InMemorySource):
     def _roles(self) -> Roles:
         return Roles(self.group, self.split, self.fold, self.time, self.weight)
 
-    def _reading_options(self) -> dict[str, Any]:
+    def _reading_options(self) -> Options:
         names = ("id", "group", "header", "decimal", "day_first", "encoding", "sheet", "weight")
         return {name: getattr(self, name) for name in names}
 
@@ -356,12 +357,12 @@ class Table(InMemorySource):
         self._all_inputs()
         return self._trained_content in ("", self._content)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         if self._is_fitted:
             self._all_inputs()
         return {"rules": self.rules, "layout": self.input_reader.layout, "content": self._content}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if "rules" not in state:
             raise ValueError("The checkpoint was not trained on a table. Use the config.yaml of the run that wrote it.")
         self._trained_content, self._needs_inspection = state["content"], False

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
+
+from lightning_tpauc._types import State
 
 _PLAIN_NAME = re.compile(r"[-+.0-9A-Za-z]*")
 DecimalMark = Literal[".", ","]
@@ -128,7 +130,7 @@ def _typed_lookups(codes: dict[str, int]) -> list[Lookup]:
     return [{"steps": CLEAN, "codes": codes}, {"steps": [*CLEAN, gap_step(), *_AS_SAVED], "codes": unambiguous}]
 
 
-def lookups_of(rule: dict[str, Any]) -> list[Lookup]:
+def lookups_of(rule: State) -> list[Lookup]:
     """Return the tries by which a column of categories is read. The first that knows a cell gives its code."""
     codes = {name: code for code, name in enumerate(rule["categories"])}
     if rule.get("as_typed"):

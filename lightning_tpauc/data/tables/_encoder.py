@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_tpauc._privacy import FEWEST_ROWS, blurred
+from lightning_tpauc._types import State
 from lightning_tpauc.data.tables._cells import FLAG_WORDS, UNSPACED, clean, code_of, lookups_of
 from lightning_tpauc.data.tables._dates import duration_type, holds_dates, moments_as, read_dates, read_seconds
 from lightning_tpauc.data.tables._table import RawTable
@@ -71,7 +72,7 @@ def _common(counts: dict[str, int], coded: bool) -> list[str]:
     return sorted(common)
 
 
-def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool, as_typed: bool) -> dict[str, Any]:
+def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool, as_typed: bool) -> State:
     """Learn a column's categories from the training rows."""
     if as_typed:
         cells, places = _cells_as_typed(table, column)
@@ -123,7 +124,7 @@ def _refuse_lost_zeros(table: RawTable, column: int, cells: list[str], categorie
         )
 
 
-def read_codes(table: RawTable, column: int, rule: dict[str, Any]) -> np.ndarray:
+def read_codes(table: RawTable, column: int, rule: State) -> np.ndarray:
     """Return each row's place among the rule's categories, or -1 for one that is rare or new."""
     (cells, rows), lookups = _cells_as_typed(table, column), lookups_of(rule)
     if rule.get("as_typed") and isinstance(table.columns[column], np.ndarray):

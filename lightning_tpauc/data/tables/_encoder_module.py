@@ -1,11 +1,10 @@
 """The columns' rules as an export takes them: their arithmetic as a module, and their spellings as plain data."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.data.tables._cells import CLEAN, FLAG_WORDS, Step, gap_step, lookups_of
 from lightning_tpauc.data.tables._dates import ANY_MOMENT
 from lightning_tpauc.data.tables._encoder import (
@@ -137,7 +136,7 @@ def _number_reading(rule: ColumnRule, decimal: str | None) -> tuple[str, list[St
     return "number", steps, not_thousands + r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?"
 
 
-def reading_of(rule: ColumnRule, decimal: str | None) -> dict[str, Any]:
+def reading_of(rule: ColumnRule, decimal: str | None) -> Options:
     """Describe one column of a table that had a decimal mark. docs/reference/outputs.md says how to use it."""
     if "categories" in rule:
         unknown = None if rule["type"] == "flag" else -1

@@ -62,7 +62,7 @@ def of_frame(frame: Any) -> RawTable:
     return RawTable(Path("The DataFrame"), names, [columns[place] for place in range(len(labels))], range(len(frame)))
 
 
-def as_parquet(frame: Any) -> bytes:
+def as_parquet(frame: object) -> bytes:
     """Return a Parquet file that is read as the DataFrame is, whatever objects its cells hold."""
     import pyarrow.parquet as pq
 
@@ -119,7 +119,7 @@ def read_parquet(path: Path) -> RawTable:
     )
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
     """Return a typed cell as the text that is read as the same value."""
     if isinstance(value, float | Decimal) and f"{value:.3f}" == str(value):
         return f"{value:.4f}"  # which cannot be taken for thousands
