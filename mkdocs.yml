@@ -99,7 +99,6 @@ plugins:
               - "!^sample_name$"
               - "!^samples$"
               - "!^span$"
-              - "!^suggest_embeddings$"
               - "!^suit$"
               - "!^tally$"
               - "!^any_positive$"

@@ -1,5 +1,5 @@
 # Your images in class folders: a linear model on the features of a frozen DINOv2-small. It needs the extra
-# `transformers`, and downloads 88 MB of weights on first use.
+# `images`, and downloads 88 MB of weights on first use.
 # Give --data.source.root DIR --data.positive_classes '[NAME]'.
 folds: 5 # which choose the penalty and the threshold; the model is their mean
 members: [linear]

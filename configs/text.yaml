@@ -1,5 +1,5 @@
 # Your table of texts: a linear model on their words and pairs of words, blended with one on a frozen sentence encoder.
-# That needs the extra `transformers`, and downloads 91 MB of weights on first use. Without it, the first works alone.
+# That needs the extra `text`, and downloads 91 MB of weights on first use. Without it, the first works alone.
 # Give --data.source.path FILE --data.source.label COL --data.positive_classes '[LABEL]' --data.source.text '[COL]'.
 extends: [probe]
 members: [ngrams, linear]

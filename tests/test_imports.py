@@ -23,7 +23,8 @@ LAYERS = [
     {"functional"},
     {"_outputs", "migrations"},
     {"_files", "_privacy", "_ranks", "_terminal", "_slurm"},
-    {"_call_stack", "_importing", "_internals", "_types"},
+    {"_call_stack", "_importing", "_internals"},
+    {"_types"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

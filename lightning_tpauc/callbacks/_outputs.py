@@ -56,9 +56,7 @@ class HardestSamples:
         pixels = scores_per_input(scores, batch)
         if images is not None and (len(images) * pixels != len(scores) or images.shape[1] not in (1, 3)):
             images = None
-        if names is not None and len(names) * pixels == len(scores):
-            names = names
-        else:
+        if not (names is not None and len(names) * pixels == len(scores)):
             names = None
         for positive, members in ((True, labels == 1), (False, (labels != 1) & (labels != IGNORED))):
             places = members.nonzero()[:, 0]

@@ -177,19 +177,13 @@ def _evaluate_one(
 ) -> Evaluation:
     if prevalence is not None:
         check_open_share("prevalence", prevalence, 0.01)
-    if threshold is None:
-        threshold = None
-    else:
+    if threshold is not None:
         threshold = checked_threshold(threshold)
     scores, labels, weights = read_binary(preds, target, sample_weight, ignore_index)
     is_pooled = aggregate is None and warn_if_pooled(target, groups)
-    if groups is None:
-        groups = None
-    else:
+    if groups is not None:
         groups = spread_groups(groups, len(target), len(scores)).copy()
-    if by is None:
-        by = None
-    else:
+    if by is not None:
         by = subgroup_names(spread_groups(by, len(target), len(scores), "by"))
     samples = Samples(scores.clone(), labels, weights)
     rows = Scores(samples, groups, region, resampling, index_of(preds, target), "pooled" if is_pooled else None)

@@ -63,9 +63,7 @@ def inside_region(curve: Curve, region: Region) -> Curve:
 def plot_label(text: object, longest: int = 48) -> str:
     """Keep text as text: matplotlib reads $...$ as mathematics, and hides legends that start with _."""
     shown = printable(text)
-    if len(shown) <= longest:
-        shown = shown
-    else:
+    if len(shown) > longest:
         shown = "…" + shown[1 - longest :]
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
 

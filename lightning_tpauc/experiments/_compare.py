@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,18 +13,20 @@ from lightning_tpauc._files import check_writable
 from lightning_tpauc._outputs import check_output, take_over, timestamped, write_output
 from lightning_tpauc._terminal import hide_noise
 from lightning_tpauc.callbacks._outputs import never_fatal
+from lightning_tpauc.evaluation._words import printable
 from lightning_tpauc.experiments._options import Request, read_subsets
 from lightning_tpauc.experiments._references import fit_references, reference_folder
 from lightning_tpauc.experiments._report import comparison_figure, markdown
 from lightning_tpauc.experiments._results import COLUMNS, LABEL_COLUMNS, Standings
 from lightning_tpauc.experiments._runs import RunFolder, Trial
-from lightning_tpauc.experiments._schedule import Scheduler, make_workers
 from lightning_tpauc.experiments._study import Outcomes, Study
+from lightning_tpauc.experiments._train import carry_out
 from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.reporting._figures import save_figure
 from lightning_tpauc.reporting._text import write_csv
 from lightning_tpauc.run._arguments import Arguments, Config, Overrides, config_text
-from lightning_tpauc.run._folder import make_folder
+from lightning_tpauc.run._folder import claim, make_folder
+from lightning_tpauc.run._jobs import Executor, jobs_that_fit
 from lightning_tpauc.run._spec import WandbOptions
 from lightning_tpauc.run._wandb import start_wandb
 
@@ -38,7 +41,7 @@ def _signed(run: Trial, value: float) -> dict[str, float]:
 
 
 class WandbGroup:
-    """Logs each full run when it ends, for the first region. Folds and shared warm-ups would only be clutter."""
+    """Logs each full run when it ends, for the first region. Folds would only be clutter."""
 
     def __init__(self, options: WandbOptions, folder: Path, studies: Sequence[Study], runs: RunFolder) -> None:
         self._options = replace(options, group=options.group or folder.name)
@@ -114,7 +117,7 @@ def _open_folder(requests: Sequence[Request]) -> Path:
         if is_a_comparison:
             take_over(folder / name, "compare")
         check_output(folder / name, "compare")
-    check_writable(folder / "runs" / "locks" / "lock")
+    check_writable(folder / "runs" / "any")
     return folder
 
 
@@ -130,6 +133,25 @@ def _write_winner(request: Request, standings: Standings, folder: Path) -> Path 
     return path
 
 
+def _make_runs(studies: Sequence[Study], outcomes: Outcomes, executor: Executor, group: WandbGroup) -> None:
+    """First tune, and then train what each seed has chosen."""
+    while True:
+        left = [study.remaining(seed, outcomes) for study in studies for seed in study.seeds]
+        runs = list({run.key: run for runs, _ in left for run in runs}.values())
+        if not runs:
+            return
+        jobs = [partial(carry_out, run, RunFolder(outcomes.folder.path)) for run in runs]
+        for place, error in executor.results(jobs, sum(later for _, later in left)):
+            run = runs[place]
+            if error is None and outcomes.folder.record(run) is None:
+                error = OSError(f"its result is not in {outcomes.folder.path}, which every worker must share")
+            if error is None:
+                group.log(run)
+            else:
+                outcomes.errors[run.key] = " ".join(f"{type(error).__name__}: {error}".split())
+                executor.warn_once(f"A run failed, and the others go on: {printable(outcomes.errors[run.key])}")
+
+
 def run_comparison(requests: Sequence[Request]) -> Compared:
     """Make the runs that are missing, and then write the results."""
     first, studies = requests[0], [request.study() for request in requests]
@@ -137,8 +159,10 @@ def run_comparison(requests: Sequence[Request]) -> Compared:
     outcomes = Outcomes(RunFolder(folder / "runs"))
     group = WandbGroup(first.spec.wandb, folder, studies, outcomes.folder)
     references = reference_folder(outcomes.folder)
-    scheduler = Scheduler(studies, outcomes, make_workers(first.options["jobs"], first.gpus()), group.log)
-    scheduler.run(first.spec.trainer.options["enable_progress_bar"] is not False)
+    spec, gpus = first.spec, first.gpus()
+    with Executor(spec.jobs or jobs_that_fit(gpus), gpus, spec.scheduler, spec.shows_progress) as executor:
+        executor.callback(claim(folder).release)
+        _make_runs(studies, outcomes, executor, group)
     for study in studies:
         with never_fatal("fit the references"):
             fit_references(study, references)

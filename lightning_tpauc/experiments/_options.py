@@ -55,7 +55,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "subsets": {"type": list[str] | None, "help": "Configs of several data sets. All other options apply to each."},
     "against": {"type": str | None, "help": "An objective whose differences from the others are printed too."},
     "published": {"type": Published, "default": Published()},
-    "jobs": {"type": int | None, "help": "Runs at a time. By default one for each GPU, or for each core up to 8."},
 }
 # A run has one device and writes nothing of its own. Without these, a result is also found from another machine.
 _UNUSED_TRAINER_OPTIONS = (
@@ -152,9 +151,7 @@ class Request:
         return default_search(model) | {"weight_decay": decays}
 
     def _check_devices(self) -> None:
-        jobs, trainer = self.options["jobs"], self.spec.trainer.options
-        if jobs is not None and jobs < 1:
-            raise ValueError(f"--jobs must be at least 1, got {jobs}.")
+        trainer = self.spec.trainer.options
         counts_cores = str(trainer["devices"]) not in ("1", "auto") and not self.spec.uses_cuda
         if counts_cores or trainer["strategy"] != "auto":
             rank_zero_warn("Each run uses one device, and --jobs says how many run at a time.")

@@ -107,7 +107,7 @@ def _whole_scores(data: LongTailDataModule, seed: int) -> dict[str, np.ndarray]:
 def fit_references(study: Study, folder: RunFolder) -> None:
     """Fit those that are missing on the training split, and keep their results as a run's are kept."""
     for name, seed, trial in reference_runs(study):
-        if folder.is_done(trial):
+        if folder.record(trial):
             continue
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the comparison's own runs have said what there is to say of the data

@@ -3,12 +3,10 @@
 import copy
 import hashlib
 import json
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +16,7 @@ from lightning_tpauc._types import Options
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.functional._labels import Limit, Regions
-from lightning_tpauc.losses._named import make_objective
 from lightning_tpauc.migrations._runs import rekey_trial
-from lightning_tpauc.module._warmup import Warmup
 from lightning_tpauc.run._building import data_digest
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._spec import RunSpec
@@ -29,7 +25,7 @@ Limits = tuple[Limit, Limit]  # min_tpr and max_fpr
 Record = dict[str, Any]
 
 RECORD_FORMAT = 1
-_KEYED = ("data_digest", "regions", "fold", "stop_epoch", "reference", "labelling")
+_KEYED = ("data_digest", "regions", "fold", "reference", "labelling")
 
 
 class Truth(NamedTuple):
@@ -67,7 +63,6 @@ class Trial:
         data_digest: Tells a file that was edited from the one that was trained on.
         regions: Where the run is scored.
         fold: A fold's number and the number of folds. Such a run never sees the test split.
-        stop_epoch: For a shared warm-up, the epochs after which it is saved and stopped.
         reference: The name of the usual tool that is fitted in place of the classifier, if any.
         labelling: With many labels, their names and those that are ``left_out``, as ``Regions.of`` takes them.
     """
@@ -76,7 +71,6 @@ class Trial:
     data_digest: str
     regions: tuple[Limits, ...]
     fold: tuple[int, int] | None = None
-    stop_epoch: int | None = None
     reference: str | None = None
     labelling: Options = field(default_factory=dict)
 
@@ -122,29 +116,6 @@ class Trial:
         facts = self.facts(Part.all_options)
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
-    @property
-    def epochs(self) -> int:
-        """The planned length. A run that is limited only by steps or time counts as 1."""
-        return self.stop_epoch or max(self.trainer["max_epochs"] or 1, 1)
-
-    @cached_property
-    def warmup(self) -> "Trial | None":
-        """The run that trains this one's whole epochs of warm-up, if they can be handed over exactly."""
-        trainer, first = self.trainer, self.model["warmup_objective"]
-        ends_by_epochs = (trainer["max_epochs"] or 0) > 0 and trainer["max_steps"] <= 0 and not trainer["max_time"]
-        # A user's callbacks and an objective's state or parameters would have to be handed over too.
-        if not ends_by_epochs or trainer["callbacks"] or not isinstance(first, str):
-            return None
-        if not isinstance(self.model["objective"], str) and any(
-            True for _ in self.spec.model.build().tpauc_objective.parameters()
-        ):
-            return None
-        length = Warmup(self.model["warmup_epochs"], self.model["warmup_share"]).length(SimpleNamespace(**trainer))
-        if make_objective(first).state_dict() or not 1 <= math.floor(length) < trainer["max_epochs"]:  # type: ignore[arg-type]
-            return None
-        spec = replace(self.spec, model=self.spec.model.with_options(objective=first))
-        return replace(self, spec=spec, stop_epoch=math.floor(length))
-
 
 def samples_to_keep(scores: list[np.ndarray], truth: Truth) -> dict[str, np.ndarray]:
     """Return what is kept of a run's test: the scores for each region, and what is known of the samples."""
@@ -185,12 +156,6 @@ class RunFolder:
             return None
         self._records[run.key] = record
         return record
-
-    def is_done(self, run: Trial) -> bool:
-        """Say whether a run has left its result: a checkpoint for a warm-up, and else a record."""
-        if run.stop_epoch:
-            return self.file(run, "ckpt").is_file()
-        return self.record(run) is not None
 
     def keep(self, run: Trial, record: Record, test: dict[str, np.ndarray] | None = None) -> None:
         """Write a run's results. The record goes last, since it says that the run is done."""

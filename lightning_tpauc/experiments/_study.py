@@ -1,6 +1,6 @@
 """The objectives and settings of a comparison, the runs that they need, and which of them validation chooses."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -158,7 +158,7 @@ class Outcomes:
 
     def is_settled(self, run: Trial) -> bool:
         """Say whether there is nothing left to do for a run."""
-        return run.key in self.errors or self.folder.is_done(run)
+        return run.key in self.errors or self.folder.record(run) is not None
 
 
 def checked_folds(data: LongTailDataModule, folds: int | None, regions: Sequence[Regions]) -> int:
@@ -270,12 +270,8 @@ class Study:
         return {seed: list(runs.values()) for seed, runs in by_seed.items()}
 
     def remaining(self, seed: int, outcomes: Outcomes) -> tuple[list[Trial], int]:
-        """Return a seed's runs that can be made now, and the epochs of the full runs that wait for their choice."""
+        """Return a seed's runs that can be made now, and the number of full runs that wait for their choice."""
         runs = [run for run in self._tuning[seed] if not outcomes.is_settled(run)]
         if runs:
-            return runs, len(self.candidates) * runs[0].epochs * (self.folds > 1)
+            return runs, len(self.candidates) * (self.folds > 1)
         return [run for run in self._chosen_runs(seed, outcomes.folder).values() if not outcomes.is_settled(run)], 0
-
-    def warmups(self) -> Iterator[Trial]:
-        """Yield every warm-up that may have been saved."""
-        return (run.warmup for run in self._runs.values() if run.warmup)

@@ -3,7 +3,7 @@
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from lightning_tpauc._files import is_damaged
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.callbacks._checkpoints import BestCheckpoint
 from lightning_tpauc.callbacks._report import run_settings
-from lightning_tpauc.data._batches import weight_of
+from lightning_tpauc.data._batches import AnyBatch, weight_of
 from lightning_tpauc.experiments._runs import Record, RunFolder, Trial, Truth, data_of, ordering_value, samples_to_keep
 from lightning_tpauc.run._spec import CheckpointOptions, RunSpec
 from lightning_tpauc.run._train import train
@@ -27,14 +27,16 @@ _QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "num_sani
 
 
 class RegionValues(Callback):
-    """Logs each validation's value in each region, reports each epoch, and stops a shared warm-up."""
+    """Logs each validation's value in each region."""
 
-    def __init__(self, trial: Trial, report: Callable[[int], None]) -> None:
-        self._trial, self._report = trial, report
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
         self._batches: list[tuple[Tensor | None, ...]] = []
         self.history: list[dict[str, Any]] = []
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, *_: Any) -> None:
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: object, batch: AnyBatch, *_: object
+    ) -> None:
         self._batches.append((*pl_module.tpauc_state.whole_batch, weight_of(batch)))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -49,10 +51,6 @@ class RegionValues(Callback):
         for place, each in enumerate(found):
             pl_module.log(f"region_{place}", torch.tensor(each.signed, dtype=torch.float64), logger=False)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._report(trainer.current_epoch + 1)
-        trainer.should_stop |= trainer.current_epoch + 1 == self._trial.stop_epoch
-
     def state_dict(self) -> State:
         return {"history": self.history}
 
@@ -60,26 +58,18 @@ class RegionValues(Callback):
         self.history = state_dict["history"]
 
 
-def _starting_point(trial: Trial, folder: RunFolder) -> Path | None:
-    paths = [folder.file(trial, "run") / "checkpoints" / "last.ckpt"]
-    if trial.warmup:
-        paths.append(folder.file(trial.warmup, "ckpt"))
-    return next((path for path in paths if path.is_file() and not is_damaged(path)), None)
-
-
-def _spec_of(trial: Trial, gpu: int | None, place: Path, start: Path | None, watchers: list[Callback]) -> RunSpec:
+def _spec_of(trial: Trial, gpu: int | None, place: Path, watchers: list[Callback]) -> RunSpec:
+    last = place / "checkpoints" / "last.ckpt"
     options: Options = _QUIET | {"devices": 1 if gpu is None else [gpu], "default_root_dir": str(place.parent)}
     if trial.fold and not trial.trainer["callbacks"]:  # a fold is scored once, at the end
         options["limit_val_batches"] = 0
-    if trial.stop_epoch:
-        options.update(min_epochs=None, min_steps=None)
     return replace(
         trial.spec,
         trainer=trial.spec.trainer.with_options(**options),
         data=replace(trial.spec.data, built=data_of(trial)),
         checkpoint=CheckpointOptions("", every_minutes=_MINUTES_BETWEEN_SAVES),
         run_name=place.name,
-        start=None if start is None else str(start),
+        start=str(last) if last.is_file() and not is_damaged(last) else None,
         output="trial",
         watchers=tuple(watchers),
     )
@@ -117,35 +107,22 @@ def _test(training: Training, trial: Trial, bests: Sequence[BestCheckpoint]) -> 
     return record, samples_to_keep(scores, _truth_of(test))
 
 
-def carry_out(trial: Trial, folder: RunFolder, gpu: int | None, report: Callable[[int], None]) -> list[str]:
-    """Train, score, and keep the result in ``folder``. Returns the warnings that were raised.
-
-    Args:
-        trial: What to train.
-        folder: Where results and checkpoints are.
-        gpu: The CUDA device, if any.
-        report: Hears the number of epochs that are done.
-    """
+def carry_out(trial: Trial, folder: RunFolder, gpu: int | None) -> None:
+    """Train, score, and keep the result in ``folder``."""
     started, place = time.monotonic(), folder.file(trial, "run")
-    with warnings.catch_warnings(record=True) as raised:
-        warnings.filterwarnings("ignore", "The checkpoint was trained with|Training stopped within the warm-up")
-        watch = RegionValues(trial, report)
-        regions = () if trial.fold or trial.stop_epoch else range(len(trial.regions))
-        bests = [BestCheckpoint(place / f"region-{number}", f"region_{number}") for number in regions]
-        training = train(_spec_of(trial, gpu, place, _starting_point(trial, folder), [watch, *bests])).training
-        assert training is not None
-        facts: Record = {
-            "only_warmup": training.model.tpauc_warming_up,
-            "described": run_settings(training.trainer, []),
-        }
-        if trial.stop_epoch:
-            (place / "checkpoints" / "last.ckpt").replace(folder.file(trial, "ckpt"))
-        elif trial.fold:
-            values = _values(training, trial, training.data.val_dataloader())[1]
-            folder.keep(trial, {"val": values, "seconds": time.monotonic() - started} | facts)
-        else:
-            facts["history"] = watch.history  # before a best checkpoint brings its shorter one back
-            record, samples = _test(training, trial, bests)
-            folder.keep(trial, record | facts | {"seconds": time.monotonic() - started}, samples)
+    warnings.filterwarnings("ignore", "Training stopped within the warm-up")
+    watch = RegionValues(trial)
+    regions = () if trial.fold else range(len(trial.regions))
+    bests = [BestCheckpoint(place / f"region-{number}", f"region_{number}") for number in regions]
+    training = train(_spec_of(trial, gpu, place, [watch, *bests])).training
+    assert training is not None
+    record: Record = {"only_warmup": training.model.tpauc_warming_up, "described": run_settings(training.trainer, [])}
+    samples = None
+    if trial.fold:
+        record["val"] = _values(training, trial, training.data.val_dataloader())[1]
+    else:
+        record["history"] = watch.history  # before a best checkpoint brings its shorter one back
+        tested, samples = _test(training, trial, bests)
+        record |= tested
+    folder.keep(trial, record | {"seconds": time.monotonic() - started}, samples)
     shutil.rmtree(place, ignore_errors=True)
-    return [str(warning.message) for warning in raised]

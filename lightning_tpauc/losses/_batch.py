@@ -162,9 +162,7 @@ def read_batch(
         weights = None
     else:
         weights = spread_weights(plain_tensor(torch.as_tensor(sample_weight)), shape)
-    if weights is None:
-        weights = None
-    else:
+    if weights is not None:
         weights = weights.detach().to(preds.dtype).to(preds.device)
     counted = None
     if ignore_index is not None:

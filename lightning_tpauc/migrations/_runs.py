@@ -54,7 +54,8 @@ def rekey_trial(folder: Path, key: str, full: Options, chosen: Options) -> None:
         chosen["trainer"],
         _as_keyed(full["model"], chosen["model"], _OMITTED_OF_MODEL),
         _as_keyed(full["data"], chosen["data"], _OMITTED_OF_DATA),
-        *(full[name] for name in ("data_digest", "regions", "fold", "stop_epoch")),
+        *(full[name] for name in ("data_digest", "regions", "fold")),
+        None,  # the length of a shared warm-up
     ]
     aggregate = full["aggregate"] and {"aggregate": full["aggregate"]}
     facts += filter(None, [full["reference"], aggregate, full["labelling"]])

@@ -243,10 +243,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         super().on_save_checkpoint(checkpoint)
         entries = own_entries(checkpoint)
         entries["objective"] = describe_objective(self.tpauc_objective)
-        if self.tpauc_warming_up:
-            entries["finished_warmup_epochs"] = None
-        else:
-            entries["finished_warmup_epochs"] = self.tpauc_state.warmup_epochs
+        entries["finished_warmup_epochs"] = None if self.tpauc_warming_up else self.tpauc_state.warmup_epochs
 
     def on_load_checkpoint(self, checkpoint: State) -> None:
         super().on_load_checkpoint(checkpoint)

@@ -73,9 +73,8 @@ class Evaluator(PredictorKeeper):
             self.best.follow(trainer, previous)
         self.metric = self._metric(trainer)
         if self.metric is None:
-            evaluation = None
-        else:
-            evaluation = self._evaluate(trainer, self.metric)
+            return
+        evaluation = self._evaluate(trainer, self.metric)
         if evaluation is None:
             return
         if fitting:

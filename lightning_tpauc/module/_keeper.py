@@ -108,10 +108,7 @@ def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
     is_its_split = (
         isinstance(data, LongTailDataModule) and rows is data.plan().splits["test" if trainer.testing else "val"]
     )
-    if is_its_split:
-        relation = data.relation_to_checkpoint
-    else:
-        relation = "unknown"
+    relation = data.relation_to_checkpoint if is_its_split else "unknown"
     if relation == "other split":
         return f"{name} of another split, some of which trained the model", True
     return name, not trainer.testing if relation == "same" else None
@@ -257,18 +254,14 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
             samples = metric.samples()
         else:
             samples = metric.all_samples()
-        if isinstance(metric, StageScores):
-            regions = metric.regions
-        else:
-            regions = None
-        if regions is not None and self.takes_all_labels(metric):
-            return samples_on_first(samples, span), regions
+        if isinstance(metric, StageScores) and self.takes_all_labels(metric):
+            return samples_on_first(samples, span), metric.regions
         column = self.column or 0
         if not 0 <= column < metric.layout.columns:
             raise ValueError(f"`column` must be from 0 to {metric.layout.columns - 1} here, got {column}.")
         region = metric.region
-        if regions is not None:
-            self._lone_label, region = list(regions.by_name.items())[column]
+        if isinstance(metric, StageScores):
+            self._lone_label, region = list(metric.regions.by_name.items())[column]
         regions = Regions({UNNAMED: region})
         has_groups = getattr(getattr(evaluation_loader(trainer), "dataset", None), "groups", None) is not None
         needs_rows = has_pixels or has_groups or self._options.by is not None or samples.weights is not None

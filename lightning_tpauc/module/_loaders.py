@@ -1,6 +1,6 @@
 """Noticing loaders and strategies that would train or measure something else than the user means."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,9 @@ from lightning_tpauc._types import Group
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.functional._distributed import global_sum
 from lightning_tpauc.losses._values import Readout
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 _FEWEST_BATCHES, _MOST_BATCHES = 10, 100
 _TOLERATED_SHARE = 0.1
@@ -31,7 +34,7 @@ def each_loader(loaders: Any) -> list[Any]:
     return [loaders]
 
 
-def evaluation_loader(trainer: Any) -> Any:
+def evaluation_loader(trainer: "Trainer") -> Any:
     """Return the loader, or the loaders, of the validation or the test at hand."""
     if trainer.testing:
         return trainer.test_dataloaders
@@ -43,7 +46,7 @@ def _pads_as_torch_does(sampler: DistributedSampler[Any]) -> bool:
     return kind.__iter__ is DistributedSampler.__iter__ or kind.__name__ == "DistributedSamplerWrapper"
 
 
-def ends_with_repeat(trainer: Any, loader_number: int, batch_number: int, rows: int) -> bool:
+def ends_with_repeat(trainer: "Trainer", loader_number: int, batch_number: int, rows: int) -> bool:
     """Say whether the last of a batch's ``rows`` is another rank's sample. Warn where that cannot be known."""
     if trainer.world_size == 1 or trainer.sanity_checking:
         return False
@@ -103,7 +106,7 @@ class BalanceWatch:
             self._readout.add((counts == 0).any(1), _warn_if_lacking)
 
 
-def check_processes(trainer: Any) -> None:
+def check_processes(trainer: "Trainer") -> None:
     """Refuse a strategy whose processes cannot reach each other through ``torch.distributed``."""
     if trainer.world_size > 1 and not is_distributed():
         raise ValueError(
@@ -112,7 +115,7 @@ def check_processes(trainer: Any) -> None:
         )
 
 
-def check_training(trainer: Any, module: nn.Module) -> None:
+def check_training(trainer: "Trainer", module: nn.Module) -> None:
     """Refuse a run before its first update."""
     _check_norm_layers(module)
     ranks = world_size(data_group(trainer))
@@ -137,7 +140,7 @@ def _inner_sampler(loader: object) -> Any:
     return getattr(getattr(loader, "batch_sampler", None) or loader, "sampler", None)
 
 
-def _check_sampler(trainer: Any) -> None:
+def _check_sampler(trainer: "Trainer") -> None:
     used = each_loader(trainer.train_dataloader)
     if not any(type(_inner_sampler(one)) is DistributedSampler and one.batch_size in (None, 1) for one in used):
         return

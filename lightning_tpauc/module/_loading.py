@@ -13,7 +13,7 @@ from torch import nn
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.migrations._checkpoints import KEY
 from lightning_tpauc.module._keeper import untrained_predictor
-from lightning_tpauc.module._mixin import check_mixin, name_labels
+from lightning_tpauc.module._mixin import check_mixin
 from lightning_tpauc.serving._ensemble import Recipe
 from lightning_tpauc.serving._predictor import Predictor, stored_predictor
 
@@ -69,10 +69,8 @@ def _arguments(make: ModelMaker, checkpoint: State, recipe: Recipe) -> Options:
 
 def stored_arguments(make: ModelMaker, checkpoint: State) -> Options:
     """Return the arguments of ``make`` that a checkpoint holds."""
-    state = stored_predictor(checkpoint)
-    if state is None:
-        recipe = Recipe()
-    else:
+    state, recipe = stored_predictor(checkpoint), Recipe()
+    if state is not None:
         recipe = Recipe(**state["model"]["recipe"])
     return _arguments(make, first_network(checkpoint), recipe)
 
@@ -120,7 +118,7 @@ def built_by(make: ModelMaker | None, checkpoint: State, recipe: Recipe) -> nn.M
 def _trained(whole: State, build: Build, own: State | None, recipe: Recipe) -> Any:
     checkpoint = dict(own or whole)
     module = build(checkpoint, recipe)
-    name_labels(module, stored_labels(whole))
+    module._tpauc_take_labels(stored_labels(whole))
     module.configure_model()
     module.on_load_checkpoint(checkpoint)
     try:

@@ -352,7 +352,7 @@ class TPAUCMixin(MixinState):
 
     def on_load_checkpoint(self, checkpoint: State) -> None:
         migrate(checkpoint)  # Lightning's own loader knows nothing of formats
-        if "state_dict" not in checkpoint:
+        if checkpoint.keys().isdisjoint({"state_dict", "epoch"}):  # the weights of a sharded one are kept apart
             raise ValueError("The checkpoint is an ensemble of folds, which no Trainer takes. Open it with `Run.load`.")
         super().on_load_checkpoint(checkpoint)
 
@@ -366,8 +366,3 @@ def check_mixin(module: object) -> None:
     """Refuse a module that has not set the mixin up."""
     if not isinstance(module, TPAUCMixin) or not hasattr(module, "tpauc_objective"):
         raise ValueError(f"{type(module).__name__} must use `TPAUCMixin`, and call `setup_tpauc` in its `__init__`.")
-
-
-def name_labels(module: TPAUCMixin, labels: Sequence[str] | None) -> None:
-    """Tell a module the labels that its checkpoint was trained for."""
-    module._tpauc_take_labels(labels)

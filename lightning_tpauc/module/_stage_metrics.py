@@ -60,7 +60,8 @@ class _Column:
     def part(self, number: int, parts: int, rows: int, ignore_index: float | None) -> list[Tensor]:
         """Return the scores, the labels and any weights of one part, padded to ``rows`` with ignored samples."""
         rare, label, commoner = self.scores[number::parts], int(self.counter.gathers_positives), max(self.counter.sizes)
-        labels = [1, -1 if ignore_index == 0 else 0][:: 1 if label else -1]
+        negative = -1 if ignore_index == 0 else 0
+        labels = [1, negative] if label else [negative, 1]
         room = rows - len(rare)
         if ignore_index is None:
             count = room

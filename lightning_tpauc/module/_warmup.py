@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lightning_tpauc.functional._checks import check_share
 from lightning_tpauc.functional._region import typed_decimal
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 _DEFAULT_SHARE = 0.2
 _EPOCHS_OF_AN_ENDLESS_RUN = 10
@@ -33,7 +36,7 @@ class Warmup:
         """Say whether there is no warm-up."""
         return 0 in (self.epochs, self.share, self.steps)
 
-    def length(self, trainer: Any) -> float:
+    def length(self, trainer: "Trainer") -> float:
         """Return the warm-up in epochs."""
         if self.epochs is not None:
             return self.epochs
@@ -44,7 +47,7 @@ class Warmup:
             return _EPOCHS_OF_AN_ENDLESS_RUN if share else 0
         return _exact_product(share, planned)
 
-    def covers(self, trainer: Any) -> bool:
+    def covers(self, trainer: "Trainer") -> bool:
         """Say whether the current training batch belongs to the warm-up."""
         if self.is_off():
             return False
@@ -59,7 +62,7 @@ class Warmup:
             return within_epochs and trainer.global_step < share * trainer.max_steps
         return trainer.current_epoch + _batch_number(trainer) / trainer.num_training_batches < self.length(trainer)
 
-    def fills_run(self, trainer: Any) -> bool:
+    def fills_run(self, trainer: "Trainer") -> bool:
         """Say whether even the last planned batch belongs to the warm-up."""
         if self.steps is not None and trainer.num_training_batches == math.inf:
             return 0 < trainer.max_steps <= self.steps
@@ -68,7 +71,7 @@ class Warmup:
             return self.share == 1 or (not by_steps and self.length(trainer) > planned_epochs(trainer) - 1)
         return self.length(trainer) > planned_epochs(trainer) - 1 / trainer.num_training_batches + 1e-9
 
-    def concern(self, trainer: Any) -> str | None:
+    def concern(self, trainer: "Trainer") -> str | None:
         """Return what the user should know about this warm-up in this run."""
         if self.fills_run(trainer):
             return (
@@ -96,25 +99,25 @@ class Warmup:
         return None
 
 
-def _steps_in_an_epoch(trainer: Any) -> float:
+def _steps_in_an_epoch(trainer: "Trainer") -> float:
     batches = trainer.num_training_batches
     if batches == math.inf:
         return batches
     return math.ceil(batches / trainer.accumulate_grad_batches)
 
 
-def _is_starting_epoch(trainer: Any) -> bool:
+def _is_starting_epoch(trainer: "Trainer") -> bool:
     epochs = trainer.fit_loop.epoch_progress.current
-    return epochs.ready > epochs.started
+    return epochs.ready > epochs.started  # type: ignore[attr-defined]
 
 
-def _batch_number(trainer: Any) -> int:
+def _batch_number(trainer: "Trainer") -> int:
     if _is_starting_epoch(trainer):
         return 0
     return trainer.fit_loop.batch_idx
 
 
-def is_on_a_batch(trainer: Any) -> bool:
+def is_on_a_batch(trainer: "Trainer") -> bool:
     """Say whether a training batch is under way, or an epoch's first is about to be."""
     batches = trainer.fit_loop.epoch_loop.batch_progress.current
     return trainer.training and (batches.ready > batches.completed or _is_starting_epoch(trainer))
@@ -125,12 +128,13 @@ def _exact_product(first: float, second: float) -> float:
     return float(typed_decimal(first) * typed_decimal(second))
 
 
-def is_finding_rate(trainer: Any) -> bool:
+def is_finding_rate(trainer: "Trainer") -> bool:
     """Say whether ``lr_find`` is sweeping, which shortens the Trainer's run for the time being."""
-    return any(type(callback).__module__.endswith(".tuner.lr_finder") for callback in trainer.callbacks)
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return any(type(callback).__module__.endswith(".tuner.lr_finder") for callback in callbacks)
 
 
-def planned_epochs(trainer: Any) -> float:
+def planned_epochs(trainer: "Trainer") -> float:
     """Return the length of the run in epochs, whichever of the Trainer's limits ends it."""
     if trainer.max_epochs in (None, -1):
         epochs = math.inf
@@ -141,7 +145,7 @@ def planned_epochs(trainer: Any) -> float:
     return epochs
 
 
-def is_last_step(trainer: Any) -> bool:
+def is_last_step(trainer: "Trainer") -> bool:
     """Say whether the run is planned to end with the current batch."""
     last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
     return (last_epoch and trainer.is_last_batch) or trainer.global_step + 1 == trainer.max_steps

@@ -17,7 +17,7 @@ from lightning_tpauc.data.sources._encoded import EncodedSource
 from lightning_tpauc.functional._labels import Regions, for_each_label
 from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.module._classifier import TPAUCClassifier
-from lightning_tpauc.module._mixin import check_mixin
+from lightning_tpauc.module._mixin import TPAUCMixin, check_mixin
 from lightning_tpauc.run._parts import Part, defaults_of
 from lightning_tpauc.run._spec import TABLE_FILES, RunSpec
 from lightning_tpauc.serving._predictor import Predictor
@@ -31,11 +31,11 @@ def seed(spec: RunSpec) -> None:
         seed_everything(spec.seed_everything, workers=True, verbose=False)
 
 
-def build_model(part: Part) -> Any:
+def build_model(part: Part) -> TPAUCMixin:
     """Return a new module."""
     model = part.build()
     check_mixin(model)
-    if not isinstance(model, LightningModule):
+    if LightningModule not in type(model).__mro__:
         raise ValueError(
             f"{type(model).__name__} is built on `pytorch_lightning`, and runs train with `lightning`. Import "
             "LightningModule from that, or train with a Trainer of your own and open its checkpoint with `Run.load`."
@@ -104,7 +104,7 @@ def with_what_data_says(spec: RunSpec) -> RunSpec:
     return replace(spec, model=spec.model.with_options(**{name: _as_lists(getattr(data, name)) for name in wanted}))
 
 
-def stored_options(part: Part, model: Any) -> Options:
+def stored_options(part: Part, model: TPAUCMixin) -> Options:
     """Return what a checkpoint keeps for building a user's module again. An object is only marked as one."""
     if isinstance(model, TPAUCClassifier):
         return {}
@@ -131,7 +131,7 @@ def data_digest(data: LongTailDataModule) -> str:
     return digest.hexdigest()
 
 
-def regions_on(data: LightningDataModule, model: Any) -> Regions:
+def regions_on(data: LightningDataModule, model: TPAUCMixin) -> Regions:
     """Return the labels that a model has on some data, with their regions."""
     if isinstance(data, LongTailDataModule):
         return model.tpauc_state.regions_for(data.labels)
@@ -164,7 +164,7 @@ def check_evaluation(spec: RunSpec, data: LightningDataModule, regions: Regions)
     options.evaluate(np.zeros(target.shape), target, regions, by=by, groups=groups)
 
 
-def check_data(spec: RunSpec, data: Any, model: Any, stages: list[str]) -> None:
+def check_data(spec: RunSpec, data: Any, model: TPAUCMixin, stages: list[str]) -> None:
     """Refuse data that cannot be evaluated as the spec says, in some stages of the Trainer."""
     if isinstance(data, LongTailDataModule):
         data.prepare_data()

@@ -72,7 +72,7 @@ def claim(folder: Path) -> BaseFileLock:
         lock.acquire(blocking=False)
     except Timeout:
         raise ValueError(
-            f"Another process is training in {shown(folder)}. Wait until it ends, or choose another --run_name."
+            f"Another process is training in {shown(folder)}. Wait until it ends, or choose another folder."
         ) from None
     except (NotImplementedError, OSError):
         warnings.warn(f"{folder} cannot be locked, so take care not to start this run twice.", stacklevel=1)

@@ -23,7 +23,7 @@ from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._evaluator import Evaluator
 from lightning_tpauc.module._keeper import trained_on
-from lightning_tpauc.module._mixin import name_labels
+from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.module._scoring import EnsembleTester, Scorer
 from lightning_tpauc.reporting._html import write_report
 from lightning_tpauc.reporting._snapshot import Snapshot, take_snapshot
@@ -45,7 +45,7 @@ from lightning_tpauc.serving._predictor import Predictor
 OPTIMISM = "These samples also tuned the model and chose the threshold, so the test may show a little less."
 
 
-def count_folds(spec: RunSpec, data: LightningDataModule, model: Any) -> int:
+def count_folds(spec: RunSpec, data: LightningDataModule, model: TPAUCMixin) -> int:
     """Return the folds that ``fit`` is to train, once they are known to be possible, or 0 for a single network.
 
     A blend without folds has one, which leaves out the validation split.
@@ -192,7 +192,7 @@ def _report(run: Run, folder: Path, folds: int, test: Snapshot | None) -> None:
     )
 
 
-def _open(spec: RunSpec, data: LongTailDataModule, model: Any, folds: int, cleanup: ExitStack) -> Path:
+def _open(spec: RunSpec, data: LongTailDataModule, model: TPAUCMixin, folds: int, cleanup: ExitStack) -> Path:
     """Check all that can be checked, and return the run's folder."""
     if is_first_process():
         check_data(spec, data, model, ["test"] if spec.then_test else [])
@@ -213,7 +213,12 @@ def _open(spec: RunSpec, data: LongTailDataModule, model: Any, folds: int, clean
 
 
 def fit_folds(
-    spec: RunSpec, data: LongTailDataModule, model: Any, folds: int, train: Callable[[RunSpec], Run], cleanup: ExitStack
+    spec: RunSpec,
+    data: LongTailDataModule,
+    model: TPAUCMixin,
+    folds: int,
+    train: Callable[[RunSpec], Run],
+    cleanup: ExitStack,
 ) -> Run:
     """Fit every member on every fold, and make this run their blend. Each network is a run in a folder of its own."""
     folder, regions = _open(spec, data, model, folds, cleanup), regions_on(data, model)
@@ -245,7 +250,7 @@ def fit_folds(
     run, test = Run(folder, make=spec.model.build), None
     run.evaluations["oof"] = judged_at(found, decisions)
     if spec.then_test:
-        name_labels(model, data.labels)
+        model._tpauc_take_labels(data.labels)
         test = _test(spec, EnsembleTester(run.predictor, model), data, folder, cleanup)
     if test is not None:
         run.evaluations["test"] = test.whole

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,12 +23,13 @@ from lightning_tpauc.members._kinds import blend_weights, fit_member
 from lightning_tpauc.members._problem import FittedMember, FoldedProblem
 from lightning_tpauc.models._fitted import FITTED_KINDS, NETWORK, TERM
 from lightning_tpauc.module._classifier import TPAUCClassifier
+from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.run._score_tables import HeldOut
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.serving._ensemble import KindShare
 
 
-def check_members(spec: RunSpec, model: Any, data: LongTailDataModule) -> None:
+def check_members(spec: RunSpec, model: TPAUCMixin, data: LongTailDataModule) -> None:
     """Refuse a model that cannot hold the spec's members, or that asks them for an objective which they lack."""
     if not isinstance(model, TPAUCClassifier):
         raise ValueError(
@@ -111,7 +112,7 @@ def _fitted_once(kind: str, problem: FoldedProblem, key: str, path: Path) -> Fit
 
 
 def fit_whole_members(
-    spec: RunSpec, model: Any, data: LongTailDataModule, held_out: HeldOut, regions: Regions, folder: Path
+    spec: RunSpec, model: TPAUCMixin, data: LongTailDataModule, held_out: HeldOut, regions: Regions, folder: Path
 ) -> dict[str, FittedMember]:
     """Return all members but the network, with the scores of ``held_out``. Each is kept, so that a run resumes."""
     kinds = [kind for kind in spec.members if kind != NETWORK]

@@ -125,6 +125,13 @@ def _add_shared_options(parser: LightningArgumentParser, folds_help: str) -> Non
         default=[NETWORK],
         help="The kinds of model that each fold fits, to be blended: network, trees, forest, linear, additive, ngrams.",
     )
+    parser.add_argument(
+        "--jobs",
+        type=int | None,
+        help="How many folds, members or trials run at a time. By default one for each GPU, or else for each core "
+        "that memory allows.",
+    )
+    parser.add_argument("--scheduler", type=str | None, help="The address of a Dask scheduler that takes those jobs.")
     parser.add_argument("--config_format", type=int, default=CONFIG_FORMAT, help="The format of a saved config.")
 
 
@@ -223,6 +230,8 @@ def _spec_of(settings: Options, parts: dict[str, Part], arguments: Arguments) ->
         folds=settings.pop("folds"),
         members=tuple(settings.pop("members")),
         asks_for_folds=arguments.last("folds", outright=True) is not None,
+        jobs=settings.pop("jobs"),
+        scheduler=settings.pop("scheduler"),
         start=settings.pop("ckpt_path", None),
         run_name=settings.pop("run_name", None),
         then_test=settings.pop("then_test", False),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lightning.pytorch import Callback, LightningDataModule
 from lightning.pytorch.utilities import rank_zero_warn
@@ -16,7 +16,7 @@ from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._evaluator import Evaluator
 from lightning_tpauc.module._loading import check_use, is_ensemble, stored_labels
-from lightning_tpauc.module._mixin import name_labels
+from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.module._scoring import EnsembleTester
 from lightning_tpauc.run._arguments import Arguments
 from lightning_tpauc.run._building import build_data, build_model, check_data, seed, stored_options, suit, suit_trained
@@ -73,7 +73,7 @@ def _validation(spec: RunSpec, training: Training, evaluator: Evaluator) -> AnyE
     return found and found.of_samples("the validation samples", chose_model=True)
 
 
-def _fit_trial(spec: RunSpec, model: Any, data: LightningDataModule, cleanup: ExitStack) -> Run:
+def _fit_trial(spec: RunSpec, model: TPAUCMixin, data: LightningDataModule, cleanup: ExitStack) -> Run:
     model.tpauc_logging = bool(spec.trainer.options["callbacks"])  # only those could read what is logged
     place = Place(spec.root / str(spec.run_name), spec.start)
     loggers = loggers_of(spec, place.folder, "fit", cleanup)
@@ -82,7 +82,7 @@ def _fit_trial(spec: RunSpec, model: Any, data: LightningDataModule, cleanup: Ex
     return Run(training.folder, training=training)
 
 
-def fit_single(spec: RunSpec, model: Any, data: LightningDataModule, cleanup: ExitStack) -> Run:
+def fit_single(spec: RunSpec, model: TPAUCMixin, data: LightningDataModule, cleanup: ExitStack) -> Run:
     """Train a spec's model, and test it if the spec says so."""
     if spec.output == "trial":
         return _fit_trial(spec, model, data, cleanup)
@@ -134,7 +134,7 @@ def evaluate_command(command: str, words: Sequence[str]) -> Evaluated:
         )
     seed(spec)
     model, data = build_model(spec.model), build_data(spec.data)
-    name_labels(model, stored_labels(checkpoint))
+    model._tpauc_take_labels(stored_labels(checkpoint))
     if is_ensemble(checkpoint):
         ensemble = predictor_of(checkpoint, spec.model.build)
     else:

@@ -84,6 +84,8 @@ class RunSpec:
 
     Attributes:
         asks_for_folds: Whether ``folds`` was given outright, and not by a file. A column of folds outranks a file.
+        jobs: How many independent jobs run at a time, if the user has said so.
+        scheduler: The address of a Dask scheduler for those.
         start: The checkpoint to start from.
         name: What a new folder is called, before its date.
         output: A "run" stands by itself, a "fold" is a part of one, and a "trial" writes only what it resumes from.
@@ -105,6 +107,8 @@ class RunSpec:
     members: tuple[MemberName, ...] = (NETWORK,)
 
     asks_for_folds: bool = False
+    jobs: int | None = None
+    scheduler: str | None = None
     start: str | None = None
     run_name: str | None = None
     name: str = "run"
@@ -116,6 +120,13 @@ class RunSpec:
     def __post_init__(self) -> None:
         if not self.members or len(set(self.members)) < len(self.members):
             raise ValueError(f"`members` names each kind once, as in [trees, forest]; got {list(self.members)}.")
+        if self.jobs is not None and self.jobs < 1:
+            raise ValueError(f"--jobs must be at least 1, got {self.jobs}.")
+
+    @property
+    def shows_progress(self) -> bool:
+        """Whether the user wants to see it."""
+        return self.trainer.options["enable_progress_bar"] is not False
 
     @property
     def is_blend(self) -> bool:

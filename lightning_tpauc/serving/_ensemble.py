@@ -207,10 +207,7 @@ class Ensemble(nn.Module):
         self.entries, self.label_shape, self.bias = list(members), label_shape, list(bias)
         self._ways: dict[object, int] = {}
         self.blend, self.recipe = blend or {}, recipe or Recipe()
-        if input_shape is None:
-            self.input_shape = None
-        else:
-            self.input_shape = list(map(int, input_shape))
+        self.input_shape = None if input_shape is None else list(map(int, input_shape))
 
     @property
     def is_one_network(self) -> bool:

@@ -18,6 +18,7 @@ from lightning_tpauc.evaluation._evaluate import columns_by_name
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.functional._inputs import check_aligned, index_of
+from lightning_tpauc.functional._labels import one_or_each
 from lightning_tpauc.functional._units import spread_groups
 from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.serving._ensemble import Ensemble
@@ -118,16 +119,12 @@ def explain(predictor: Predictor, raw: object, orders: int) -> pd.DataFrame:
     columns, labels = UserColumns.of(predictor), predictor.regions.names
     features = features_of(predictor.read(raw).batches, columns)
     parts = parts_of(predictor, columns, features, orders)
-    if labels is None:
-        header = columns.names
-    else:
+    header = columns.names
+    if labels is not None:
         header = pd.MultiIndex.from_product([labels, columns.names])
     frame = pd.DataFrame(parts.reshape(len(parts), len(header)), index_of(raw), header)
     typical = scores_by_label(predictor, columns.typical)[0].tolist()
-    if labels is None:
-        frame.attrs["typical_score"] = typical[0]
-    else:
-        frame.attrs["typical_score"] = dict(zip(labels, typical, strict=True))
+    frame.attrs["typical_score"] = one_or_each(dict(zip(predictor.decisions, typical, strict=True)))
     return frame
 
 

@@ -22,6 +22,7 @@ from torch import Tensor, nn
 
 from lightning_tpauc._importing import needs_extra
 from lightning_tpauc._outputs import check_output, write_output
+from lightning_tpauc._types import State
 from lightning_tpauc.data.inputs._base import Form, Inputs, forms_of
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._images import ImageInputs
@@ -29,7 +30,7 @@ from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.tables._encoder import IN_SECONDS, ColumnRule
 from lightning_tpauc.data.tables._encoder_module import EncoderModule, reading_of
 from lightning_tpauc.evaluation._calibration import Calibration
-from lightning_tpauc.functional._labels import UNNAMED
+from lightning_tpauc.functional._labels import UNNAMED, Limit
 from lightning_tpauc.serving._predicting import calibrations_at
 from lightning_tpauc.serving._predictor import Predictor
 
@@ -72,10 +73,7 @@ class Served(nn.Module):
 
     def _batch(self, inputs: tuple[Tensor, ...]) -> Any:
         if self._encoded is not None and self.frozen is not None:
-            if self.encoder is None:
-                columns = None
-            else:
-                columns = self.encoder(*inputs[1:])
+            columns = self.encoder(*inputs[1:]) if self.encoder else None
             return self._encoded.joined(columns, self.frozen(inputs[0]), [])
         if self.encoder is not None:
             return self.encoder(*inputs)
@@ -171,9 +169,7 @@ def tensor_trial(forms: Mapping[str, Form], rows: int, random: np.random.Generat
 
 
 def _outputs(served: nn.Module) -> list[str]:
-    if isinstance(served, WithProbability):
-        return ["score", "probability"]
-    return ["score"]
+    return ["score", "probability"] if isinstance(served, WithProbability) else ["score"]
 
 
 def _as_onnx(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Callable[[Feed], Any]]:
@@ -199,9 +195,9 @@ def _as_program(served: nn.Module, inputs: Feed, shapes: Any) -> tuple[bytes, Ca
     return file.getvalue(), outputs
 
 
-def _decisions(predictor: Predictor, calibrations: dict[str, Calibration]) -> dict[str, Any]:
+def _decisions(predictor: Predictor, calibrations: dict[str, Calibration]) -> State:
     """Return the threshold and the region, or those of each label in the order of the output's columns."""
-    labels: dict[str, dict[str, Any]] = {}
+    labels: dict[str, State] = {}
     for name, decision in predictor.decisions.items():
         guarantee, region = decision.guarantee, decision.region
         labels[name] = {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
@@ -213,14 +209,14 @@ def _decisions(predictor: Predictor, calibrations: dict[str, Calibration]) -> di
     return {"labels": [{"name": name} | facts for name, facts in labels.items()]}
 
 
-def _description(predictor: Predictor, parts: Parts, inputs: Feed) -> dict[str, Any]:
-    encoder = parts.table.encoder if parts.table else None
-    described: list[dict[str, Any]] = [
+def _description(predictor: Predictor, parts: Parts, inputs: Feed) -> State:
+    encoder = parts.table and parts.table.encoder
+    described: list[State] = [
         {"name": name, "dtype": str(value.dtype).removeprefix("torch."), "shape": [None, *value.shape[1:]]}
         | ({"columns": encoder.columns[name]} if encoder and name in encoder.columns else {})
         for name, value in inputs.items()
     ]
-    facts: dict[str, Any] = {"format": EXPORT_FORMAT, "inputs": described, "output": "score"}
+    facts: State = {"format": EXPORT_FORMAT, "inputs": described, "output": "score"}
     if encoder and parts.table:
         decimal = parts.table.layout["decimal"]
         facts["columns"] = {rule["name"]: reading_of(rule, decimal) for rule in encoder.rules if "cycle" not in rule}
@@ -240,12 +236,11 @@ def _check_places(path: Path, sidecar: Path) -> None:
     check_output(sidecar, "export")
 
 
-def _files_beside(path: Path, sidecar: Path, facts: dict[str, Any]) -> dict[str, str]:
+def _files_beside(path: Path, sidecar: Path, facts: State) -> dict[str, str]:
     """Return the digest of a model file in the other format that shares the JSON file, whose facts must stay true."""
-    if sidecar.is_file():
-        earlier = json.loads(sidecar.read_bytes() or "{}")
-    else:
-        earlier = {}
+    if not sidecar.is_file():
+        return {}
+    earlier = json.loads(sidecar.read_bytes() or "{}")
     files = earlier.pop("files", {})
     others = {name: files[name] for name in files if name != path.name and path.with_name(name).exists()}
     if others and earlier != json.loads(json.dumps(facts)):
@@ -269,7 +264,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _trials(predictor: Predictor, parts: Parts, example: Any, folder: Path) -> list[Trial]:
+def _trials(predictor: Predictor, parts: Parts, example: object, folder: Path) -> list[Trial]:
     """Return the samples to trace with, and then those of other batch sizes to check with."""
     random = np.random.default_rng(0)
     if parts.table and isinstance(parts.images, ImageInputs):
@@ -290,7 +285,7 @@ def _on_cpu(predictor: Predictor) -> Predictor:
     return replace(predictor, model=copy.deepcopy(predictor.model).to("cpu", torch.float32))
 
 
-def export(predictor: Predictor, path: Path, example: object, probability: bool, prevalence: Any) -> Path:
+def export(predictor: Predictor, path: Path, example: object, probability: bool, prevalence: Limit | None) -> Path:
     """Write the model and its description, once the file has given the predictor's scores at other batch sizes."""
     sidecar = path.with_suffix(".json")
     _check_places(path, sidecar)

@@ -13,7 +13,6 @@ from filelock import FileLock
 from lightning.pytorch import Callback
 
 from lightning_tpauc.experiments._compare import requests_of
-from lightning_tpauc.experiments._schedule import ProcessWorker, make_workers
 from tests.support.program import DIGITS, checkpoint, exits, finish, logged, only, run, start
 
 pytestmark = pytest.mark.slow
@@ -97,9 +96,7 @@ def test_compare_keeps_to_its_gpus(options, gpus, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     (cli,) = requests_of((), ["--config=digits", "--out=out", *(f"--trainer.devices={text}" for text in options)])
-    workers = make_workers(None, cli.gpus())
-    assert [worker.gpu for worker in workers] == gpus and all(isinstance(worker, ProcessWorker) for worker in workers)
-    assert {worker.gpu for worker in make_workers(5, cli.gpus())} == set(gpus)
+    assert cli.gpus() == gpus
 
 
 def test_help_can_be_written_in_a_windows_encoding(monkeypatch):
@@ -112,7 +109,7 @@ def test_help_can_be_written_in_a_windows_encoding(monkeypatch):
 def test_help_and_printed_commands_suit_windows(monkeypatch, capsys):
     run("fit", *DIGITS, "--trainer.max_epochs=1", "--run_name=my run")
     assert shlex.split(capsys.readouterr().out.splitlines()[-1])[3] == "runs/my run/config.yaml"
-    monkeypatch.setattr("lightning_tpauc._shell.sys", type("Windows", (), {"platform": "win32"}))
+    monkeypatch.setattr("lightning_tpauc._terminal.sys", type("Windows", (), {"platform": "win32"}))
     run("fit", *DIGITS, "--trainer.max_epochs=1", "--run_name=my run")
     assert '--config "runs/my run/config.yaml"' in capsys.readouterr().out
     with exits(0):

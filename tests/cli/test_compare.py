@@ -3,7 +3,6 @@ import os
 import re
 import shlex
 import signal
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from lightning_tpauc.experiments import _train
 from lightning_tpauc.experiments._compare import requests_of
 from lightning_tpauc.experiments._options import Request, read_subsets
-from lightning_tpauc.experiments._schedule import Worker
 from lightning_tpauc.losses import CrossEntropyLoss
 from lightning_tpauc.reporting._wandb import SECTIONS
 from lightning_tpauc.run._arguments import Arguments
@@ -55,21 +53,20 @@ def records(out="out"):
 @pytest.fixture
 def trained(monkeypatch):
     """The objective and the epoch of every epoch that is trained in this process."""
-    epochs, original = [], _train.RegionValues.on_train_epoch_end
+    epochs = []
 
     def note(self, trainer, pl_module):
         epochs.append((self._trial.model["objective"], trainer.current_epoch))
-        original(self, trainer, pl_module)
 
     monkeypatch.setattr(_train.RegionValues, "on_train_epoch_end", note)
     return epochs
 
 
-def test_a_row_is_what_fit_gives_and_the_warm_up_is_trained_once(trained):
+def test_a_row_is_what_fit_gives(trained):
     model = ["--model.backbone=mlp", "--model.dropout=0.3", "--data.shift=1"]
     results = compare(*UNTUNED, *model, "--seeds=[5]", "--objectives=[tpauc, sota-s]").set_index("objective")
     assert list(results.index) == ["bce", "tpauc", "sota-s"]
-    assert trained == [("bce", 0), ("bce", 1), *((name, epoch) for name in results.index for epoch in (2, 3))]
+    assert trained == [(name, epoch) for name in results.index for epoch in range(4)]
     for name, row in results.iterrows():
         options = [f"--model.objective={name}", f"--run_name={name}", "--seed_everything=5", "--data.seed=5"]
         run("fit", *SMALL[:-2], *model, *options, "--then_test=true")
@@ -189,7 +186,7 @@ def test_a_failed_run_costs_only_itself_and_is_tried_again(trained, capsys):
     assert "Runs that failed: 2" in capsys.readouterr().out
     del os.environ["FAIL"], trained[:]
     again = compare(*UNTUNED, FAILING)
-    assert [epoch for _, epoch in trained] == [2, 3, 2, 3] and again.error.isna().all()
+    assert [epoch for _, epoch in trained] == [0, 1, 2, 3] * 2 and again.error.isna().all()
     assert again.test_tpauc[2:4].tolist() == results.test_tpauc[:2].tolist()
 
 
@@ -210,23 +207,13 @@ def test_an_interrupted_run_resumes_from_its_last_epoch(trained, monkeypatch, ca
     assert compare(*options).equals(whole) and trained == [("tpauc", 3)]
 
 
-def test_two_machines_and_their_workers_split_the_work_and_survive_a_crash():
-    options = [*UNTUNED, "--seeds=3", FAILING, "--out=out"]
+def test_workers_give_the_results_of_one_process_and_a_crash_costs_only_itself():
+    options = [*UNTUNED, "--seeds=1", FAILING]
     os.environ["FAIL"] = "raise"
     alone = compare(*options, out="alone")
-    os.environ["FAIL"] = "crash"
-    other = start("compare", *options, "--seeds=1", "--jobs=2")
-    while not list(Path("out/runs/locks").glob("*")) and other.poll() is None:
-        time.sleep(0.05)
-    os.environ["FAIL"] = "raise"  # the other machine now holds a run, and is still starting its workers
-    shared = compare(*options)
-    written = {path: path.stat().st_mtime_ns for path in Path("out/runs").glob("*.json")}
-    assert "its process died" in finish(other)
-    # A failed run's words are those of the machine that tried it last.
+    assert "its process died" in finish(start("compare", *options, "--jobs=2", "--out=out", FAIL="crash"))
+    shared = pd.read_csv("out/results.csv")
     assert shared.assign(error=shared.error.notna()).equals(alone.assign(error=alone.error.notna()))
-    pairs = zip(shared.error.dropna(), alone.error.dropna(), strict=True)
-    assert all(ours == theirs or "its process died" in ours for ours, theirs in pairs)
-    assert {path: path.stat().st_mtime_ns for path in written} == written
 
 
 def test_a_users_early_stopping_applies_to_every_run(trained):
@@ -289,9 +276,9 @@ def test_the_papers_configs_plan_what_they_say(monkeypatch):
     names = {candidate.name for candidate in study.candidates}
     assert list(request.published.figures) == subsets and len(names) == 8 and len(study.regions) == 3
     assert all(names - set(figures) == {"bce"} for figures in request.published.figures.values())
-    warmups = {name: study.full_run(0, name, 0).warmup for name in names}
-    assert {name for name in names if warmups[name]} == {"sqauc", "poly", "exp"}
-    assert warmups["poly"].key == warmups["exp"].key == warmups["sqauc"].key and warmups["poly"].epochs == 20
+    for name in ("poly", "exp"):
+        model = study.full_run(0, name, 0).spec.model.build()
+        assert model.hparams["warmup_objective"] == "sqauc" and model.hparams["warmup_epochs"] == 20
     sweep = Request.of(Arguments.of("paper/gamma-sweep", digits)).study()
     for candidate in sweep.candidates[1:]:
         gamma = sweep.spec_of(candidate.models[0], 0).model.build().tpauc_objective.weighting.gamma
@@ -328,21 +315,3 @@ def test_a_mistake_is_found_before_any_training(option, message, capsys, trained
     with exits(2):
         run("compare", *SMALL, "--out=out", option)
     assert message in capsys.readouterr().err.splitlines()[-1] and not trained
-
-
-def test_a_gpus_process_is_replaced_after_any_error(monkeypatch):
-    class OnGpu(Worker):
-        def start(self, *arguments):
-            events.append("start")
-            self.gpu = None
-            future, self.gpu = super().start(*arguments), 0
-            events.append("failed" if future.exception() else "done")
-            return future
-
-        def stop(self):
-            events.append("stop")
-
-    events, os.environ["FAIL"] = [], "raise"
-    monkeypatch.setattr("lightning_tpauc.experiments._compare.make_workers", lambda *_: [OnGpu(0)])
-    compare(*UNTUNED, "--seeds=1", FAILING)
-    assert " ".join(events).endswith("done start failed stop start done stop")

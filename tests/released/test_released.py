@@ -77,7 +77,7 @@ def test_an_interrupted_comparison_of_format_1_trains_only_its_unfinished_runs(f
     monkeypatch.setattr(TPAUCClassifier, "on_train_epoch_end", lambda self: epochs.append(self.current_epoch))
     options = ["--objectives=[sota-s, tpauc]", "--model.warmup_epochs=1", "--regions=[[0.5, 0.5], [0, 1]]"]
     run("compare", *COMPARISON, "--config=interrupted-run/config.yaml", *options, "--out=interrupted-comparison")
-    assert epochs == [0, 1, 2, 3, 1, 2, 3]  # a shared warm-up, and two of the three runs
+    assert epochs == [0, 1, 2, 3] * 2  # two of the three runs
     skip_if_dropout_draws_otherwise()
     found, expected = pd.read_csv("interrupted-comparison/results.csv"), pd.read_csv("interrupted-results.csv")
     pd.testing.assert_frame_equal(found[list(expected)][: len(expected)], expected, check_dtype=False)

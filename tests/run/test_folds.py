@@ -123,7 +123,7 @@ def test_interrupted_folds_resume_and_form_one_wandb_group():
     finish(start(*words, INTERRUPT="SIGTERM 8 all"), 143)  # now in the second fold
     run(*words)
     assert (folder / "oof.csv").read_text() == Path("runs/whole/oof.csv").read_text()
-    torch.testing.assert_close(*(checkpoint(path, "best")["state_dict"] for path in (folder, "runs/whole")))
+    torch.testing.assert_close(*(Run.load(path).model.state_dict() for path in (folder, "runs/whole")))
 
 
 @pytest.mark.slow

@@ -149,7 +149,7 @@ def start(*arguments, module="lightning_tpauc", fresh=False, **variables):
 def finish(process, status=0):
     """Wait until every process of the run has closed its output, and return that."""
     try:
-        output = process.communicate(timeout=300)[0]
+        output = process.communicate(timeout=150)[0]
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGKILL)
         raise

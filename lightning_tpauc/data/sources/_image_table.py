@@ -95,9 +95,7 @@ class ImageTable(ImageFileSource):
         if self._trained:
             roles, places = roles.present_in(table), list(map(table.lookup, label_columns(self.label)))
             may_have_gaps = is_for_each(self.label) or self.tag_separator is not None
-            if column not in places and has_labels(table, places, may_have_gaps):
-                label = label
-            else:
+            if not (column not in places and has_labels(table, places, may_have_gaps)):
                 label = None
         return catalog_of(table, self._paths, column, label, roles, tag_separator=self.tag_separator)
 

@@ -83,8 +83,6 @@ def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool
         cells = _in_one_spelling(cells)
     elif as_typed:
         cells = [*map(clean, cells)]
-    else:
-        cells = cells
     counts: dict[str, int] = {}
     for cell, count in zip(cells, np.bincount(places[rows], minlength=len(cells)).tolist(), strict=True):
         counts |= {cell: counts.get(cell, 0) + count} if count else {}
