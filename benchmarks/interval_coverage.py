@@ -33,12 +33,14 @@ INTERVAL_CASES = [
     (100, 1000, 3.2, 0.95, 0.2, 1),
     (30, 300, 2.0, 0.7, 0.3, 1),
     (10, 100, 2.0, 0.7, 0.3, 1),
+    (20, 93, 3.6, 0.7, 0.3, 1),
 ]
 # positives, negatives, shift, correlation of the two models' noise
 PAIRED_CASES = [(100, 1000, 2.0, 0.0), (100, 1000, 2.0, 0.5), (100, 1000, 2.0, 0.9), (300, 1000, 2.0, 0.5)]
 PAIRED_CASES += [(100, 1000, 2.8, 0.5), (100, 1000, 1.5, 0.5), (100, 1000, 1.15, 0.5), (30, 300, 2.0, 0.5)]
 # labels, rows, the share of positives, the correlation of the labels' noise, rows in a group
 MEAN_CASES = [(12, 1000, 0.05, 0.0, 1), (12, 1000, 0.05, 0.5, 1), (3, 1000, 0.1, 0.9, 1), (5, 1500, 0.1, 0.5, 3)]
+MEAN_CASES += [(40, 750, 0.05, 0.0, 1)]
 
 
 def true_value(shift: float, min_tpr: float, max_fpr: float) -> float:

@@ -13,6 +13,10 @@ from typing import TextIO
 
 PROGRAM = "lightning-tpauc"
 
+_LIGHTNINGS_NOTICES = re.compile(
+    "Tip: |[GT]PU available|estimate number of stepping|`Trainer.fit` stopped|Seed set to|Restor(ing|ed all) states"
+    "|Loaded model weights|LOCAL_RANK: |Initializing distributed|distributed_backend=|Automatic Mixed Precision"
+)
 _MOST_LINES, _MOST_CHARACTERS, _ENDING = 20, 1500, 400
 
 
@@ -91,11 +95,32 @@ def hide_noise() -> None:
     warnings.filterwarnings("ignore", r"\s*(By default only one Jsonargparse|``instantiate_classes`` was deprecated)")
     warnings.filterwarnings("ignore", r"The '\w+' attribute with value .* `Field\(\)`")  # of pydantic, about wandb
     for package in ("lightning.pytorch", "pytorch_lightning"):  # the one that is imported last does the logging
-        logging.getLogger(f"{package}.utilities.rank_zero").addFilter(_is_worth_showing)
+        for name in ("utilities.rank_zero", "accelerators.cuda", "strategies.ddp"):
+            logging.getLogger(f"{package}.{name}").addFilter(_is_worth_showing)
+    for name in ("seed", "distributed", "rank_zero"):
+        logging.getLogger(f"lightning.fabric.utilities.{name}").addFilter(_is_worth_showing)
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:
-    return not any(
-        noise in record.getMessage()
-        for noise in ("Tip: ", "TPU available", "estimate number of stepping", "`Trainer.fit` stopped")
-    )
+    return not _LIGHTNINGS_NOTICES.search(record.getMessage())
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Give a list that gains each of this package's warnings, also one that the caller's filters hide."""
+    filters, show, said = list(warnings.filters), warnings.showwarning, []
+
+    def note(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
+        if str(message) in said:
+            return
+        is_ours = Path(filename).is_relative_to(Path(__file__).parent)
+        if is_ours:
+            said.append(str(message))
+        with warnings.catch_warnings():
+            warnings.filters, warnings.showwarning = filters, show
+            warnings.warn_explicit(message, category, filename, lineno, registry=None)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", category=UserWarning, module=__package__)
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield said

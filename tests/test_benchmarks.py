@@ -118,9 +118,9 @@ def test_another_process_works_when_it_is_asked_to_and_its_failure_is_no_time():
 
 def test_the_simulation_of_the_intervals(rows_of):
     rows = rows_of("benchmarks.interval_coverage", "--trials=4", "--resamples=40")
-    covered = [float(row[-2].rstrip("%")) for row in rows[:17]]
-    told_apart = [float(row[-1].rstrip("%")) for row in rows[17:25]]  # of equally good models
-    assert len(rows) == 29 and np.mean(covered) > 75 and np.mean(told_apart) < 25
+    covered = [float(row[-2].rstrip("%")) for row in rows[:18]]
+    told_apart = [float(row[-1].rstrip("%")) for row in rows[18:26]]  # of equally good models
+    assert len(rows) == 31 and np.mean(covered) > 75 and np.mean(told_apart) < 25
 
 
 def test_small_batches(rows_of, tables):
@@ -273,3 +273,8 @@ def test_one_network_beside_lightgbm_for_each_label(rows_of):
     assert float(default[1]) > 40 and float(ours[2].split()[0]) == pytest.approx(
         float(ours[1]) - float(default[1]), abs=0.11
     )
+
+
+def test_the_simulation_of_whole_runs(rows_of):
+    rows = rows_of("benchmarks.certificates", "--runs=1", "--jobs=1")
+    assert len(rows) == 14 and rows[-2][-2] == "100.0%"  # one limit can always be certified

@@ -1,7 +1,9 @@
 """The callback that shows a run, and the facts and numbers that it logs."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,15 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import names_logged_for
 from lightning_tpauc._ranks import data_group
+from lightning_tpauc._terminal import PROGRAM
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.callbacks._outputs import HardestSamples, never_fatal, send_charts, send_pictures, wandb_runs
 from lightning_tpauc.callbacks._training_scores import log_scalars
 from lightning_tpauc.data._batches import AnyBatch
+from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data._loader import batch_ids, sample_details
 from lightning_tpauc.data._plan import ClassCounts
+from lightning_tpauc.data._provenance import data_facts
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
 from lightning_tpauc.evaluation._summary import rate_columns
@@ -27,6 +32,7 @@ from lightning_tpauc.module._packages import OtherCallback
 from lightning_tpauc.module._scoring import EnsembleTester
 from lightning_tpauc.reporting._html import write_report
 from lightning_tpauc.reporting._snapshot import Snapshot, take_snapshot
+from lightning_tpauc.serving._decision import attempts_of
 
 _MOST_NAMES = 20
 _OF_EACH_LABEL = ("tpauc_low", "tpauc_high", "certified", "deployed_threshold", "deployed_tpr", "deployed_fpr")
@@ -52,6 +58,22 @@ def run_settings(trainer: Trainer, snapshots: Sequence[Snapshot]) -> Options:
     return settings
 
 
+def basis_of(data: object) -> dict[str, str]:
+    """Return what a verdict rests on: the data, as far as it is known, and the versions."""
+    facts = data_facts(data.plan(), data.source) if isinstance(data, LongTailDataModule) else {}
+    libraries = (PROGRAM, "torch", "lightning", "scikit-learn")
+    return facts | {"Versions": ", ".join(f"{name} {version(name)}" for name in libraries)}
+
+
+def without_cells(doubts: Sequence[str], data: object) -> list[str]:
+    """A page gets passed on, so of all that its doubts quote it keeps only the names of columns and labels."""
+    names = set()
+    if isinstance(data, LongTailDataModule):
+        names = {*data.source.input_reader.columns_read()[0], *(data.labels or data.positive_names)}
+    quoted = re.compile(r"(?<!\w)(['\"])(.*?)\1(?!\w)")
+    return [quoted.sub(lambda match: match[0] if match[2] in names else "…", doubt) for doubt in doubts]
+
+
 def page_facts(trainer: Trainer, snapshots: Sequence[Snapshot], best: Mapping[str, float]) -> dict[str, str]:
     """Return what the page says of the run itself."""
     settings, facts = run_settings(trainer, snapshots), {}
@@ -67,11 +89,11 @@ def page_facts(trainer: Trainer, snapshots: Sequence[Snapshot], best: Mapping[st
         facts["Positive classes"] = ", ".join(names[:_MOST_NAMES]) + " and more" * (len(names) > _MOST_NAMES)
     if best:
         facts["Best validation"] = f"TPAUC {best['value']:.4f} at epoch {best['epoch']}"
-    return facts
+    return basis_of(getattr(trainer, "datamodule", None)) | facts
 
 
 def _scalars_of_labels(result: MultilabelEvaluation) -> dict[str, float]:
-    certified = sum(each.guarantee.certified for each in result.labels.values())
+    certified = sum(each.verdict.certified for each in result.labels.values())
     values = {"tpauc_low": result.low, "tpauc_high": result.high, "certified_labels": float(certified)}
     for label, each in result.labels.items():
         own = {} if each.shortage else _final_scalars(each)
@@ -82,7 +104,7 @@ def _scalars_of_labels(result: MultilabelEvaluation) -> dict[str, float]:
 def _final_scalars(result: AnyEvaluation) -> dict[str, float]:
     if isinstance(result, MultilabelEvaluation):
         return _scalars_of_labels(result)
-    values = {"tpauc_low": result.low, "tpauc_high": result.high, "certified": float(result.guarantee.certified)}
+    values = {"tpauc_low": result.low, "tpauc_high": result.high, "certified": float(result.verdict.certified)}
     for kind, point in (("operating", result.operating_point), ("deployed", result.at_threshold)):
         if point:
             columns = rate_columns(result.rates_at(point.threshold))
@@ -138,6 +160,7 @@ class TPAUCReport(Callback, OtherCallback):
     ) -> None:
         self.html_path, self.from_logits, self.column = html_path, from_logits, column
         self.hardest, self.time_share, self.log_checkpoint = hardest, time_share, log_checkpoint
+        self.doubts: Sequence[str] = ()  # the warnings of the run so far
         self._snapshots: dict[str, Snapshot] = {}
         self._history: list[dict[str, float]] = []
         self._limits: list[float] = []
@@ -316,7 +339,10 @@ class TPAUCReport(Callback, OtherCallback):
                         shown["val"] = chosen
                         answers[f"{chosen.title}, the chosen one"] = chosen.whole
                 title, snapshots = path.resolve().parent.name, list(shown.values())
-                write_report(path, title, facts, answers, writer="fit", snapshots=snapshots, history=self._history)
+                parts: Options = {"snapshots": snapshots, "history": self._history}
+                parts["attempts"] = attempts_of(self._evaluator.decisions)
+                parts["doubts"] = without_cells(self.doubts, getattr(trainer, "datamodule", None))
+                write_report(path, title, facts, answers, writer="fit", **parts)
 
     def state_dict(self) -> State:
         return {"history": self._history, "best": self._best, "limits": self._limits}

@@ -9,7 +9,7 @@ from lightning_tpauc._terminal import PROGRAM
 from lightning_tpauc._types import Options
 from lightning_tpauc.cli._main import COMMANDS
 
-_CHOICES = ("safest", "certified")
+_CHOICES = ("chosen", "safest", "certified")
 
 
 def _switch(text: str) -> bool:
@@ -66,7 +66,9 @@ class Parser(argparse.ArgumentParser):
 
     def add_model_options(self) -> None:
         """Add what opening a checkpoint may need."""
-        self.add_argument("--deploy", type=_deploy, help="the threshold: safest, certified or a number")
+        self.add_argument(
+            "--deploy", type=_deploy, help="another threshold than the run's: safest, certified or a number"
+        )
         self.add_argument("--model", metavar="CLASS", help="your own module's class path, unless its run names it")
 
 

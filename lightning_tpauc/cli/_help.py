@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_tpauc._internals import option_help
 from lightning_tpauc._terminal import PROGRAM, with_shell_quotes
-from lightning_tpauc.cli._main import COMMANDS
+from lightning_tpauc.cli._main import COMMANDS, FOR_YOUR_DATA
 from lightning_tpauc.run._presets import preset_names
 
 _WIDTH, _INDENT = 110, 30
@@ -14,7 +14,8 @@ _BEST = "--ckpt_path RUN/checkpoints/best.ckpt"
 _EXAMPLES = {
     "fit": ["--config digits --then_test true", _TABLE, "--ckpt_path RUN/checkpoints/last.ckpt   # resumes"],
     "validate": [_BEST],
-    "test": [_BEST, f"{_BEST} --data.source.path NEW --data.test_share 1 --data.val_share 0"],
+    "test": [_BEST, f"{_BEST} --data.source.path NEW.csv"],
+    "certify": [f"{_BEST}   # on the test split", f"{_BEST} --data.source.path NEW.csv"],
     "predict": [
         f"{_BEST} --data.source.path NEW.csv --out scores.csv",
         f"{_BEST} --data.source.root NEW_IMAGES",
@@ -32,6 +33,7 @@ _WORDS = {
     "data.source.label": "A table's column of labels, by name or by number from 0; or several, as in '[a, b]'.",
     "data.source.exclude": "A table's columns that are not features, such as '[name, date]'.",
     "data.source.group": "A table's column, such as the patient, whose rows stay in one split.",
+    "data.source.time": "A table's column of dates or numbers. Later rows are then held out.",
     "data.source.id": "A table's column of unique names for the rows. It is no feature, and `predict` writes it.",
     "data.source.text": "A table's columns of free text, such as '[title, abstract]', for the preset text.",
     "data.source.root": "The folder of an image set.",
@@ -54,15 +56,17 @@ _EVALUATION = [
     "aggregate",
     "prevalence",
     "hardest",
+    "json",
     "trainer.default_root_dir",
 ]
 _OPTIONS = {
     "fit": [
         *(*_DATA, *_REGION, "model.objective", *_TRAINING, "trainer.devices", "trainer.default_root_dir"),
-        *("ckpt_path", "run_name", "then_test", "folds", "members", "deploy", "model", "data"),
+        *("ckpt_path", "run_name", "then_test", "folds", "members", "deploy", "jobs", "json", "model", "data"),
     ],
     "validate": _EVALUATION,
     "test": _EVALUATION,
+    "certify": [name for name in _EVALUATION if name not in _REGION],
     "predict": ["ckpt_path", *_PLACES, "deploy", "probability", "prevalence", "reasons", "out"],
     "describe": [*_DATA, "data.val_share", "data.test_share", "json", "plot"],
     "compare": [
@@ -93,7 +97,11 @@ def _short_help(command: str, parser: Any) -> str:
         if name in words  # a user's own module or data has other options
     ]
     presets = textwrap.fill(
-        ", ".join(preset_names()), _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+        ", ".join(dict.fromkeys([*FOR_YOUR_DATA, *preset_names()])),
+        _WIDTH,
+        initial_indent="  ",
+        subsequent_indent="  ",
+        break_on_hyphens=False,
     )
     sections = [
         f"usage: {PROGRAM} {command} [--config FILE_OR_PRESET] [--OPTION VALUE ...]",

@@ -1,97 +1,91 @@
-"""``fit``, ``validate`` and ``test``: what they print."""
+"""``fit``, ``validate``, ``test`` and ``certify``: what they print."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_tpauc._terminal import PROGRAM, shell_command, shown
-from lightning_tpauc.cli._results import print_summary, print_table
-from lightning_tpauc.evaluation._evaluation import Evaluation
+from lightning_tpauc._terminal import PROGRAM, brief_errors, hide_noise, recorded_warnings, shell_command, shown
+from lightning_tpauc.cli._results import print_json, print_summary
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
-from lightning_tpauc.run._folds import OPTIMISM
-from lightning_tpauc.run._members import members_table
-from lightning_tpauc.run._run import Run
-from lightning_tpauc.run._single import evaluate_command
+from lightning_tpauc.evaluation._summary import Summary
+from lightning_tpauc.run._arguments import Arguments
+from lightning_tpauc.run._checkpoints import checkpoints_in
+from lightning_tpauc.run._commands import parse_command
+from lightning_tpauc.run._parser import Parsed
+from lightning_tpauc.run._single import evaluate_checkpoint
 from lightning_tpauc.run._train import train
 from lightning_tpauc.run._training import Interrupted
 
 
-def _command_line(command: str, run: Path, checkpoint: str) -> str:
-    paths = shown(run / "config.yaml"), shown(run / "checkpoints" / checkpoint)
-    return shell_command([PROGRAM, command, "--config", paths[0], "--ckpt_path", paths[1]])
+def _command(*words: object) -> str:
+    return shell_command([PROGRAM, *words])
+
+
+def _next_step(summary: Summary, checkpoint: str, has_certified: bool) -> str:
+    """``checkpoint`` is a run's folder or a file, and ``has_certified`` says whether this command tried to."""
+    shortfalls = {guarantee.shortfall for guarantee in summary.guarantees.values()}
+    if not has_certified and None in shortfalls and not summary.meets_limits:
+        return "these samples contradict the certificate. Give `certify` the same options, which stores their verdict."
+    if None in shortfalls:
+        return _command("predict", "--ckpt_path", checkpoint, "--data.source.path", "NEW")
+    if "model" in shortfalls:
+        return "train a stronger model, or loosen a limit."
+    if has_certified:
+        return _command("certify", "--ckpt_path", checkpoint, "--data.source.path", "MORE_SAMPLES")
+    if summary.result.chose_model:
+        return _command("certify", "--ckpt_path", checkpoint)
+    return "a test changes nothing. Give `certify` the same options to store the verdict of these samples."
 
 
 @rank_zero_only
-def _print_evaluation(evaluation: AnyEvaluation | None, stage: str, folder: Path) -> None:
-    if evaluation is None:
-        print(f"\n{stage}_tpauc: not measured, since too few samples were scored.")
+def _print_block(evaluations: Mapping[str, AnyEvaluation], folder: Path, command: str, parsed: Parsed) -> None:
+    """Print the last of a command's evaluations. The others are in the report, and in the JSON."""
+    spec, options = parsed
+    if options["json"]:
+        print_json({"folder": str(folder)} | {stage: each.summary().numbers for stage, each in evaluations.items()})
         return
-    summary = evaluation.summary()
-    if evaluation.aggregate:
-        stage += "_groups"
-    print(f"\n{stage}_tpauc: {summary.value}")
-    if summary.basis:
-        print("  Region: {Region}, on {Samples}".format_map(summary.basis))
-    print_summary(summary)
-    for caution in summary.cautions:
-        print(f"  {caution}")
-    print(f"  Report: {shown(folder / 'report.html')}")
+    if not evaluations:
+        print(f"\nNothing was measured, since too few samples were scored. See {shown(folder)}.")
+        return
+    stage, evaluation = list(evaluations.items())[-1]
+    summary, title = evaluation.summary(), f"{stage}_groups" if evaluation.aggregate else stage
+    print_summary(f"\n{title}_tpauc:", summary, with_tables=command != "fit")
+    for oddity in summary.oddities:
+        print(f"  {oddity}")
+    checkpoint = shown(folder if command == "fit" else Path(str(spec.start)))
+    step = _next_step(summary, checkpoint, command == "certify" or (command, stage) == ("fit", "test"))
+    if "root" in spec.source_options and "path" not in spec.source_options:
+        step = step.replace("source.path", "source.root")
+    print(f"  Next: {step}\n  Report: {shown(folder / 'report.html')}")
 
 
 @rank_zero_only
-def _print_fit(run: Run) -> None:
-    assert run.folder is not None
-    print(f"\nRun folder: {shown(run.folder)}")
-    best = run.training.best if run.training else None
-    if "oof" in run.evaluations:
-        _print_evaluation(run.evaluations["oof"], "oof", run.folder)
-        if members := members_table(run.predictor.model.blend):
-            print_table("Members", members)
-        if (run.folder / "points.csv").is_file():
-            print(f"  Points: {shown(run.folder / 'points.csv')}")
-        print(f"  Out-of-fold (oof) scores: {shown(run.folder / 'oof.csv')}. {OPTIMISM}")
-        print(f"Test the model and its threshold with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
-    elif best and best.best_model_path and not isinstance(run.evaluations.get("val"), Evaluation | None):
-        print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0)")
-        _print_evaluation(run.evaluations["val"], "val", run.folder)
-        print(f"Test the model and its thresholds with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
-    elif best and best.best_model_path and best.best_model_score is not None:
-        name, value = best.monitor, float(best.best_model_score)
-        if name == "val_tpauc_signed":
-            name, value = ("val_tpauc", max(value, 0.0))
-        print(f"Best checkpoint: epoch {best.best_epoch} (counted from 0), {name} {value:.4f}")
-        if Path(best.best_model_path).is_file() and run.labels is None:
-            print(
-                f"The guarantee of its threshold: {run.guarantee}"
-                if run.threshold is not None
-                else f"It has no threshold. {run.guarantee}"
-            )
-        print(f"Test the model and its threshold with:\n  {_command_line('test', run.folder, 'best.ckpt')}")
-    elif (run.folder / "checkpoints" / "last.ckpt").is_file():
-        print("There is no best checkpoint, since no validation followed the warm-up.")
-        print(f"Test the last one with:\n  {_command_line('test', run.folder, 'last.ckpt')}")
-    if "test" in run.evaluations:
-        _print_evaluation(run.evaluations["test"], "test", run.folder)
-
-
-@rank_zero_only
-def _print_resumption(folder: Path) -> None:
-    if (folder / "checkpoints" / "last.ckpt").is_file():
-        print(f"Resume with:\n  {_command_line('fit', folder, 'last.ckpt')}")
-    elif (folder / "fold-0").is_dir():
-        words = [PROGRAM, "fit", "--config", shown(folder / "config.yaml"), f"--run_name={folder.name}"]
-        print(f"Resume with:\n  {shell_command(words)}")
+def _print_resumption(folder: Path, then_test: bool) -> None:
+    if checkpoints_in(folder) or (folder / "fold-0").is_dir():
+        words = ["--run_name", shown(folder)]
+        if then_test:
+            words += ["--then_test", "true"]
+        print(f"Resume with:\n  {_command('fit', *words)}")
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
-    """Carry out one of the three commands, and print its results."""
-    if command != "fit":
-        folder, evaluation = evaluate_command(command, arguments)
-        _print_evaluation(evaluation, "test" if command == "test" else "val", folder)
-        return
-    try:
-        _print_fit(train(overrides=arguments))
-    except Interrupted as stop:
-        _print_resumption(stop.folder)
-        raise SystemExit(stop.code) from None
+    """Carry out one of these commands, and print its results."""
+    with brief_errors(), recorded_warnings() as doubts:
+        hide_noise()
+        parsed = parse_command(command, Arguments.of((), arguments))
+        spec = replace(parsed.spec, doubts=doubts)
+        if parsed.extras["json"]:
+            spec = replace(spec, trainer=spec.trainer.with_options(enable_progress_bar=False))
+        if command == "fit":
+            try:
+                trained = train(spec)
+            except Interrupted as stop:
+                _print_resumption(stop.folder, spec.then_test)
+                raise SystemExit(stop.code) from None
+            folder, evaluations = Path(str(trained.folder)), trained.evaluations
+        else:
+            folder, evaluation = evaluate_checkpoint(command, spec)
+            evaluations = {"val" if command == "validate" else "test": evaluation} if evaluation else {}
+    _print_block(evaluations, folder, command, parsed)

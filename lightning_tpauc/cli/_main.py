@@ -13,8 +13,12 @@ from lightning_tpauc.run._presets import preset_names
 
 COMMANDS = {
     "fit": ("_lightning", "Train a model, in a folder of its own."),
-    "validate": ("_lightning", "Score a checkpoint on the validation split, and give the threshold to deploy."),
-    "test": ("_lightning", "Score a checkpoint on the test split."),
+    "validate": ("_lightning", "Score a checkpoint on the validation split."),
+    "test": ("_lightning", "Score a checkpoint on the test split, or on new data. It changes nothing."),
+    "certify": (
+        "_lightning",
+        "Certify a checkpoint's threshold on samples that shaped nothing, and store the verdict.",
+    ),
     "predict": ("_predict", "Write a checkpoint's scores to a CSV file."),
     "export": ("_export", "Write a model as ONNX or as a torch.export program, to serve it."),
     "compare": ("_compare", "Find out which objective wins on your data, and whether it beats BCE."),
@@ -26,12 +30,24 @@ COMMANDS = {
 }
 
 
+FOR_YOUR_DATA = {
+    "blend": "A table, with the strongest model.",
+    "additive": "A table, with a model that can be read.",
+    "text": "A table of texts.",
+    "probe": "Images, on a frozen pretrained network.",
+    "finetune": "Images, on a pretrained network that goes on learning.",
+    "images": "Many images, from scratch.",
+}
+
+
 def _usage() -> str:
     commands = "\n".join(f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
+    presets = "\n".join(f"  {name:<10} {purpose}" for name, purpose in FOR_YOUR_DATA.items())
     return (
         f"usage: {PROGRAM} COMMAND [options] | --version\n\nTrain and test for the two-way partial AUC.\n\n"
+        f"presets for your own data, as in `{PROGRAM} fit --config blend`:\n{presets}\n\n"
         f"commands:\n{commands}\n\n"
-        f"presets for --config:\n  {', '.join(preset_names())}\n\n"
+        f"other presets:\n  {', '.join(name for name in preset_names() if name not in FOR_YOUR_DATA)}\n\n"
         f"Try `{PROGRAM} fit --config digits`, or `{PROGRAM} COMMAND --help`."
     )
 

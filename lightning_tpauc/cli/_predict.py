@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-import torch
 
 from lightning_tpauc._terminal import shown
 from lightning_tpauc.cli._arguments import SWITCH, Parser
 from lightning_tpauc.cli._results import print_table
-from lightning_tpauc.evaluation._guarantee import Guarantee
+from lightning_tpauc.evaluation._guarantee import Guarantee, verdict_of
 from lightning_tpauc.evaluation._words import printable, threshold_text
 from lightning_tpauc.functional._labels import UNNAMED, column_name
 from lightning_tpauc.run._predict import Predicted, has_no_data_config, predict_alone, predict_command
@@ -32,8 +31,7 @@ def _flagged(table: pd.DataFrame, label: str, guarantee: Guarantee) -> list[str]
     """Return how many samples a label's threshold flags, and that threshold."""
     if guarantee.threshold is None:
         return ["0", "none"]
-    scores = torch.tensor(table[column_name("score", label)].to_numpy())
-    return [f"{table[column_name('flagged', label)].sum():,}", threshold_text(guarantee.threshold, scores)]
+    return [f"{table[column_name('flagged', label)].sum():,}", threshold_text(guarantee.threshold)]
 
 
 def _print(predicted: Predicted) -> None:
@@ -45,15 +43,15 @@ def _print(predicted: Predicted) -> None:
             [printable(label), *_flagged(table, label, each), "yes" if each.certified else "no"]
             for label, each in guarantees.items()
         ]
-        print_table("Labels", (["label", "flagged", "threshold", "certified when chosen"], rows))
+        print_table("Labels", (["label", "flagged", "threshold", "certified"], rows))
+        print(verdict_of(guarantees))
         return
     guarantee = guarantees[UNNAMED]
     if guarantee.threshold is None:
         print("None are flagged, since the checkpoint has no threshold to deploy.")
     else:
         print("{} are flagged, at score >= {}".format(*_flagged(table, UNNAMED, guarantee)))
-    if guarantee.shortfall != "unknown":
-        print(guarantee)
+    print(guarantee)
 
 
 def run(command: str, arguments: Sequence[str]) -> None:

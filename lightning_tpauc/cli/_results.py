@@ -22,14 +22,17 @@ def _print_tables(summary: Summary, prefix: str = "") -> None:
         print(f"    {note}")
 
 
-def print_summary(summary: Summary) -> None:
-    """Print all that stands under the TPAUC."""
-    print(f"  {summary.verdict}")
-    for name, fact in (summary.facts | summary.curve).items():
+def print_summary(title: str, summary: Summary, *, with_tables: bool = True) -> None:
+    """Print the TPAUC, the threshold with its rates, and the one verdict."""
+    print(f"{title} {summary.value}")
+    print("  Region: {Region}, on {Samples}".format_map(summary.basis))
+    for name, fact in summary.facts.items():
         print(f"  {name}: {fact}")
-    _print_tables(summary)
-    for label, each in summary.labels.items():
-        _print_tables(each, f"{label}: ")
+    print(f"  {summary.verdict}")
+    if with_tables:
+        _print_tables(summary)
+        for label, each in summary.labels.items():
+            _print_tables(each, f"{label}: ")
 
 
 def _for_json(value: object) -> object:

@@ -10,19 +10,20 @@ import numpy as np
 
 from lightning_tpauc._outputs import check_output
 from lightning_tpauc._types import Options, State
-from lightning_tpauc.cli._arguments import Parser, number, number_or_each
+from lightning_tpauc.cli._arguments import SWITCH, Parser, number, number_or_each
 from lightning_tpauc.cli._results import print_json, print_summary
 from lightning_tpauc.evaluation._evaluate import Aggregate, compare_models, evaluate
 from lightning_tpauc.evaluation._evaluation import Evaluation
 from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
 from lightning_tpauc.evaluation._summary import TextTable
-from lightning_tpauc.evaluation._words import printable, region_text
+from lightning_tpauc.evaluation._words import printable
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.functional._rates import Difference
 from lightning_tpauc.functional._region import Edges, Scale, Ties
 
 _PASSED_ON = ("min_tpr", "max_fpr", "min_fpr", "edges", "scale", "ties", "threshold", "aggregate", "prevalence")
 
+_ON: Options = SWITCH | {"default": True, "metavar": "false"}
 Pairs = dict[tuple[str, str], Difference]
 
 
@@ -47,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, words in (("negative", "is negative"), ("unmeasured", "counts neither for nor against")):
         add(f"--{name}", default=[], action="append", metavar="LABEL", help=f"with many labels, a code that {words}")
     add("--left_out", metavar="COL", help="with many labels, those that do not count in the mean", **many)
-    add("--joint_guarantee", action="store_true", help="with many labels, make their guarantees hold together")
+    add("--joint_guarantee", **_ON, help="false lets the guarantee of each label hold on its own")
     add("--labels", metavar="FILE", help="a second table that holds the labels, joined on --id")
     add("--id", nargs="+", metavar="COL", help="the column that joins the two, or its name in each")
     add("--threshold", type=number_or_each, help="a threshold to judge; by default one is chosen on these samples")
@@ -57,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the share of positives in use, for the precision and the alarms there",
     )
     add("--by", metavar="COL", help="columns of subgroups, such as the site, to evaluate at one threshold", **many)
-    add("--every_subgroup", action="store_true", help="make the guarantee hold in every subgroup of --by")
+    add("--every_subgroup", **_ON, help="false lets the guarantee hold for all subgroups only as a whole")
     add("--group", metavar="COL", help="a column, such as the patient, whose rows are not independent")
     add("--aggregate", choices=get_args(Aggregate), help="score each --group once, by the max or mean of its rows")
     add("--weight", metavar="COL", help="a column of sample weights")
@@ -98,18 +99,8 @@ def _numbers_of(found: dict[str, Evaluation], pairs: Pairs) -> State:
 
 def _print_text(found: dict[str, Evaluation], pairs: Pairs) -> None:
     first = next(iter(found.values()))
-    sizes = (
-        "{positives_in_region:,.12g} of {positives:,.12g} positives and {negatives_in_region:,.12g} of "
-        "{negatives:,.12g} negatives"
-    ).format_map(first.summary().counts)
-    if first.aggregate:
-        joined = f", each a group with the {first.aggregate} of its scores"
-    else:
-        joined = ""
-    print(f"The region {region_text(first.region)} holds {sizes}{joined}.")
-    for name, result in found.items():
-        print(f"\n{printable(name)}: TPAUC {result.summary().value}")
-        print_summary(result.summary())
+    for place, (name, result) in enumerate(found.items()):
+        print_summary("\n" * bool(place) + f"{printable(name)}: TPAUC", result.summary())
     for (a, b), pair in pairs.items():
         interval = f"{100 * first.confidence:g}% interval {pair.low:.4f} to {pair.high:.4f}"
         corrected = f", or {pair.p_holm:.3g} corrected for {len(pairs)} comparisons" * (len(pairs) > 1)
@@ -177,8 +168,15 @@ def _checked(args: argparse.Namespace) -> argparse.Namespace:
     return args
 
 
+def _evaluated(args: argparse.Namespace, scores: np.ndarray, options: Options) -> Any:
+    found = evaluate(scores, **options)
+    if args.is_out_of_fold:
+        return found.of_samples("the out-of-fold samples", chose_model=True)
+    return found
+
+
 def _score_models(args: argparse.Namespace, scores: list[Any], options: Options) -> None:
-    found = {name: evaluate(own, **options) for name, own in zip(args.score, scores, strict=True)}
+    found = {name: _evaluated(args, own, options) for name, own in zip(args.score, scores, strict=True)}
     for name, each in found.items():
         if each.shortage:
             raise ValueError(f"{args.file} has too few samples: {each.shortage}.")
@@ -198,7 +196,7 @@ def _score_labels(args: argparse.Namespace, scores: list[Any], options: Options)
     else:
         left_out = args.left_out
     options |= {"left_out": left_out, "joint_guarantee": args.joint_guarantee}
-    found = evaluate(np.stack(scores, 1), task="multilabel", **options)
+    found = _evaluated(args, np.stack(scores, 1), options | {"task": "multilabel"})
     if found.shortage:
         raise ValueError(f"{args.file} has too few samples: {found.shortage}.")
     for caution in found.cautions:
@@ -206,8 +204,7 @@ def _score_labels(args: argparse.Namespace, scores: list[Any], options: Options)
     if args.json:
         print_json(found.summary().numbers)
     else:
-        print(f"Mean TPAUC {found.summary().value}")
-        print_summary(found.summary())
+        print_summary("Mean TPAUC", found.summary())
     _write_pictures(args, {"Labels": found}, {})
 
 

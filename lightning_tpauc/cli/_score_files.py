@@ -1,6 +1,7 @@
 """Reading the columns that ``score`` is given, from one file or from two that share an id."""
 
 import argparse
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from lightning_tpauc.data.tables._table import RawTable
 from lightning_tpauc.evaluation._evaluate import labels_named_in
 from lightning_tpauc.functional._units import subgroups_from
 
+_OUR_COLUMNS = re.compile(r"id|fold|group|weight|subgroup|(label|score|flagged|probability|reason)(_.+)?")
 _GUARDED = tuple(f"'{start}" for start in FORMULA_STARTS)
 
 
@@ -66,6 +68,16 @@ def _target(table: RawTable, args: argparse.Namespace) -> tuple[np.ndarray, list
     return target, None
 
 
+def _take_roles_of_our_files(table: RawTable, args: argparse.Namespace) -> None:
+    """A file of scores that a run wrote names its groups and weights, and says whether its rows shaped the model."""
+    names = table.names or [""]
+    is_ours = names[0] == "id" and all(_OUR_COLUMNS.fullmatch(name) for name in names)
+    args.is_out_of_fold = is_ours and "fold" in names
+    for role, column in (("group", "group"), ("weight", "weight"), ("by", ["subgroup"])):
+        if is_ours and getattr(args, role) is None and role.replace("by", "subgroup") in names:
+            setattr(args, role, column)
+
+
 def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, Any]]:
     """Return each column of scores, and the labels, groups, subgroups and weights as ``evaluate`` takes them."""
     if (args.labels is None) != (args.id is None) or len(args.id or ()) > 2:
@@ -82,6 +94,7 @@ def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, 
     elif both := set(map(scores.find, args.label)) & set(map(scores.find, args.score)):
         raise ValueError(f"Column {scores.name(min(both))!r} is given as both --label and --score.")
     target, names = _target(labels, args)
+    _take_roles_of_our_files(scores, args)
 
     def optional(name: str | None, read: Callable[[RawTable, int], np.ndarray]) -> np.ndarray | None:
         if name is None:

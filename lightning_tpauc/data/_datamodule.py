@@ -4,9 +4,8 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import compress
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 from lightning_tpauc._ranks import data_group, rank, world_size
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.data._batches import AnyBatch
-from lightning_tpauc.data._copies import originals_of, warn_of_copies
+from lightning_tpauc.data._copies import Identity, Seen
 from lightning_tpauc.data._loader import (
     Augmentation,
     EvaluationBatches,
@@ -29,7 +28,16 @@ from lightning_tpauc.data._loader import (
     try_resampling,
 )
 from lightning_tpauc.data._plan import Plan, Planner, fingerprint
-from lightning_tpauc.data._provenance import Relation, difference, label_reading, provenance, relation, target_of_new
+from lightning_tpauc.data._provenance import (
+    Relation,
+    check_periods,
+    difference,
+    identity,
+    label_reading,
+    provenance,
+    relation,
+    target_of_new,
+)
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import Imbalance, named_folds
 from lightning_tpauc.data._targets import Labelling
@@ -39,6 +47,7 @@ from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._encoded import EncodedSource, needs_encoding
 from lightning_tpauc.data.sources._feature_store import image_features
 from lightning_tpauc.data.sources._tabular import Table
+from lightning_tpauc.data.tables._roles import FittedRows
 from lightning_tpauc.functional._devices import float64_device, works_on
 from lightning_tpauc.functional._labels import UNNAMED, Regions
 from lightning_tpauc.migrations._inputs import DATA_FORMAT, migrated_data
@@ -46,6 +55,14 @@ from lightning_tpauc.migrations._inputs import DATA_FORMAT, migrated_data
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
 _MOST_FITTED_WHOLE = 2_000_000_000
 _MOST_FROZEN = 1_000_000  # images, whose features are held in memory
+
+
+class Tested(NamedTuple):
+    """The ``rows`` of a test, how many it left out as ``seen``, and whether any of them ``shaped`` the model."""
+
+    rows: np.ndarray
+    seen: int
+    shaped: bool | None
 
 
 def _as_list(classes: Any) -> list[Any]:
@@ -148,6 +165,7 @@ class LongTailDataModule(LightningDataModule):
         self._made_plan: Plan | None = None
         self._train_batches: TrainingBatches | None = None
         self._restored: State = {}
+        self._known: dict[str, Any] = {}  # of the fitted source's samples. The folds of a run share it.
         self.encoder = encoder
 
     @property
@@ -170,7 +188,7 @@ class LongTailDataModule(LightningDataModule):
     def plan(self, catalog: Catalog | None = None) -> Plan:
         """Return the positive classes and the splits. They are decided on the first call and then reused."""
         if self._made_plan is None:
-            plan = self._planner.plan(catalog or self.source.catalog())
+            plan = self._planner.plan(catalog or self.source.catalog(), self.source.copies)
             if self.fold is None:
                 self._made_plan = plan
             else:
@@ -188,8 +206,7 @@ class LongTailDataModule(LightningDataModule):
             return
         self._planner = replace(self._planner, labelling=replace(self._planner.labelling, expected=list(labels)))
         if self._made_plan is not None and self._made_plan.targets.names != labels:
-            catalog, self._made_plan = self._made_plan.catalog, None
-            self.plan(catalog)
+            self._plan_again()
 
     @property
     def class_counts(self) -> Any:
@@ -211,7 +228,8 @@ class LongTailDataModule(LightningDataModule):
         else:
             rows = np.sort(plan.pooled_rows())
         source.fit(rows)
-        source.inspect(rows, plan.target(rows))
+        units = rows if plan.units is None else plan.units[rows]
+        source.inspect(FittedRows(rows, plan.target(rows), units, plan.catalog.times is not None))
 
     def fitted_table(self) -> Table | None:
         """Return the source of the ordinary columns with its rules, if there is one. No encoder is run."""
@@ -221,22 +239,51 @@ class LongTailDataModule(LightningDataModule):
         self._fit_source(table)
         return table
 
-    @cached_property
-    def _has_copies(self) -> bool:
-        plan, originals = self.plan(), self.source.originals()
-        if originals is None:
-            return False
-        rows = np.sort(plan.all_rows())
-        among_rows = originals_of(originals[rows])
-        return warn_of_copies(among_rows, plan.target(rows), plan.groups(rows), plan.catalog.ids[rows])
+    def _identity(self, rows: np.ndarray) -> Identity:
+        if "contents" not in self._known:
+            self._fit_source()
+            self._known["contents"] = self.source.contents()
+        return identity(self.plan(), self._known["contents"], rows)
 
-    def flaw(self, *, of_folds: bool = False) -> Literal["copies", "time"] | None:
-        """Return why held-out samples, or those of folds, can certify nothing. The source must be fitted."""
-        if self._has_copies:
-            return "copies"
-        if of_folds and self.plan().catalog.times is not None:
-            return "time"
-        return None
+    def seen(self) -> Seen | None:
+        """Return the digests of the samples that shaped the model, also in any run that this one continues."""
+        earlier = Seen.from_state(self._restored.get("seen"))
+        relation = self.relation_to_checkpoint
+        if self._restored and (self._train_batches is None or (earlier is None) != (relation == "same")):
+            return earlier
+        if "seen" not in self._known:
+            self._known["seen"] = Seen.of(self._identity(self.plan().pooled_rows()), earlier)
+        return self._known["seen"]
+
+    def tested(self) -> Tested:
+        """Return the samples of a test: those of its split, or of all other data, that did not shape the model."""
+        plan, relation = self.plan(), self.relation_to_checkpoint
+        rows, seen = plan.splits["test"], self.seen() if relation != "unknown" else None
+        if seen is None:
+            return Tested(rows, 0, {"same": False, "other split": True}.get(relation))
+        if relation != "same" and not plan.has_ready_made_test:
+            rows = plan.eligible
+        is_seen, is_checked = seen.among(self._identity(rows))
+        if relation != "same" and not is_checked:
+            return Tested(plan.splits["test"], 0, True if relation == "other split" else None)
+        if relation != "same" and plan.catalog.times is not None and is_seen.any():
+            is_seen |= plan.catalog.times[rows] <= plan.catalog.times[rows[is_seen]].max()
+        return Tested(rows[~is_seen], int(is_seen.sum()), False)
+
+    def split_strictly(self, is_strict: bool) -> None:
+        """Split as a stored run did."""
+        if is_strict != self._planner.is_strict:
+            self._planner = replace(self._planner, is_strict=is_strict)
+            self._plan_again()
+
+    @property
+    def is_split_strictly(self) -> bool:
+        return self._planner.is_strict
+
+    def _plan_again(self) -> None:
+        if self._made_plan is not None:
+            catalog, self._made_plan = self._made_plan.catalog, None
+            self.plan(catalog)
 
     @property
     def input_kinds(self) -> list[int] | None:
@@ -325,7 +372,10 @@ class LongTailDataModule(LightningDataModule):
 
     def check_splits(self, regions: Regions, stage: str | None) -> None:
         """Refuse splits that are too small for a stage of the Trainer. ``fit`` may do without a test split."""
-        self._planner.check_splits(self.plan(), regions, stage)
+        plan = self.plan()
+        if stage == "test" and self._restored:
+            plan = replace(plan, splits=plan.splits | {"test": self.tested().rows})
+        self._planner.check_splits(plan, regions, stage)
 
     def prepare_data(self) -> None:
         self.source.prepare()
@@ -366,9 +416,15 @@ class LongTailDataModule(LightningDataModule):
                 "Only one of the checkpoint and the data has several labels. Use the config.yaml of the run that "
                 "wrote the checkpoint."
             )
-        if self._restored and (doubt := difference(self._restored, plan, self.source, self._planner)):
+        rows = self.tested().rows if split == "test" else plan.splits[split]
+        is_checked = split == "test" and self.relation_to_checkpoint != "same" and self.tested().shaped is False
+        if (
+            self._restored
+            and not is_checked
+            and (doubt := difference(self._restored, plan, self.source, self._planner))
+        ):
             rank_zero_warn(doubt)
-        dataset = self._dataset(plan.catalog, plan.splits[split], plan.target(plan.splits[split]))
+        dataset = replace(self._dataset(plan.catalog, rows, plan.target(rows)), dependent=plan.dependent(rows))
         if split == "test" or (split == "train" and self._augments):
             return dataset
         return self._with_frozen_features(dataset)
@@ -398,6 +454,8 @@ class LongTailDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         dataset = self._split_dataset("train")
+        if self._planner.is_strict and self.fold is None:
+            check_periods(self.plan())
         sampler = StratifiedSampler(dataset.target, self._batch_size(), self.positives_per_batch, seed=self.seed)
         self._train_batches = TrainingBatches(sampler)
         loader = ResumableLoader(dataset, sampler=self._train_batches, **self._loader_options())
@@ -446,9 +504,14 @@ class LongTailDataModule(LightningDataModule):
 
     def state_dict(self) -> State:
         trained = provenance(self.plan(), self._planner) | label_reading(self.source, self._planner.labelling)
+        seen = self.seen()
+        trained |= {"seen": seen and seen.state(), "is_strict_split": self._planner.is_strict}
         return {"format": DATA_FORMAT, "source": self.source.state_dict(), "position": self._position(), **trained}
 
     def load_state_dict(self, state_dict: State) -> None:
         self._restored = migrated_data(state_dict)
         self.source.load_state_dict(self._restored["source"])
         self.expect_labels(self._restored["labels"])
+        self.split_strictly(self._restored["is_strict_split"])
+        depends_on_rules = "rules" in self._restored["source"]
+        self._known = {name: self._known[name] for name in self._known.keys() & {"contents"} if not depends_on_rules}

@@ -87,6 +87,7 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
     return_indices: bool
     typed: dict[str, np.ndarray]
     weights: np.ndarray | None = None
+    dependent: np.ndarray | None = None  # the groups that it is evaluated in
     features: Tensor | None = None  # of each sample, which then stand in for the source's inputs
 
     def names(self) -> dict[str, np.ndarray]:
@@ -171,14 +172,18 @@ def subgroups_in(source: Source, by: By) -> np.ndarray:
     return subgroups_from(by, source.subgroups)  # type: ignore[return-value]
 
 
-def gathered_names(loader: Any, size: int, by: By | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+def gathered_names(
+    loader: Any, size: int, by: By | None, aggregates: bool
+) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Return the groups and the subgroups of an evaluation, in the order that a metric gathers from the ranks."""
     if not isinstance(getattr(loader, "sampler", None), EvaluationBatches) or size > len(loader.dataset):
         return None, None
     data, ranks = loader.dataset, np.arange(size) // loader.sampler._batch_size % loader.sampler.num_replicas
     places = np.argsort(ranks, kind="stable")
-    groups = None if data.groups is None else data.groups[places]
-    return groups, None if by is None else subgroups_in(data.source, by)[data.rows[places]]
+    groups = data.groups if aggregates else data.dependent
+    return None if groups is None else groups[places], None if by is None else subgroups_in(data.source, by)[
+        data.rows[places]
+    ]
 
 
 def sample_details(loader: Any, names: list[str]) -> list[dict[str, str]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from fractions import Fraction
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 
+from lightning_tpauc.data._copies import Contents, any_positive, units_of, with_copies
 from lightning_tpauc.data._split import Imbalance, fold_rows, named_folds, shuffled_rows, split_rows, thin
 from lightning_tpauc.data._targets import NO, YES, Labelling, Targets
 from lightning_tpauc.data.sources._base import Catalog
@@ -44,11 +46,20 @@ def fingerprint(catalog: Catalog, rows: np.ndarray | None = None) -> str:
 
 @dataclass
 class Plan:
-    """A labelled catalog, what each of its classes means, and the rows of each split."""
+    """A labelled catalog, what each of its classes means, and the rows of each split.
+
+    Attributes:
+        eligible: The rows that have a label, and that the long tail keeps.
+        originals: The sample that each is a copy of, or itself, if that is known.
+        units: Numbers the sets of samples that groups and copies join, if there are any.
+    """
 
     catalog: Catalog
     targets: Targets
     splits: dict[str, np.ndarray]
+    eligible: np.ndarray
+    originals: np.ndarray | None = None
+    units: np.ndarray | None = None
 
     def target(self, rows: np.ndarray) -> np.ndarray:
         """Return 1 for each positive and 0 for each negative. Several labels have a column each, and may have NaN."""
@@ -59,6 +70,13 @@ class Plan:
         if self.catalog.groups is None:
             return None
         return self.catalog.groups[rows]
+
+    def dependent(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return the groups that some rows are evaluated in, which also hold copies together."""
+        if self.originals is None:
+            return self.groups(rows)
+        _, first, places = np.unique(self.originals[rows], return_index=True, return_inverse=True)
+        return with_copies(self.groups(rows), first[places], any_positive(self.target(rows)))
 
     def weights(self, rows: np.ndarray) -> np.ndarray | None:
         """Return the weight of each row, if there are weights."""
@@ -81,10 +99,14 @@ class Plan:
         """Return the rows that folds are made of."""
         return np.concatenate([self.splits["train"], self.splits["val"]])
 
+    @property
+    def has_ready_made_test(self) -> bool:
+        """Whether the source says which samples are for the test."""
+        return self.catalog.splits is not None and bool((self.catalog.splits == "test").any())
+
     def test_overlap(self) -> float:
         """Return the chance that a test sample is also one under another seed."""
-        ready_made = self.catalog.splits is not None and (self.catalog.splits == "test").any()
-        if ready_made or self.catalog.times is not None:
+        if self.has_ready_made_test or self.catalog.times is not None:
             return 1.0
         return len(self.splits["test"]) / sum(map(len, self.splits.values()))
 
@@ -199,7 +221,11 @@ def _check_rare_labels(plan: Plan, regions: Regions, shortages: dict[str, dict[s
 
 @dataclass(frozen=True)
 class Planner:
-    """The DataModule's options that decide which sample goes where."""
+    """The DataModule's options that decide which sample goes where.
+
+    Attributes:
+        is_strict: Whether copies stay in one split, and times outrank groups. A stored run may have been split without.
+    """
 
     labelling: Labelling
     imbalance: Imbalance
@@ -207,6 +233,7 @@ class Planner:
     val_share: float
     test_share: float
     seed: int
+    is_strict: bool = True
 
     def __post_init__(self) -> None:
         check_choice("imbalance", self.imbalance, Imbalance)
@@ -227,7 +254,7 @@ class Planner:
         val, test = typed_decimal(self.val_share), typed_decimal(self.test_share)
         return [1 - val - test, val, test]
 
-    def plan(self, catalog: Catalog) -> Plan:
+    def plan(self, catalog: Catalog, copies: Callable[[], Contents | None]) -> Plan:
         """Decide the positive classes and the splits."""
         if catalog.classes is None:
             raise ValueError("The data has no labels, so it can only be given to `predict`. Check its path and layout.")
@@ -243,14 +270,20 @@ class Planner:
             strata = target
         elif targets.names is None:
             mention_labels(catalog, targets.meanings)
-        return Plan(catalog, targets, split_rows(catalog, rows, strata, target == 1, self.shares, self.seed))
+        contents = copies()
+        originals = contents and contents.originals(any_positive(target))
+        units = units_of(catalog.groups, originals) if self.is_strict else None
+        splits = split_rows(catalog, rows, strata, target == 1, self.shares, self.seed, units)
+        if lost := len(rows) - sum(map(len, splits.values())):
+            rank_zero_info(f"{lost:,} rows are left out, so that the splits share no period and no group or copy.")
+        return Plan(catalog, targets, splits, np.sort(rows), originals, units)
 
     def fold(self, plan: Plan, fold: int, folds: int) -> Plan:
         """Validate on one fold of the training and validation samples, and train on the others."""
         if not 0 <= fold < folds:
             raise ValueError(f"`fold` is a fold's number from 0 and then the number of folds, got {[fold, folds]}.")
         rows = plan.pooled_rows()
-        train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed)
+        train, val = fold_rows(plan.catalog, rows, plan.target(rows), fold, folds, self.seed, plan.units)
         return replace(plan, splits=plan.splits | {"train": train, "val": val})
 
     def checked_folds(self, plan: Plan, folds: int | None, regions: Regions, each_alone: bool) -> int:

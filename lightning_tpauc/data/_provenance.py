@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_tpauc._privacy import FEWEST_ROWS, hashed
+from lightning_tpauc._privacy import FEWEST_ROWS, blurred, hashed
 from lightning_tpauc._types import Options, State
+from lightning_tpauc.data._copies import Contents, Identity, any_positive
 from lightning_tpauc.data._plan import Plan, Planner
 from lightning_tpauc.data._targets import Labelling, listed_labels, reaches, read_labels
 from lightning_tpauc.data.sources._base import Catalog, Source
@@ -19,6 +22,14 @@ from lightning_tpauc.data.tables._cells import label_key
 from lightning_tpauc.data.tables._table import Column, RawTable
 
 Relation = Literal["same", "other split", "other data", "unknown"]
+_OPTIONS_SHOWN = {
+    "exclude": "Excluded columns",
+    "as_features": "Features by your word",
+    "group": "Groups",
+    "group_pattern": "Groups in the paths",
+    "time": "Time",
+    "weight": "Weights",
+}
 _CLASS_BUCKETS = 1 << 24
 
 
@@ -52,6 +63,54 @@ def relation(trained: State, plan: Plan, source: Source) -> Relation:
     if not source.holds_training_data([plan.splits["train"], plan.pooled_rows()] if same_split else []):
         return "other data"
     return "same" if same_split else "other split"
+
+
+def identity(plan: Plan, contents: Contents | None, rows: np.ndarray) -> Identity:
+    """Return what some rows can be known again by. Only ids that the user gave count."""
+    contents = contents and Contents(contents.digests[rows], contents.is_distinct[rows])
+    ids = plan.catalog.ids[rows] if "id" in plan.catalog.typed and contents else None
+    return Identity(len(rows), contents, any_positive(plan.target(rows)), ids, plan.groups(rows))
+
+
+def check_periods(plan: Plan) -> None:
+    """Refuse ready-made splits or folds that contradict the times."""
+    times = plan.catalog.times
+    if times is None:
+        return
+    periods = [times[rows] for rows in plan.splits.values() if len(rows)]
+    if plan.catalog.folds is not None or any(first.max() >= later.min() for first, later in pairwise(periods)):
+        raise ValueError(
+            "With `time`, the validation rows come after the training rows, and the test rows after those. The "
+            "ready-made splits or folds do not keep to that. Leave out either them or `time`."
+        )
+
+
+def _period(times: np.ndarray, are_dates: bool) -> str:
+    ends = blurred(times)[[0, -1]]
+    if are_dates:
+        return "from {} to {}".format(*np.floor(ends).astype("datetime64[D]"))
+    return "from {:.10g} to {:.10g}".format(*ends)
+
+
+def data_facts(plan: Plan, source: Source) -> dict[str, str]:
+    """Return what a reviewer needs to know of the data, its splits and its features. No sample is named."""
+    place = getattr(source, "path", None) if hasattr(source, "path") else getattr(source, "root", None)
+    name = Path(place).name if isinstance(place, str | Path) else type(source).__name__
+    facts = {"Data": f"{name}, {len(plan.catalog.ids):,} samples, digest {plan.data_fingerprint[:12]}"}
+    for rows, title in zip(plan.splits.values(), ("Training", "Validation", "Test"), strict=True):
+        parts = [f"{len(rows):,} samples", f"{any_positive(plan.target(rows)).sum():,} positive"]
+        if plan.catalog.groups is not None:
+            parts.append(f"{len(set(plan.catalog.groups[rows].tolist())):,} groups")
+        if plan.catalog.times is not None and len(rows):
+            parts.append(_period(plan.catalog.times[rows], plan.catalog.times_are_dates))
+        facts[f"{title} split"] = ", ".join(parts)
+    if features := source.input_reader.columns_read()[0]:
+        facts["Features"] = ", ".join(dict.fromkeys(features))
+    for option, title in _OPTIONS_SHOWN.items():
+        given = getattr(source, option, None)
+        if isinstance(given, str | int | list | tuple) and given not in ([], ()):
+            facts[title] = ", ".join(map(str, label_columns(given)))
+    return facts
 
 
 def difference(trained: State, plan: Plan, source: Source, planner: Planner) -> str | None:

@@ -109,6 +109,30 @@ def _assign_times(times: np.ndarray, groups: np.ndarray | None, shares: list[Fra
     return np.searchsorted(_cuts(len(times), shares), middles, side="right")
 
 
+def _one_period_each(periods: np.ndarray, units: np.ndarray, shares: list[Fraction], seed: int) -> np.ndarray:
+    """Give each unit to the split that is furthest below its share, of those whose periods it has rows in.
+
+    Its other rows get -1, since they would bring a later time into training, or a known group into the test.
+    """
+    sizes = np.bincount(units * len(shares) + periods, minlength=(units.max() + 1) * len(shares))
+    sizes, targets = sizes.reshape(-1, len(shares)), np.array(shares, float).clip(1e-9)
+    homes, spans = sizes.argmax(1), (sizes > 0).sum(1) > 1
+    filled = sizes[~spans].sum(0)
+    for unit in np.random.default_rng(seed).permutation(np.flatnonzero(spans)):
+        homes[unit] = np.where(sizes[unit] > 0, filled / targets, np.inf).argmin()
+        filled[homes[unit]] += sizes[unit, homes[unit]]
+    return np.where(periods == homes[units], periods, -1)
+
+
+def _kept_together(assigned: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """Let all rows of a unit follow one of them, whichever split that is in."""
+    if units is None:
+        return assigned
+    order = np.random.default_rng(0).permutation(len(units))
+    distinct, first = np.unique(units[order], return_index=True)
+    return assigned[order[first]][distinct.searchsorted(units)]
+
+
 def _refuse_shared_groups(groups: np.ndarray, splits: np.ndarray) -> None:
     homes: dict[object, str] = {}
     for group, split in zip(groups, splits, strict=True):
@@ -126,11 +150,13 @@ def split_rows(
     positive: np.ndarray,
     shares: list[Fraction],
     seed: int,
+    units: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
     """Split the shuffled ``rows``, each stratum by the same shares. Each split comes back in the order of its ids.
 
     With groups or without ``strata``, each label's positives are shared out instead.
     Ready-made splits are kept, and one that is missing is taken from the training samples.
+    The rows of one of the ``units`` stay in one split, and with times each split then has a period of its own.
     """
     assigned = np.zeros(len(rows), dtype=np.int64)
     if catalog.splits is not None:
@@ -141,12 +167,16 @@ def split_rows(
         shares = [Fraction(0) if place and (assigned == place).any() else share for place, share in enumerate(shares)]
     free = rows[assigned == 0]
     groups = None if catalog.groups is None else catalog.groups[free]
-    if len(free) and catalog.times is not None:
+    units = None if units is None else units[free]
+    if len(free) and catalog.times is not None and units is not None:
+        periods = _assign_times(catalog.times[free], None, shares)
+        assigned[assigned == 0] = _one_period_each(periods, units, shares, seed)
+    elif len(free) and catalog.times is not None:
         assigned[assigned == 0] = _assign_times(catalog.times[free], groups, shares)
     elif len(free) and groups is None and strata is not None:
-        assigned[assigned == 0] = _assign_samples(strata[free], shares)
+        assigned[assigned == 0] = _kept_together(_assign_samples(strata[free], shares), units)
     elif len(free):
-        assigned[assigned == 0] = _assign_groups(groups, positive[free], shares, seed)
+        assigned[assigned == 0] = _kept_together(_assign_groups(groups, positive[free], shares, seed), units)
     members = {name: rows[assigned == place] for place, name in enumerate(SPLITS)}
     return {name: part[np.argsort(catalog.ids[part], kind="stable")] for name, part in members.items()}
 
@@ -159,9 +189,9 @@ def named_folds(catalog: Catalog, rows: np.ndarray) -> list[str]:
 
 
 def fold_rows(
-    catalog: Catalog, rows: np.ndarray, target: np.ndarray, fold: int, folds: int, seed: int
+    catalog: Catalog, rows: np.ndarray, target: np.ndarray, fold: int, folds: int, seed: int, units: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ``rows`` outside one stratified fold, and those in it. A group stays in one fold."""
+    """Return the ``rows`` outside one stratified fold, and those in it. A group or a unit stays in one fold."""
     if catalog.folds is not None:
         if "" in catalog.folds[rows]:
             raise ValueError("The column of folds is empty in a row that is not in the test split. Fill it in.")
@@ -172,8 +202,10 @@ def fold_rows(
     if catalog.groups is not None or target.ndim > 1:
         groups = None if catalog.groups is None else catalog.groups[rows]
         inside = _assign_groups(groups, target == 1, [Fraction(1)] * folds, seed) == fold
-        return rows[~inside], rows[inside]
-    from sklearn.model_selection import StratifiedKFold
+    else:
+        from sklearn.model_selection import StratifiedKFold
 
-    train, val = list(StratifiedKFold(folds, shuffle=True, random_state=seed).split(rows, target))[fold]
-    return rows[train], rows[val]
+        inside = np.zeros(len(rows), bool)
+        inside[list(StratifiedKFold(folds, shuffle=True, random_state=seed).split(rows, target))[fold][1]] = True
+    inside = _kept_together(inside, None if units is None else units[rows])
+    return rows[~inside], rows[inside]

@@ -59,7 +59,9 @@ def train_in_memory(config: Any, options: Mapping[str, Any], frame: Any, roles: 
     fixed |= {"trainer.enable_progress_bar": verbose, "trainer.logger": False}
     with _without_a_trace(verbose), tempfile.TemporaryDirectory() as folder:
         spec = _parsed(tuple(Arguments.of(config, fixed | dict(options)).words))
-        source = Table(**spec.source_options | roles | {"path": frame})
+        features = [name for name in frame if name not in roles.values()]  # which is what X means
+        given: Options = {"path": frame, "as_features": features}
+        source = Table(**spec.source_options | roles | given)
         others = {name: value for name, value in spec.data.options.items() if name != "source"}
         data = replace(spec.data, options=others, objects={"source": source}, is_from_python=True)
         rarer = int(frame[roles["label"]].value_counts().min())
@@ -96,8 +98,8 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         >>> from sklearn.datasets import load_breast_cancer
         >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
         >>> model = TPAUCEstimator("additive", min_tpr=0.9, max_fpr=0.1, pos_label=0).fit(X, y)
-        >>> model.predict(X[:2]).tolist(), model.run_.guarantee.certified
-        ([0, 0], True)
+        >>> model.predict(X[:2]).tolist(), model.run_.guarantee.shortfall
+        ([0, 0], 'chosen')
     """
 
     def __init__(

@@ -44,7 +44,7 @@ from lightning_tpauc.functional._units import (
 Aggregate = Literal["max", "mean"]
 _Task = Literal["binary", "multilabel"]
 
-Choice = Literal["safest", "certified"]
+Choice = Literal["chosen", "safest", "certified"]
 Deploy = Choice | float | dict[str, Choice | float]  # the last by label
 
 _FEWEST_RESAMPLES = 2000
@@ -228,8 +228,8 @@ def evaluate(  # type: ignore[misc]
     task: _Task = "binary",
     labels: Sequence[str] | None = None,
     left_out: LeftOut = None,
-    joint_guarantee: bool = False,
-    every_subgroup: bool = False,
+    joint_guarantee: bool = True,
+    every_subgroup: bool = True,
 ) -> AnyEvaluation:
     """Evaluate a model's scores: the two-way partial AUC, its confidence interval and a decision threshold.
 
@@ -256,9 +256,8 @@ def evaluate(  # type: ignore[misc]
         task: ``"multilabel"`` evaluates each column on its own and gives a ``MultilabelEvaluation``.
         labels: The labels' names. By default the columns of a DataFrame ``target``, or else numbers from 0.
         left_out: Labels that do not count in the mean. A label with too few samples for its region is always left out.
-        joint_guarantee: Make the thresholds' guarantees hold for all labels together, which takes more samples.
-        every_subgroup: Make the threshold's guarantee hold in every subgroup of `by`, and not only for all samples as a
-            whole.
+        joint_guarantee: Whether the guarantees hold for all labels together. Each on its own takes fewer samples.
+        every_subgroup: Whether the guarantee holds in every subgroup of `by`, and not only for all samples as a whole.
 
     Examples:
         >>> result = evaluate([0.9, 0.8, 0.6, 0.3, 0.7, 0.5, 0.4, 0.2], [1] * 4 + [0] * 4, min_tpr=0.5, max_fpr=0.5)
@@ -284,8 +283,6 @@ def evaluate(  # type: ignore[misc]
     check_method(method, regions.first)
     check_resampling(confidence, resamples)
     check_aligned(preds=preds, target=target, groups=groups, by=by, sample_weight=sample_weight)
-    if every_subgroup and by is None:
-        raise ValueError("`every_subgroup` needs the subgroups. Name them with `by`.")
     by = as_one_column(by, target, has_label_axis=names is not None)
     resampling = Resampling(method, confidence, resamples, seed)
     evaluate_one = partial(_evaluate_one, resampling=resampling, aggregate=aggregate, every_subgroup=every_subgroup)
@@ -340,12 +337,12 @@ class EvaluationOptions:
     aggregate: Aggregate | None = None
     prevalence: float | dict[str, float] | None = None
     confidence: float = 0.95
-    joint_guarantee: bool = False
-    every_subgroup: bool = False
+    joint_guarantee: bool = True
+    every_subgroup: bool = True
 
     def __post_init__(self) -> None:
         check_deploy(self.deploy)
-        if self.by == [] or (self.every_subgroup and self.by is None):
+        if self.by == []:
             raise ValueError("There are no subgroups. Name one or more columns with `by`.")
         check_open_share("confidence", self.confidence, 0.95)
         for prevalence in () if self.prevalence is None else by_label(self.prevalence).values():
@@ -359,7 +356,7 @@ class EvaluationOptions:
             "prevalence": self.prevalence,
             "confidence": confidence,
             "joint_guarantee": self.joint_guarantee,
-            "every_subgroup": self.every_subgroup and more.get("by") is not None,
+            "every_subgroup": self.every_subgroup,
             "task": "binary" if regions.names is None else "multilabel",
         }
         options["resamples"] = max(_FEWEST_RESAMPLES, round(4 / (1 - confidence)))  # enough for the interval's ends

@@ -8,7 +8,7 @@ import numpy as np
 from typing_extensions import Self
 
 from lightning_tpauc.evaluation._calibration import Calibration
-from lightning_tpauc.evaluation._guarantee import Flaw, Guarantee, judge
+from lightning_tpauc.evaluation._guarantee import Guarantee, judge
 from lightning_tpauc.evaluation._scores import Rates, Scores
 from lightning_tpauc.evaluation._subgroups import Subgroup, subgroups_of
 from lightning_tpauc.functional._certificate import CertifiedThreshold
@@ -35,6 +35,7 @@ class Findings:
     deployed: Guarantee | None = None
     sample_name: str = "these samples"
     chose_model: bool | None = None
+    seen: int = 0  # samples that were left out, since they shaped the model
     calibration: Calibration | None = None  # a run's, to be drawn against these samples
 
     @property
@@ -138,9 +139,9 @@ class Findings:
     def certified(self) -> CertifiedThreshold | None:
         """A threshold whose true TPR and FPR meet the limits at the confidence level, with bounds on both rates.
 
-        It is None if these samples certify no threshold.
+        It is None if these samples certify no threshold, as those that shaped the model never do.
         """
-        if self.scores.certifier is None:
+        if self.scores.certifier is None or self.chose_model:
             return None
         return self.scores.certifier.best
 
@@ -155,7 +156,8 @@ class Findings:
     def _in_use(self) -> float | None:
         if self.threshold is not None or self.deployed is not None or 0 in self.counts:
             return self.threshold
-        return (point := self.certified or self.operating_point) and point.threshold
+        point = self.certified or self.operating_point
+        return point and point.threshold
 
     def rates_at(self, threshold: float) -> Rates:
         """Return any threshold's TPR, FPR and precision with their intervals, and its confusion matrix."""
@@ -172,34 +174,36 @@ class Findings:
         """Return the same evaluation at a run's threshold. If the run has none, no other takes its place."""
         return replace(self, threshold=deployed.threshold, deployed=deployed, calibration=calibration)
 
-    def of_samples(self, name: str, chose_model: bool | None) -> Self:
+    def of_samples(self, name: str, chose_model: bool | None, seen: int = 0) -> Self:
         """Return the same evaluation, told which samples it is of."""
         if self.aggregate:
             name = f"{name.replace('samples', 'groups')} (each by its {self.aggregate} score)"
-        return replace(self, sample_name=name, chose_model=chose_model)
-
-    def with_flaw(self, flaw: Flaw | None) -> Self:
-        """Return the same evaluation, told why its samples can certify nothing, if that is so."""
-        if flaw is None:
-            return self
-        return replace(self, scores=replace(self.scores, flaw=flaw))
+        return replace(self, sample_name=name, chose_model=chose_model, seen=seen)
 
     def judge(self, threshold: float | None) -> Guarantee:
         """Return a ``Guarantee`` that says whether these samples certify the given threshold."""
-        if self.prevalence is None:
-            prevalence = None
-        else:
-            prevalence = float(self.prevalence)
         found = judge(self.scores.certifier, threshold, self.scores.certainty)
+        if self.chose_model and threshold is not None:
+            has_margin = found.certified or threshold == self.scores.with_margin
+            counts = found.counts
+            if self.scores.certifier is None or found.blocking_subgroup is not None:
+                counts = round(self.scores.sizes[0]), round(self.scores.sizes[1])
+            found = Guarantee(threshold, "chosen", counts=counts, grouped=found.grouped, has_margin=has_margin)
+        elif self.scores.flaw:
+            found = replace(found, shortfall=self.scores.flaw)
+        prevalence = None if self.prevalence is None else float(self.prevalence)
         found = replace(found, confidence=self.confidence, shared_by=self.scores.shared_by, prevalence=prevalence)
-        return replace(
-            found, shortfall=self.scores.flaw or found.shortfall, samples=self.sample_name, chose_model=self.chose_model
-        )
+        return replace(found, samples=self.sample_name, chose_model=self.chose_model)
 
     @cached_property
     def guarantee(self) -> Guarantee:
         """A ``Guarantee`` that says whether these samples certify the threshold in use and, if not, why not."""
         return self.judge(self._in_use)
+
+    @property
+    def verdict(self) -> Guarantee:
+        """The run's own ``Guarantee`` for a run's threshold, which no evaluation changes, and else ``guarantee``."""
+        return self.deployed or self.guarantee
 
     @cached_property
     def at_prevalence(self) -> Screening | None:
@@ -236,7 +240,7 @@ class Findings:
         options = {name: value for name, value in self.scores.resampling._asdict().items() if name != "method"}
         options |= {"groups": self.scores.groups, "sample_weight": self.samples.weights, "ignore_index": IGNORED}
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The interval may be")  # which the cautions of each say
+            warnings.filterwarnings("ignore", "The TPAUC's interval is")  # which the cautions of each say
             return compare_two_way_partial_auc(
                 self.samples.scores, other.samples.scores, other.samples.labels, **vars(self.region) | options
             )

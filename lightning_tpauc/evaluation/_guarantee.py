@@ -1,21 +1,22 @@
 """Whether a threshold is certified and, if it is not, what falls short."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from lightning_tpauc.functional._certificate import Certifier
+from lightning_tpauc.functional._labels import UNNAMED
 from lightning_tpauc.functional._planning import cause_text, obstacle_of
 
-Flaw = Literal["pooled", "copies", "time"]
-Shortfall = Literal["model", "samples", "threshold", "idle", "weights", "unknown"] | Flaw
+Flaw = Literal["pooled"]
+Shortfall = Literal["chosen", "model", "samples", "threshold", "idle", "weights", "unknown"] | Flaw
 
+_ON_YOUR_WORD = "It rests on your word that these samples are independent, and did not shape the model."
 _UNMET_CONDITIONS = {
-    "unknown": "the run holds no record of a certificate for it. `test` judges it.",
-    "weights": "the guarantee does not apply to weighted samples.",
+    "unknown": "no samples have judged this threshold. `certify` does that.",
+    "weights": "the guarantee does not apply where the samples of one class differ in weight.",
     "pooled": "several labels or pixels of each sample were pooled, and they are not independent.",
-    "copies": "some samples are copies of others, so they are not independent. Remove them, or give them one group.",
-    "time": "the folds mix earlier and later rows, so their scores say too little of the future. `test` judges it.",
 }
 
 
@@ -29,12 +30,12 @@ class Guarantee:
 
     Attributes:
         threshold: The threshold, if there is one.
-        shortfall: Why the threshold is not certified, or None if it is. "model" means that no threshold meets both
-            limits on the samples. "samples" means that there are too few samples. "threshold" means that a different
-            threshold is certified. "idle" means that the threshold would flag no positive, or would flag every
-            negative. "unknown" means that it has not been checked. Four more values mean that the guarantee does not
-            apply: "weights" for weighted samples, "pooled" if several labels or pixels of each sample were pooled,
-            "copies" for data with duplicate samples, and "time" for folds that mix earlier and later rows.
+        shortfall: Why the threshold is not certified, or None if it is. "chosen" means that its samples also shaped the
+            model, as those of validation do. "model" means that every threshold clearly misses a limit. "samples" means
+            that there are too few samples to tell. "threshold" means that a different threshold is certified. "idle"
+            means that the threshold would flag no positive, or would flag every negative. "unknown" means that it has
+            not been checked. The guarantee does not apply with "weights" that differ within a class, or if several
+            labels or pixels of each sample were "pooled".
         confidence: The confidence level of the guarantee, such as 0.95.
         tpr_low: The lower bound on the true TPR. It is None unless the threshold is certified and ``min_tpr`` is above
             0.
@@ -51,6 +52,7 @@ class Guarantee:
         subgroups: How many subgroups the guarantee must hold in, or 0 if it is for all samples as a whole.
         blocking_subgroup: The subgroup that prevents certification. ``counts`` and ``needed`` are then that subgroup's.
         prevalence: The share of positives where the model will be used, if you gave it.
+        has_margin: Whether a threshold that is only chosen keeps the margin that the bounds ask for.
 
     Examples:
         >>> from lightning_tpauc import evaluate
@@ -73,6 +75,7 @@ class Guarantee:
     subgroups: int = 0
     blocking_subgroup: str | None = None
     prevalence: float | None = None
+    has_margin: bool = False
 
     @property
     def certified(self) -> bool:
@@ -82,7 +85,7 @@ class Guarantee:
     @property
     def precision_low(self) -> float | None:
         """The lower bound on the precision at ``prevalence``. It is None unless both rates have a bound."""
-        if self.prevalence is None or self.tpr_low is None or self.fpr_high is None:
+        if self.prevalence is None or self.tpr_low is None or self.fpr_high is None or self.grouped:
             return None
         hits = self.prevalence * self.tpr_low
         return hits / (hits + (1 - self.prevalence) * self.fpr_high)
@@ -90,14 +93,14 @@ class Guarantee:
     @property
     def alarms_high(self) -> float | None:
         """The upper bound on the average number of flagged cases in 1,000, true and false alarms together."""
-        if self.prevalence is None or self.fpr_high is None:
+        if self.prevalence is None or self.fpr_high is None or self.grouped:
             return None
         return 1000 * (self.prevalence + (1 - self.prevalence) * self.fpr_high)
 
     @property
     def misses_high(self) -> float | None:
         """The upper bound on the average number of missed positives in 1,000 cases."""
-        if self.prevalence is None or self.tpr_low is None:
+        if self.prevalence is None or self.tpr_low is None or self.grouped:
             return None
         return 1000 * self.prevalence * (1 - self.tpr_low)
 
@@ -108,6 +111,12 @@ class Guarantee:
         if self.grouped:
             counts += ", one from each group"
         basis = f"on {self.samples}"
+        if self.shortfall == "chosen":
+            margin = ", with the margin that the bounds ask for" if self.has_margin else ""
+            counts = f" ({counts})" if any(self.counts) else ""
+            return f"Chosen {basis}{counts}{margin}. That is no certificate, since they also shaped the model."
+        if self.threshold is None and self.chose_model:
+            return f"No threshold was chosen {basis} ({counts}). {self._cause()}"
         if self.subgroups:
             basis = f"for every subgroup {basis}"
         if self.blocking_subgroup is not None:
@@ -130,16 +139,13 @@ class Guarantee:
             bounds += f" in each of the {self.subgroups} subgroups"
         if self.grouped:
             bounds += ", where each group counts equally"
-        condition = {
-            True: "These samples also chose the model, so that is only approximate. Confirm it on others.",
-            False: "These samples played no part in training or choosing the model.",
-            None: "That holds if these samples are independent, and played no part in training or choosing the model.",
-        }[self.chose_model]
+        condition = _ON_YOUR_WORD if self.chose_model is None else ""
         if self.shared_by > 1:
             together = f" for all {self.shared_by} labels together"
         else:
             together = ""
-        return f"With {100 * self.confidence:g}% confidence{together}, the true {bounds}. {self._in_use()}{condition}"
+        promise = f"With {100 * self.confidence:g}% confidence{together}, the true {bounds}."
+        return f"{promise} {self._in_use()}{condition}".rstrip()
 
     def _in_use(self) -> str:
         """Say what the bounds come to at the prevalence."""
@@ -158,14 +164,20 @@ class Guarantee:
                 cause = "This threshold is too near a limit or past it"
             else:
                 cause = "None is in use"
-            cause += ", but another one is certified."
+            cause += ", but the bounds allow another."
         elif self.shortfall == "idle":
             cause = "A threshold that catches no positive, or that spares no negative, would meet the limit in vain."
         else:
             cause = cause_text(self.shortfall == "model", self.needed, self.grouped, self.subgroups > 0)
-        if not self.chose_model:
-            return cause
-        return f"{cause} These samples also chose the model."
+        return cause
+
+
+class Attempt(NamedTuple):
+    """An attempt to certify: its time in UTC, its verdict, and how many samples it left out as known to the model."""
+
+    time: str
+    guarantee: Guarantee
+    seen: int
 
 
 def _rounded_down(bound: float, digits: int) -> str:
@@ -178,7 +190,7 @@ def _rounded_up(bound: float, digits: int) -> str:
 
 
 def judge(certifier: Certifier | None, threshold: float | None, confidence: float) -> Guarantee:
-    """Certify a threshold, or say why not. Weighted samples have no certifier."""
+    """Certify a threshold, or say why not. Samples of unequal weights have no certifier."""
     if certifier is None:
         return Guarantee(threshold, "weights", confidence)
     subgroups = 0 if None in certifier.parts else len(certifier.parts)
@@ -206,3 +218,30 @@ def judge(certifier: Certifier | None, threshold: float | None, confidence: floa
     name, sizes, is_the_model, needed = obstacle_of(certifier, confidence)
     shortfall: Shortfall = "model" if is_the_model else "samples"
     return replace(basis, shortfall=shortfall, blocking_subgroup=name, counts=sizes, needed=needed)
+
+
+def verdict_of(guarantees: Mapping[str, Guarantee]) -> str:
+    """Return the one verdict on a threshold, or on those of many labels."""
+    first = next(iter(guarantees.values()))
+    if UNNAMED in guarantees:
+        return str(first)
+    labels, where = len(guarantees), f" on {first.samples}" if first.samples else ""
+    if first.chose_model:
+        chosen = sum(each.threshold is not None for each in guarantees.values())
+        return f"Chosen{where}: a threshold for {chosen} of {labels} labels. That is no certificate."
+    certified = sum(each.certified for each in guarantees.values())
+    if not certified:
+        return f"Not certified{where}: none of the {labels} labels has a threshold that is shown to keep its limits."
+    together = "all together" if first.shared_by > 1 else "each on its own"
+    if first.subgroups:
+        together += " and in every subgroup"
+    text = f"Certified{where}: {certified} of {labels} labels, {together} with {100 * first.confidence:g}% confidence."
+    return text if first.chose_model is False else f"{text} {_ON_YOUR_WORD}"
+
+
+def standing_of(guarantees: Mapping[str, Guarantee]) -> str:
+    """Return "certified", "chosen", "partly certified" or "not certified"."""
+    shortfalls = {guarantee.shortfall for guarantee in guarantees.values()}
+    if None in shortfalls:
+        return "certified" if len(shortfalls) == 1 else "partly certified"
+    return "chosen" if "chosen" in shortfalls else "not certified"

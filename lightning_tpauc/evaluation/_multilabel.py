@@ -14,7 +14,7 @@ from typing_extensions import Self
 from lightning_tpauc._types import State
 from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluation import Evaluation
-from lightning_tpauc.evaluation._guarantee import Flaw, Guarantee
+from lightning_tpauc.evaluation._guarantee import Guarantee
 from lightning_tpauc.evaluation._plot import plot_label
 from lightning_tpauc.evaluation._summary import Facts, Summary, TextTable, rendered, results_frame
 from lightning_tpauc.evaluation._words import printable, rate_text, region_text, threshold_text
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _MOST_NAMED = 8
 _SHORTFALLS = {
     None: "yes",
+    "chosen": "no: only chosen",
     "model": "no: model too weak",
     "samples": "no: too few samples",
     "threshold": "no, but another is",
@@ -96,12 +97,8 @@ class MultilabelEvaluation:
         return self._first.chose_model
 
     @property
-    def any_positive(self) -> Tensor:
-        """A mask of the rows that are positive for at least one label."""
-        positive = torch.zeros_like(self.measured)
-        for place, each in enumerate(self.labels.values()):
-            positive[self.measured[:, place], place] = each.rows.samples.labels == 1
-        return positive.any(1)
+    def seen(self) -> int:
+        return self._first.seen
 
     @cached_property
     def left_out(self) -> list[str]:
@@ -143,7 +140,8 @@ class MultilabelEvaluation:
                     units = units.unique()
                 parts.append(Problem(each.scores.counted, units, each.region))
         _, confidence, resamples, seed = self._first.scores.resampling
-        return macro_estimate(parts, [each.tpauc for each in self._in_mean.values()], confidence, resamples, seed)
+        intervals = [each.scores.estimate.interval for each in self._in_mean.values()]
+        return macro_estimate(parts, intervals, confidence, resamples, seed)
 
     @property
     def low(self) -> float:
@@ -162,13 +160,9 @@ class MultilabelEvaluation:
         """Return the same evaluation at a run's thresholds."""
         return self._with_each(lambda name, each: each.deploying(deployed[name], calibrations.get(name)))
 
-    def of_samples(self, name: str, chose_model: bool | None) -> Self:
+    def of_samples(self, name: str, chose_model: bool | None, seen: int = 0) -> Self:
         """Return the same evaluation, told which samples it is of."""
-        return self._with_each(lambda _, each: each.of_samples(name, chose_model))
-
-    def with_flaw(self, flaw: Flaw | None) -> Self:
-        """Return the same evaluation, told why its samples can certify nothing, if that is so."""
-        return self._with_each(lambda _, each: each.with_flaw(flaw))
+        return self._with_each(lambda _, each: each.of_samples(name, chose_model, seen))
 
     @cached_property
     def rows(self) -> Self:
@@ -215,7 +209,7 @@ class MultilabelEvaluation:
         unsure = [name for name, each in labels if not each.shortage and each.scores.estimate.cautions]
         if unsure:
             found.append(
-                f"The intervals of {listed(unsure)} may be too narrow or too wide. They need about 100 positives, and "
+                f"The intervals of {listed(unsure)} are made wide, to be safe. The usual ones need 100 positives, and "
                 "a value that is not near 0 or 1."
             )
         return found
@@ -284,11 +278,11 @@ def _cells(each: Evaluation) -> list[str]:
         value = rate_text(Rate(each.tpauc, each.low, each.high))
     rates, threshold = each.rates, ["none", "", ""]
     if rates is not None:
-        threshold = [threshold_text(rates.threshold, each.scores.counted.scores)]
+        threshold = [threshold_text(rates.threshold)]
         threshold += ["" if math.isnan(rate.value) else f"{rate.value:.3f}" for rate in (rates.tpr, rates.fpr)]
-    certified = _SHORTFALLS.get(each.guarantee.shortfall, "no")
-    if each.guarantee.blocking_subgroup is not None:
-        certified += f" (subgroup {printable(each.guarantee.blocking_subgroup)})"
+    certified = _SHORTFALLS.get(each.verdict.shortfall, "no")
+    if each.verdict.blocking_subgroup is not None:
+        certified += f" (subgroup {printable(each.verdict.blocking_subgroup)})"
     return [*(f"{count:,.12g}" for count in each.counts), value, *threshold, certified]
 
 
@@ -302,52 +296,40 @@ class _LabelsSummary(Summary):
         "Brackets hold confidence intervals."
     )
     result: MultilabelEvaluation  # type: ignore[assignment]
-    basis: Facts = {}  # the parts that only a single label has
-    curve: Facts = {}
+    curve: Facts = {}  # the parts that only a single label has
     confusion: dict[str, TextTable] = {}
     oddities: list[str] = []
 
     def __init__(self, result: MultilabelEvaluation) -> None:
         self.result = result
         self.labels = {printable(name): each.summary() for name, each in result.worst_first.items()}
-        self._certified = sum(each.guarantee.certified for each in result.labels.values())
 
     @property
-    def standing(self) -> str:
-        if self._certified == len(self.result.labels) and not self.result.chose_model:
-            return "certified"
-        return "met" if self._certified else "missed"
+    def meets_limits(self) -> bool:
+        return all(each.meets_limits or each.result.rates is None for each in self.labels.values())
 
     @property
-    def verdict(self) -> str:
+    def guarantees(self) -> dict[str, Guarantee]:
+        return {name: each.verdict for name, each in self.result.labels.items()}
+
+    @property
+    def basis(self) -> Facts:
         result = self.result
-        text = f"On {result.sample_name}, {self._certified} of {len(result.labels)} labels have a certified threshold"
-        if self._certified and result.chose_model:
-            text += ", but those samples also chose the model"
-        return f"{text}."
+        if result.aggregate:
+            samples = f"{len(result.row_units.unique()):,} groups"
+        else:
+            samples = f"{len(result.measured):,} samples"
+        if result.seen:
+            samples += f", without {result.seen:,} samples that shaped the model"
+        regions = result.regions
+        return {"Region": region_text(regions.first) if regions.are_alike else "each label's own", "Samples": samples}
 
     @property
     def facts(self) -> Facts:
         result = self.result
-        regions, first = result.regions, next(iter(result.labels.values()))
-        facts = {"Region": region_text(regions.first) if regions.are_alike else "each label has its own"}
-        labels = len(result.labels) - len(result.left_out)
-        if result.aggregate:
-            size = f"{len(result.row_units.unique()):,} groups"
-        else:
-            size = f"{len(result.measured):,} samples"
-        facts["Mean over"] = f"{labels} {'label' if labels == 1 else 'labels'}, on {size}"
+        facts = {"Labels in the mean": f"{len(result.labels) - len(result.left_out)} of {len(result.labels)}"}
         if result.left_out:
             facts["Left out of the mean"] = listed(result.left_out)
-        level = f"{100 * result.confidence:g}% confidence"
-        if first.scores.certifier is None:
-            facts["Guarantees"] = str(first.guarantee)
-        elif first.scores.shared_by > 1:
-            facts["Guarantees"] = f"They all hold together, with {level}."
-        else:
-            facts["Guarantees"] = f"Each holds on its own, with {level}. `joint_guarantee` makes them hold together."
-        if first.scores.certifier is not None and first.scores.certified_by is not None:
-            facts["Guarantees"] += " They are for every subgroup."
         return facts
 
     @property
@@ -368,15 +350,16 @@ class _LabelsSummary(Summary):
         for label, each in self.labels.items():
             for name, text in each.at_prevalence.items():
                 notes.append(f"{label}: {name}: {text}")
-                if each.result.guarantee.certified:
-                    notes.append(str(each.result.guarantee))
+                if each.result.verdict.certified:
+                    notes.append(each.verdict)
         return notes
 
     @property
     def numbers(self) -> State:
         result = self.result
-        mean = {"tpauc": result.tpauc, "low": result.low, "high": result.high, "tpauc_signed": result.signed}
+        mean: State = {"tpauc": result.tpauc, "low": result.low, "high": result.high, "tpauc_signed": result.signed}
         labels = {name: each.summary().numbers for name, each in result.labels.items()}
+        mean |= {"standing": self.standing, "verdict": self.verdict}
         return mean | {"left_out": result.left_out, "warnings": self.cautions, "labels": labels}
 
 
@@ -397,10 +380,7 @@ def draw_labels(result: MultilabelEvaluation, axes: "Axes") -> None:
         if each.shortage:
             axes.text(0.01, place, "too few samples", va="center", color="grey", fontsize="small")
             continue
-        if each.guarantee.certified:
-            kind = "threshold certified"
-        else:
-            kind = "not certified"
+        kind = "threshold certified" if each.verdict.certified else "not certified"
         rows["left out of the mean" if name in result.left_out else kind].append(
             (place, each.tpauc, each.low, each.high)
         )

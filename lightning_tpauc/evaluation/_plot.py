@@ -124,7 +124,7 @@ def draw_roc(result: Findings, axes: Axes, label: str | None, zoom: bool, final:
         axes.errorbar(
             *(rates.fpr.value, rates.tpr.value, up, across, "o"),
             color="black" if label is None else colour,
-            label=_signs(rule_text(result, rates.threshold)) if label is None else "_",
+            label=_signs(rule_text(rates.threshold)) if label is None else "_",
             markersize=5,
             elinewidth=1,
             capsize=2,

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from lightning_tpauc.evaluation._guarantee import Flaw
 from lightning_tpauc.functional._area import binary_value
-from lightning_tpauc.functional._certificate import Certifier
+from lightning_tpauc.functional._certificate import Certifier, most_errors, risk_of_each
 from lightning_tpauc.functional._inputs import Samples
-from lightning_tpauc.functional._operating_point import flagged
+from lightning_tpauc.functional._operating_point import find_operating_points, flagged
 from lightning_tpauc.functional._ranking import Tally, tally
 from lightning_tpauc.functional._rates import Rate, effective_sizes, shares_at
 from lightning_tpauc.functional._region import Region
@@ -118,9 +118,32 @@ class Scores:
             return confidence
         return 1 - (1 - confidence) / self.shared_by
 
+    @property
+    def _has_even_weights(self) -> bool:
+        """Weights that are constant in each class change neither rate."""
+        _, labels, weights = self.counted
+        return weights is None or all(len(weights[side].unique()) <= 1 for side in (labels == 1, labels != 1))
+
+    @cached_property
+    def with_margin(self) -> float | None:
+        """A threshold within the bounds, if they allow one. For unequal weights they follow the effective sizes."""
+        if self.flaw or 0 in self.counts:
+            return None
+        if self.certifier is not None:
+            safest = find_operating_points(self.counted, self.region).safest
+            best = (safest and self.certifier.judge(safest.threshold)) or self.certifier.best
+            return best.threshold if best and not self.certifier.is_idle(best.threshold) else None
+        risk, shares = risk_of_each(self.region, self.certainty), []
+        for size, limit in zip(self.sizes, (self.region.alpha, self.region.beta), strict=True):
+            shares.append(1.0 if limit == 1 else float(most_errors(round(size), float(limit), risk)) / round(size))
+        if min(shares) <= 0:
+            return None
+        point = find_operating_points(self.counted, Region(1 - shares[0], shares[1])).safest
+        return point and point.threshold
+
     @cached_property
     def certifier(self) -> Certifier | None:
-        if self.given.weights is not None or self.flaw:
+        if self.flaw or not self._has_even_weights:
             return None
         if self.certified_by is None:
             by = None

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 from lightning_tpauc._types import State
 from lightning_tpauc.evaluation._findings import Findings
+from lightning_tpauc.evaluation._guarantee import Guarantee, standing_of, verdict_of
 from lightning_tpauc.evaluation._scores import Rates
 from lightning_tpauc.evaluation._subgroups import QUANTITIES
 from lightning_tpauc.evaluation._words import printable, rate_text, region_text, rule_text
+from lightning_tpauc.functional._labels import UNNAMED
 from lightning_tpauc.functional._rates import Difference, Rate
 
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ class Summary:
     key = (
         "TPR is the share of positives that are flagged, and FPR is the share of negatives that are flagged. Precision "
         "is the share of flagged samples that are positive. The region is the part of the plot that meets your limits, "
-        "and the TPAUC is the share of the region that lies under the curve."
+        "and the TPAUC is the share of the region that lies under the curve. Brackets hold confidence intervals."
     )
     labels: Mapping[str, "Summary"] = {}
 
@@ -67,44 +69,27 @@ class Summary:
         return f"{result.tpauc:.4f} ({100 * result.confidence:g}% interval {result.low:.4f} to {result.high:.4f})"
 
     @property
-    def _meets_limits(self) -> bool:
+    def meets_limits(self) -> bool:
+        """Whether the threshold in use does so on these very samples."""
         rates, region = self.result.rates, self.result.region
         if rates is None:
             return False
         return rates.tpr.value >= region.min_tpr - 1e-12 and rates.fpr.value <= region.max_fpr + 1e-12
 
     @property
-    def standing(self) -> str:
-        """The verdict in one word: "certified", "met" or "missed"."""
-        if self.result.guarantee.certified and not self.result.chose_model:
-            return "certified"
-        return "met" if self._meets_limits else "missed"
+    def guarantees(self) -> dict[str, Guarantee]:
+        """The verdict on each label's threshold. For a run's, that is the one which the run holds."""
+        return {UNNAMED: self.result.verdict}
 
     @property
     def verdict(self) -> str:
-        """Whether the region is met, in one sentence."""
-        result, rates = self.result, self.result.rates
-        goal, where = region_text(result.region), result.sample_name
-        in_each = " in every subgroup" if result.guarantee.subgroups else ""
-        if result.guarantee.certified:
-            if result.chose_model:
-                caveat = " They also chose the model, so that is only approximate."
-            else:
-                caveat = ""
-            return f"The threshold meets {goal}{in_each}, and {where} certify it.{caveat}"
-        if rates is None and (0 in result.counts or result.operating_point is None):
-            return f"No threshold meets {goal} on {where}."
-        if rates is None:
-            return f"The model can meet {goal} on {where}, but it has no threshold to deploy."
-        if not self._meets_limits:
-            return f"The threshold does not meet {goal} on {where}."
-        if rates.tpr.value == 0 or rates.fpr.value == 1:
-            if rates.tpr.value == 0:
-                how = "catching no positive"
-            else:
-                how = "flagging every negative"
-            return f"The threshold meets {goal} on {where} only by {how}, so it is of no use."
-        return f"The threshold meets {goal} on {where}, but that is not certified for new data{in_each}."
+        """The one verdict, in words."""
+        return verdict_of(self.guarantees)
+
+    @property
+    def standing(self) -> str:
+        """The same in one word."""
+        return standing_of(self.guarantees)
 
     @property
     def basis(self) -> Facts:
@@ -116,35 +101,21 @@ class Summary:
             samples = "positives of weight {:,.6g} and negatives of weight {:,.6g}".format(*result.counts)
         if result.aggregate:
             samples += f", each a group with the {result.aggregate} of its scores"
+        if result.seen:
+            samples += f", without {result.seen:,} samples that shaped the model"
         return {"Region": region_text(result.region), "Samples": samples}
 
     def _gives(self, rates: Rates) -> str:
         shown = f"TPR {rate_text(rates.tpr)}, FPR {rate_text(rates.fpr)}, precision {rate_text(rates.precision)}"
-        return f"{rule_text(self.result, rates.threshold)} gives {shown}"
+        return f"{rule_text(rates.threshold)} gives {shown}"
 
     def _threshold(self) -> Facts:
-        result, rates = self.result, self.result.rates
-        if result.deployed is not None and result.deployed.samples:
-            name = "The validation's threshold"
-        elif result.threshold is not None:
-            name = "Given threshold"
-        else:
-            if result.guarantee.certified:
-                name = "Certified threshold"
-            else:
-                name = "Safest threshold"
-        if rates is None and result.deployed is not None:
-            return {name: "training found none for this region"}
-        if rates is None:
-            return {name: "no threshold meets both limits"}
-        words = "flag a sample if its score, just as the model gives it, reaches that number."
-        if 0 not in result.counts:
-            words += (
-                f" On {result.sample_name}, that flags {rates.tpr.value:.1%} of the positives (TPR) and "
-                f"{rates.fpr.value:.1%} of the negatives (FPR)."
-            )
-        words += f" Brackets hold {100 * result.confidence:g}% confidence intervals."
-        return {name: self._gives(rates), "In words": words}
+        rates = self.result.rates
+        if rates is not None:
+            return {"Threshold": self._gives(rates)}
+        if self.result.deployed is not None:
+            return {"Threshold": "the run has none for these limits"}
+        return {"Threshold": "none meets the limits"}
 
     @property
     def at_prevalence(self) -> Facts:
@@ -158,22 +129,12 @@ class Summary:
 
     @property
     def facts(self) -> Facts:
-        """The threshold in use and its guarantee. No other is offered for use unless it is certified."""
-        result, stored = self.result, self.result.deployed
-        facts = self._threshold() | {"Guarantee": str(result.guarantee)}
-        if stored is not None and stored.shortfall != "unknown" and stored != result.guarantee:
-            if stored.certified:
-                outcome = "the threshold was certified"
-            else:
-                outcome = "the threshold was not certified"
-            if stored.chose_model:
-                outcome += ". Those samples also chose the model."
-            if result.rates is None:
-                facts[f"In training, on {stored.samples}"] = str(stored)
-            else:
-                facts[f"In training, on {stored.samples}"] = outcome
-        if result.certified and not result.guarantee.certified and result.judge(result.certified.threshold).certified:
-            facts["Certified threshold"] = self._gives(result.rates_at(result.certified.threshold))
+        """What the threshold in use does. No other is offered, unless the bounds allow it."""
+        result, facts = self.result, self._threshold()
+        if result.rates is not None and not self.meets_limits:
+            facts["Threshold"] += ", which misses the limits here"
+        if result.guarantee.shortfall == "threshold" and result.certified:
+            facts["Within the bounds"] = self._gives(result.rates_at(result.certified.threshold))
         return facts | self.at_prevalence
 
     @property
@@ -265,7 +226,14 @@ class Summary:
         for name in ("certified", "precision_low", "alarms_high", "misses_high"):
             guarantee[name] = getattr(result.guarantee, name)
         numbers: State = {"tpauc": result.tpauc, "low": result.low, "high": result.high, **self.counts}
-        numbers |= {"tpauc_signed": result.signed, "guarantee": guarantee, "versus": {}, "warnings": self.cautions}
+        numbers |= {
+            "tpauc_signed": result.signed,
+            "guarantee": guarantee,
+            "seen": result.seen,
+            "versus": {},
+            "warnings": self.cautions,
+        }
+        numbers |= {"standing": self.standing, "verdict": self.verdict}
         numbers |= {"tpr_at_fpr": result.tpr_at_fpr(), "fpr_at_tpr": result.fpr_at_tpr()}
         for name in ("operating_point", "certified", "rates", "at_prevalence", "auc", "p_chance", "subgroups"):
             numbers[name] = getattr(result, name)

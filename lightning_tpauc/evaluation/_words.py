@@ -1,15 +1,14 @@
 """Names, regions, rates and thresholds as they are written."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from decimal import ROUND_FLOOR, Context, Decimal
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from lightning_tpauc.evaluation._findings import Findings
-from lightning_tpauc.functional._operating_point import flagged
 from lightning_tpauc.functional._rates import Rate
 from lightning_tpauc.functional._region import Region
+
+_LARGEST_FLOAT32 = 3.4e38
 
 
 def printable(text: object) -> str:
@@ -38,25 +37,19 @@ def rate_text(rate: Rate, digits: int = 3) -> str:
     return "{:.{d}f} ({:.{d}f} to {:.{d}f})".format(*rate, d=digits)
 
 
-def threshold_text(threshold: float, scores: Tensor) -> str:
-    """Round a threshold to the fewest digits, from four on, at which it flags the same ones of these scores."""
-    if isinstance(threshold, int) or not math.isfinite(threshold) or not scores.is_floating_point():
-        return str(threshold)
-    if not len(scores):
-        return f"{threshold:.4g}"
-    called = flagged(scores, threshold)
-    edges = torch.stack(
-        [reduce(side) for reduce, side in ((torch.max, scores[~called]), (torch.min, scores[called])) if len(side)]
-    )
-    for digits in range(4, 17):
-        for rounding in (ROUND_HALF_EVEN, ROUND_FLOOR, ROUND_CEILING):
-            short = float(Context(digits, rounding).create_decimal(Decimal(threshold)))
-            # Also as torch and NumPy compare, which is after rounding the threshold to the scores' type.
-            if all(flags.equal(flagged(edges, threshold)) for flags in (flagged(edges, short), edges >= short)):
-                return repr(short).removesuffix(".0")
-    return repr(threshold)
+def threshold_text(threshold: float) -> str:
+    """Write a threshold with the fewest digits at which it flags the same scores, in float32 and in float64."""
+    with np.errstate(over="ignore"):
+        is_narrow = (
+            isinstance(threshold, float) and math.isfinite(threshold) and float(np.float32(threshold)) == threshold
+        )
+    for digits in range(1, 12) if is_narrow else ():
+        short = float(Context(digits, ROUND_FLOOR).create_decimal(Decimal(threshold)))
+        if abs(short) < _LARGEST_FLOAT32 and float(np.float32(short)) == threshold:
+            return repr(short).removesuffix(".0")
+    return str(threshold).removesuffix(".0")
 
 
-def rule_text(result: Findings, threshold: float) -> str:
+def rule_text(threshold: float) -> str:
     """Give a threshold as the rule that it stands for."""
-    return f"score >= {threshold_text(threshold, result.scores.counted.scores)}"
+    return f"score >= {threshold_text(threshold)}"

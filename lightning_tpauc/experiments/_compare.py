@@ -157,6 +157,7 @@ def run_comparison(requests: Sequence[Request]) -> Compared:
     first, studies = requests[0], [request.study() for request in requests]
     published, folder = first.published, _open_folder(requests)
     outcomes = Outcomes(RunFolder(folder / "runs"))
+    studies = [study.as_begun(outcomes.folder) for study in studies]
     group = WandbGroup(first.spec.wandb, folder, studies, outcomes.folder)
     references = reference_folder(outcomes.folder)
     spec, gpus = first.spec, first.gpus()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 from lightning.pytorch.accelerators import CUDAAccelerator
@@ -13,6 +14,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from lightning_tpauc._terminal import shell_command
 from lightning_tpauc._types import Options
 from lightning_tpauc.experiments._report import Published
+from lightning_tpauc.experiments._runs import STRICT
 from lightning_tpauc.experiments._study import (
     DEFAULT_OBJECTIVES,
     Search,
@@ -193,4 +195,8 @@ class Request:
         if (runs := len(seeds) * len(candidates) * len(candidates[0].settings) * folds) > _MOST_RUNS:
             raise ValueError(f"That is {runs:,} runs, and the limit is {_MOST_RUNS:,}. Use fewer --seeds or --trials.")
         spec, overlap = self._shared_spec(), data.plan().test_overlap()
-        return Study(self.name, spec, data_digest(data), candidates, seeds, regions, folds, overlap, labelling)
+        plan, digest = data.plan(), data_digest(data)
+        has_copies = plan.originals is not None and (plan.originals != np.arange(len(plan.originals))).any()
+        if has_copies or (plan.catalog.times is not None and plan.units is not None):
+            digest += STRICT
+        return Study(self.name, spec, digest, candidates, seeds, regions, folds, overlap, labelling)

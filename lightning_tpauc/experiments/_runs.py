@@ -25,6 +25,7 @@ Limits = tuple[Limit, Limit]  # min_tpr and max_fpr
 Record = dict[str, Any]
 
 RECORD_FORMAT = 1
+STRICT = "-strict"  # ends the digest of data whose copies, or whose times with groups, change its split
 _KEYED = ("data_digest", "regions", "fold", "reference", "labelling")
 
 
@@ -177,7 +178,8 @@ def _planned_data(
 ) -> LongTailDataModule:
     """Models that take other ``inputs`` cannot share a source."""
     data = Part(LongTailDataModule, json.loads(options)).build()
-    if data_digest(data) != digest:
+    data.split_strictly(digest.endswith(STRICT))
+    if data_digest(data) != digest.removesuffix(STRICT):
         raise ValueError("The data changed during the comparison. Start the command again.")
     data.expect_labels(list(labels) or None)
     if fold:

@@ -11,7 +11,7 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from lightning_tpauc._types import Options
 from lightning_tpauc.data._datamodule import LongTailDataModule
-from lightning_tpauc.experiments._runs import Limits, RunFolder, Trial
+from lightning_tpauc.experiments._runs import STRICT, Limits, RunFolder, Trial
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.losses._named import describe_objective, make_objective
 from lightning_tpauc.module._classifier import TPAUCClassifier
@@ -268,6 +268,13 @@ class Study:
             if fold is not None or self.folds == 1:
                 by_seed[seed][run.key] = run
         return {seed: list(runs.values()) for seed, runs in by_seed.items()}
+
+    def as_begun(self, folder: RunFolder) -> "Study":
+        """A comparison that was stored with the lenient split keeps it, since all its runs must share their samples."""
+        lenient = replace(self, digest=self.digest.removesuffix(STRICT))
+        if lenient.digest != self.digest and any(map(folder.record, lenient._runs.values())):
+            return lenient
+        return self
 
     def remaining(self, seed: int, outcomes: Outcomes) -> tuple[list[Trial], int]:
         """Return a seed's runs that can be made now, and the number of full runs that wait for their choice."""

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from contextlib import suppress
 from functools import lru_cache
 from numbers import Integral
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from lightning_tpauc.functional._statistics import sample_influence
 from lightning_tpauc.functional._units import as_one_column, read_units, spread_groups, subgroup_names, warn_if_pooled
 
 MOST_PLANNED = 10_000_000  # of each class
+_CLEAR_MISS = 0.025  # the chance that a model which meets the limits is said to fall short
 _QUANTILES = 200_000  # that stand in for each class's distribution
 
 
@@ -174,8 +176,8 @@ class Obstacle(NamedTuple):
     Attributes:
         subgroup: The one that is furthest from a certificate, if there are subgroups.
         sizes: Its independent positives and negatives, or those of all samples.
-        is_the_model: Whether no threshold clears the limits even on the samples at hand.
-        needed: Otherwise the positives and negatives that would do, unless they are too many to plan.
+        is_the_model: Whether every threshold misses a limit by more than the samples' error.
+        needed: Otherwise the positives and negatives that would do, if the rates seen allow a plan.
     """
 
     subgroup: str | None
@@ -188,9 +190,11 @@ def cause_text(is_the_model: bool, needed: tuple[int, int] | None, grouped: bool
     """Put an obstacle into words."""
     if is_the_model:
         where = " in every subgroup" if has_subgroups else ""
-        return f"The model falls short: no threshold clears both limits{where}, so more samples are unlikely to help."
+        return (
+            f"The model falls short: no threshold comes near the limits{where}, so more samples are unlikely to help."
+        )
     if needed is None:
-        return f"The model is too near the limits: it would take over {MOST_PLANNED:,} samples of one class."
+        return "These samples leave it open: the rates lie on the limits, within their error."
     where = (" in separate groups" if grouped else "") + (" of that subgroup" if has_subgroups else "")
     return (
         f"The sample size falls short: about {needed[0]:,} positives and {needed[1]:,} negatives{where} would do, if "
@@ -235,7 +239,8 @@ def obstacle_of(certifier: Certifier, confidence: float) -> Obstacle:
         names = certifier.failing(nearest.item())
     name = min(names, key=lambda name: _margins(parts[name], nearest, region).item())
     if lowest.max() <= 0:
-        return Obstacle(name, parts[name].sizes, True)
+        is_clear = lowest.max() < NormalDist().inv_cdf(_CLEAR_MISS / len(parts))
+        return Obstacle(name, parts[name].sizes, bool(is_clear))
     pairs = zip(parts[name].errors(nearest.item()), parts[name].sizes, strict=True)
     shares = [errors / max(size, 1) for errors, size in pairs]
     return Obstacle(name, parts[name].sizes, False, _needed(parts[name], shares, region, confidence))

@@ -27,7 +27,7 @@ from lightning_tpauc.functional._bootstrap import (
 from lightning_tpauc.functional._checks import check_choice, check_open_share
 from lightning_tpauc.functional._inputs import Samples, check_aligned, read_binary
 from lightning_tpauc.functional._ranking import Tally, rank, tally
-from lightning_tpauc.functional._rates import resampled_test
+from lightning_tpauc.functional._rates import effective_sizes, resampled_test, roc_band
 from lightning_tpauc.functional._region import (
     Edges,
     Region,
@@ -47,6 +47,7 @@ _FEWEST_UNITS = {"bootstrap": 100, "analytic": 300}
 _FEWEST_HARD_UNITS = {"bootstrap": 10, "analytic": 50}
 _RELIABLE_SHARES = {"bootstrap": (0.02, 0.9), "analytic": (0.1, 0.8)}
 _MOST_RESAMPLES = 1_000_000
+_MOST_BIAS = 0.3  # of a value, in samples of the region
 
 
 def _winsorised_heights(own: Tensor, other: Tensor, own_limit: float, other_limit: float) -> Tensor:
@@ -86,7 +87,7 @@ def unit_influence(problem: Samples, units: Tensor, region: Region) -> Tensor:
 
 
 class UnreliableIntervalWarning(UserWarning):
-    """Warns that a confidence interval may contain the true value less often than its confidence level says.
+    """Warns that the samples are too few for the usual interval, so that a wider one is given.
 
     Examples:
         >>> with warnings.catch_warnings():
@@ -151,7 +152,7 @@ def _doubts(problem: Samples, units: Tensor, region: Region, values: Tensor, met
         reasons.append(f"the curve covers more than {highest:.0%} of the region")
     if not reasons:
         return []
-    return [f"The interval may be too narrow or too wide: {'; '.join(reasons)}. That concerns only the TPAUC."]
+    return [f"The TPAUC's interval is made wide, to be safe: {'; '.join(reasons)}."]
 
 
 def _left_out(values: Tensor) -> list[str]:
@@ -174,6 +175,16 @@ def check_method(method: str, region: Region) -> None:
         raise ValueError('The analytic interval is derived for `ties="polygon"`. Use `method="bootstrap"`.')
 
 
+def _with_band(ends: Tensor, problem: Samples, units: Tensor, region: Region, confidence: float) -> Tensor:
+    """Widen an interval to the areas under both edges of the curve's band, which rests on exact binomial bounds."""
+    across = np.linspace(region.min_fpr, region.max_fpr, 201)
+    edges = np.stack(roc_band(tally(problem), across, effective_sizes(problem, units), confidence))
+    shares = torch.from_numpy((edges - region.min_tpr).clip(0).mean(1) / (1 - region.min_tpr)).clamp_max(1)
+    worst, best = possible_values(problem, region)
+    low, high = worst + shares * (best - worst)
+    return torch.stack([ends[0].minimum(low), ends[1].maximum(high)])
+
+
 def estimate_of(
     problem: Samples, units: Tensor, region: Region, method: Method, confidence: float, resamples: int, seed: int
 ) -> Estimate:
@@ -187,16 +198,18 @@ def estimate_of(
     if method == "analytic":
         steps = torch.from_numpy(np.concatenate([[-normal, normal], random.standard_normal(resamples)]))
         values = (estimate + influence.norm() * steps).clamp(worst, best)
-        return Estimate(Interval(estimate, *values[:2]), values[2:], cautions)
-    if problem.weights is None and not are_grouped(units):
-        values = resample_counts(problem, region, resamples, random)
+        ends, values = values[:2], values[2:]
     else:
-        values = resample_units([problem], units, region, resamples, random)[0]
-    positives, negatives = independent_counts(problem, units)
-    freedom = degrees_of_freedom(positives, negatives, region, float((estimate - worst) / (best - worst)))
-    draws = values[~values.isnan()]
-    ends = corrected_percentiles(draws, estimate, influence, normal, freedom)
-    return Estimate(Interval(estimate, *ends), draws, cautions + _left_out(values))
+        if problem.weights is None and not are_grouped(units):
+            values = resample_counts(problem, region, resamples, random)
+        else:
+            values = resample_units([problem], units, region, resamples, random)[0]
+        positives, negatives = independent_counts(problem, units)
+        freedom = degrees_of_freedom(positives, negatives, region, float((estimate - worst) / (best - worst)))
+        ends = corrected_percentiles(values[~values.isnan()], estimate, influence, normal, freedom)
+    if cautions:
+        ends = _with_band(ends, problem, units, region, confidence)
+    return Estimate(Interval(estimate, *ends), values[~values.isnan()], cautions + _left_out(values))
 
 
 def p_of_chance(counts: Tally, region: Region, draws: Tensor) -> float:
@@ -319,22 +332,24 @@ def compare_two_way_partial_auc(
 
 
 def macro_estimate(
-    labels: Sequence[Problem], values: Sequence[float], confidence: float, resamples: int, seed: int
+    labels: Sequence[Problem], intervals: Sequence[Interval], confidence: float, resamples: int, seed: int
 ) -> Estimate:
-    """Return the mean of some labels' ``values``, with its BCa interval."""
-    estimates = torch.tensor(values, dtype=torch.float64)
+    """Return the mean of some labels' values, from their own ``intervals`` and from resamples of whole rows."""
+    estimates, lows, highs = torch.tensor(intervals, dtype=torch.float64).reshape(-1, 3).T
     mean = estimates.mean()
     if not labels:
         return Estimate(Interval(mean, mean, mean), estimates, [])
     units = np.arange(max(int(label.units.max()) for label in labels) + 1)
-    influence, freedom = estimates.new_zeros(len(units)), 0.0
-    for (samples, own_units, region), value in zip(labels, values, strict=True):
-        influence.index_add_(0, own_units, sample_influence(samples, region))
-        positives, negatives = independent_counts(samples, own_units)
-        worst, best = possible_values(samples, region)
-        freedom += degrees_of_freedom(positives, negatives, region, float((value - worst) / (best - worst)))
     resampled = resample_bundles(labels, [units], resamples, np.random.default_rng(seed))
     # A resample with too few of a label's samples says nothing of that label.
     draws = torch.where(resampled.isnan(), estimates[:, None], resampled).mean(0)
-    ends = corrected_percentiles(draws, mean, influence, NormalDist().inv_cdf((1 + confidence) / 2), freedom)
+    if_independent = (torch.stack([lows, highs]) - estimates).norm(dim=1) / len(labels)
+    reaches = if_independent.maximum(NormalDist().inv_cdf((1 + confidence) / 2) * draws.std())
+    ranges = torch.tensor([possible_values(label.samples, label.region) for label in labels])
+    for (samples, own_units, region), (worst, best) in zip(labels, ranges, strict=True):
+        # The labels' biases do not cancel, as their errors do.
+        positives, negatives = independent_counts(samples, own_units)
+        bias = _MOST_BIAS / (positives * region.alpha) + _MOST_BIAS / (negatives * region.beta)
+        reaches = reaches + bias * (best - worst) / len(labels)
+    ends = (mean + reaches * reaches.new_tensor([-1, 1])).clamp(*ranges.mean(0))
     return Estimate(Interval(mean, *ends), draws, [])

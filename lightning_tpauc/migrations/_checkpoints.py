@@ -11,6 +11,7 @@ Settings = Callable[[], State]  # reads the config of the checkpoint's run, if i
 
 _THRESHOLD_KEYS = ("tpauc_operating_point", "tpauc_guarantees", "tpauc_calibration", "tpauc_labels")
 _ADDED_TO_CLASSIFIER = {"input_kinds": None, "image_size": None, "frozen_epochs": 0, "body_rate_factor": 1.0}
+_VALIDATION = "the validation samples"
 _EVALUATION = ("deploy", "by", "aggregate", "prevalence", "confidence")
 
 
@@ -45,15 +46,26 @@ def _from_1(checkpoint: State, saved_settings: Settings) -> None:
     }
 
 
+def _only_chosen(guarantee: State) -> State:
+    """Validation samples used to certify, although they had shaped the model."""
+    guarantee = guarantee | {"chose_model": True, "tpr_low": None, "fpr_high": None}
+    if guarantee.get("shortfall") in ("copies", "time"):
+        guarantee["shortfall"] = "unknown"
+    if guarantee["threshold"] is None:
+        return guarantee
+    return guarantee | {"shortfall": "chosen", "has_margin": guarantee.get("shortfall", "unknown") is None}
+
+
 def _decision(region: State, stored: State) -> State:
     guarantees, point = stored.get("tpauc_guarantees"), stored.get("tpauc_operating_point")
     decision = {"region": region, "deploy": "safest", "candidates": {}, "calibration": stored.get("tpauc_calibration")}
     if guarantees:
         decision["deploy"] = guarantees["deploy"]
-        decision["candidates"] = {name: guarantees[name] for name in ("safest", "certified")}
+        safest, bounded = _only_chosen(guarantees["safest"]), _only_chosen(guarantees["certified"])
+        decision["candidates"] = {"safest": safest, "bounded": bounded}
     elif point:
-        decision["candidates"] = {"safest": {"threshold": point["threshold"]}}
-    return decision
+        decision["candidates"] = {"safest": _only_chosen({"threshold": point["threshold"], "samples": _VALIDATION})}
+    return decision | {"nearest": None, "attempts": []}
 
 
 def _decisions(checkpoint: State, regions: State) -> State:
@@ -107,6 +119,11 @@ def _members(checkpoint: State) -> list[State]:
     return members
 
 
+def _has_weights(inputs: State) -> bool:
+    table = inputs.get("table") or inputs
+    return table.get("layout", {}).get("options", {}).get("weight") is not None
+
+
 def _from_2(checkpoint: State, saved_settings: Settings) -> None:
     """Format 2 spread the predictor over many keys, and gave an ensemble the looks of one network."""
     entries = checkpoint[KEY]
@@ -128,6 +145,8 @@ def _from_2(checkpoint: State, saved_settings: Settings) -> None:
             "left_out": record["region"].get("left_out", ()),
             "evaluation": record["evaluation"],
             "data": data and migrated_data(data),
+            "seen": None,
+            "weighted": _has_weights(record["inputs"]),
             "grouped": record["grouped"],
             "batch_size": record["batch_size"],
             "has_data_hooks": record.get("has_data_hooks", False),

@@ -101,4 +101,5 @@ def migrated_data(state: State) -> State:
         return state
     source = _source(state["source"])
     added: State = {"labels": None, "labelling": None, "label_columns": [], "tag_separator": None}
+    added |= {"seen": None, "is_strict_split": False}
     return added | state | {"source": source, "format": DATA_FORMAT}

@@ -1,5 +1,6 @@
 """Evaluating each validation and test, at the threshold that the weights deploy."""
 
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from lightning.pytorch import LightningModule, Trainer
@@ -7,7 +8,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.metrics._exact import TwoWayPartialAUC
 from lightning_tpauc.module._keeper import PredictorKeeper
-from lightning_tpauc.serving._decision import judged_at
+from lightning_tpauc.serving._decision import Decisions, judged_at
 
 Kept = TypeVar("Kept")
 
@@ -45,11 +46,15 @@ class Evaluator(PredictorKeeper):
         evaluations: The latest of "val" and of "test", over all ranks. A stage has none if its samples were too few.
         best: The validation of the best checkpoint.
         shows_thresholds: Whether a validation in training is at its thresholds. Else only a saved one finds them.
+        certify: Is given a test's evaluation with the decisions in use, and returns those that stand after it.
+        decisions: Those that the latest evaluation is at.
     """
 
     def __init__(self, *arguments: Any, shows_thresholds: bool = True, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.shows_thresholds = shows_thresholds
+        self.certify: Callable[[AnyEvaluation, Decisions], Decisions] | None = None
+        self.decisions: Decisions = {}
         self.metric: TwoWayPartialAUC | None = None
         self.evaluations: dict[str, AnyEvaluation] = {}
         self.best: BestSoFar[AnyEvaluation] = BestSoFar()
@@ -83,6 +88,9 @@ class Evaluator(PredictorKeeper):
             self.evaluations[stage] = evaluation
             return
         decisions = self._deployed(evaluation.regions)
+        if stage == "test" and self.certify is not None:
+            decisions = self.certify(evaluation, decisions)
+        self.decisions = decisions
         # A validation of weights that have never had a threshold for this region may suggest one. A test may not.
         if stage == "test" or any(each.candidates or each.threshold is not None for each in decisions.values()):
             evaluation = judged_at(evaluation, decisions)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_tpauc._ranks import data_group
 from lightning_tpauc._types import Group, Options, State
 from lightning_tpauc.data._batches import AnyBatch, tensors_of
+from lightning_tpauc.data._copies import Seen
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data._loader import gathered_names
 from lightning_tpauc.data.inputs._base import Inputs, forms_of
@@ -95,23 +95,18 @@ class PixelGroups:
         return np.repeat(np.arange(sum(inputs)), np.repeat(pixels, inputs))
 
 
-def _samples_of(trainer: Trainer) -> tuple[str, bool | None]:
-    """Return the name of the samples at hand, and whether they also trained or chose the model."""
-    if trainer.testing:
-        name = "the test samples"
-    else:
-        name = "the validation samples"
-    if trainer.state.fn == "fit":
-        return name, True
-    data: Any = getattr(trainer, "datamodule", None)
+def _samples_of(trainer: Trainer) -> tuple[str, bool | None, int]:
+    """Return the name of the samples at hand, whether they shaped the model, and how many were left out for that."""
+    if not trainer.testing:
+        return "the validation samples", True, 0
+    data = getattr(trainer, "datamodule", None)
     rows = getattr(getattr(evaluation_loader(trainer), "dataset", None), "rows", None)
-    is_its_split = (
-        isinstance(data, LongTailDataModule) and rows is data.plan().splits["test" if trainer.testing else "val"]
-    )
-    relation = data.relation_to_checkpoint if is_its_split else "unknown"
-    if relation == "other split":
-        return f"{name} of another split, some of which trained the model", True
-    return name, not trainer.testing if relation == "same" else None
+    if not isinstance(data, LongTailDataModule) or rows is None or not np.array_equal(rows, data.tested().rows):
+        return "the test samples", None, 0
+    _, seen, shaped = data.tested()
+    if shaped:
+        return "the test samples of another split, some of which trained the model", True, 0
+    return "the test samples", shaped, seen
 
 
 def _weight_marks(module: nn.Module) -> list[float]:
@@ -150,7 +145,9 @@ def trained_on(predictor: Predictor, data: LongTailDataModule) -> Predictor:
     """Tell a predictor what its DataModule knows of the inputs."""
     if data.source.input_reader.forms:
         predictor = replace(predictor, inputs=data.source.input_reader)
-    return replace(predictor, grouped=data.plan().catalog.groups is not None, batch_size=data.batch_size)
+    catalog = data.plan().catalog
+    grouped, weighted = catalog.groups is not None, catalog.weights is not None
+    return replace(predictor, grouped=grouped, weighted=weighted, batch_size=data.batch_size)
 
 
 class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
@@ -263,7 +260,7 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         if isinstance(metric, StageScores):
             self._lone_label, region = list(metric.regions.by_name.items())[column]
         regions = Regions({UNNAMED: region})
-        has_groups = getattr(getattr(evaluation_loader(trainer), "dataset", None), "groups", None) is not None
+        has_groups = getattr(getattr(evaluation_loader(trainer), "dataset", None), "dependent", None) is not None
         needs_rows = has_pixels or has_groups or self._options.by is not None or samples.weights is not None
         size, ranks_needing_rows = span.sum(torch.tensor([len(samples.scores), needs_rows])).tolist()
         if span.distributed and size > _MOST_FOR_BOOTSTRAP and not ranks_needing_rows:
@@ -281,7 +278,9 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         (scores, labels, weights), regions = self._problem(trainer, metric, has_pixels=inputs is not None)
         if not trainer.is_global_zero:
             return None
-        groups, by = gathered_names(evaluation_loader(trainer), len(scores), self._options.by)
+        groups, by = gathered_names(
+            evaluation_loader(trainer), len(scores), self._options.by, bool(self._options.aggregate)
+        )
         if inputs is not None and len(inputs) == len(scores):
             groups = inputs
         quick = len(scores) > _MOST_FOR_BOOTSTRAP / (1 if groups is None else 10) and regions.first.ties == "polygon"
@@ -298,12 +297,10 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         if evaluation.shortage:
             return None
         data = getattr(trainer, "datamodule", None)
-        if isinstance(data, LongTailDataModule):
-            if weights is None and data.plan().catalog.weights is not None:
-                rank_zero_warn(
-                    "The data has sample weights, which the module ignores. Give `sample_weight=batch.weight`."
-                )
-            evaluation = evaluation.with_flaw(data.flaw(of_folds=data.fold is not None and not trainer.testing))
+        if isinstance(data, LongTailDataModule) and weights is None and data.plan().catalog.weights is not None:
+            raise ValueError(
+                "The data has sample weights, which the module ignores. Give `sample_weight=batch.weight`."
+            )
         return evaluation.of_samples(*_samples_of(trainer))
 
     def _choose_on(self, validation: AnyEvaluation | None, trainer: Trainer) -> None:
@@ -339,7 +336,8 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         data, data_state = getattr(trainer, "datamodule", None), {}
         if isinstance(data, LongTailDataModule):
             data_state = checkpoint.get(type(data).__qualname__, {})
-        replace(self._predictor, decisions=decisions, data=data_state).write_into(checkpoint)
+        seen = Seen.from_state(data_state.get("seen"))
+        replace(self._predictor, decisions=decisions, data=data_state, seen=seen).write_into(checkpoint)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: State) -> None:
         migrate(checkpoint)

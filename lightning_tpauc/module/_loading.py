@@ -101,7 +101,8 @@ def built_by(make: ModelMaker | None, checkpoint: State, recipe: Recipe) -> nn.M
             "class: `Run.load(path, model=MyModule)`, or --model mypackage.MyModule."
         )
     module = _made(make, checkpoint, recipe)
-    check_mixin(module)
+    if not recipe.is_plain:
+        check_mixin(module)
     if is_of_classifier(checkpoint):
         return module
     name = type(module).__name__
@@ -118,11 +119,12 @@ def built_by(make: ModelMaker | None, checkpoint: State, recipe: Recipe) -> nn.M
 def _trained(whole: State, build: Build, own: State | None, recipe: Recipe) -> Any:
     checkpoint = dict(own or whole)
     module = build(checkpoint, recipe)
-    module._tpauc_take_labels(stored_labels(whole))
-    module.configure_model()
-    module.on_load_checkpoint(checkpoint)
+    if not recipe.is_plain:
+        module._tpauc_take_labels(stored_labels(whole))
+        module.configure_model()
+        module.on_load_checkpoint(checkpoint)
     try:
-        module.load_state_dict(checkpoint["state_dict"], strict=module.strict_loading)
+        module.load_state_dict(checkpoint["state_dict"], strict=getattr(module, "strict_loading", True))
     except RuntimeError as error:
         cause = " ".join(str(error).split("\n")[1].split())[:300]
         raise ValueError(

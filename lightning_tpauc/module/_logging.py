@@ -66,14 +66,16 @@ class AfterStep(OutsideTheStep, Callback):
     on_validation_batch_end = on_test_batch_end
 
     def _score_as_a_run_would(self, trainer: Trainer, module: Any, batch: AnyBatch) -> None:
-        """Check that once. Under autocast, also replace the step's logits, which tie, by those in full precision."""
+        """Check that once. Those logits replace the step's for a certificate, and under autocast, where these tie."""
         logits, *rest = module._tpauc_unlogged[0]
         if not len(logits) or not logits.is_floating_point():
             return
         if not self._has_checked:
             self._has_checked = True
             module._tpauc_scoring = scoring_method(module), _fault_of_scoring(trainer, module, batch, logits)
-        if logits.element_size() < 4 and module.dtype == torch.float32 and module._tpauc_scoring[1] is None:
+        is_rounded = logits.element_size() < 4 and module.dtype == torch.float32 and module._tpauc_scoring[1] is None
+        certifies = trainer.testing and any(getattr(each, "certify", None) for each in trainer.callbacks)  # type: ignore[attr-defined]
+        if is_rounded or certifies:
             exact = logits_of(module, batch, len(module.tpauc_state.regions.by_name), {})
             module._tpauc_unlogged[0] = (exact.reshape(logits.shape), *rest)
 

@@ -366,3 +366,8 @@ def check_mixin(module: object) -> None:
     """Refuse a module that has not set the mixin up."""
     if not isinstance(module, TPAUCMixin) or not hasattr(module, "tpauc_objective"):
         raise ValueError(f"{type(module).__name__} must use `TPAUCMixin`, and call `setup_tpauc` in its `__init__`.")
+
+
+def name_labels(module: TPAUCMixin, labels: Sequence[str] | None) -> None:
+    """Tell a module the labels that its checkpoint was trained for."""
+    module._tpauc_take_labels(labels)

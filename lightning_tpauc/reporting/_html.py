@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,10 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from lightning_tpauc._outputs import write_output
+from lightning_tpauc._outputs import take_over, write_output
 from lightning_tpauc.evaluation._evaluation import Evaluation
-from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.evaluation._guarantee import Attempt, Guarantee, standing_of, verdict_of
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation, each_label
 from lightning_tpauc.evaluation._summary import TextTable, rendered
+from lightning_tpauc.evaluation._words import printable, threshold_text
 from lightning_tpauc.reporting._figures import (
     labels_figure,
     points_figure,
@@ -25,6 +28,9 @@ from lightning_tpauc.reporting._snapshot import BinarySnapshot, HardSample, Snap
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+Attempts = Mapping[str, Sequence[Attempt]]  # by label
 
 
 def _encoded(png: bytes) -> str:
@@ -56,6 +62,26 @@ def _table_of(samples: Sequence[HardSample]) -> TextTable:
     return ["id", "score", *samples[0].details], rows
 
 
+def _verdict_section(guarantees: Mapping[str, Guarantee], attempts: Attempts) -> str:
+    rows = []
+    for label, own in attempts.items():
+        for time, guarantee, seen in own:
+            threshold = "none" if guarantee.threshold is None else threshold_text(guarantee.threshold)
+            verdict = f"{printable(label)}: {guarantee}".removeprefix(": ")
+            rows.append([time, threshold, f"{seen:,}", verdict])
+    header = ["time", "threshold", "samples left out", "verdict"]
+    tables = {"Attempts to certify": (header, rows)} if rows else {}
+    return rendered("verdict.html", verdict=verdict_of(guarantees), standing=standing_of(guarantees), tables=tables)
+
+
+def update_verdict(path: Path, guarantees: Mapping[str, Guarantee], attempts: Attempts) -> None:
+    """Put a new verdict at the top of a run's page."""
+    take_over(path, "fit")
+    head, mark, body = path.read_text(encoding="utf-8").partition("</h1>")
+    body = re.sub(r'(?s)^\s*<section id="verdict">.*?</section>', "", body)
+    write_output(path, f"{head}{mark}\n{_verdict_section(guarantees, attempts)}{body}", "fit")
+
+
 def write_report(
     path: str | Path,
     title: str,
@@ -66,10 +92,15 @@ def write_report(
     tables: Mapping[str, TextTable] | None = None,
     snapshots: Sequence[Snapshot] = (),
     history: Sequence[Mapping[str, float]] = (),
+    guarantees: Mapping[str, Guarantee] | None = None,
+    attempts: Attempts | None = None,
+    doubts: Sequence[str] = (),
     members: TextTable | None = None,
     points: "pd.DataFrame | None" = None,
 ) -> None:
-    """Write the page: each answer under its heading, the model, further tables, the facts, and last the diagnostics."""
+    """Write the page: a run's verdict and what it rests on, each answer, the model, and last the diagnostics."""
+    for answer in list((answers or {}).values())[:1] if guarantees is None else ():
+        guarantees = {label: each.deployed for label, each in each_label(answer).items() if each.deployed}
     diagnostics = []
     for snapshot in snapshots:
         course = history if snapshot.stage == "val" else ()
@@ -78,7 +109,9 @@ def write_report(
     page = rendered(
         "report.html",
         title=title,
+        verdict=guarantees and _verdict_section(guarantees, attempts or {}),
         facts=facts,
+        doubts=doubts,
         answers=answers or {},
         tables=tables,
         members=members,

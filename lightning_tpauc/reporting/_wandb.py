@@ -86,7 +86,7 @@ def _binary_charts(snapshot: BinarySnapshot) -> dict[str, Any]:
         ]
         logged[f"{snapshot.stage}_hardest"] = wandb.Table(data=samples, columns=["id", "label", "score", "image"])
     if snapshot.is_final:
-        logged[f"{snapshot.stage}_guarantee"] = str(snapshot.whole.guarantee)
+        logged[f"{snapshot.stage}_guarantee"] = str(snapshot.whole.verdict)
         if snapshot.whole.subgroups:
             logged[f"{snapshot.stage}_subgroups"] = wandb.Table(dataframe=snapshot.whole.to_frame())
     return logged

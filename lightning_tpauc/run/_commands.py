@@ -31,6 +31,8 @@ def _add_options(command: str, parser: LightningArgumentParser) -> None:
             help="The run's folder, or its name. If that run was interrupted, this option resumes it.",
         )
         parser.add_argument("--then_test", type=bool, default=False, help="Test the best checkpoint at the end.")
+    if command != "predict":
+        parser.add_argument("--json", action="store_true", help="Print all results as JSON.")
     if command == "predict":
         parser.add_argument("--out", type=str | None, help="The CSV file. By default it is in the run's folder.")
         switch: Options = {"type": bool, "default": False, "nargs": "?", "const": True}

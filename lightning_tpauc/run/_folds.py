@@ -4,18 +4,21 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
-from lightning.pytorch.utilities import rank_zero_warn
+from lightning.pytorch.utilities import rank_zero_info
 
+from lightning_tpauc._files import is_damaged
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
-from lightning_tpauc.callbacks._report import UndrawnReport
+from lightning_tpauc.callbacks._report import UndrawnReport, basis_of, without_cells
 from lightning_tpauc.data._datamodule import LongTailDataModule
+from lightning_tpauc.data._provenance import check_periods
 from lightning_tpauc.data.inputs._base import Inputs
 from lightning_tpauc.members._problem import FittedMember
 from lightning_tpauc.migrations._checkpoints import KEY
@@ -23,26 +26,27 @@ from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._evaluator import Evaluator
 from lightning_tpauc.module._keeper import trained_on
-from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.module._mixin import TPAUCMixin, name_labels
 from lightning_tpauc.module._scoring import EnsembleTester, Scorer
 from lightning_tpauc.reporting._html import write_report
 from lightning_tpauc.reporting._snapshot import Snapshot, take_snapshot
 from lightning_tpauc.run._building import check_data, regions_on
+from lightning_tpauc.run._certifying import store_attempt, stored_decisions
 from lightning_tpauc.run._checkpoints import read_checkpoint
 from lightning_tpauc.run._folder import Place, is_first_process, place_of
 from lightning_tpauc.run._guards import hold_to_one_config, hold_to_one_data
 from lightning_tpauc.run._members import Blended, blended, check_members, fit_whole_members, members_table
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._score_tables import HeldOut, write_columns
-from lightning_tpauc.run._single import open_run
+from lightning_tpauc.run._single import Trained, open_run, trainer_serves
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._training import Interrupted, Training, loggers_of
-from lightning_tpauc.serving._decision import decide, judged_at
+from lightning_tpauc.serving._decision import attempts_of, decide, judged_at
 from lightning_tpauc.serving._ensemble import Ensemble, Member
 from lightning_tpauc.serving._points import has_points
 from lightning_tpauc.serving._predictor import Predictor
 
-OPTIMISM = "These samples also tuned the model and chose the threshold, so the test may show a little less."
+OPTIMISM = "These samples also tuned the model and chose the threshold, so a test may show a little less."
 
 
 def count_folds(spec: RunSpec, data: LightningDataModule, model: TPAUCMixin) -> int:
@@ -145,8 +149,9 @@ def _ensemble(
         recipe=None if predictor is None else predictor.model.recipe,
     )
     if predictor is None:
-        return trained_on(Predictor(Inputs(), model, {}, data=data.state_dict()), data)
-    return replace(predictor, model=model, data=data.state_dict() | {"source": predictor.data["source"]})
+        predictor = trained_on(Predictor(Inputs(), model, {}, data=data.state_dict()), data)
+    state = data.state_dict() | {"source": predictor.data["source"]}
+    return replace(predictor, model=model, data=state, seen=data.seen())
 
 
 def _for_scoring(checkpoint: State, data: LongTailDataModule) -> State:
@@ -156,21 +161,30 @@ def _for_scoring(checkpoint: State, data: LongTailDataModule) -> State:
     return {key: value for key, value in checkpoint.items() if key not in left_out} | {KEY: entries}
 
 
+def _save(predictor: Predictor, path: Path, spec: RunSpec) -> None:
+    """A finished run that is started again keeps its thresholds and its verdict, as long as its model is the same."""
+    if path.is_file() and not is_damaged(path):
+        earlier = predictor_of(read_checkpoint(path), spec.model.build)
+        if predictor.model.is_like(earlier.model) and earlier.evaluation == predictor.evaluation:
+            predictor = replace(predictor, decisions=earlier.decisions)
+    AtomicCheckpointIO().save_checkpoint(predictor.write_into({}), path)
+
+
 def _test(
     spec: RunSpec, tester: EnsembleTester, data: LongTailDataModule, folder: Path, cleanup: ExitStack
 ) -> Snapshot | None:
     evaluator, report = Evaluator(options=spec.evaluation), UndrawnReport(hardest=spec.hardest)
     evaluator.adopt(tester.predictor)
+    if trainer_serves(folder / "checkpoints" / "best.ckpt", spec):
+        evaluator.certify = partial(store_attempt, folder / "checkpoints" / "best.ckpt")
     loggers = loggers_of(spec, folder, "test", cleanup)
     if NETWORK not in spec.members:  # so no other process has been started
-        devices = spec.trainer.options["devices"]
-        alone = {"devices": devices[:1] if isinstance(devices, list) else 1, "strategy": "auto", "num_nodes": 1}
-        spec = replace(spec, trainer=spec.trainer.with_options(**alone))
+        spec = spec.on_one_device()
     Training(spec, tester, data, Place(folder, None), [evaluator, report], loggers).evaluate("test", None)
     return report.snapshot("test")
 
 
-def _report(run: Run, folder: Path, folds: int, test: Snapshot | None) -> None:
+def _report(run: Run, spec: RunSpec, data: LongTailDataModule, folder: Path, folds: int, test: Snapshot | None) -> None:
     out_of_fold = run.evaluations["oof"]
     answers, snapshots = {"Out of fold": out_of_fold}, [take_snapshot(out_of_fold, "val", None, None, True)]
     if test is not None:
@@ -186,13 +200,15 @@ def _report(run: Run, folder: Path, folds: int, test: Snapshot | None) -> None:
         "snapshots": snapshots,
         "members": members_table(run.predictor.model.blend),
         "points": points,
+        "guarantees": run.predictor.guarantees,
+        "attempts": attempts_of(run.predictor.decisions),
+        "doubts": without_cells(spec.doubts, data),
     }
-    write_report(
-        folder / "report.html", folder.name, {"Scores": f"{origin}. {OPTIMISM}"}, answers, writer="fit", **parts
-    )
+    facts = basis_of(data) | {"Scores": f"{origin}. {OPTIMISM}"}
+    write_report(folder / "report.html", folder.name, facts, answers, writer="fit", **parts)
 
 
-def _open(spec: RunSpec, data: LongTailDataModule, model: TPAUCMixin, folds: int, cleanup: ExitStack) -> Path:
+def _open(spec: RunSpec, data: LongTailDataModule, model: TPAUCMixin, cleanup: ExitStack) -> Path:
     """Check all that can be checked, and return the run's folder."""
     if is_first_process():
         check_data(spec, data, model, ["test"] if spec.then_test else [])
@@ -204,11 +220,6 @@ def _open(spec: RunSpec, data: LongTailDataModule, model: TPAUCMixin, folds: int
         hold_to_one_config(folder, spec)
         hold_to_one_data(folder, data)
         saved.replace_pending()
-    if data.plan().catalog.times is not None and folds > 1:
-        rank_zero_warn(
-            "Folds mix earlier and later rows of the `time` column, so the out-of-fold value may be too good and "
-            "certifies nothing. Rely on the test split, which holds the latest rows, or set `folds` to 1."
-        )
     return folder
 
 
@@ -219,9 +230,15 @@ def fit_folds(
     folds: int,
     train: Callable[[RunSpec], Run],
     cleanup: ExitStack,
-) -> Run:
+) -> Trained:
     """Fit every member on every fold, and make this run their blend. Each network is a run in a folder of its own."""
-    folder, regions = _open(spec, data, model, folds, cleanup), regions_on(data, model)
+    folder, regions = _open(spec, data, model, cleanup), regions_on(data, model)
+    if data.plan().catalog.times is not None and data.is_split_strictly:
+        check_periods(data.plan())
+        if folds > 1:
+            rank_zero_info("Folds would mix earlier and later rows, so the validation split takes their place.")
+            data.check_splits(regions, "validate")
+        folds = 1
     if folds > 1:
         of_folds = [data.for_fold(fold, folds) for fold in range(folds)]
     else:
@@ -236,7 +253,7 @@ def fit_folds(
     strategy, folder = networks.strategy, networks.folder
     scores = networks.scores | {kind: member.held_out for kind, member in fitted.items()}
     blend: Any = strategy.broadcast(blended(spec, scores, held_out, regions) if strategy.is_global_zero else None)
-    found = held_out.evaluate(blend.scores, spec.evaluation, regions).with_flaw(data.flaw(of_folds=folds > 1))
+    found = held_out.evaluate(blend.scores, spec.evaluation, regions)
     found = found.of_samples("the out-of-fold samples" if folds > 1 else "the validation samples", chose_model=True)
     decisions = decide(found, spec.evaluation.deploy)
     if strategy.is_global_zero:
@@ -244,16 +261,17 @@ def fit_folds(
         decisions = {label: decisions[label].in_region(region) for label, region in regions.by_name.items()}
         predictor = _ensemble(spec, data, networks.checkpoints, fitted, blend)
         predictor = replace(predictor, decisions=decisions, left_out=regions.left_out, evaluation=spec.evaluation)
-        AtomicCheckpointIO().save_checkpoint(predictor.write_into({}), folder / "checkpoints" / "best.ckpt")
+        _save(predictor, folder / "checkpoints" / "best.ckpt", spec)
     strategy.barrier()
 
     run, test = Run(folder, make=spec.model.build), None
-    run.evaluations["oof"] = judged_at(found, decisions)
+    run.evaluations["oof"] = judged_at(found, run.predictor.decisions)
     if spec.then_test:
-        model._tpauc_take_labels(data.labels)
+        name_labels(model, data.labels)
         test = _test(spec, EnsembleTester(run.predictor, model), data, folder, cleanup)
     if test is not None:
         run.evaluations["test"] = test.whole
+        run.predictor = replace(run.predictor, decisions=stored_decisions(read_checkpoint(run.checkpoint)))
     if strategy.is_global_zero and spec.draws:
-        _report(run, folder, folds, test)
-    return run
+        _report(run, spec, data, folder, folds, test)
+    return Trained(folder, None, run.evaluations)

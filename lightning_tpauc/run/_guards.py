@@ -43,7 +43,9 @@ def _takes_up(checkpoint: str | Path, data: Any) -> bool:
     trained = data_state(read_checkpoint(checkpoint), data)
     if trained is None or trained["data"] != data.plan().data_fingerprint:
         return False
-    data.source.load_state_dict(migrated_data(trained)["source"])
+    trained = migrated_data(trained)
+    data.source.load_state_dict(trained["source"])
+    data.split_strictly(trained["is_strict_split"])
     return data.source.holds_training_data([])
 
 

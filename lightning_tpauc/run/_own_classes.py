@@ -77,7 +77,7 @@ def _given_part(key: str, given: object) -> Part:
         built = given
         if isinstance(given, LongTailDataModule):
             built = copy.copy(given)
-            built.source = given.source.unshared()
+            built.source, built._known = given.source.unshared(), {}
         return Part(type(given), built=built, is_from_python=True)
     if isinstance(given, nn.Module):
         raise TypeError(

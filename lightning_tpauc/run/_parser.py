@@ -42,8 +42,8 @@ _COUNTS = ("max_epochs", "devices", "check_val_every_n_epoch", "accumulate_grad_
 _EVALUATION = {
     "deploy": (
         Deploy | None,
-        "The threshold to deploy: safest, certified or a number, or a dict of those by label. By default as trained, "
-        "or safest.",
+        "The threshold to deploy: chosen, safest, certified or a number, or a dict of those by label. By default the "
+        "run's own.",
     ),
     "by": (
         By | None,
@@ -55,8 +55,8 @@ _EVALUATION = {
         "The share of positives where the model will be used, for its precision there.",
     ),
     "confidence": (float, "That of the intervals and of the guarantee."),
-    "joint_guarantee": (bool, "With many labels, make their guarantees hold together, which takes more samples."),
-    "every_subgroup": (bool, "Make the guarantee hold in every subgroup of --by, which takes samples of each."),
+    "joint_guarantee": (bool, "Whether the guarantees of many labels hold together."),
+    "every_subgroup": (bool, "Whether the guarantee holds in every subgroup of --by."),
 }
 
 

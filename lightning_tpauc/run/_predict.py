@@ -131,7 +131,9 @@ def predict_command(words: Sequence[str]) -> Predicted | None:
     predicted = Predicted(path, predict(predictor, reading, extras, scores=scores), predictor.decisions)
     write_predictions(predicted, target, reading.groups())
     facts = {"Checkpoint": spec.start, "Samples scored": f"{len(scores):,}", "Scores (logits)": path}
-    write_report(place.folder / "report.html", place.folder.name, facts, writer="predict")
+    write_report(
+        place.folder / "report.html", place.folder.name, facts, writer="predict", guarantees=predictor.guarantees
+    )
     return predicted
 
 

@@ -1,31 +1,51 @@
 """A trained run, which scores new data on any machine."""
 
+import copy
+import io
 import os
-from functools import cached_property
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import nn
 
-from lightning_tpauc._terminal import brief_errors
-from lightning_tpauc.evaluation._evaluate import Deploy
+from lightning_tpauc._outputs import write_output
+from lightning_tpauc._terminal import brief_errors, hide_noise, shown
+from lightning_tpauc.data.inputs._base import Inputs, forms_of
+from lightning_tpauc.evaluation._evaluate import Deploy, EvaluationOptions
 from lightning_tpauc.evaluation._monitoring import Monitoring
 from lightning_tpauc.functional._inputs import index_of
-from lightning_tpauc.functional._labels import Limit, column_name, one_or_each
+from lightning_tpauc.functional._labels import Limit, Regions, checked_names, column_name, one_or_each
+from lightning_tpauc.functional._statistics import Comparison
 from lightning_tpauc.module._classifier import TPAUCClassifier, predictor_of
 from lightning_tpauc.module._loading import ModelMaker, first_network, is_of_classifier
 from lightning_tpauc.reporting._figures import plot_importance
+from lightning_tpauc.run._arguments import Arguments
+from lightning_tpauc.run._certifying import certify_stored, stored_decisions
 from lightning_tpauc.run._checkpoints import checkpoint_in, read_checkpoint, run_of, saved_settings
+from lightning_tpauc.run._commands import parse_command
 from lightning_tpauc.run._own_classes import imported
 from lightning_tpauc.run._parts import Part
+from lightning_tpauc.run._single import evaluate_checkpoint
+from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._training import Training
+from lightning_tpauc.serving._decision import Decision, Decisions, attempts_of, certified_by, judged_at
+from lightning_tpauc.serving._ensemble import OWN_MODULE, Ensemble, Member, Recipe, scoring_method
 from lightning_tpauc.serving._evaluating import evaluated, monitored
 from lightning_tpauc.serving._explaining import ORDERS, explain, importance
 from lightning_tpauc.serving._export import export
 from lightning_tpauc.serving._points import points_table
 from lightning_tpauc.serving._predicting import Extras, predict
 from lightning_tpauc.serving._predictor import Predictor
+
+_OF_A_CERTIFICATE = {"groups", "by", "sample_weight", "ignore_index", "confidence", "prevalence"}
+_OF_A_CERTIFICATE |= {"every_subgroup", "joint_guarantee"}
 
 
 def configured_model(path: str | os.PathLike[str], class_path: str | None = None) -> ModelMaker | None:
@@ -62,10 +82,63 @@ class Run:
         training: Training | None = None,
         make: ModelMaker | None = None,
         deploy: Deploy | None = None,
+        spec: RunSpec | None = None,
     ) -> None:
         self.folder, self.training = folder, training
         self.evaluations: dict[str, Any] = {}
-        self._checkpoint, self._make, self._deploy = checkpoint, make, deploy
+        self._checkpoint, self._make, self._deploy, self._spec = checkpoint, make, deploy, spec
+
+    @classmethod
+    def of(
+        cls, module: nn.Module, *, min_tpr: Limit, max_fpr: Limit, labels: Sequence[str] | None = None, **options: Any
+    ) -> "Run":
+        """Wrap a copy of any trained torch module, so that it can be certified, saved, exported and monitored.
+
+        It has no threshold until ``certify`` finds one, and its certificate rests on your word that the samples are
+        new.
+
+        Args:
+            module: Its ``predict_step``, or else its ``forward``, gives a score for each sample and label, or the two
+                logits of a negative and a positive class.
+            min_tpr: The lowest true positive rate allowed, or 0 for no limit.
+            max_fpr: The highest false positive rate allowed, or 1 for no limit.
+            labels: The names of the labels, if there are several.
+            options: ``aggregate``, ``confidence``, ``prevalence``, ``every_subgroup`` and ``joint_guarantee``, as in
+                ``evaluate``.
+
+        Examples:
+            >>> run = Run.of(torch.nn.Identity(), min_tpr=0.9, max_fpr=0.2)
+            >>> run.certify(torch.arange(200.0)[:, None], [0] * 100 + [1] * 100).certified
+            True
+        """
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"`module` must be a torch module, and not a {type(module).__name__}.")
+        regions, module = Regions.of(min_tpr, max_fpr, labels and checked_names(labels)), copy.deepcopy(module)
+        weights = {"state_dict": {name: each.cpu() for name, each in module.state_dict().items()}}
+        recipe = Recipe(checked=scoring_method(module), is_plain=True)
+        model = Ensemble([Member(OWN_MODULE, module, checkpoint=weights)], regions.label_shape, recipe=recipe).eval()
+        decisions = {label: Decision(region) for label, region in regions.by_name.items()}
+        run = cls(None, make=module)
+        run.predictor = Predictor(Inputs(), model, decisions, evaluation=EvaluationOptions(**options))
+        return run
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model with its threshold and its verdict as one checkpoint, and return its path.
+
+        A run that had no checkpoint stores any later verdict there too.
+        """
+        path, file = Path(path).expanduser().absolute(), io.BytesIO()
+        if self._is_stored and path == self.checkpoint:
+            return path
+        torch.save(self.predictor.write_into(read_checkpoint(self.checkpoint) if self._is_stored else {}), file)
+        write_output(path, file.getvalue(), "save")
+        if not self._is_stored:
+            self._checkpoint = path
+        return path
+
+    @property
+    def _is_stored(self) -> bool:
+        return self.folder is not None or self._checkpoint is not None
 
     @classmethod
     def load(
@@ -81,9 +154,9 @@ class Run:
         Args:
             path: A checkpoint file, or a run's folder. For a folder, the best checkpoint is loaded.
             device: The device to run the model on.
-            deploy: The threshold to use: "safest", "certified" or a number. The default is the choice that was given to
-                `fit`. With several labels, you can pass a dict by label.
-            model: If you trained your own module with ``TPAUCMixin``, pass its class or a function that builds it. A
+            deploy: Another threshold than the run's own: "safest", "certified" or a number. With several labels, you
+                can pass a dict by label.
+            model: If you trained your own module, pass its class or a function that builds it. A
                 class is called with the hyperparameters that the checkpoint holds. The checkpoint may come from any
                 Trainer.
         """
@@ -137,9 +210,66 @@ class Run:
     def guarantee(self) -> Any:
         """A ``Guarantee`` that says whether the threshold is certified to meet the TPR and FPR limits.
 
-        With several labels, this is a dict by label.
+        Only ``certify`` and ``fit --then_test`` make it so. With several labels, this is a dict by label.
         """
-        return one_or_each({label: each.guarantee for label, each in self.predictor.decisions.items()})
+        return one_or_each(self.predictor.guarantees)
+
+    @property
+    def attempts(self) -> pd.DataFrame:
+        """A row for each attempt to certify and each label: when it was made, on what, and with which verdict."""
+        rows = []
+        for label, attempts in attempts_of(self.predictor.decisions).items():
+            for time, found, seen in attempts:
+                rows.append([time, label, *found.counts, seen, found.threshold, found.certified, found.shortfall])
+        columns = ["time", "label", "positives", "negatives", "seen", "threshold", "certified", "shortfall"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def certify(self, inputs: Any = None, target: Any = None, **options: Any) -> Any:
+        """Try to certify the threshold on samples that shaped nothing, store the verdict, and return the ``Guarantee``.
+
+        The threshold is kept if it lies within the samples' bounds, and is moved if another does. If none does, any
+        earlier certificate is revoked. With several labels, the result is a dict by label.
+
+        Args:
+            inputs: New samples, in any form that ``predict`` accepts. By default the run's own test split.
+            target: Their labels, in the form that ``evaluate`` takes.
+            options: For new samples: ``groups``, ``by``, ``sample_weight``, ``ignore_index``, ``confidence``,
+                ``prevalence``, ``every_subgroup`` and ``joint_guarantee``, as in ``evaluate``.
+        """
+        if (inputs is None) != (target is None) or options.keys() - (set() if inputs is None else _OF_A_CERTIFICATE):
+            raise TypeError(
+                f"Give `certify` nothing, or `inputs` and `target` with any of {sorted(_OF_A_CERTIFICATE)}."
+            )
+        predictor = self.predictor
+        if self._is_stored and not predictor.model.is_like(Run.load(self.checkpoint, model=self._make).predictor.model):
+            raise ValueError(f"The model is no longer the one in {shown(self.checkpoint)}. Load the run again.")
+        with brief_errors():
+            if inputs is None:
+                decisions = self._certified_on_test_split()
+            else:
+                (evaluation,) = evaluated([predictor], inputs, target, options)
+                judge = partial(certify_stored, self.checkpoint) if self._is_stored else certified_by
+                decisions = judge(evaluation, predictor.decisions)
+        self.predictor = replace(predictor, decisions=decisions)
+        if not predictor.inputs.forms and not self._is_stored:  # which an export needs
+            forms = forms_of(next(iter(predictor.read(inputs).batches)))
+            self.predictor = replace(self.predictor, inputs=Inputs(forms))
+        return self.guarantee
+
+    def _certified_on_test_split(self) -> Decisions:
+        if self.folder is None:
+            raise ValueError("Without its folder, a run has no test split. Give `certify` new `inputs` and `target`.")
+        with warnings.catch_warnings(), isolate_rng(include_cuda=False):
+            hide_noise()
+            spec = self._spec or parse_command("test", Arguments.of({"ckpt_path": self.checkpoint})).spec
+            evaluation = replace(spec.evaluation, deploy=self._deploy)
+            quiet = spec.trainer.with_options(enable_progress_bar=False)
+            spec = replace(spec, trainer=quiet, evaluation=evaluation, start=str(self.checkpoint)).on_one_device()
+            if evaluate_checkpoint("certify", spec, writes=False)[1] is None:
+                raise ValueError(
+                    "The test split is too small for the region. Give `certify` new `inputs` and `target`."
+                )
+        return stored_decisions(read_checkpoint(self.checkpoint))
 
     def predict(
         self, inputs: Any, *, probability: bool = False, prevalence: Limit | None = None, reasons: bool = False
@@ -170,6 +300,7 @@ class Run:
     def evaluate(self, inputs: Any, target: Any, **options: Any) -> Any:
         """Score labelled samples, and evaluate them at the run's threshold, as the ``test`` command does.
 
+        Samples that shaped the model are left out, and the result counts them in ``seen``. The run is not changed.
         The region, the groups, ``by``, ``aggregate``, ``prevalence`` and ``confidence`` default to the run's settings.
 
         Args:
@@ -179,7 +310,22 @@ class Run:
             options: Options of the function ``evaluate``. They override the run's settings.
         """
         with brief_errors():
-            return evaluated(self.predictor, inputs, target, options)
+            (evaluation,) = evaluated([self.predictor], inputs, target, options)
+        if "threshold" in options:
+            return evaluation
+        return judged_at(evaluation, self.predictor.decisions)
+
+    def versus(self, other: "Run", inputs: Any, target: Any, **options: Any) -> Comparison:
+        """Compare this run's TPAUC with another's by the paired bootstrap, on samples that neither has seen.
+
+        The result has the ``difference``, this run's minus the other's, its ``low`` and ``high``, and a ``p_value``.
+        The region and the other settings are this run's, and the arguments are those of ``evaluate``.
+        """
+        if other.labels != self.labels:
+            raise ValueError(f"Two runs can be compared only on the same labels, got {self.labels} and {other.labels}.")
+        with brief_errors():
+            own, others = evaluated([self.predictor, other.predictor], inputs, target, options)
+        return own.versus(others)  # type: ignore[arg-type]
 
     def monitor(self, inputs: Any, target: Any, **options: Any) -> Monitoring:
         """Score samples from production, and check whether the threshold has broken its TPR or FPR limit.

@@ -60,7 +60,8 @@ class HeldOut(NamedTuple):
     def evaluate(self, scores: np.ndarray, options: EvaluationOptions, regions: Regions) -> AnyEvaluation:
         """Evaluate scores that have a column for each label."""
         plan, target = self.data.plan(), self.target
-        of_rows = {"groups": plan.groups(self.rows), "sample_weight": plan.weights(self.rows), "by": self.subgroups}
+        groups = plan.groups(self.rows) if options.aggregate else plan.dependent(self.rows)
+        of_rows = {"groups": groups, "sample_weight": plan.weights(self.rows), "by": self.subgroups}
         return options.evaluate(scores.reshape(target.shape), target, regions, **of_rows)
 
     def write(self, path: Path, scores: np.ndarray, labels: list[str]) -> None:

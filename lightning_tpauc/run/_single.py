@@ -1,7 +1,8 @@
 """Training, validating and testing one model: a plain run, a fold, or a trial of ``compare``."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,25 +10,24 @@ from lightning.pytorch import Callback, LightningDataModule
 from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from lightning_tpauc._terminal import hide_noise
+from lightning_tpauc._types import Options
 from lightning_tpauc.callbacks._report import TPAUCReport, UndrawnReport
 from lightning_tpauc.callbacks._training_scores import CollapseGuard, RiskCurves
+from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._evaluator import Evaluator
 from lightning_tpauc.module._loading import check_use, is_ensemble, stored_labels
-from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.module._mixin import TPAUCMixin, name_labels
 from lightning_tpauc.module._scoring import EnsembleTester
-from lightning_tpauc.run._arguments import Arguments
 from lightning_tpauc.run._building import build_data, build_model, check_data, seed, stored_options, suit, suit_trained
-from lightning_tpauc.run._checkpoints import read_checkpoint
-from lightning_tpauc.run._commands import parse_command
+from lightning_tpauc.run._certifying import certify_stored, store_attempt, stored_decisions
+from lightning_tpauc.run._checkpoints import data_state, read_checkpoint
 from lightning_tpauc.run._folder import Place, SavedConfig, claim, is_first_process, place_of
 from lightning_tpauc.run._guards import check_folder, lone_fold_notice, safe_place
-from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.run._training import OneThreadIfSmall, Training, as_list, loggers_of
-from lightning_tpauc.serving._decision import Decision, deploying
+from lightning_tpauc.serving._decision import deploying
 from lightning_tpauc.serving._predictor import stored_predictor
 
 
@@ -43,9 +43,10 @@ def open_run(spec: RunSpec, folder: Path, cleanup: ExitStack) -> SavedConfig:
 
 def report_of(spec: RunSpec, folder: Path) -> TPAUCReport:
     """Return the callback that shows a run."""
-    if not spec.draws:
-        return UndrawnReport(hardest=spec.hardest, log_checkpoint=spec.wandb.log_checkpoint)
-    return TPAUCReport(folder / "report.html", hardest=spec.hardest, log_checkpoint=spec.wandb.log_checkpoint)
+    options: Options = {"hardest": spec.hardest, "log_checkpoint": spec.wandb.log_checkpoint}
+    report = TPAUCReport(folder / "report.html", **options) if spec.draws else UndrawnReport(**options)
+    report.doubts = spec.doubts
+    return report
 
 
 def _guards(spec: RunSpec) -> list[Callback]:
@@ -73,16 +74,35 @@ def _validation(spec: RunSpec, training: Training, evaluator: Evaluator) -> AnyE
     return found and found.of_samples("the validation samples", chose_model=True)
 
 
-def _fit_trial(spec: RunSpec, model: TPAUCMixin, data: LightningDataModule, cleanup: ExitStack) -> Run:
+class Trained(NamedTuple):
+    """What a fit leaves: its folder, its Trainer if it has just one, and its evaluations by their stage."""
+
+    folder: Path
+    training: Training | None
+    evaluations: dict[str, AnyEvaluation]
+
+
+def trainer_serves(path: Path, spec: RunSpec) -> bool:
+    """Say whether a test gets the logits that a checkpoint serves. If it does not, warn that it certifies nothing."""
+    state = stored_predictor(read_checkpoint(path))
+    fault = "its module is not scored by a `Run`" if state is None else state["model"]["recipe"]["fault"]
+    if str(spec.precision) in ("16-true", "bf16-true"):
+        fault = "it runs in half precision, and a `Run` serves in float32. `certify` does that"
+    if fault:
+        rank_zero_warn(f"The test certifies nothing: {fault}.")
+    return not fault
+
+
+def _fit_trial(spec: RunSpec, model: TPAUCMixin, data: LightningDataModule, cleanup: ExitStack) -> Trained:
     model.tpauc_logging = bool(spec.trainer.options["callbacks"])  # only those could read what is logged
     place = Place(spec.root / str(spec.run_name), spec.start)
     loggers = loggers_of(spec, place.folder, "fit", cleanup)
     training = Training(spec, model, data, place, list(spec.watchers), loggers, saves=True)
     training.fit()
-    return Run(training.folder, training=training)
+    return Trained(training.folder, training, {})
 
 
-def fit_single(spec: RunSpec, model: TPAUCMixin, data: LightningDataModule, cleanup: ExitStack) -> Run:
+def fit_single(spec: RunSpec, model: TPAUCMixin, data: LightningDataModule, cleanup: ExitStack) -> Trained:
     """Train a spec's model, and test it if the spec says so."""
     if spec.output == "trial":
         return _fit_trial(spec, model, data, cleanup)
@@ -103,10 +123,12 @@ def fit_single(spec: RunSpec, model: TPAUCMixin, data: LightningDataModule, clea
     training.fit()
     if saved.unused:
         rank_zero_warn("The run had already ended, so the new settings were not used. Raise --trainer.max_epochs.")
-    run = Run(training.folder, training=training, make=spec.model.build)
+    run = Trained(training.folder, training, {})
     if validation := _validation(spec, training, evaluator):
         run.evaluations["val"] = validation
     if spec.then_test and training.best_path:
+        if trainer_serves(Path(training.best_path), spec):
+            evaluator.certify = partial(store_attempt, Path(training.best_path))
         training.evaluate("test", training.best_path)
         if "test" in evaluator.evaluations:
             run.evaluations["test"] = evaluator.evaluations["test"]
@@ -115,41 +137,42 @@ def fit_single(spec: RunSpec, model: TPAUCMixin, data: LightningDataModule, clea
     return run
 
 
-class Evaluated(NamedTuple):
-    """The command's new folder, and its evaluation unless the samples were too few."""
-
-    folder: Path
-    evaluation: AnyEvaluation | None
-
-
-def evaluate_command(command: str, words: Sequence[str]) -> Evaluated:
-    """Carry out "validate" or "test"."""
-    hide_noise()
-    spec = parse_command(command, Arguments.of((), words)).spec
-    checkpoint = read_checkpoint(str(spec.start))
-    check_use(checkpoint, command)
-    if state := stored_predictor(checkpoint):  # to refuse a threshold that it does not hold
-        deploying(
-            {name: Decision.from_state(each) for name, each in state["decisions"].items()}, spec.evaluation.deploy
-        )
+def evaluate_checkpoint(command: str, spec: RunSpec, *, writes: bool = True) -> tuple[Path, AnyEvaluation | None]:
+    """Carry out "validate", "test" or "certify". Return its folder, and its evaluation if samples suffice."""
+    path, stage = Path(str(spec.start)), "validate" if command == "validate" else "test"
+    checkpoint = read_checkpoint(path)
+    check_use(checkpoint, stage)
+    deploying(stored_decisions(checkpoint), spec.evaluation.deploy if stored_predictor(checkpoint) else None)
+    evaluator, start = Evaluator(options=spec.evaluation), spec.start
+    if command == "certify":
+        spec = replace(spec, trainer=spec.trainer.with_options(precision="32-true"))
+        evaluator.certify = partial(certify_stored, path)
     seed(spec)
     model, data = build_model(spec.model), build_data(spec.data)
-    model._tpauc_take_labels(stored_labels(checkpoint))
+    name_labels(model, stored_labels(checkpoint))
+    if command == "certify" or is_ensemble(checkpoint):
+        predictor = predictor_of(checkpoint, spec.model.build)
+        predictor.check_scoring()
     if is_ensemble(checkpoint):
-        ensemble = predictor_of(checkpoint, spec.model.build)
+        suit_trained(data, predictor, spec)
     else:
-        ensemble = None
-    if ensemble is None:
         suit(data, model, spec)
-    else:
-        suit_trained(data, ensemble, spec)
     if is_first_process():
-        check_data(spec, data, model, [command])
+        state = data_state(checkpoint, data)
+        if state and isinstance(data, LongTailDataModule):  # which decides the samples that can be tested
+            data.prepare_data()
+            data.plan()
+            data.load_state_dict(state)
+        check_data(spec, data, model, [stage])
+    if is_ensemble(checkpoint):
+        evaluator.adopt(predictor)
+        model, start = EnsembleTester(predictor, model), None
     with ExitStack() as cleanup:
-        place, evaluator, start = place_of(spec, command), Evaluator(options=spec.evaluation), spec.start
-        if ensemble is not None:
-            evaluator.adopt(ensemble)
-            model, start = EnsembleTester(ensemble, model), None
-        watchers, loggers = [evaluator, report_of(spec, place.folder)], loggers_of(spec, place.folder, command, cleanup)
-        Training(spec, model, data, place, watchers, loggers).evaluate(command, start)
-    return Evaluated(place.folder, evaluator.evaluations.get("test" if command == "test" else "val"))
+        watchers: list[Callback] = [evaluator]
+        place, loggers = Place(path.parent, None), None
+        if writes:
+            place = place_of(spec, command)
+            watchers.append(report_of(spec, place.folder))
+            loggers = loggers_of(spec, place.folder, command, cleanup)
+        Training(spec, model, data, place, watchers, loggers).evaluate(stage, start)
+    return place.folder, evaluator.evaluations.get("test" if stage == "test" else "val")

@@ -1,7 +1,8 @@
 """Everything that decides a run. config.yaml is its written form."""
 
 import copy
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -91,6 +92,7 @@ class RunSpec:
         output: A "run" stands by itself, a "fold" is a part of one, and a "trial" writes only what it resumes from.
         draws: Whether it draws pictures and a page.
         watchers: Callbacks that no config names.
+        doubts: Gains each warning that the run raises.
     """
 
     trainer: Part
@@ -116,6 +118,7 @@ class RunSpec:
     output: Literal["run", "fold", "trial"] = "run"
     draws: bool = True
     watchers: tuple[Callback, ...] = ()
+    doubts: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not self.members or len(set(self.members)) < len(self.members):
@@ -162,6 +165,12 @@ class RunSpec:
         else:
             wanted = options["devices"]
         return kind.get_parallel_devices(kind.parse_devices(wanted))
+
+    def on_one_device(self) -> "RunSpec":
+        """Return the spec for work that must not start other processes."""
+        devices = self.trainer.options["devices"]
+        alone = {"devices": devices[:1] if isinstance(devices, list) else 1, "strategy": "auto", "num_nodes": 1}
+        return replace(self, trainer=self.trainer.with_options(**alone))
 
     @property
     def precision(self) -> Any:

@@ -1,11 +1,11 @@
 """``train``: the one way from a spec to a run."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
-from lightning_tpauc._terminal import brief_errors, hide_noise
+from lightning_tpauc._terminal import brief_errors, hide_noise, recorded_warnings
 from lightning_tpauc.run._arguments import Arguments, Config, Overrides
 from lightning_tpauc.run._building import (
     build_data,
@@ -46,16 +46,20 @@ def train(
         >>> run.checkpoint.name
         'best.ckpt'
     """
-    with brief_errors(), warnings.catch_warnings(), ExitStack() as cleanup:
+    with brief_errors(), recorded_warnings() as doubts, ExitStack() as cleanup:
         hide_noise()
         if not isinstance(config, RunSpec):
             config = parse_command("fit", Arguments.of(config, overrides), model=model, data=data).spec
-        spec = with_what_data_says(config)
+        spec = with_what_data_says(replace(config, doubts=doubts))
         seed(spec)
         module, datamodule = build_model(spec.model), build_data(spec.data)
         check_hyperparameters(module)
         check_hyperparameters(datamodule)
         suit(datamodule, module, spec)
         if folds := count_folds(spec, datamodule, module):
-            return fit_folds(spec, datamodule, module, folds, train, cleanup)
-        return fit_single(spec, module, datamodule, cleanup)
+            trained = fit_folds(spec, datamodule, module, folds, train, cleanup)
+        else:
+            trained = fit_single(spec, module, datamodule, cleanup)
+    run = Run(trained.folder, training=trained.training, make=spec.model.build, spec=spec)
+    run.evaluations = trained.evaluations
+    return run

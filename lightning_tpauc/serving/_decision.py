@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from datetime import datetime, timezone
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from lightning_tpauc._types import State
 from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluate import Deploy, check_deploy, checked_threshold
 from lightning_tpauc.evaluation._evaluation import Evaluation
-from lightning_tpauc.evaluation._guarantee import Guarantee
+from lightning_tpauc.evaluation._guarantee import Attempt, Guarantee
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation, deployed_on, each_label
 from lightning_tpauc.functional._labels import for_each_label
 from lightning_tpauc.functional._rates import roc_points
@@ -23,45 +23,53 @@ class Decision:
 
     Attributes:
         region: The limits that the threshold is for.
-        deploy: The name of one of the candidates, or a threshold of the user's.
-        candidates: The "safest" and the "certified" threshold, if held-out samples have been seen.
+        deploy: The name of a candidate, or a threshold of the user's.
+        candidates: The "safest" threshold on held-out samples, and the "bounded" one, which keeps a margin.
         calibration: From a score to a probability.
         nearest: If there is no threshold, the one that misses the limits by least.
+        attempts: Each attempt to certify: when it was made, and its verdict. The last one stands.
     """
 
     region: Region
-    deploy: str | float = "safest"
+    deploy: str | float = "chosen"
     candidates: Mapping[str, Guarantee] = field(default_factory=dict)
     calibration: Calibration | None = None
     nearest: float | None = None
+    attempts: tuple[Attempt, ...] = ()
 
     @property
     def guarantee(self) -> Guarantee:
-        """The threshold in use, and what is known of it."""
+        """The threshold in use, and the one verdict on it."""
+        if self.attempts:
+            return self.attempts[-1].guarantee
         if not isinstance(self.deploy, str):
             return Guarantee(self.deploy, samples="")
-        return self.candidates.get(self.deploy, Guarantee())
+        safest, bounded = (self.candidates.get(name, Guarantee()) for name in ("safest", "bounded"))
+        if self.deploy == "safest" or (self.deploy == "chosen" and bounded.threshold is None):
+            return safest
+        return bounded
 
     @property
     def threshold(self) -> float | None:
         return self.guarantee.threshold
 
     def deploying(self, choice: str | float | None) -> "Decision":
-        """Return the decision for another threshold. None keeps this one."""
-        if choice is None:
+        """Return the decision for another threshold, to which a certificate does not pass. None keeps this one."""
+        if choice in (None, self.deploy, self.threshold) or (choice == "certified" and self.guarantee.certified):
             return self
         if not isinstance(choice, str):
-            return replace(self, deploy=checked_threshold(choice))
-        if self.candidates and choice not in self.candidates:
-            raise ValueError(
-                "The checkpoint holds no record of a certified threshold. Run `test` without `deploy`, and give the "
-                "certified threshold that it prints as `deploy`."
-            )
-        return replace(self, deploy=choice)
+            return replace(self, deploy=checked_threshold(choice), attempts=())
+        if choice == "certified" and self.candidates.keys() == {"safest"}:
+            raise ValueError("The checkpoint holds no threshold that keeps a margin. Run `certify`, which finds one.")
+        return replace(self, deploy=choice, attempts=())
+
+    def is_for(self, region: Region) -> bool:
+        """Say whether a region has the same limits."""
+        return (region.alpha, region.beta) == (self.region.alpha, self.region.beta)
 
     def in_region(self, region: Region) -> "Decision":
         """Thresholds that were chosen for other limits do not carry over."""
-        if (region.alpha, region.beta) == (self.region.alpha, self.region.beta):
+        if self.is_for(region):
             return replace(self, region=region)
         return Decision(region, self.deploy, calibration=self.calibration)
 
@@ -76,6 +84,7 @@ class Decision:
             "candidates": {name: asdict(guarantee) for name, guarantee in self.candidates.items()},
             "calibration": self.calibration and self.calibration._asdict(),
             "nearest": self.nearest,
+            "attempts": [(time, asdict(guarantee), seen) for time, guarantee, seen in self.attempts],
         }
 
     @classmethod
@@ -85,7 +94,8 @@ class Decision:
             deploy=state["deploy"],
             candidates={name: Guarantee(**fields) for name, fields in state["candidates"].items()},
             calibration=state["calibration"] and Calibration(**state["calibration"]),
-            nearest=state.get("nearest"),
+            nearest=state["nearest"],
+            attempts=tuple(Attempt(time, Guarantee(**fields), seen) for time, fields, seen in state["attempts"]),
         )
 
 
@@ -100,10 +110,15 @@ def _nearest_threshold(held_out: Evaluation) -> float:
 
 def _decide(held_out: Evaluation, choice: str | float | None) -> Decision:
     calibration = Calibration.of(held_out.rows.scores.counted)
-    points: dict[str, Any] = {"safest": None, "certified": None}
+    safest = bounded = None
     if not held_out.shortage:
-        points = {"safest": held_out.operating_point, "certified": held_out.certified}
-    candidates = {name: held_out.judge(point and point.threshold) for name, point in points.items()}
+        safest = held_out.operating_point and held_out.operating_point.threshold
+        bounded = held_out.scores.with_margin
+    if bounded is None and safest is not None and choice != "certified":
+        # The subgroups or the other labels may leave no room, where this label's samples as a whole do.
+        bounded = replace(held_out.scores, certified_by=None, shared_by=1).with_margin
+    held_out = replace(held_out, chose_model=True)
+    candidates = {"safest": held_out.judge(safest), "bounded": held_out.judge(bounded)}
     decision = Decision(held_out.region, candidates=candidates, calibration=calibration).deploying(choice)
     if decision.threshold is None and 0 not in held_out.counts:
         return replace(decision, nearest=_nearest_threshold(held_out))
@@ -117,11 +132,28 @@ def decide(held_out: AnyEvaluation, deploy: Deploy | None) -> Decisions:
     return dict(zip(labels, map(_decide, labels.values(), choices), strict=True))
 
 
+def certified_by(evaluation: AnyEvaluation, decisions: Decisions) -> Decisions:
+    """Add an attempt, which keeps each threshold that lies within the bounds, and moves it if another does."""
+    now, judged = datetime.now(timezone.utc).isoformat(timespec="seconds"), {}
+    for label, own in each_label(evaluation).items():
+        decision = decisions[label]
+        verdict = own.judge(decision.threshold)
+        if not verdict.certified and own.certified and own.judge(own.certified.threshold).certified:
+            verdict = own.judge(own.certified.threshold)
+        judged[label] = replace(decision, attempts=(*decision.attempts, Attempt(now, verdict, own.seen)))
+    return judged
+
+
 def deploying(decisions: Decisions, deploy: Deploy | None) -> Decisions:
     """Return the decisions for the thresholds that a user names."""
     check_deploy(deploy)
     choices = for_each_label("deploy", deploy, list(decisions))
     return dict(zip(decisions, map(Decision.deploying, decisions.values(), choices), strict=True))
+
+
+def attempts_of(decisions: Decisions) -> dict[str, tuple[Attempt, ...]]:
+    """Return each label's attempts to certify."""
+    return {label: decision.attempts for label, decision in decisions.items()}
 
 
 def judged_at(evaluation: AnyEvaluation, decisions: Decisions) -> AnyEvaluation:

@@ -101,7 +101,7 @@ def _as_logits(module: nn.Module, preds: object, shape: tuple[int, int]) -> Tens
         raise ValueError(f"it gives a {type(preds).__name__}, and not a tensor of logits")
     if comes_from_sigmoid(preds) or type(preds.grad_fn).__name__.startswith("Softmax"):
         raise ValueError(f"it ends in a sigmoid or a softmax, and the threshold is for logits. {ADD_A_METHOD[:-1]}")
-    if getattr(module, "_tpauc_two_logits", False):
+    if getattr(module, "_tpauc_two_logits", (*preds.shape, shape[1]) == (shape[0], 2, 1)):
         preds = one_logit(preds, preds)[0]
     if preds.numel() != math.prod(shape):
         raise ValueError(
@@ -169,12 +169,14 @@ class Recipe:
         attributes: The arguments that it kept as attributes, against which a new one is checked.
         checked: The method whose logits were compared with those that ``tpauc_step`` got.
         fault: How they differed, if they did.
+        is_plain: Whether it is any torch module, which was trained elsewhere and has only its weights stored.
     """
 
     options: Options = field(default_factory=dict)
     attributes: Options = field(default_factory=dict)
     checked: str | None = None
     fault: str | None = None
+    is_plain: bool = False
 
 
 Restore = Callable[[State | None, Recipe], nn.Module]  # from a member's `checkpoint`
@@ -212,7 +214,7 @@ class Ensemble(nn.Module):
     @property
     def is_one_network(self) -> bool:
         """Whether the model is the LightningModule of an ordinary checkpoint."""
-        return self.entries[0].checkpoint is None and self.entries[0].kind not in FITTED_KINDS
+        return (self.entries[0].checkpoint is None or self.recipe.is_plain) and self.entries[0].kind not in FITTED_KINDS
 
     @property
     def network(self) -> nn.Module | None:
@@ -228,8 +230,18 @@ class Ensemble(nn.Module):
         """Return where the members are, and the type of their numbers."""
         if hasattr(self.network, "dtype"):  # a LightningModule knows
             return self.network.device, self.network.dtype  # type: ignore[union-attr, return-value]
-        numbers = next(each for each in chain(self.parameters(), self.buffers()) if each.is_floating_point())
+        tensors = chain(self.parameters(), self.buffers(), [torch.zeros(0)])
+        numbers = next(each for each in tensors if each.is_floating_point())
         return numbers.device, numbers.dtype
+
+    def is_like(self, other: "Ensemble") -> bool:
+        """Say whether another has the same members, with the same weights."""
+        own, others = (
+            [each for each in model.state_dict().values() if isinstance(each, Tensor)] for model in (self, other)
+        )
+        if [list(member.weights) for member in self.entries] != [list(member.weights) for member in other.entries]:
+            return False
+        return len(own) == len(others) and all(a.cpu().equal(b.cpu()) for a, b in zip(own, others, strict=True))
 
     def _of_fitted(self, module: nn.Module, batch: AnyBatch) -> Tensor:
         inputs = split_batch(batch, labelled=False)[0]

@@ -1,21 +1,26 @@
 """Evaluating and watching a predictor on samples whose labels are known."""
 
 import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from lightning_tpauc._types import Options
-from lightning_tpauc.data._copies import warn_of_copies
-from lightning_tpauc.data.inputs._base import Reading
+from lightning_tpauc.data._copies import Contents, Identity, any_positive, with_copies
+from lightning_tpauc.data.inputs._base import Reading, as_array
+from lightning_tpauc.evaluation._evaluate import columns_by_name
 from lightning_tpauc.evaluation._monitor import monitor
 from lightning_tpauc.evaluation._monitoring import Monitoring
-from lightning_tpauc.evaluation._multilabel import AnyEvaluation, MultilabelEvaluation
-from lightning_tpauc.functional._inputs import index_of
+from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.functional._inputs import check_aligned, index_of
 from lightning_tpauc.functional._labels import one_or_each
-from lightning_tpauc.functional._units import subgroups_from
-from lightning_tpauc.serving._decision import judged_at
+from lightning_tpauc.functional._units import as_one_column, spread_groups, subgroups_from
 from lightning_tpauc.serving._predictor import Predictor
+
+_OF_ROWS = ("groups", "by", "sample_weight")
 
 
 def _aligned_scores(
@@ -38,51 +43,110 @@ def _aligned_scores(
     return scores
 
 
+def _lacking(what: str, option: str) -> ValueError:
+    return ValueError(
+        f"The run has {what}, which these inputs do not name. Add their column, or give `{option}=`. Only if they "
+        f"really have none, give `{option}=None`."
+    )
+
+
 def with_names(predictor: Predictor, reading: Reading, given: Options) -> Options:
     """Add the groups, weights and subgroups that the run is evaluated with, unless they are ``given``."""
-    options = dict(given)
-    if "groups" not in given:
-        options["groups"] = reading.groups()
-        if options["groups"] is None and predictor.grouped:
-            warnings.warn(
-                "The run's samples came in groups, which these inputs do not name, so each row is evaluated as an "
-                "independent sample. Give `groups=`, or `groups=None` if the rows are independent.",
-                stacklevel=4,
-            )
+    options, by = dict(given), predictor.evaluation.by
+    roles = {
+        "groups": ("groups", predictor.grouped or predictor.evaluation.aggregate, reading.groups),
+        "sample_weight": ("sample weights", predictor.weighted, reading.weights),
+        "by": (
+            f"the subgroups {by!r}",
+            by is not None,
+            lambda: None if by is None else subgroups_from(by, reading.subgroups),
+        ),
+    }
+    for option, (what, is_needed, read) in roles.items():
+        if option not in given:
+            options[option] = read()
+            if is_needed and options[option] is None:
+                raise _lacking(what, option)
     if options["groups"] is None:
         options.setdefault("aggregate", None)
-    if "sample_weight" not in given:
-        options["sample_weight"] = reading.weights()
-    by = predictor.evaluation.by
-    if by is not None and "by" not in given:
-        options["by"] = subgroups_from(by, reading.subgroups)
-        if options["by"] is None:
-            warnings.warn(f"The inputs do not name the run's subgroups ({by!r}). Give them as `by=`.", stacklevel=4)
     return options
 
 
-def _has_copies(reading: Reading, evaluation: AnyEvaluation) -> bool:
-    originals = reading.originals()
-    if originals is None:
-        return False
-    ids = np.arange(len(originals))
-    if isinstance(evaluation, MultilabelEvaluation):
-        return warn_of_copies(originals, evaluation.any_positive.numpy(), evaluation.row_units.numpy(), ids)
-    return warn_of_copies(originals, evaluation.rows.samples.labels.numpy(), evaluation.rows.scores.groups, ids)
+def _taken(values: Any, kept: np.ndarray) -> Any:
+    if values is None or kept.all():
+        return values
+    if hasattr(values, "iloc") or isinstance(values, Tensor):
+        return values[kept]
+    return np.asarray(values)[kept]
 
 
-def evaluated(predictor: Predictor, raw: object, target: object, given: Options) -> AnyEvaluation:
-    """Do what ``Run.evaluate`` describes."""
-    reading = predictor.read(raw)
-    scores = _aligned_scores(predictor, reading, index_of(raw), target)
-    evaluation = predictor.evaluation.evaluate(
-        scores, target, predictor.regions, **with_names(predictor, reading, given)
-    )
-    if _has_copies(reading, evaluation):
-        evaluation = evaluation.with_flaw("copies")
-    if "threshold" in given:
-        return evaluation
-    return judged_at(evaluation, predictor.decisions)
+class Labelled(NamedTuple):
+    """Labelled inputs, of which those that shaped a model are left out.
+
+    Attributes:
+        kept: A mask of the other samples, to which the ``target`` and the ``options`` are cut.
+        options: Those of ``evaluate``.
+        is_checked: Whether the samples could be compared with the model's.
+    """
+
+    kept: np.ndarray
+    target: Any
+    options: Options
+    is_checked: bool
+
+    @classmethod
+    def of(cls, readings: Sequence[tuple[Predictor, Reading]], size: int, target: Any, given: Options) -> "Labelled":
+        """Take the options of the first of some models, and leave out what any has seen."""
+        predictor, reading = readings[0]
+        options, labels = with_names(predictor, reading, given), predictor.regions.names
+        options["by"] = as_one_column(options["by"], target, labels is not None)
+        for name, values in {"target": target, **{name: options[name] for name in _OF_ROWS}}.items():
+            if values is not None and len(values) != size:
+                raise ValueError(f"`{name}` has {len(values):,} entries for {size:,} samples. Give one for each.")
+        cells = target if labels is None else columns_by_name(target, labels, "target", "label")
+        cells = as_array(cells) if isinstance(cells, Tensor) else np.asarray(cells)
+        positive = any_positive(np.where(pd.isna(cells), 0, cells))
+        groups = None if options["groups"] is None else spread_groups(options["groups"], size, size)
+        kept, is_checked, contents = np.ones(size, bool), True, None
+        for model, own in reversed(readings):
+            contents, is_known = own.contents(), False
+            if model.seen is not None:
+                is_seen, is_known = model.seen.among(Identity(size, contents, positive, own.ids, groups))
+                kept &= ~is_seen
+            is_checked &= is_known
+        if size and not kept.any():
+            raise ValueError(
+                f"All {size:,} samples, or their groups, shaped the model, so they say nothing of new data. Give "
+                "others."
+            )
+        if not kept.all():
+            warnings.warn(
+                f"{(~kept).sum():,} of the {size:,} samples are left out, since they or their groups shaped the model.",
+                stacklevel=4,
+            )
+        options |= {name: _taken(options[name], kept) for name in _OF_ROWS}
+        if contents is not None and not options.get("aggregate", predictor.evaluation.aggregate):
+            originals = Contents(*(part[kept] for part in contents)).originals(positive[kept])
+            own_groups = _taken(groups, kept)
+            joined = with_copies(own_groups, originals, positive[kept])
+            if joined is not own_groups:
+                options["groups"] = joined
+        return cls(kept, _taken(target, kept), options, is_checked)
+
+    def evaluation(self, predictor: Predictor, scores: object) -> AnyEvaluation:
+        """Evaluate the scores of all samples, at no threshold yet."""
+        found = predictor.evaluation.evaluate(_taken(scores, self.kept), self.target, predictor.regions, **self.options)
+        return found.of_samples("these samples", False if self.is_checked else None, int((~self.kept).sum()))
+
+
+def evaluated(predictors: Sequence[Predictor], raw: object, target: object, given: Options) -> list[AnyEvaluation]:
+    """Evaluate some models as the first is evaluated, on the samples that none of them has seen."""
+    index = index_of(raw)
+    check_aligned(inputs=None if index is None else index.to_series(), target=target, groups=given.get("groups"))
+    readings = [(predictor, predictor.read(raw)) for predictor in predictors]
+    scores = [_aligned_scores(predictor, reading, index, target) for predictor, reading in readings]
+    labelled = Labelled.of(readings, len(scores[0]), target, given)
+    return [labelled.evaluation(predictors[0], own) for own in scores]
 
 
 def monitor_options(predictor: Predictor, given: Options) -> Options:
@@ -92,11 +156,7 @@ def monitor_options(predictor: Predictor, given: Options) -> Options:
     if "threshold" not in given and set(thresholds.values()) == {None}:
         raise ValueError("The run has no threshold, so there is nothing to watch. Name one with `deploy`.")
     if predictor.grouped and "groups" not in given:
-        warnings.warn(
-            "The run's samples came in groups, which these do not name, so a burst of errors from one group can raise "
-            "a false alarm. Name the groups.",
-            stacklevel=3,
-        )
+        raise _lacking("groups", "groups")
     options = {limit: regions.options()[limit] for limit in ("min_tpr", "max_fpr")}
     options |= {"threshold": one_or_each(thresholds), "confidence": evaluation.confidence}
     if given.get("groups") is not None:

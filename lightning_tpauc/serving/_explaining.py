@@ -22,7 +22,7 @@ from lightning_tpauc.functional._labels import one_or_each
 from lightning_tpauc.functional._units import spread_groups
 from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.serving._ensemble import Ensemble
-from lightning_tpauc.serving._evaluating import with_names
+from lightning_tpauc.serving._evaluating import Labelled
 from lightning_tpauc.serving._predictor import Predictor
 
 ORDERS = 25
@@ -134,10 +134,9 @@ def importance(predictor: Predictor, raw: object, target: object, seed: int, opt
     check_aligned(inputs=None if index is None else index.to_series(), target=target, groups=options.get("groups"))
     columns, reading, labels = UserColumns.of(predictor), predictor.read(raw), predictor.regions.names
     features = features_of(reading.batches, columns)
-    options = with_names(predictor, reading, {"by": None} | options)
+    labelled = Labelled.of([(predictor, reading)], len(features), target, {"by": None} | options)
+    features, options, target = features[labelled.kept], labelled.options, labelled.target
     target = np.asarray(target if labels is None else columns_by_name(target, labels, "target", "label"))
-    if len(target) != len(features):
-        raise ValueError(f"`target` has {len(target)} labels for {len(features)} rows.")
     # A few rows are shuffled several times. The copies of a row are one group, which is resampled whole.
     joins_rows = options.get("aggregate", predictor.evaluation.aggregate) is not None
     if joins_rows:

@@ -202,6 +202,7 @@ def _decisions(predictor: Predictor, calibrations: dict[str, Calibration]) -> St
         guarantee, region = decision.guarantee, decision.region
         labels[name] = {"threshold": guarantee.threshold, "certified": guarantee.certified, "guarantee": str(guarantee)}
         labels[name] |= {"min_tpr": region.min_tpr, "max_fpr": region.max_fpr}
+        labels[name]["confidence"] = guarantee.confidence
         if name in calibrations and not math.isnan(calibrations[name].slope):
             labels[name]["calibration"] = calibrations[name]._asdict()
     if predictor.regions.names is None:

@@ -13,11 +13,13 @@ from torch import Tensor
 
 from lightning_tpauc._types import State, plain
 from lightning_tpauc.data._batches import AnyBatch
+from lightning_tpauc.data._copies import Seen
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
 from lightning_tpauc.data.inputs._encoded import restored_inputs
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.evaluation._evaluate import Deploy, EvaluationOptions
+from lightning_tpauc.evaluation._guarantee import Guarantee
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.migrations._checkpoints import FORMAT, KEY
 from lightning_tpauc.serving._decision import Decision, Decisions, deploying
@@ -60,8 +62,10 @@ class Predictor:
         decisions: How each label's logits become flags. A binary problem has one label, without a name.
         left_out: The labels that do not count in a mean.
         evaluation: How the run is evaluated.
-        data: The state of the run's ``LongTailDataModule``: digests of its samples, and how their labels were read.
+        data: The state of the run's ``LongTailDataModule``: how its data was split, and its labels were read.
+        seen: Digests of the samples and the groups that shaped the model, if those are known.
         grouped: Whether those samples came in groups.
+        weighted: Whether they had weights.
         batch_size: That of the run's evaluations, if it is known. Another may change a score's last digit.
         has_data_hooks: Whether a user's DataModule changed the batches after its loaders gave them.
     """
@@ -72,7 +76,9 @@ class Predictor:
     left_out: Literal["rare"] | tuple[str, ...] = ()
     evaluation: EvaluationOptions = EvaluationOptions()
     data: State = field(default_factory=dict)
+    seen: Seen | None = None
     grouped: bool = False
+    weighted: bool = False
     batch_size: int | None = None
     has_data_hooks: bool = False
 
@@ -85,7 +91,9 @@ class Predictor:
             "left_out": self.left_out,
             "evaluation": plain(asdict(self.evaluation)),
             "data": self.data,
+            "seen": self.seen and self.seen.state(),
             "grouped": self.grouped,
+            "weighted": self.weighted,
             "batch_size": plain(self.batch_size),
             "has_data_hooks": self.has_data_hooks,
         }
@@ -103,7 +111,9 @@ class Predictor:
             left_out="rare" if state["left_out"] == "rare" else tuple(state["left_out"]),
             evaluation=EvaluationOptions(**state["evaluation"]),
             data=state["data"],
+            seen=Seen.from_state(state["seen"]),
             grouped=state["grouped"],
+            weighted=state["weighted"],
             batch_size=state["batch_size"],
             has_data_hooks=state["has_data_hooks"],
         )
@@ -117,6 +127,11 @@ class Predictor:
     def regions(self) -> Regions:
         """The run's labels, and where each is evaluated."""
         return Regions({label: decision.region for label, decision in self.decisions.items()}, self.left_out)
+
+    @property
+    def guarantees(self) -> dict[str, Guarantee]:
+        """Each label's threshold, with the one verdict on it."""
+        return {label: decision.guarantee for label, decision in self.decisions.items()}
 
     def deploying(self, deploy: Deploy | None) -> "Predictor":
         """Return the same model at the thresholds that a user names."""

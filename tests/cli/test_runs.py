@@ -56,14 +56,14 @@ def test_the_test_tries_the_threshold_that_validation_chose(capsys):
     run("validate", *BEST)
     run("predict", *BEST, "--out=scores.csv")
     threshold = Run.load("runs/run").threshold
-    printed = re.findall(r"validation's threshold: score >= (\S+) gives", capsys.readouterr().out)
-    assert list(map(float, printed)) == pytest.approx([threshold] * 2, rel=1e-3)
+    printed = re.findall(r"score >= (\S+)", capsys.readouterr().out)
+    assert list(map(float, printed)) == pytest.approx([threshold] * 3, rel=1e-6) and len(set(printed)) == 1
     scores, test = pd.read_csv("scores.csv"), logged("runs/run").dropna(subset="test_deployed_tpr").iloc[0]
     assert scores.flagged.tolist() == (scores.score >= threshold).tolist()
     rates = scores.flagged.groupby(scores.label).mean()
     assert [test.test_deployed_fpr, test.test_deployed_tpr] == pytest.approx(rates.tolist())
     run("test", *BEST, "--model.min_tpr=0.5")  # it was chosen for another region
-    assert "found none for this region" in capsys.readouterr().out
+    assert "has none for these limits" in capsys.readouterr().out
 
 
 def test_a_good_warm_up_epoch_is_never_the_best_checkpoint():
@@ -310,6 +310,7 @@ def test_new_labelled_data_can_be_tested_whole_and_is_never_overwritten(capsys):
         "--data.source.path=old.csv",
         "--data.source.label=level",
         "--data.positive_threshold=1.5",
+        "--data.source.as_features=[marker]",
         *SHORT,
     )
     new = [*BEST, "--data.source.path=new.csv"]

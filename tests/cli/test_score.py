@@ -105,7 +105,7 @@ def test_a_threshold_subgroups_and_patients_are_those_of_evaluate(frame, capsys)
     ]
     found = score(capsys, "--score=new", *flags, "--report=page.html")["new"]
     options = {"threshold": -0.1, "groups": frame.patient, "aggregate": "mean", "min_fpr": 0.1, "prevalence": 0.02}
-    expected = evaluate(frame.new, frame.truth, by=frame.patient % 2, **REGION, **options)
+    expected = evaluate(frame.new, frame.truth, by=np.where(frame.patient % 2, "North", "<b>"), **REGION, **options)
     assert found["tpauc"] == pytest.approx(expected.tpauc) and found["guarantee"]["text"] == str(expected.guarantee)
     assert found["at_prevalence"]["precision"] == expected.at_prevalence.precision._asdict()
     assert [each["rates"]["fpr"] for each in found["subgroups"]] == [

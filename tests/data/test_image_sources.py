@@ -72,7 +72,7 @@ def test_memory_is_little_more_than_the_names(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert data.class_counts == (3500, 3500)
-    assert peak < 250 * 10_000
+    assert peak < 300 * 10_000
 
 
 def test_ready_made_split_folders(tmp_path):

@@ -41,12 +41,15 @@ def test_reordered_or_new_rows_are_not_the_training_data(has_digest):
     ordered = FRAME.sort_values("outcome", kind="stable")
     state = module(ordered).state_dict()
     if not has_digest:  # as in format 1
-        del state["source"]["content"], state["format"]
+        del state["source"]["content"], state["format"], state["seen"]
     ordered.to_csv("again.csv", index=False)
     assert len(module("again.csv", state).predict_dataloader().dataset) < 130
     shuffled = FRAME.sample(frac=1, random_state=0).sort_values("outcome", kind="stable")
     assert len(module(shuffled, state).predict_dataloader().dataset) == 800
-    assert "not the data that the checkpoint was trained with" in said(module(shuffled, state).test_dataloader)
+    if has_digest:
+        assert len(module(shuffled, state).test_dataloader().dataset) == len(module(ordered).ids("test"))
+    else:
+        assert "not the data that the checkpoint was trained with" in said(module(shuffled, state).test_dataloader)
 
 
 def test_other_images_or_tensors_under_the_same_names_are_not_either():
@@ -98,12 +101,15 @@ def test_a_new_file_is_read_in_the_training_files_format():
         FRAME.outcome.rank(method="first"),
         SICK.map({True: "dead", False: "alive"}),
         FRAME.marker.where(SICK),
+        SICK ^ (np.arange(800) % 33 == 0),
         np.where(SICK, 0, np.sign(FRAME.marker)) + FRAME.marker / 100,
     ],
-    ids=["row number", "recoded", "filled in afterwards", "in the middle"],
+    ids=["row number", "recoded", "filled in afterwards", "wrong in 3%", "in the middle"],
 )
-def test_a_column_that_gives_the_label_away_is_named(leak):
-    assert ": 'extra' alone can tell the classes apart" in said(lambda: module(FRAME.assign(extra=leak)))
+def test_a_column_that_gives_the_label_away_needs_a_role(leak):
+    with pytest.raises(ValueError, match="'extra' alone tells the classes apart"):
+        module(FRAME.assign(extra=leak))
+    assert "extra" in module(FRAME.assign(extra=leak), as_features=["extra"]).source.input_reader.columns_read()[0]
 
 
 @pytest.mark.parametrize(

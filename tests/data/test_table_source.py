@@ -91,9 +91,3 @@ def test_an_empty_last_column_is_not_taken_for_an_absent_label():
         data.load_state_dict(trained.state_dict())
         features.append(next(iter(data.predict_dataloader()))[0])
     assert torch.equal(*features)
-
-
-def test_copies_on_both_sides_of_the_split_are_mentioned(caplog):
-    with caplog.at_level("INFO"):
-        module(pd.concat([patients()] * 2)).test_dataloader()
-    assert "same features as a training row" in caplog.text

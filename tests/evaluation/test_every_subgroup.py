@@ -47,8 +47,8 @@ def test_it_is_certified_exactly_where_each_subgroup_passes_its_own_binomial_tes
 
 def test_a_small_subgroup_is_named_with_the_samples_that_would_do():
     frame = sites(gaps=(4, 4, 9), sizes=(600, 600, 24))
-    assert evaluate(frame.score, frame.y, by=frame.site, **REGION).guarantee.certified
-    guarantee = evaluate(frame.score, frame.y, by=frame.site, every_subgroup=True, **REGION).guarantee
+    assert evaluate(frame.score, frame.y, by=frame.site, every_subgroup=False, **REGION).guarantee.certified
+    guarantee = evaluate(frame.score, frame.y, by=frame.site, **REGION).guarantee
     assert (guarantee.shortfall, guarantee.blocking_subgroup, guarantee.counts) == ("samples", "C", (6, 18))
     assert guarantee.needed[0] == 17 and "because of 'C' (6 positives and 18 negatives)" in str(
         guarantee

@@ -22,7 +22,7 @@ def of_labels(preds, target, **options):
 )
 def test_each_label_is_the_binary_evaluation_of_its_measured_rows(options):
     (preds, target), limits = scored_labels(400), [0.6, 0.5, 0.7]
-    found = of_labels(preds, target, min_tpr={"a": 0.6, "b": 0.5, "others": 0.7}, **options)
+    found = of_labels(preds, target, min_tpr={"a": 0.6, "b": 0.5, "others": 0.7}, joint_guarantee=False, **options)
     for place, each in enumerate(found.labels.values()):
         kept = ~target[:, place].isnan()
         own = options | ({"groups": options["groups"][kept]} if options else {})
@@ -42,16 +42,29 @@ def test_the_interval_of_the_mean_resamples_whole_rows_or_groups(rows_in_a_group
     one = evaluate(preds[~target.isnan()], target[~target.isnan()], **REGION)
     preds, target = (part.repeat(1, 3).repeat_interleave(rows_in_a_group, 0) for part in (preds, target))
     copies = of_labels(preds, target, groups=np.arange(len(preds)) // rows_in_a_group, resamples=1000)
-    assert copies.high - copies.low == pytest.approx(one.high - one.low, rel=0.12)
+    draws = one.scores.estimate.draws
+    assert 0.9 * (draws.quantile(0.975) - draws.quantile(0.025)) < copies.high - copies.low < one.high - one.low
 
 
-def test_the_interval_of_the_mean_is_that_of_a_plain_bootstrap():
+def test_the_interval_of_the_mean_is_a_little_wider_than_a_plain_bootstrap():
     (preds, target), random = scored_labels(600), np.random.default_rng(0)
     resamples = (random.integers(600, size=600) for _ in range(300))
     options = {"task": "multilabel", "num_labels": 3} | REGION
     draws = [two_way_partial_auc(preds[rows], target[rows], **options) for rows in resamples]
     found = of_labels(preds, target, resamples=1000)
-    assert [found.low, found.high] == pytest.approx(np.quantile(draws, [0.025, 0.975]), abs=0.02)
+    low, high = np.quantile(draws, [0.025, 0.975])
+    assert low - 0.05 < found.low < low and high < found.high < high + 0.05
+
+
+def test_the_interval_of_many_rare_labels_allows_for_their_bias():
+    from benchmarks.interval_coverage import true_value
+
+    random = np.random.default_rng(0)
+    for _ in range(4):
+        target = np.stack([random.permutation(600) < 30 for _ in range(40)], 1)
+        preds = random.normal(size=target.shape) + 1.3 * target
+        found = evaluate(preds, target, task="multilabel", min_tpr=0.7, max_fpr=0.3, resamples=100)
+        assert found.low < true_value(1.3, 0.7, 0.3) < found.high < 0.2
 
 
 def test_a_large_sample_is_resampled_in_bundles_with_the_same_spread():

@@ -57,7 +57,13 @@ def test_the_guarantee_says_what_falls_short(data):
     assert evaluate(preds, target, **REGION).guarantee.certified
     assert evaluate(preds, target, threshold=2, **REGION).guarantee.shortfall == "threshold"
     assert "The model falls short" in str(evaluate(preds, target, min_tpr=0.95, max_fpr=0.05).guarantee)
-    assert "does not apply" in str(evaluate(preds, target, sample_weight=np.ones(1200), **REGION).guarantee)
+    assert "does not apply" in str(evaluate(preds, target, sample_weight=1 + np.arange(1200) % 2, **REGION).guarantee)
+    by_class = evaluate(preds, target, sample_weight=np.where(target, 1, 50), **REGION)
+    assert by_class.guarantee == evaluate(preds, target, **REGION).guarantee
+    on_the_limits = evaluate(
+        [0, 1, 1, 1] * 5 + [0, 0, 0, 1] * 5, [1] * 20 + [0] * 20, min_tpr=0.8, max_fpr=0.2
+    ).guarantee
+    assert on_the_limits.shortfall == "samples" and "leave it open" in str(on_the_limits)
     few = evaluate(preds[:60], target[:60], min_tpr=0.8, max_fpr=0.25).guarantee
     assert few.shortfall == "samples" and f"about {few.needed[0]} positives" in str(few)
     copies = int(np.ceil(max(np.divide(few.needed, few.counts))))
@@ -151,9 +157,9 @@ def test_a_perfect_model_scores_exactly_one(positives, negatives, min_tpr, max_f
 @given(st.integers(0, 999), st.sampled_from([torch.float32, torch.float64]), st.sampled_from([1, 1e-5, 1e-9]))
 def test_a_rounded_threshold_flags_the_same_samples(seed, dtype, spread):
     scores = torch.from_numpy(0.7 + spread * np.random.default_rng(seed).normal(size=50)).to(dtype)
-    text = threshold_text(scores[0].item(), scores)
+    text = threshold_text(scores[0].item())
     assert all((typed >= float(text)).equal(scores >= scores[0]) for typed in (scores, scores.double()))
-    assert spread < 1 or len(text) < 10
+    assert dtype == torch.float64 or len(text) < 14
 
 
 def test_models_share_the_given_axes_and_the_point_is_the_threshold_in_use(data):

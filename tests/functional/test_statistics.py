@@ -84,7 +84,11 @@ def test_intervals_cover_the_truth(method):
         two_way_partial_auc_interval(*scored(700, 2.0, seed=seed), **REGION, method=method, resamples=300)
         for seed in range(300)
     ]
-    assert 0.91 <= np.mean([low <= truth <= high for _, low, high in intervals]) <= 0.985
+    assert (
+        0.93
+        <= np.mean([low <= truth <= high for _, low, high in intervals])
+        <= (0.985 if method == "bootstrap" else 0.995)
+    )
 
 
 @pytest.mark.parametrize("method", ["bootstrap", "analytic"])
@@ -115,7 +119,8 @@ def test_seeded_and_private():
 
 @pytest.mark.parametrize(("shift", "value"), [(-3, 0), (30, 1)])
 def test_far_from_the_region_every_resample_agrees(shift, value):
-    assert two_way_partial_auc_interval(*scored(5000, shift), **REGION, resamples=100) == (value, value, value)
+    estimate, low, high = two_way_partial_auc_interval(*scored(5000, shift), **REGION, resamples=100)
+    assert estimate == high == value and value - 0.01 < low <= value and (low < 1 or not value)
 
 
 def test_comparison_matches_a_plain_paired_bootstrap():

@@ -88,10 +88,12 @@ def test_a_split_that_is_too_small_is_refused_before_training():
         trainer().fit(TPAUCClassifier(min_tpr=0.99, max_fpr=0.3), digits())
 
 
-def test_testing_on_another_split_warns_of_the_leak():
+def test_a_test_on_another_split_leaves_out_what_shaped_the_model():
     fitted(TPAUCClassifier(**REGION))
-    with pytest.warns(UserWarning, match="training samples are now held out"):
-        trainer().test(TPAUCClassifier(**REGION), digits(seed=1), ckpt_path="model.ckpt")
+    testing, trained = trainer(), digits()
+    testing.test(TPAUCClassifier(**REGION), digits(seed=1), ckpt_path="model.ckpt")
+    tested = testing.test_dataloaders.dataset.ids
+    assert len(tested) > 100 and set(tested).isdisjoint(trained.ids("train") + trained.ids("val"))
 
 
 def test_a_run_that_is_made_longer_does_not_warm_up_again():

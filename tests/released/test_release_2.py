@@ -81,7 +81,7 @@ def test_half_finished_folds_end_as_they_would_have():
     torch.testing.assert_close(checkpoint("half/fold-0", "best")["state_dict"], first, rtol=0, atol=0)
     finished = Run.load("half")
     skip_if_torch_draws_otherwise()
-    assert finished.threshold == pytest.approx(threshold_of("half"), abs=1e-4)
+    assert Run.load(finished.folder, deploy="safest").threshold == pytest.approx(threshold_of("half"), abs=1e-4)
     assert_as_stored(finished.predict("visits.csv"), "half", 1e-4)
 
 

@@ -37,7 +37,7 @@ def test_a_checkpoint_and_config_of_format_1_give_their_scores(format_1, capsys)
     pd.testing.assert_frame_equal(pd.read_csv("again.csv"), pd.read_csv("scores.csv"), atol=1e-5)
     run("test", "--ckpt_path=run/checkpoints/last.ckpt")
     printed, errors = capsys.readouterr()
-    assert "The validation's threshold" in printed and "warning" not in errors
+    assert "Chosen on the validation samples" in printed and "warning" not in errors
     model, stored = TPAUCClassifier.load_from_checkpoint("run/checkpoints/last.ckpt"), checkpoint("run")["state_dict"]
     torch.testing.assert_close(dict(model.state_dict()), dict(stored))
 

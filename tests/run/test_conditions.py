@@ -1,7 +1,6 @@
 """A guarantee is given only where its conditions can hold, and folds keep to one config."""
 
 import shutil
-import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -60,49 +59,37 @@ def test_the_other_places_that_take_several_series():
     within_class.to_csv("new.csv", index=False)
     with pytest.warns(UserWarning, match="matched by position"):
         assert made.evaluate("new.csv", within_class.y).tpauc == made.evaluate(FRAME, FRAME.y).tpauc
-    with pytest.warns(UserWarning, match="600 of the 1,200 samples are copies"):
-        assert made.evaluate(pd.concat([FRAME] * 2), np.tile(Y, 2)).guarantee.shortfall == "copies"
-
-
-def test_a_matrix_is_pooled_without_a_guarantee():
-    scores, target = FRAME[["a", "b"]].to_numpy(), np.stack([Y, Y], 1)
-    flat = evaluate(scores.ravel(), target.ravel(), **REGION)
-    with pytest.warns(UserWarning, match="are pooled"):
-        pooled = evaluate(scores, target, **REGION)
-        assert functional.certified_threshold(scores, target, **REGION) is None
-    assert flat.guarantee.certified and pooled.tpauc == flat.tpauc
-    assert pooled.certified is None and pooled.guarantee.shortfall == "pooled"
-    assert evaluate(scores[:, :1], target[:, :1], **REGION).guarantee.certified
+    twice = made.evaluate(pd.concat([FRAME] * 2), np.tile(Y, 2))
+    assert twice.guarantee.counts == made.evaluate(FRAME, Y).counts and twice.guarantee.grouped
 
 
 @pytest.mark.parametrize("region", [{"min_tpr": 0, "max_fpr": 0.05}, {"min_tpr": 0.9, "max_fpr": 1}])
 def test_a_threshold_that_is_of_no_use_is_not_certified(region):
     found = evaluate(-Y.astype(float), Y, **region)
-    assert found.guarantee.shortfall == "idle" and "of no use" in found.summary().verdict
-    assert "Certified threshold" not in found.summary().facts
+    assert found.guarantee.shortfall == "idle" and "in vain" in found.summary().verdict
+    assert "Within the bounds" not in found.summary().facts
 
 
 @pytest.mark.parametrize("folds", [1, 2])
-def test_copies_are_named_and_certify_nothing_unless_a_group_holds_them(folds):
-    copies = pd.concat([FRAME.assign(patient=range(600))] * 2, ignore_index=True)
-    with pytest.warns(UserWarning, match="600 of the 1,200 samples are copies of others, such as 600 of 0"):
-        made = train("table", options(copies, folds=folds, then_test=True))
-    assert {made.guarantee.shortfall, made.evaluations["test"].guarantee.shortfall} == {"copies"}
-    assert train("table", options(copies, folds=folds, **{"data.source.group": "patient"})).guarantee.certified
+def test_copies_stay_in_one_split_and_count_once(folds):
+    made = train("table", options(pd.concat([FRAME] * 2, ignore_index=True), folds=folds, then_test=True))
+    assert made.guarantee.certified and 2 * sum(made.guarantee.counts) == sum(made.evaluations["test"].counts)
+    assert made.evaluations["test"].seen == 0 and 150 < sum(made.evaluations["test"].counts) < 210
+    if folds > 1:
+        oof = pd.read_csv(made.folder / "oof.csv")
+        assert oof.groupby(oof.id % 600).fold.agg(["nunique", "size"]).drop_duplicates().to_numpy().tolist() == [[1, 2]]
 
 
 def test_the_folds_of_a_table_share_one_search_for_copies():
-    with mock.patch.object(_tabular, "row_originals", wraps=_tabular.row_originals) as search:
-        train("table", options(folds=2, then_test=True))
+    with mock.patch.object(_tabular, "row_contents", wraps=_tabular.row_contents) as search:
+        train("table", options(folds=2))
     assert search.call_count == 1
 
 
 def test_copies_of_any_source_and_rows_that_agree_by_chance():
     def flaw(source, positive):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            (data := LongTailDataModule(source, [positive])).val_dataloader()  # which fits the source
-            return data.flaw()
+        plan = LongTailDataModule(source, [positive]).plan()
+        return None if plan.dependent(plan.eligible) is None else "copies"
 
     inputs, target = torch.tensor(FRAME[list("abc")].to_numpy()), torch.tensor(Y).long()
     assert flaw(TensorDataset(inputs, target), 1) is None
@@ -127,11 +114,10 @@ def test_copies_of_any_source_and_rows_that_agree_by_chance():
     assert flaw(ImageFolder("scans"), "b") == "copies"
 
 
-def test_folds_that_mix_time_say_so_and_leave_the_guarantee_to_the_test():
+def test_with_a_time_the_threshold_is_chosen_on_later_rows_than_trained_it():
     timed = options(FRAME.assign(day=range(600)), folds=2, then_test=True, **{"data.source.time": "day"})
-    with pytest.warns(UserWarning, match="Folds mix earlier and later rows"):
-        made = train("table", timed)
-    assert made.guarantee.shortfall == "time" and made.evaluations["test"].guarantee.certified
+    made = train("table", timed)
+    assert pd.read_csv(made.folder / "oof.csv").id.tolist() == list(range(420, 510)) and made.guarantee.certified
 
 
 @pytest.mark.parametrize(

@@ -26,26 +26,28 @@ def trained(size=1500, **options):
     return made, lambda split: frame.set_index("note", drop=False).loc[made.training.data.ids(split)]
 
 
-def test_a_run_deploys_the_certified_threshold_and_says_on_what(capsys):
+def test_a_run_deploys_the_threshold_with_a_margin_and_says_on_what(capsys):
     made, rows = trained(deploy="certified")
     val = rows("val")
     scores = made.predict(val).score
     expected = certified_threshold(scores, val.outcome == "yes", groups=val.patient.astype(str), **REGION)
     guarantee = Run.load("runs/a").guarantee
-    assert (guarantee.threshold, guarantee.tpr_low) == pytest.approx(expected[:2], abs=1e-5)
-    assert "FPR" not in str(guarantee)  # whose bound the one confidence does not cover
-    assert guarantee.certified and guarantee.chose_model and guarantee.samples == "the validation samples"
+    assert guarantee.threshold == pytest.approx(expected.threshold, abs=1e-5) and guarantee.tpr_low is None
+    assert (
+        guarantee.shortfall == "chosen"
+        and guarantee.has_margin
+        and guarantee.chose_model
+        and guarantee.samples == "the validation samples"
+    )
     assert Run.load("runs/a").threshold == guarantee.threshold
     safest = Run.load("runs/a", deploy="safest")
-    assert safest.threshold > guarantee.threshold and safest.guarantee.shortfall == "threshold"
+    assert safest.threshold > guarantee.threshold and not safest.guarantee.has_margin
     run("validate", BEST)
-    assert re.search("Certified on the validation samples.*also chose the model", capsys.readouterr().out)
+    assert re.search("Chosen on the validation samples.*no certificate", capsys.readouterr().out)
     run("test", BEST, "--deploy=-2.5")
-    assert re.search(
-        "Given threshold: score >= -2.5 .*\n.*\n.*on the test samples.*played no part", capsys.readouterr().out
-    )
+    assert re.search("Threshold: score >= -2.5 .*\n.*no samples have judged", capsys.readouterr().out)
     run("test", BEST, "--deploy=-2.5", "--data.seed=1")
-    assert "some of which trained the model" in capsys.readouterr().out
+    assert f"without {len(val) + len(rows('train')):,} samples that shaped the model" in capsys.readouterr().out
     run("predict", "--ckpt_path=runs/a", "--deploy=safest", "--out=out.csv")
     assert (out := pd.read_csv("out.csv")).flagged.tolist() == (out.score >= safest.threshold).tolist()
     run("export", "--ckpt_path=runs/a", "--out=model.pt2")
@@ -69,20 +71,20 @@ def test_the_test_command_gives_the_subgroups_and_patients_of_evaluate(capsys):
     assert row.test_groups_deployed_tpr_low == pytest.approx(expected.rates.tpr.low)
     assert (
         row.test_tpauc_low == pytest.approx(expected.rows.low)
-        and "validation groups (each by its max score)" in made.guarantee.samples
+        and "test groups (each by its max score)" in made.guarantee.samples
     )
     page = Path("runs/a/report.html").read_text()
     order = [
         'class="answer',
-        "At a prevalence of 1%",
+        "About",
+        "alarms in 1,000 cases",
         "Confusion matrix",
         "AUC of the whole curve",
         "Zürich",
-        "About",
         "Diagnostics",
     ]
     assert sorted(order, key=page.index) == order and "not one to deploy" not in page
-    assert "<td>scaled-sigmoid+bce</td>" in page and not re.search(r"score &gt;= -?\d\.\d{9}", page)
+    assert "<td>scaled-sigmoid+bce</td>" in page
     hardest = test[test.outcome == "yes"].assign(score=made.predict(test).score).nsmallest(1, "score").iloc[0]
     assert f"<td>{int(hardest.note.split()[1]) + 2}</td><td>{hardest.marker}</td>" in page
     with exits(2):

@@ -36,7 +36,8 @@ def test_folds_cover_all_but_the_test_split_and_the_run_is_their_ensemble(runs):
     assert oof.score.tolist() == pytest.approx([members[row.fold][row.id] for row in oof.itertuples()], abs=1e-5)
     scores = Run.load(ensemble.folder).predict(frame).set_index("id").score
     assert scores.tolist() == pytest.approx((sum(members) / 3).tolist(), abs=1e-5)
-    assert ensemble.threshold == operating_points(oof.score, oof.label, min_tpr=0.7, max_fpr=0.3).safest.threshold
+    chosen = operating_points(oof.score, oof.label, min_tpr=0.7, max_fpr=0.3).safest.threshold
+    assert Run.load(ensemble.folder, deploy="safest").threshold == chosen
 
     test, sick = ensemble.evaluations["test"], frame.set_index("note").outcome[data.ids("test")] == "yes"
     assert test.tpauc == pytest.approx(polygon_value(scores[sick.index], sick, 0.7, 0.3))

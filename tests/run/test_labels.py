@@ -67,7 +67,7 @@ def test_one_run_gives_each_label_its_score_its_threshold_and_its_columns(capsys
     run("predict", "--ckpt_path", trained.folder, "--out=scores.csv", "--deploy={rash: 9, others: safest}")
     assert not pd.read_csv("scores.csv").flagged_rash.any()
     run("test", "--ckpt_path", trained.folder, "--joint_guarantee=true")
-    assert f"test_tpauc: {found.tpauc:.4f}" in (output := capsys.readouterr().out) and "all hold together" in output
+    assert f"test_tpauc: {found.tpauc:.4f}" in (output := capsys.readouterr().out) and found.summary().verdict in output
 
 
 @pytest.mark.slow
@@ -138,6 +138,7 @@ def test_a_module_of_ones_own_trains_on_vectors_in_folds():
     trained = train((), QUIET | {"folds": 2}, model=lambda: Own(num_labels=3), data=TensorDataset(preds, target))
     scores = trained.predict(preds)[["score_0", "score_1", "score_2"]].to_numpy()
     assert np.allclose(scores, preds * sum(member.scale.detach() for member in trained.model.members) / 2)
+    preds, target = scored_labels(400, seed=1)
     assert trained.evaluate(preds, target).tpauc == pytest.approx(
         evaluate(preds, target, task="multilabel", min_tpr=0.6, max_fpr=0.4).tpauc
     )

@@ -267,7 +267,8 @@ def test_ones_own_module_reads_a_table_as_the_classifier_does():
     run("predict", "--ckpt_path=runs/a", "--data.source.path=new.csv", "--out=out.csv")
     scores = Run.load(made.checkpoint, model=Shaped).predict(frame).score
     np.testing.assert_allclose(pd.read_csv("out.csv").score, scores, atol=1e-6)
-    assert made.evaluate(frame, frame.outcome == "yes").tpauc > 0.3
+    new = patients(seed=1).assign(patient=frame.patient + 1000)
+    assert made.evaluate(new, new.outcome == "yes").tpauc > 0.3
 
 
 def test_one_datamodule_serves_two_runs_alike():

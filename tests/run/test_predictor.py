@@ -138,25 +138,29 @@ def test_a_run_is_evaluated_as_it_was_told_in_fit():
     assert sum(found.counts) == test.patient.nunique() and (found.confidence, found.prevalence) == (0.99, 0.01)
     rows = alone.evaluate(test, test.outcome == "yes", aggregate=None, confidence=0.9)
     assert (sum(rows.counts), rows.confidence) == (len(test), 0.9)
-    with pytest.warns(UserWarning, match="came in groups"):
-        assert sum(alone.evaluate(test.drop(columns="patient"), test.outcome == "yes").counts) == len(test)
+    with pytest.raises(ValueError, match="has groups, which these inputs do not name"):
+        alone.evaluate(test.drop(columns="patient"), test.outcome == "yes")
+    assert sum(alone.evaluate(test.drop(columns="patient"), test.outcome == "yes", groups=None).counts) == len(test)
 
 
 def test_the_groups_of_images_come_from_their_paths_or_their_table():
     made = a_list_of_images(aggregate="mean")[0]
-    assert made.evaluate("list.csv", np.arange(60) >= 30).counts == (15, 15)
+    found = made.evaluate("list.csv", np.arange(60) >= 30)
+    assert (found.counts, found.seen) == ((2, 2), 52)
     write_class_folders(Path("named"), {"a": 30, "b": 30}, name="{patient:02d}_{row}.png")
     options = {"data.source.root": "named", "data.source.group_pattern": r"\w/\d+", "aggregate": "mean"}
-    assert train("images", QUIET | IMAGES | options).evaluate("named", np.arange(60) >= 30).counts == (15, 15)
+    assert train("images", QUIET | IMAGES | options).evaluate("named", np.arange(60) >= 30).counts == (2, 2)
 
 
 def test_evaluations_hold_the_validation_of_the_best_epoch_also_after_resuming():
     options = QUIET | {"run_name": "a", "trainer.callbacks": ["tests.support.program.SpoilLastEpoch"]}
     for made in (train("digits", options), train("digits", options)):
         rows = np.array(made.training.data.ids("val"))
-        expected = made.evaluate(Digits().load(rows), np.isin(Digits().catalog().classes[rows], [3, 8, 9]))
+        expected = polygon_value(
+            made.predict(Digits().load(rows)).score, np.isin(Digits().catalog().classes[rows], [3, 8, 9]), 0.7, 0.3
+        )
         found = made.evaluations["val"]
-        assert 0 < found.tpauc == pytest.approx(expected.tpauc) and found.guarantee == made.guarantee
+        assert 0 < found.tpauc == pytest.approx(expected) and found.guarantee == made.guarantee
 
 
 def test_compare_evaluates_as_fit_does_and_returns_its_table():

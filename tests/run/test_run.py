@@ -105,7 +105,7 @@ def test_images_in_every_form_get_the_commands_scores(runs):
 
 
 def test_a_run_evaluates_new_samples_at_its_threshold(runs):
-    new = patients(seed=2).assign(constant=1)
+    new = patients(seed=2).assign(constant=1, patient=lambda rows: rows.patient + 1000)
     found, scores, sick = (
         runs["table"].evaluate(new, new.outcome == "yes"),
         runs["table"].predict(new),

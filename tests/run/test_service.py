@@ -74,7 +74,7 @@ def test_a_run_certifies_its_threshold_for_every_subgroup(served):
     held_out = pd.read_csv(trained.folder / "oof.csv")
     options = {"min_tpr": 0.6, "max_fpr": 0.4, "by": held_out.subgroup, "every_subgroup": True}
     assert trained.threshold == pytest.approx(evaluate(held_out.score, held_out.label, **options).certified.threshold)
-    assert trained.guarantee.subgroups == trained.evaluate(new, new.outcome == "sick").guarantee.subgroups == 4
+    assert trained.evaluate(new, new.outcome == "sick").guarantee.subgroups == 4
 
 
 def test_probabilities_are_near_the_true_ones_and_follow_the_prevalence(served):
@@ -315,7 +315,6 @@ def test_new_rows_count_as_fewer_where_they_are_not_independent(served):
         predict(grouped, reading._replace(groups=lambda: np.arange(300)), Extras())
 
     rows = cases(1000, seed=1)
-    assert trained.evaluate(rows, rows.outcome == "sick").guarantee.shortfall != "copies"
+    once = trained.evaluate(rows, rows.outcome == "sick").guarantee
     twice = pd.concat([rows, rows], ignore_index=True)
-    with pytest.warns(UserWarning, match="copies"):
-        assert trained.evaluate(twice, twice.outcome == "sick").guarantee.shortfall == "copies"
+    assert trained.evaluate(twice, twice.outcome == "sick").guarantee.counts == once.counts

@@ -92,20 +92,20 @@ def test_other_columns_labels_and_members_stand_beside_the_text():
     frame = abstracts(300).assign(year=np.arange(300) % 20)
     frame = frame.assign(y=frame.y * (frame.year > 9), recent=1 * (frame.year > 14))
     options = {"data.source.path": frame, "data.source.label": ["y", "recent"], "model.max_fpr": 0.5}
+    options["data.source.as_features"] = ["year"]
     trained = train("blend", PAPERS | options | {"members": ["network", "trees", "ngrams"]})
     weights = trained.members
     assert weights.weight_y[["trees", "ngrams"]].min() > 0.2 and weights.weight_recent["trees"] > 0.2
     assert Run.load(trained.folder).evaluate(frame, frame[["y", "recent"]]).tpauc > 0.75
 
 
-def test_copies_of_a_long_text_are_named_and_short_ones_are_not(recwarn, capsys):
+def test_texts_that_differ_only_in_case_spacing_or_punctuation_stay_in_one_split(capsys):
     frame = abstracts()
-    frame.assign(abstract=frame.title).to_csv("papers.csv", index=False)
-    train("text", PAPERS)
-    assert not [warning for warning in recwarn if "copies" in str(warning.message)]
-    pd.concat([frame, frame[:40]]).to_csv("papers.csv", index=False)
-    with pytest.warns(UserWarning, match="are copies of others"):
-        train("text", PAPERS)
+    shouted = frame.assign(abstract=frame.abstract.str.upper().str.replace(" ", ",  "))
+    pd.concat([frame, shouted]).to_csv("papers.csv", index=False)
+    oof = pd.read_csv(train("text", PAPERS).folder / "oof.csv")
+    pairs = oof.groupby(oof.id % len(frame)).fold.agg(["nunique", "size"])
+    assert pairs.drop_duplicates().to_numpy().tolist() == [[1, 2]]
     run("describe", "--config=text", *words(PAPERS | {"data.encoder": "hf/absent"}))
     assert "Text: title, abstract" in capsys.readouterr().out
 

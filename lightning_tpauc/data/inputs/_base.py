@@ -9,10 +9,20 @@ from zipfile import BadZipFile
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    RandomSampler,
+    SequentialSampler,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import LABEL_KEYS, split_batch, stacked
+from lightning_tpauc.data._copies import Contents, array_contents
 
 _RANDOM_SAMPLERS = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
@@ -54,7 +64,7 @@ class Reading(NamedTuple):
         ids: A name for each sample, or None if they are only numbered.
         groups: Gives each sample's group, or None if the inputs do not name it.
         subgroups: Gives, for a value of ``by``, each sample's subgroup or None.
-        originals: Gives the sample that each one is a copy of, or None if that is not known.
+        contents: Gives what the samples are known by, or None if that cannot be compared with training.
         weights: Gives each sample's weight, or None if the inputs have none.
         texts: Gives each sample's text, if it has one.
     """
@@ -63,7 +73,7 @@ class Reading(NamedTuple):
     ids: Any = None
     groups: Callable[[], np.ndarray | None] = lambda: None
     subgroups: Callable[[str | int], np.ndarray | None] = lambda by: None
-    originals: Callable[[], np.ndarray | None] = lambda: None
+    contents: Callable[[], Contents | None] = lambda: None
     weights: Callable[[], np.ndarray | None] = lambda: None
     texts: Callable[[], list[str]] = list
 
@@ -71,6 +81,13 @@ class Reading(NamedTuple):
 def is_numeric_array(raw: object) -> bool:
     """Say whether something is an array that torch can hold."""
     return isinstance(raw, np.ndarray) and raw.dtype.kind in "biuf"
+
+
+def holds_tensors(raw: object) -> bool:
+    """Say whether some inputs are what a network takes, and not rows or files that are still to be read."""
+    if isinstance(raw, str | os.PathLike):
+        return os.fspath(raw).endswith(".npy")
+    return isinstance(raw, Tensor | Dataset | DataLoader | Mapping) or is_numeric_array(raw)
 
 
 def load_array(path: str | os.PathLike[str]) -> Any:
@@ -102,6 +119,26 @@ def _in_order(loader: DataLoader[Any]) -> DataLoader[Any]:
             "The DataLoader shuffles or drops samples, so its scores could not be matched to them. Give its dataset."
         )
     return loader
+
+
+def tensor_of(dataset: object) -> Tensor | None:
+    """Return a dataset's inputs if they are one tensor. Any other dataset may augment at random."""
+    if isinstance(dataset, Subset) and (whole := tensor_of(dataset.dataset)) is not None:
+        return whole[list(dataset.indices)]
+    return dataset.tensors[0] if isinstance(dataset, TensorDataset) else None
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """Return a tensor of any type and device for NumPy."""
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
+
+
+def _contents_of(samples: object, sampler: object = None) -> Contents | None:
+    if isinstance(samples, Dataset):
+        samples = tensor_of(samples) if isinstance(sampler, SequentialSampler | None) else None
+    if isinstance(samples, Tensor):
+        samples = as_array(samples)
+    return array_contents(samples) if isinstance(samples, np.ndarray) else None
 
 
 class Inputs:
@@ -149,13 +186,16 @@ class Inputs:
             return self.read(load_array(raw), batch_size)
         if isinstance(raw, np.memmap) and "" in self.forms and raw.ndim > len(self.forms[""].shape):
             starts = range(0, len(raw), batch_size)  # since it may be larger than the memory
-            return Reading(self.as_trained(raw[start : start + batch_size]) for start in starts)
+            batches = (self.as_trained(raw[start : start + batch_size]) for start in starts)
+            return Reading(batches, contents=lambda: _contents_of(raw))
         if isinstance(raw, DataLoader):
-            return Reading(_in_order(raw))
+            return Reading(_in_order(raw), contents=lambda: _contents_of(raw.dataset, raw.sampler))
         if isinstance(raw, Dataset):
-            return Reading(DataLoader(raw, batch_size, collate_fn=_collated, generator=torch.Generator()))
+            loader = DataLoader(raw, batch_size, collate_fn=_collated, generator=torch.Generator())
+            return Reading(loader, contents=lambda: _contents_of(raw))
         if isinstance(raw, Tensor) or is_numeric_array(raw):
-            return Reading(self.as_trained(raw).split(batch_size))
+            tensor = self.as_trained(raw)
+            return Reading(tensor.split(batch_size), contents=lambda: _contents_of(tensor))
         if isinstance(raw, Mapping):
             return Reading(self._dict_batches(raw, batch_size))
         return self.read_raw(raw, batch_size)

@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from torch.utils.data import Dataset
 
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.data._batches import AnyBatch
-from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
+from lightning_tpauc.data._copies import Contents, array_digests
+from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, holds_tensors
 from lightning_tpauc.data.inputs._table import named_by
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import RawTable
@@ -84,6 +86,9 @@ class Sizing(NamedTuple):
     interpolation: str = "bilinear"
     crop: float | None = None
     draft: bool = False
+
+
+_FOR_A_DIGEST = Sizing(32, "box")
 
 
 def _squared(image: Image.Image, sizing: Sizing) -> Image.Image:
@@ -171,6 +176,16 @@ def as_image(image: object, sizing: Sizing) -> Tensor:
     if getattr(image, "tile", None) and image.tell() == 0 and (name := getattr(image, "filename", "")):
         return read_image(Path(name), sizing)
     return _as_tensor(image, sizing)
+
+
+def image_contents(images: Any) -> Contents:
+    """Know images by their pixels at a small size, so that the format of their files does not matter."""
+
+    def digest(place: int) -> int:
+        return array_digests([as_image(images[place : place + 1][0], _FOR_A_DIGEST).numpy()])[0]
+
+    with ThreadPoolExecutor() as pool:  # Pillow decodes without Python's lock
+        return Contents.of(np.fromiter(pool.map(digest, range(len(images))), np.int64))
 
 
 def is_bytes_of_image(value: object) -> bool:
@@ -322,8 +337,10 @@ class ImageInputs(Inputs):
     def read(self, raw: object, batch_size: int) -> Reading:
         if self._holds_raw_images(raw):
             images = [raw] if is_bytes_of_image(raw) else _Firsts(raw) if isinstance(raw, Dataset) else raw
-            return Reading(self._batches(images, batch_size))
+            return self._reading(images, batch_size)
         reading = super().read(raw, batch_size)
+        if not self._forms and holds_tensors(raw):  # training had files, which floats cannot be compared with
+            reading = reading._replace(contents=lambda: None)
         return reading._replace(batches=map(self._as_from_files, reading.batches)) if self._resizes_bytes else reading
 
     @property
@@ -372,12 +389,11 @@ class ImageInputs(Inputs):
         ids = [os.fspath(each) if isinstance(each, str | os.PathLike) else place for place, each in enumerate(images)]
         if all(isinstance(name, str) for name in ids):
             return self._read_files(images, ids, batch_size)
-        return Reading(self._batches(images, batch_size), ids)
+        return self._reading(images, batch_size)._replace(ids=ids)
 
     def _read_files(self, files: list[Any], names: list[Any], batch_size: int) -> Reading:
-        return Reading(
-            self._batches(files, batch_size),
-            names,
+        return self._reading(files, batch_size)._replace(
+            ids=names,
             groups=lambda: self.groups_in(names),
             subgroups=lambda by: None if self._listing else names_in_paths(names, str(by), "by"),
         )
@@ -389,8 +405,16 @@ class ImageInputs(Inputs):
         column, root = table.find(options["image"]), options["root"]
         # On another machine the training's folder is not there.
         folder, paths = listed_images(table, column, root if root and Path(root).is_dir() else None)
-        batches = self._batches([folder / path for path in paths], batch_size)
-        return named_by(table, options["group"], batches, table.as_typed(column))
+        reading = self._reading([folder / path for path in paths], batch_size)
+        return named_by(table, options["group"], reading._replace(ids=table.as_typed(column)))
+
+    def _reading(self, images: Any, batch_size: int) -> Reading:
+        if self._forms:  # training had tensors, which are known by other digests
+            return Reading(self._batches(images, batch_size), contents=lambda: self._as_tensors(images))
+        return Reading(self._batches(images, batch_size), contents=lambda: image_contents(images))
+
+    def _as_tensors(self, images: Any) -> Contents:
+        return Contents.of(array_digests(batch[0].numpy() for batch in self._batches(images, 1)))
 
     def _batches(self, images: Any, batch_size: int) -> Iterator[Tensor]:
         for start in range(0, len(images), batch_size):

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -13,10 +13,10 @@ import pyarrow as pa
 from torch import Tensor
 
 from lightning_tpauc._types import State
-from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, is_numeric_array
+from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, holds_tensors, is_numeric_array
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, feature_kinds, fit_column, read_columns
 from lightning_tpauc.data.tables._encoder_module import EncoderModule
-from lightning_tpauc.data.tables._inspection import row_originals, unlike_training
+from lightning_tpauc.data.tables._inspection import row_contents, unlike_training
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column, RawTable
 
@@ -24,11 +24,9 @@ _FILE_OPTIONS = ("header", "decimal", "encoding", "sheet")
 _FEWEST_EMPTY_TEXTS = 10  # that are no chance
 
 
-def named_by(table: RawTable, group: Column | None, batches: Iterable[Any], ids: Any) -> Reading:
+def named_by(table: RawTable, group: Column | None, reading: Reading) -> Reading:
     """Return a reading whose groups and subgroups are the table's columns, where it has them."""
-    return Reading(
-        batches,
-        ids,
+    return reading._replace(
         groups=lambda: None if group is None or table.lookup(group) is None else table.groups(group),
         subgroups=lambda by: None if table.lookup(by) is None else table.subgroups(by),
     )
@@ -198,8 +196,9 @@ class TableInputs(Inputs):
 
     def read(self, raw: object, batch_size: int) -> Reading:
         if isinstance(raw, np.ndarray) and raw.ndim in (1, 2) and self._holds_raw_columns(raw):
-            table = self.open([self._as_frame(np.atleast_2d(raw))])
-            return Reading(self._features(table, self.columns(table)).split(batch_size))
+            return self.read_raw(self._as_frame(np.atleast_2d(raw)), batch_size)
+        if holds_tensors(raw):  # which cannot be compared with rows
+            return super().read(raw, batch_size)._replace(contents=lambda: None)
         return super().read(raw, batch_size)
 
     def read_raw(self, raw: Any, batch_size: int) -> Reading:
@@ -217,23 +216,16 @@ class TableInputs(Inputs):
             else:
                 ids = raw.iloc[:, column].array
         columns = self.columns(table)
-        reading = named_by(table, self.option("group"), self._features(table, columns).split(batch_size), ids)
+        reading = named_by(table, self.option("group"), Reading(self._features(table, columns).split(batch_size), ids))
         return reading._replace(
-            originals=lambda: row_originals(columns, self.rules, self.texts(table)),
+            contents=lambda: row_contents(columns, self.rules, self.texts(table)),
             weights=lambda: self._weights(table),
             texts=lambda: self.texts(table),
         )
 
     def _weights(self, table: RawTable) -> np.ndarray | None:
         column = self.option("weight")
-        if column is not None and table.lookup(column) is None:
-            warnings.warn(
-                f"The run has sample weights in {column!r}, which these rows lack, so all count equally. Add the "
-                "column, or give `sample_weight=`.",
-                stacklevel=1,
-            )
-            return None
-        if column is None:
+        if column is None or table.lookup(column) is None:
             return None
         return table.weights(column)
 

@@ -7,20 +7,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils.data import Dataset, Subset, TensorDataset
 
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import Tensors, split_batch, stacked
-from lightning_tpauc.data._copies import originals_of
-from lightning_tpauc.data.inputs._base import Form, Inputs, load_array
+from lightning_tpauc.data._copies import Contents, array_contents
+from lightning_tpauc.data.inputs._base import Form, Inputs, as_array, load_array, tensor_of
 from lightning_tpauc.data.sources._base import Catalog, DigestedSource, number_classes
 from lightning_tpauc.data.tables._cells import label_key
 from lightning_tpauc.functional._inputs import check_aligned
 from lightning_tpauc.functional._labels import checked_names
-
-_MOST_BY_CHANCE = 4096  # numbers of a sample
 
 
 def _labels_of(dataset: Any) -> np.ndarray:
@@ -80,14 +77,6 @@ def array_digest(samples: np.ndarray) -> str:
     return digest.hexdigest()
 
 
-def array_originals(samples: np.ndarray) -> np.ndarray:
-    """Return the first sample that each is a copy of, or itself. A large sample does not repeat by chance."""
-    digests = np.array([hashlib.sha1(sample.astype(np.float64).tobytes()).digest() for sample in samples])
-    if samples[:1].size > _MOST_BY_CHANCE:
-        return originals_of(digests)
-    return originals_of(digests, (column.astype(np.float64) for column in samples.reshape(len(samples), -1).T))
-
-
 class TorchDataset(DigestedSource):
     """A data source that wraps a map-style torch ``Dataset``.
 
@@ -127,11 +116,8 @@ class TorchDataset(DigestedSource):
         return catalog
 
     def _inputs(self) -> np.ndarray | None:
-        """Only tensors are known to be the same each time. Any other dataset may augment at random."""
-        if not isinstance(self.dataset, TensorDataset):
-            return None
-        inputs = self.dataset.tensors[0].detach().cpu()
-        return (inputs.float() if inputs.dtype == torch.bfloat16 else inputs).numpy()
+        inputs = tensor_of(self.dataset)
+        return None if inputs is None else as_array(inputs)
 
     def _digest(self) -> str | None:
         inputs = self._inputs()
@@ -139,11 +125,11 @@ class TorchDataset(DigestedSource):
             return None
         return array_digest(inputs)
 
-    def originals(self) -> np.ndarray | None:
+    def contents(self) -> Contents | None:
         inputs = self._inputs()
         if inputs is None:
             return None
-        return array_originals(inputs)
+        return array_contents(inputs)
 
     def load(self, rows: np.ndarray) -> Tensors:
         return stacked([split_batch(self.dataset[row], labelled=False)[0] for row in rows.tolist()])
@@ -242,8 +228,8 @@ class Arrays(DigestedSource):
     def _digest(self) -> str:
         return array_digest(self._samples)
 
-    def originals(self) -> np.ndarray:
-        return array_originals(self._samples)
+    def contents(self) -> Contents:
+        return array_contents(self._samples)
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)

@@ -13,7 +13,9 @@ from typing_extensions import Self
 
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import Tensors
+from lightning_tpauc.data._copies import Contents, array_contents
 from lightning_tpauc.data.inputs._base import Inputs
+from lightning_tpauc.data.tables._roles import FittedRows
 
 SPLITS = ("train", "val", "test")
 _SPLIT_ALIASES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
@@ -47,6 +49,7 @@ class Catalog:
         tag_separator: The separator between tags, if each class is a list of tags such as ``Mass|Nodule``.
         spellings: How the user wrote a class's name, where ``class_names`` has it in another way.
         weights: The weight of each sample, in training and in the evaluation.
+        times_are_dates: Whether ``times`` are days since 1970.
 
     Examples:
         >>> catalog = Catalog(ids=np.arange(3), classes=np.array([0, 0, 1]), class_names=["sound", "faulty"])
@@ -67,6 +70,7 @@ class Catalog:
     tag_separator: str | None = None
     spellings: dict[str, str] = field(default_factory=dict)
     weights: np.ndarray | None = None
+    times_are_dates: bool = False
 
 
 def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:
@@ -100,11 +104,15 @@ class Listing(ABC):
         """Return what a report shows of a sample beside its id, under short headings."""
         return {}
 
-    def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:  # noqa: B027
-        """Warn of what would mislead a model, once ``fit`` has seen these rows."""
+    def inspect(self, rows: FittedRows) -> None:  # noqa: B027
+        """Refuse what would mislead a model, once ``fit`` has seen these rows."""
 
-    def originals(self) -> np.ndarray | None:
-        """Return the position of each sample's original, or its own position if it is no copy. None if unknown."""
+    def copies(self) -> Contents | None:
+        """Return what tells the copies among the samples before anything is fitted, if that can be known."""
+        return self.contents()
+
+    def contents(self) -> Contents | None:
+        """Return what the fitted source's samples are known by in any other data, if that can be known."""
         return None
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
@@ -183,6 +191,9 @@ class InMemorySource(Source):
         if self._inputs is None:
             self._inputs = self._read()
         return self._inputs
+
+    def contents(self) -> Contents | None:
+        return array_contents(self.load(np.arange(len(self._all_inputs()))).cpu().numpy())
 
     def open(self, device: torch.device) -> None:
         self._inputs = self._all_inputs().to(device)

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._types import State
+from lightning_tpauc.data._copies import Contents
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._feature_store import image_features, text_features
 from lightning_tpauc.data.sources._image_table import FeaturesOfImages, ImageTable
 from lightning_tpauc.data.sources._tabular import Table
+from lightning_tpauc.data.tables._roles import FittedRows
 
 
 def needs_encoding(source: Source) -> bool:
@@ -74,11 +76,14 @@ class EncodedSource(Source):
     def details(self, row: int) -> dict[str, str]:
         return (self.table or self.inner).details(row)
 
-    def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:
-        (self.table or self.inner).inspect(rows, target)
+    def inspect(self, rows: FittedRows) -> None:
+        (self.table or self.inner).inspect(rows)
 
-    def originals(self) -> np.ndarray | None:
-        return self.inner.originals()
+    def copies(self) -> Contents | None:
+        return self.inner.copies()
+
+    def contents(self) -> Contents | None:
+        return self.inner.contents()
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
         return all(source.holds_training_data(possible_rows) for source in (self.inner, self.table or self.inner))

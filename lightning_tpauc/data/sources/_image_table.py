@@ -42,6 +42,7 @@ class ImageTable(ImageFileSource):
         tag_separator: The separator between tags, if the column of labels holds lists such as `Mass|Nodule`.
         features: Ordinary columns, such as the age, that a model reads beside a frozen encoder's features.
         categorical: The columns among `features` whose numbers stand for categories.
+        as_features: Those among them that are honest, although they look like the label, a group or the time.
 
     Examples:
         >>> from lightning_tpauc.data import LongTailDataModule
@@ -64,6 +65,7 @@ class ImageTable(ImageFileSource):
         tag_separator: str | None = None,
         features: Sequence[Column] = (),
         categorical: Sequence[Column] = (),
+        as_features: Sequence[Column] = (),
     ) -> None:
         if root is None:
             folder = None
@@ -74,7 +76,7 @@ class ImageTable(ImageFileSource):
         self.path, self.image, self.label, self.root = path, image, label, root
         self.group, self.split, self.header, self.fold = group, split, header, fold
         self.encoding, self.tag_separator = encoding, tag_separator
-        self.features, self.categorical = features, categorical
+        self.features, self.categorical, self.as_features = features, categorical, as_features
         check_label_options(label, tag_separator)
 
     def subgroups(self, by: Column) -> np.ndarray:
@@ -105,6 +107,7 @@ class FeaturesOfImages(Table):
 
     def __init__(self, images: ImageTable) -> None:
         reading: Options = {name: getattr(images, name) for name in ("header", "encoding", "tag_separator")}
+        reading["as_features"] = images.as_features
         super().__init__(images.path, images.label, exclude=[images.image], categorical=images.categorical, **reading)
         self._features = images.features
 
@@ -114,6 +117,3 @@ class FeaturesOfImages(Table):
         if wanted.intersection(map(table.find, [*label_columns(self.label), *self.exclude])):
             raise ValueError("`features` lists the column of labels or of images. Leave it out.")
         return feature_columns(table, set(range(len(table.columns))) - wanted)
-
-    def _mention_repeats(self, rows: np.ndarray) -> None:
-        """Rows that agree in these columns still have images of their own."""

@@ -1,25 +1,30 @@
 """Sources that read image files a batch at a time, and a user's images in class folders."""
 
 import hashlib
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
 from lightning_tpauc._types import State
-from lightning_tpauc.data._copies import originals_of
-from lightning_tpauc.data.inputs._images import ImageInputs, existing_folder, image_files, names_in_paths, subfolders
+from lightning_tpauc.data._copies import Contents, digests_of
+from lightning_tpauc.data.inputs._images import (
+    ImageInputs,
+    existing_folder,
+    image_contents,
+    image_files,
+    names_in_paths,
+    subfolders,
+)
 from lightning_tpauc.data.sources._base import Catalog, DigestedSource, split_name
-from lightning_tpauc.functional._units import coded_names
 
 _DIGESTED_FILES = 256
 
 
-def _digest_of_middle(path: Path) -> str:
+def _middle_of(path: Path) -> bytes:
     with path.open("rb") as file:
         file.seek(path.stat().st_size // 2)
-        return hashlib.sha256(file.read(4096)).hexdigest()
+        return file.read(4096)
 
 
 class ImageFileSource(DigestedSource):
@@ -33,14 +38,17 @@ class ImageFileSource(DigestedSource):
     def __init__(self, input_reader: ImageInputs) -> None:
         self.input_reader, self.image_size = input_reader, input_reader.image_size
 
-    def originals(self) -> np.ndarray:
+    def copies(self) -> Contents:
         """Only files that share their size and their middle with another are read in full."""
-        files = [self._folder / path for path in self._paths]
-        keys = [str(file.stat().st_size) for file in files]
-        for digest in (_digest_of_middle, lambda file: hashlib.sha256(file.read_bytes()).hexdigest()):
-            counts = Counter(keys)
-            keys = [key + digest(file) if counts[key] > 1 else key for key, file in zip(keys, files, strict=True)]
-        return originals_of(coded_names(np.array(keys, dtype=object))[1])
+        keys = np.array([(self._folder / path).stat().st_size for path in self._paths], np.int64)
+        for read in (_middle_of, Path.read_bytes):
+            _, places, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+            shared = sizes[places] > 1
+            keys[shared] += digests_of(read(self._folder / path) for path in self._paths[shared])
+        return Contents.of(keys)
+
+    def contents(self) -> Contents:
+        return image_contents([self._folder / path for path in self._paths])
 
     def state_dict(self) -> State:
         return super().state_dict() | {"method": self.input_reader.method}

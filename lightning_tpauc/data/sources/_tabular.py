@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
 from lightning_tpauc._types import Options, State
+from lightning_tpauc.data._copies import Contents
 from lightning_tpauc.data._targets import listed_labels, refuse_unlabelled
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.sources._base import Catalog, InMemorySource, split_name
@@ -18,19 +18,19 @@ from lightning_tpauc.data.tables._cells import DecimalMark
 from lightning_tpauc.data.tables._dates import read_times
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns
 from lightning_tpauc.data.tables._inspection import (
+    cell_contents,
     has_training_means,
-    leaking_columns,
+    row_contents,
     row_digests,
-    row_originals,
     table_digest,
 )
+from lightning_tpauc.data.tables._roles import FittedRows, unnamed_roles
 from lightning_tpauc.data.tables._table import ROW_NAMES, Column, RawTable
 from lightning_tpauc.functional._labels import is_for_each
 
 REPEATED = "one sample could be in two splits. Remove one of the rows; for several rows of one subject, use `group`."
 
 _SHOWN_FEATURES, _SHOWN_CHARACTERS = 8, 160  # of a row in the report
-_MOST_INSPECTED_LABELS = 20
 
 
 class Roles(NamedTuple):
@@ -136,6 +136,7 @@ def catalog_of(
         catalog.splits = _splits(table, table.find(roles.split))
     if roles.time is not None:
         catalog.times = read_times(table, table.find(roles.time), day_first)
+        catalog.times_are_dates = not table.is_numeric(table.find(roles.time))
     if roles.weight is not None:
         catalog.weights = table.weights(roles.weight)
     return catalog
@@ -170,6 +171,7 @@ class Table(InMemorySource):
         tag_separator: The separator between tags, if the column of labels holds lists such as `Mass|Nodule`.
         weight: A column of sample weights, which count in training and in the evaluation.
         text: Columns of free text, such as a title and an abstract. They are read as one text, in this order.
+        as_features: Columns that are honest features, although they look like the label, a group or the time.
 
     Examples:
         >>> import pandas as pd
@@ -201,19 +203,19 @@ class Table(InMemorySource):
         tag_separator: str | None = None,
         weight: Column | None = None,
         text: Column | list[Column] | None = None,
+        as_features: Sequence[Column] = (),
     ) -> None:
         self.path, self.label, self.exclude, self.categorical = path, label, exclude, categorical
         self.group, self.split, self.id, self.header, self.decimal = group, split, id, header, decimal
         self.fold, self.time, self.val_path, self.test_path = fold, time, val_path, test_path
         self.day_first, self.encoding, self.sheet = day_first, encoding, sheet
-        self.tag_separator, self.weight = tag_separator, weight
+        self.tag_separator, self.weight, self.as_features = tag_separator, weight, as_features
         self.text = [] if text is None else label_columns(text)
         check_label_options(label, tag_separator)
         if split is not None and (val_path is not None or test_path is not None):
             raise ValueError("Give the splits either by the column `split`, or as `val_path` and `test_path`.")
         self.input_reader = TableInputs(**self._reading_options())
         self._needs_inspection = False
-        self._originals: np.ndarray | None = None  # which every fold asks for
         self._content = ""  # a digest of the features
         self._trained_content: str | None = ""  # a checkpoint's, which is None if it has none
 
@@ -258,7 +260,7 @@ class Table(InMemorySource):
         catalog = catalog_of(table, ids, id_column, label, roles, self.day_first, self.tag_separator)
         if len(files) > 1:
             catalog.splits = splits
-        self._ids, self._inputs, self._originals = ids, None, None
+        self._ids, self._inputs = ids, None
         vars(self).pop("texts", None)
         return catalog
 
@@ -310,33 +312,23 @@ class Table(InMemorySource):
             )
         self._needs_inspection = True
 
-    def inspect(self, rows: np.ndarray, target: np.ndarray) -> None:
+    def inspect(self, rows: FittedRows) -> None:
         if not self._needs_inspection:
             return
-        self._needs_inspection = False
-        columns = self.input_reader.columns(self._table)
+        table, columns = self._table, self.input_reader.columns(self._table)
         self._inputs = self._encode(columns)
-        targets = target.reshape(len(rows), -1).T[:_MOST_INSPECTED_LABELS]
-        if leaks := list({name: 0 for each in targets for name in leaking_columns(columns, self.rules, rows, each)}):
-            rank_zero_warn(
-                f"{self._table.path}: {', '.join(map(repr, leaks[:10]))} alone can tell the classes apart almost "
-                "without error. A row number, or anything that is recorded after the outcome, gives the label away. "
-                "List such a column under `exclude`."
-            )
-        self._mention_repeats(rows)
-
-    def _mention_repeats(self, rows: np.ndarray) -> None:
-        held_out = np.delete(self._digests, rows)
-        copies = int(np.isin(held_out, self._digests[rows]).sum())
-        if self.group is None and copies > len(held_out) / 100:
-            rank_zero_info(
-                f"{copies:,} of the {len(held_out):,} held-out rows have the same features as a training row. If they "
-                "are copies of one sample, results will be too good: remove them, or name a `group` column."
-            )
+        trusted = set(map(table.find, self.as_features))
+        places = self.input_reader.feature_columns(table)
+        for column, doubt in unnamed_roles(table, places, columns, self.rules, rows):
+            if column not in trusted:
+                raise ValueError(
+                    f"{table.path}: the column {table.name(column)!r} {doubt}. A test would then look better than new "
+                    "data. List it under `exclude`, or, if it is an honest feature, under `as_features`."
+                )
+        self._needs_inspection = False
 
     def _encode(self, columns: Columns) -> Tensor:
-        self._digests = row_digests(columns, self.texts)
-        self._content = table_digest(self._digests, self._ids)
+        self._content = table_digest(row_digests(columns, self.texts), self._ids)
         return self.input_reader.encoder.encode(columns, self._table.path)
 
     def _read(self) -> Tensor:
@@ -346,10 +338,16 @@ class Table(InMemorySource):
             self.input_reader.warn_if_unlike_training(self._table, columns)
         return features
 
-    def originals(self) -> np.ndarray | None:
-        if self._originals is None and self._is_fitted:
-            self._originals = row_originals(self.input_reader.columns(self._table), self.rules, self.texts)
-        return self._originals
+    def copies(self) -> Contents:
+        table, texts = self._table, list(map(self._table.find, self.text))
+        if self._is_fitted:
+            features = sorted(set(self.input_reader.feature_columns(table)))
+        else:
+            features = [column for column in self._feature_columns() if column not in texts]
+        return cell_contents(table, features, texts)
+
+    def contents(self) -> Contents:
+        return row_contents(self.input_reader.columns(self._table), self.rules, self.texts)
 
     def holds_training_data(self, possible_rows: Sequence[np.ndarray]) -> bool:
         if self._trained_content is None:
@@ -368,5 +366,5 @@ class Table(InMemorySource):
         self._trained_content, self._needs_inspection = state["content"], False
         if (state["rules"], state["layout"]) != (self.rules, self.input_reader.layout):
             self.input_reader.adopt(state["rules"], state["layout"])
-            self._inputs, self._originals = None, None
+            self._inputs = None
             vars(self).pop("texts", None)

@@ -7,15 +7,13 @@ from itertools import chain, islice
 
 import numpy as np
 
-from lightning_tpauc.data._copies import originals_of
+from lightning_tpauc.data._copies import Contents, bare_text, digests_of
 from lightning_tpauc.data.tables._cells import clean
 from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, by_kind
 from lightning_tpauc.data.tables._table import RawTable
 
-_LONG_TEXT = 60  # characters, from which two texts do not agree by chance
+_LONG_TEXT, _MOST_COPIES = 20, 20  # letters, from which two texts do not agree by chance
 
-_FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS = 15, 2000
-_LEAK_ERRORS = 0.01
 _MOST_NAMED = 10
 _FAR_DEVIATIONS = 7.1  # beyond which at most 2% of any column lie (Chebyshev)
 _FEWEST_FOR_A_MEDIAN = 10
@@ -42,13 +40,34 @@ def row_digests(read: Columns, texts: Sequence[str] = ()) -> np.ndarray:
     return digests
 
 
-def row_originals(read: Columns, rules: list[ColumnRule], texts: Sequence[str] = ()) -> np.ndarray:
-    """Return, for each row, the first one of which it is a copy, or else itself."""
-    if texts:
-        is_long = np.array([len(text) >= _LONG_TEXT for text in texts])
-        return np.where(is_long, originals_of(row_digests(read, texts)), np.arange(len(texts)))
+def _contents(read: Columns, columns: Iterable[np.ndarray], texts: Sequence[str]) -> Contents:
+    """A long text is known by its letters alone, unless it is a stock phrase."""
+    bare = list(map(bare_text, texts))
+    digests = row_digests(read, bare).view(np.int64)
+    if not bare:
+        return Contents.of(digests, columns)
+    of_texts = digests_of(text.encode(errors="backslashreplace") for text in bare)
+    _, places, sizes = np.unique(of_texts, return_inverse=True, return_counts=True)
+    is_long = np.array([len(text) >= _LONG_TEXT for text in bare])
+    is_rare = sizes[places] <= max(_MOST_COPIES, len(bare) / 100)
+    is_distinct = np.where(is_long, is_rare, Contents.of(digests, [places, *columns]).is_distinct)
+    return Contents(np.where(is_long, of_texts, digests), is_distinct)
+
+
+def row_contents(read: Columns, rules: list[ColumnRule], texts: Sequence[str] = ()) -> Contents:
+    """Return what rows are known by, however their file spells them."""
     own = [column for column, rule in zip(read.numbers.T, by_kind(rules, rules)[0], strict=True) if "cycle" not in rule]
-    return originals_of(row_digests(read), chain(own, read.categories.T))
+    return _contents(read, chain(own, read.categories.T), texts)
+
+
+def cell_contents(table: RawTable, features: list[int], texts: list[int]) -> Contents:
+    """Return what tells the copies within one table, which needs no rules."""
+    cells = np.empty((len(features), len(table.lines)))
+    for place, column in enumerate(features):
+        cells[place] = table.comparable(column)
+    rows = zip(*(table.text(column, allow_missing=True) for column in texts), strict=True)
+    bits = np.nan_to_num(cells + 0, nan=-np.inf).view(np.int64)
+    return _contents(Columns(cells[:0].T, bits.T), cells, list(map(" ".join, rows)))
 
 
 def table_digest(digests: np.ndarray, ids: np.ndarray) -> str:
@@ -62,20 +81,6 @@ def has_training_means(read: Columns, rules: list[ColumnRule], possible_rows: Se
     centres, spreads = (np.array([rule[name] for rule in rules]) for name in ("centre", "spread"))
     gaps = (np.abs(numbers[rows].mean(0).filled(0) - centres) for rows in possible_rows)
     return not rules or not possible_rows or any((gap <= 1e-6 * (spreads + np.abs(centres))).all() for gap in gaps)
-
-
-def leaking_columns(read: Columns, rules: list[ColumnRule], rows: np.ndarray, target: np.ndarray) -> list[str]:
-    """Return the columns by whose order alone the classes fall apart. A gap and a category count as values."""
-    random, classes = np.random.default_rng(0), [rows[target == label] for label in (0, 1)]
-    if (size := min(_MOST_OF_A_CLASS, *map(len, classes))) < _FEWEST_OF_A_CLASS:
-        return []
-    order = random.permutation(2 * size)  # so that ties are in no order
-    sample, labels = np.concatenate([random.permutation(members)[:size] for members in classes])[order], order >= size
-    names: list[str] = []
-    for values, own_rules in zip(read, by_kind(rules, rules), strict=True):
-        changes = np.diff(labels[values[sample].argsort(0, kind="stable")], axis=0).sum(0)
-        names += [own_rules[place]["name"] for place in np.flatnonzero(changes <= max(2, _LEAK_ERRORS * 2 * size))]
-    return list(dict.fromkeys(names))
 
 
 def _clock_doubt(rule: ColumnRule, times: np.ndarray) -> str | None:

@@ -172,6 +172,15 @@ class RawTable:
             self.refuse_missing(column, values == "")
         return values
 
+    def comparable(self, column: int) -> np.ndarray:
+        """Return a number for each cell, which is the same for the same value. A gap is NaN."""
+        numbers = self._plain_numbers(column)
+        if numbers is not None:
+            return numbers
+        cells, rows = self.values(column, as_labels=True)
+        codes = {cell: float(code) for code, cell in enumerate(cells)} | {"": np.nan}
+        return np.array([codes[cell] for cell in cells])[rows]
+
     def names_in(self, column: int, *, allow_missing: bool = False) -> np.ndarray:
         """Return a column of names, where ``North`` and ``north`` are one name that is spelt as it first was."""
         keys, typed = (self.text(column, as_labels=labels, allow_missing=allow_missing) for labels in (True, False))
