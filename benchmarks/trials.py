@@ -129,7 +129,7 @@ def fit_whole(problem: Problem, with_band: bool) -> nn.Module:
     return fit_member("linear", whole).module
 
 
-def _convolutional() -> nn.Module:
+def convolutional() -> nn.Module:
     layers = [
         layer
         for inputs, outputs, stride in ((3, 16, 2), (16, 32, 2), (32, 32, 1), (32, 64, 2))
@@ -142,7 +142,7 @@ def _convolutional() -> nn.Module:
 def train_convolutional(problem: Problem, rate: float, seed: int) -> list[list[float]]:
     """Train a network of four layers on each objective, from one warm-up. Each batch is shifted and flipped whole."""
     torch.manual_seed(seed)
-    steps, network = sized(1200, 5), _convolutional()
+    steps, network = sized(1200, 5), convolutional()
 
     def train(network: nn.Module, optimizer: torch.optim.Optimizer, name: str, part: range) -> nn.Module:
         objective = problem.objective(name)

@@ -9,13 +9,8 @@ model:
   learning_rate: 0.0005
   min_tpr: 0.7
   max_fpr: 0.3
-  # After a BCE warm-up of a fifth of the run: the paper's Poly, with the two options that keep it from collapsing.
-  objective:
-    class_path: lightning_tpauc.TPAUCLoss
-    init_args:
-      weighting: {class_path: lightning_tpauc.PolynomialWeighting, init_args: {gamma: 3}}
-      detach_weights: true
-      normalize_weights: true
+  objective: band
+  auxiliary_classes: true # a second head learns the class folders, if there are more than two
 data:
   source: lightning_tpauc.data.ImageFolder
   batch_size: 32

@@ -20,7 +20,6 @@ model:
   min_tpr: 0.7
   max_fpr: 0.3
   objective: bce
-  warmup_share: 0.0
 data:
   source: lightning_tpauc.data.Table
   batch_size: null # follows the number of rows, so that small and large tables both get enough steps

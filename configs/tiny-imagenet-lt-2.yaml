@@ -5,6 +5,7 @@ trainer:
   devices: 1
 model:
   backbone: torchvision/resnet18
+  image_size: 224
   learning_rate: 0.001
   min_tpr: 0.7
   max_fpr: 0.3

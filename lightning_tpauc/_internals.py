@@ -15,11 +15,6 @@ def attached_trainer(module: Any) -> Any:
     return module._trainer
 
 
-def names_logged_for(trainer: Any, metric: Any) -> list[str]:
-    """Return the names under which a metric was logged, of which Lightning publishes only the values."""
-    return [result.meta.name for result in (trainer._results or {}).values() if result.value is metric]
-
-
 def given_train_loaders(trainer: Any) -> Any:
     """Return the training loaders as the user made them. ``train_dataloader`` has them with other samplers."""
     return trainer.fit_loop._data_source.dataloader()

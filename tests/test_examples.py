@@ -1,8 +1,10 @@
 """The examples run and show what they claim."""
 
+import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 import torch
 
 from tests.support.program import ROOT, spec_of
+from tests.support.wandb_file import read_run
 
 pytestmark = pytest.mark.slow
 
@@ -82,3 +85,26 @@ def test_the_cli_accepts_what_the_launch_scripts_pass(script, launcher, tmp_path
     ).split()
     trainer = spec_of(*words[words.index("fit") + 1 :]).trainer.options
     assert (trainer["num_nodes"], int(trainer["devices"]), trainer["sync_batchnorm"]) == (2, 4, True)
+
+
+def test_the_project_of_patients_goes_from_two_processes_to_a_certified_export():
+    shutil.copytree(ROOT / "examples" / "patients", ".", dirs_exist_ok=True)
+
+    def printed(*words):
+        done = subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    printed("project.py", "fit", "--config=config.yaml")
+    summary, page = read_run("wandb").summary, Path("run/report.html").read_text()
+    assert summary["val/tpauc"] == summary["val/tpauc/dataloader_idx_0"] > summary["val/tpauc/dataloader_idx_1"]
+    assert summary["val/deployed_tpr"] > summary["val/deployed_tpr/dataloader_idx_1"]
+    assert summary["certificate"].startswith("Chosen") and "loader external" in page and "50 positives" in page
+    best = "run/checkpoints/best.ckpt"
+    tested = printed("project.py", "test", "--config=config.yaml", f"--ckpt_path={best}")
+    assert "100 positives and 300 negatives" in tested and "Chosen on the validation groups" in tested
+    assert Path("run/report.html").read_text() == page and Path("run/report-test.html").is_file()
+    verdict = printed("release.py", best)
+    assert verdict.startswith("Certified") and "your word" not in verdict
+    exported = json.loads(Path("screen.json").read_text())
+    assert exported["certified"] and exported["aggregate"] == "mean"

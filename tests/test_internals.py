@@ -9,7 +9,7 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lightning_tpauc import TPAUCClassifier, TwoWayPartialAUC, _internals
-from lightning_tpauc._call_stack import calling_trainer
+from lightning_tpauc._call_stack import calling_trainer, evaluation_step
 from tests.support.program import ROOT
 from tests.support.training import loader, own_module, trainer
 
@@ -35,15 +35,17 @@ def test_what_is_read_of_a_running_trainer():
         assert _internals.attached_trainer(module) is fitting and _internals.given_train_loaders(fitting) is data
         plain.append(_internals.is_between_plain_steps(fitting))
 
-    def after_a_validation(fitting, module):
-        names.append(_internals.names_logged_for(fitting, module._tpauc_metrics["val_tpauc_0"]))
+    def after_a_validation_batch(fitting, *_):
+        steps.append(evaluation_step())
 
-    module, data, plain, names = own_module()(), loader(400), [], []
+    module, data, plain, steps = own_module()(), loader(400), [], []
     assert _internals.attached_trainer(module) is None
-    watch = pl.callbacks.LambdaCallback(on_train_batch_end=after_a_batch, on_validation_epoch_end=after_a_validation)
+    watch = pl.callbacks.LambdaCallback(
+        on_train_batch_end=after_a_batch, on_validation_batch_end=after_a_validation_batch
+    )
     options = {"accumulate_grad_batches": 2, "val_check_interval": 4, "num_sanity_val_steps": 0}
     trainer(max_epochs=1, callbacks=[watch], **options).fit(module, data, loader())
-    assert plain == [False, True, False, False] * 2 and names == [["val_tpauc"]] * 2
+    assert plain == [False, True, False, False] * 2 and [step[1:] for step in steps] == [(0, n) for n in range(4)] * 2
 
 
 def test_the_help_of_a_parsers_options():

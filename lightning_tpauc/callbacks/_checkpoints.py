@@ -12,9 +12,11 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_warn
 
+from lightning_tpauc._archives import dump, holds_foreign, load
 from lightning_tpauc._files import atomic_write, check_intact
 from lightning_tpauc._types import State
 from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.reporting._text import logged_name
 
 
 def _on_cpu(value: Any) -> Any:
@@ -29,6 +31,21 @@ def _on_cpu(value: Any) -> Any:
     return value.cpu()
 
 
+def load_whole(path: str | Path, map_location: Any = "cpu") -> State:
+    """Return an intact checkpoint, with stand-ins for any objects."""
+    check_intact(path)
+    try:
+        checkpoint = load(path, map_location)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError):
+        checkpoint = None
+    if not isinstance(checkpoint, dict):
+        raise ValueError(
+            f"{path} is not a Lightning checkpoint of plain tensors. Give a file from a run's checkpoints folder. "
+            "If a module saved objects among its hyperparameters, use `save_hyperparameters(ignore=...)`."
+        )
+    return checkpoint
+
+
 class AtomicCheckpointIO(CheckpointIO):
     """A Trainer plugin for local checkpoints. A failed save keeps the previous file.
 
@@ -41,22 +58,19 @@ class AtomicCheckpointIO(CheckpointIO):
     def save_checkpoint(self, checkpoint: State, path: str | Path, storage_options: object = None) -> None:
         try:
             with atomic_write(path) as file:
-                torch.save(_on_cpu(checkpoint), file)
+                dump(_on_cpu(checkpoint), file)
         except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
             cause = error.__context__ if isinstance(error.__context__, OSError) else error
             raise OSError(f"Could not write {path}: {cause}. An earlier checkpoint of that name is intact.") from error
 
     def load_checkpoint(self, path: str | Path, map_location: Any = "cpu", weights_only: bool | None = None) -> Any:
-        check_intact(path)
-        try:
-            checkpoint = torch.load(path, map_location=map_location, weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, UnicodeDecodeError):
-            checkpoint = None
-        if not isinstance(checkpoint, dict):
-            raise ValueError(
-                f"{path} is not a Lightning checkpoint of plain tensors. Give a file from a run's checkpoints folder. "
-                "If a module saved objects among its hyperparameters, use `save_hyperparameters(ignore=...)`."
-            )
+        checkpoint = load_whole(path, map_location)
+        for key, value in checkpoint.items():
+            if "hyper_parameters" not in key and not key.endswith("hparams_type") and holds_foreign(value):
+                raise ValueError(
+                    f"{path} holds Python objects in {key!r}, and only plain values are loaded. Give the optimiser "
+                    "and the callbacks plain lists and numbers, or resume with Lightning's own `weights_only=False`."
+                )
         return checkpoint
 
     def remove_checkpoint(self, path: str | Path) -> None:
@@ -85,6 +99,11 @@ class BestCheckpoint(ModelCheckpoint):
         self.best_epoch: int | None = None
         self._score_before: torch.Tensor | None = None
         self._epoch = 0
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self.monitor == "val_tpauc_signed":
+            self.monitor = logged_name(pl_module, "val", "tpauc_signed")
+        super().setup(trainer, pl_module, stage)
 
     def _choosing(self, hook: Callable[..., None], trainer: Trainer, module: LightningModule) -> None:
         if not (isinstance(module, TPAUCMixin) and module.tpauc_state.objective_is_to_come):

@@ -21,6 +21,7 @@ from lightning_tpauc.module._mixin import TPAUCMixin
 from lightning_tpauc.module._packages import OtherCallback
 from lightning_tpauc.reporting._figures import risks_figure, save_figure
 from lightning_tpauc.reporting._snapshot import sample_weights, three_risks
+from lightning_tpauc.reporting._text import logged_name
 
 _MOST_SCORES = 1 << 20
 
@@ -144,11 +145,11 @@ class CollapseGuard(TrainingScores):
         if samples is None or (positive := samples.labels == 1).all() or not positive.any():
             return
         window = _Window.of(samples.scores.double(), positive)
-        health = {"train_score_spread": window.spread}
+        health = {"score_spread": window.spread}
         if (weights := sample_weights(samples, pl_module.tpauc_objective, from_logits=True)) is not None:
-            health["train_weight_positives"] = weights[positive].mean().item()
-            health["train_weight_negatives"] = weights[~positive].mean().item()
-        log_scalars(trainer, health)
+            health["weight_positives"] = weights[positive].mean().item()
+            health["weight_negatives"] = weights[~positive].mean().item()
+        log_scalars(trainer, {logged_name(pl_module, "train", name): value for name, value in health.items()})
         if pl_module.tpauc_warming_up:
             symptom = None
         else:
@@ -187,7 +188,9 @@ class RiskCurves(TrainingScores):
         if samples is None or region.shortage(int((samples.labels == 1).sum()), int((samples.labels != 1).sum())):
             return
         risks = three_risks(samples, region, pl_module.tpauc_objective, from_logits=True)
-        pl_module.log_dict({f"train_risk_{name}": risk for name, risk in risks.items()}, sync_dist=True)
+        pl_module.log_dict(
+            {logged_name(pl_module, "train", f"risk_{name}"): risk for name, risk in risks.items()}, sync_dist=True
+        )
         self._history.append(risks | {"epoch": trainer.current_epoch})
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -50,8 +50,8 @@ def _print_block(evaluations: Mapping[str, AnyEvaluation], folder: Path, command
         print(f"\nNothing was measured, since too few samples were scored. See {shown(folder)}.")
         return
     stage, evaluation = list(evaluations.items())[-1]
-    summary, title = evaluation.summary(), f"{stage}_groups" if evaluation.aggregate else stage
-    print_summary(f"\n{title}_tpauc:", summary, with_tables=command != "fit")
+    summary = evaluation.summary()
+    print_summary(f"\n{stage}_tpauc:", summary, with_tables=command != "fit")
     for oddity in summary.oddities:
         print(f"  {oddity}")
     checkpoint = shown(folder if command == "fit" else Path(str(spec.start)))

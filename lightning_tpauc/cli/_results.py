@@ -24,11 +24,7 @@ def _print_tables(summary: Summary, prefix: str = "") -> None:
 
 def print_summary(title: str, summary: Summary, *, with_tables: bool = True) -> None:
     """Print the TPAUC, the threshold with its rates, and the one verdict."""
-    print(f"{title} {summary.value}")
-    print("  Region: {Region}, on {Samples}".format_map(summary.basis))
-    for name, fact in summary.facts.items():
-        print(f"  {name}: {fact}")
-    print(f"  {summary.verdict}")
+    print(summary.block(title))
     if with_tables:
         _print_tables(summary)
         for label, each in summary.labels.items():

@@ -24,9 +24,19 @@ class WeightedBatch(NamedTuple):
     weight: Tensor
 
 
+class BatchWithClasses(NamedTuple):
+    """A batch that also says which of the data's original classes each sample is of."""
+
+    inputs: Any
+    target: Tensor
+    index: Tensor  # type: ignore[assignment]
+    weight: Tensor | None
+    classes: Tensor
+
+
 def weight_of(batch: AnyBatch) -> Tensor | None:
     """Return the sample weights of a batch, if it has any."""
-    if not isinstance(batch, WeightedBatch):
+    if not isinstance(batch, WeightedBatch | BatchWithClasses):
         return None
     return batch.weight
 

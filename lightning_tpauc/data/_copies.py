@@ -156,14 +156,14 @@ def _keys(samples: Identity, salt: bytes) -> dict[str, np.ndarray]:
     keys = {}
     if samples.groups is not None:
         keys["groups"] = _salted_names(samples.groups, salt)
+    if samples.ids is not None:
+        keys["ids"] = _salted_names(samples.ids, salt)
     if samples.contents is None:
-        if samples.ids is not None:
-            keys["ids"] = _salted_names(samples.ids, salt)
         return keys
     keys["distinct"] = _salted(samples.contents.digests, salt)
     keys["common"] = keys["distinct"] ^ np.asarray(samples.positive)
     if samples.ids is not None:  # by itself an id says little, since another file may number its rows from 1 again
-        keys["named"] = keys["distinct"] ^ _salted_names(samples.ids, salt)
+        keys["named"] = keys["distinct"] ^ keys["ids"]
     return keys
 
 
@@ -174,10 +174,12 @@ class Seen:
     Attributes:
         digests: By their kind: "groups", the inputs that are "distinct", the "common" ones with their labels, those
             again as they are "named" by an id, and the "ids" of samples whose inputs are not known.
+        is_partial: Whether some of the samples are missing, such as those of training.
     """
 
     salt: bytes
     digests: dict[str, np.ndarray]
+    is_partial: bool = False
 
     @classmethod
     def of(cls, samples: Identity, earlier: "Seen | None" = None) -> "Seen":
@@ -186,23 +188,26 @@ class Seen:
         digests = dict(earlier.digests)
         contents = samples.contents and samples.contents.judged(np.asarray(samples.positive))
         for kind, keys in _keys(samples, earlier.salt).items():
+            if contents is not None and kind == "ids":
+                continue
             if contents is not None and kind != "groups":
                 keys = keys[contents.is_distinct == (kind == "distinct")]
             before = digests.get(kind, keys[:0])
             keys = np.concatenate([before[~np.isin(before, keys)], keys])
             digests[kind] = np.sort(keys) if kind == "common" else np.unique(keys)
-        return cls(earlier.salt, digests)
+        return cls(earlier.salt, digests, earlier.is_partial)
 
     def state(self) -> State:
         """Return all that ``from_state`` needs."""
         digests = {kind: torch.from_numpy(each) for kind, each in self.digests.items()}
-        return {"salt": self.salt.hex(), "digests": digests}
+        return {"salt": self.salt.hex(), "digests": digests, "is_partial": self.is_partial}
 
     @classmethod
     def from_state(cls, state: State | None) -> "Seen | None":
         if state is None:
             return None
-        return cls(bytes.fromhex(state["salt"]), {kind: each.cpu().numpy() for kind, each in state["digests"].items()})
+        digests = {kind: each.cpu().numpy() for kind, each in state["digests"].items()}
+        return cls(bytes.fromhex(state["salt"]), digests, state["is_partial"])
 
     def among(self, samples: Identity) -> tuple[np.ndarray, bool]:
         """Return a mask of the samples that shaped the model, and whether that could be checked."""
@@ -213,6 +218,8 @@ class Seen:
         share = self._share_come_again(keys)
         if share and "common" in keys:
             is_seen |= self._common_ones(keys["common"], is_seen, share)
+        if self.is_partial:
+            return is_seen, False
         if "groups" in self.digests:
             return is_seen, "groups" in keys
         return is_seen, share is not None or not keys.keys().isdisjoint({"named", "ids"})

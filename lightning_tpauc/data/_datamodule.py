@@ -104,6 +104,8 @@ class LongTailDataModule(LightningDataModule):
         num_workers: The number of worker processes that load batches. Only sources that read image files gain from
             them.
         return_indices: Give batches of (x, y, index), for objectives that keep a state for each sample.
+        return_classes: Give batches that also have each sample's original class, from 0 to below `num_classes`, as
+            `batch.classes` beside `batch.inputs` and `batch.target`.
         fold: Selects one fold of a cross-validation, as the pair (fold number from 0, number of folds). `--folds` sets
             it.
         encoder: A pretrained network that turns each image or text into feature columns, which are computed once:
@@ -136,6 +138,7 @@ class LongTailDataModule(LightningDataModule):
         rotation: float = 0.0,
         num_workers: int = 0,
         return_indices: bool = False,
+        return_classes: bool = False,
         fold: tuple[int, int] | None = None,
         encoder: str | None = None,
     ) -> None:
@@ -158,7 +161,7 @@ class LongTailDataModule(LightningDataModule):
             seed,
         )
         self.seed, self.batch_size, self.positives_per_batch = seed, batch_size, positives_per_batch
-        self.num_workers, self.return_indices = num_workers, return_indices
+        self.num_workers, self.return_indices, self.return_classes = num_workers, return_indices, return_classes
         self.fold = fold
         self._augmentation = Augmentation(flip, shift, rotation)
         self._augments = bool(flip or shift or rotation)
@@ -213,6 +216,14 @@ class LongTailDataModule(LightningDataModule):
         """The numbers of positives and negatives in the training split. With several labels, a dict by label."""
         counts = self.plan().counts("train")
         return counts.get(UNNAMED, counts)
+
+    @property
+    def num_classes(self) -> int:
+        """The number of the data's original classes, or 0 if it has numbers, tags or several columns of labels."""
+        catalog = self.plan().catalog
+        if catalog.label_names or catalog.tag_separator or self._planner.labelling.positive_threshold is not None:
+            return 0
+        return len(catalog.class_names)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -301,6 +312,8 @@ class LongTailDataModule(LightningDataModule):
             inputs.suit(image_size=size)
         if isinstance(inputs, ImageInputs) and getattr(model, "resizing", None):
             inputs.suit_resizing(*model.resizing)
+        if isinstance(inputs, ImageInputs) and getattr(model, "keeps_small_images", False):
+            inputs.keeps_small = True
         if getattr(model, "embeds_inputs", False):
             inputs.suit(embedded=True)
         if hasattr(model, "tpauc_state"):
@@ -425,6 +438,10 @@ class LongTailDataModule(LightningDataModule):
         ):
             rank_zero_warn(doubt)
         dataset = replace(self._dataset(plan.catalog, rows, plan.target(rows)), dependent=plan.dependent(rows))
+        if self.return_classes:
+            if not self.num_classes:
+                raise ValueError("`return_classes` needs data in which each sample is of one class. Set it to false.")
+            dataset = replace(dataset, classes=plan.targets.classes[rows].astype(np.int64))
         if split == "test" or (split == "train" and self._augments):
             return dataset
         return self._with_frozen_features(dataset)

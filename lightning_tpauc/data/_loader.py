@@ -16,7 +16,7 @@ from torch.nn.functional import affine_grid, grid_sample
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from lightning_tpauc._types import Options
-from lightning_tpauc.data._batches import Tensors, WeightedBatch, map_inputs
+from lightning_tpauc.data._batches import BatchWithClasses, Tensors, WeightedBatch, map_inputs
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data.sources._base import Source
 from lightning_tpauc.functional._units import By, subgroups_from
@@ -88,6 +88,7 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
     typed: dict[str, np.ndarray]
     weights: np.ndarray | None = None
     dependent: np.ndarray | None = None  # the groups that it is evaluated in
+    classes: np.ndarray | None = None  # the original ones, if batches are to hold them
     features: Tensor | None = None  # of each sample, which then stand in for the source's inputs
 
     def names(self) -> dict[str, np.ndarray]:
@@ -112,6 +113,9 @@ class SplitDataset(Dataset[tuple[Tensor, ...]]):
         if request.seed is not None:
             inputs = self.augmentation(inputs, np.random.default_rng(request.seed))
         batch = (inputs, torch.from_numpy(self.target[places]))
+        if self.classes is not None:
+            weights = None if self.weights is None else torch.from_numpy(self.weights[places])
+            return BatchWithClasses(*batch, torch.from_numpy(places), weights, torch.from_numpy(self.classes[places]))
         if self.weights is not None:
             return WeightedBatch(*batch, torch.from_numpy(places), torch.from_numpy(self.weights[places]))
         if not self.return_indices:
@@ -160,11 +164,12 @@ class EvaluationBatches(DistributedSampler[BatchRequest]):
         return (BatchRequest(self.places(batch_idx)) for batch_idx in range(len(self)))
 
 
-def batch_ids(loader: Any, batch_idx: int) -> list[Any] | None:
-    """Return the ids of an evaluation batch, if ``loader`` is one of the DataModule's."""
+def batch_names(loader: Any, batch_idx: int) -> Options:
+    """Return the "ids" and any "groups" of an evaluation batch, if ``loader`` is one of the DataModule's."""
     if not isinstance(getattr(loader, "sampler", None), EvaluationBatches):
-        return None
-    return loader.dataset.ids[loader.sampler.places(batch_idx)].tolist()
+        return {}
+    data, places = loader.dataset, loader.sampler.places(batch_idx)
+    return {"ids": data.ids[places], "groups": None if data.groups is None else data.groups[places]}
 
 
 def subgroups_in(source: Source, by: By) -> np.ndarray:

@@ -137,6 +137,11 @@ class Summary:
             facts["Within the bounds"] = self._gives(result.rates_at(result.certified.threshold))
         return facts | self.at_prevalence
 
+    def block(self, title: str) -> str:
+        """Return the TPAUC, the threshold with its rates, and the one verdict, as a terminal shows them."""
+        lines = [f"{title} {self.value}", "Region: {Region}, on {Samples}".format_map(self.basis)]
+        return "\n  ".join([*lines, *(f"{name}: {fact}" for name, fact in self.facts.items()), self.verdict])
+
     @property
     def curve(self) -> Facts:
         """What the curve shows, whatever the threshold."""

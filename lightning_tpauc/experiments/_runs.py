@@ -191,7 +191,7 @@ def data_of(trial: Trial) -> LongTailDataModule:
     """Return a DataModule of the trial's own, whose source may already be in memory."""
     model = trial.spec.model.build()
     inputs, labels = (
-        (model.embeds_inputs, model.image_size, model.asked_image_size, model.resizing),
+        (model.embeds_inputs, model.image_size, model.asked_image_size, model.resizing, model.keeps_small_images),
         tuple(trial.labelling.get("labels", ())),
     )
     data = copy.copy(_planned_data(json.dumps(trial.data), trial.data_digest, trial.fold, labels, inputs))

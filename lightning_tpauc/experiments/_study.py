@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import product
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.experiments._runs import STRICT, Limits, RunFolder, Trial
 from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.losses._named import describe_objective, make_objective
+from lightning_tpauc.migrations._runs import with_earlier_warmup
 from lightning_tpauc.module._classifier import TPAUCClassifier
 from lightning_tpauc.run._parts import Part
 from lightning_tpauc.run._spec import RunSpec
@@ -270,10 +272,14 @@ class Study:
         return {seed: list(runs.values()) for seed, runs in by_seed.items()}
 
     def as_begun(self, folder: RunFolder) -> "Study":
-        """A comparison that was stored with the lenient split keeps it, since all its runs must share their samples."""
-        lenient = replace(self, digest=self.digest.removesuffix(STRICT))
-        if lenient.digest != self.digest and any(map(folder.record, lenient._runs.values())):
-            return lenient
+        """A stored comparison keeps its split and its warm-up, since all its runs must be made alike."""
+        warming = [replace(each, models=list(map(with_earlier_warmup, each.models))) for each in self.candidates]
+        for digest, candidates in product((self.digest, self.digest.removesuffix(STRICT)), (self.candidates, warming)):
+            study = replace(self, digest=digest, candidates=candidates)
+            changed = [each.name for each, own in zip(warming, self.candidates, strict=True) if each != own]
+            runs = [run for (_, name, _, _), run in study._runs.items() if name in changed or not changed]
+            if any(map(folder.record, runs)):
+                return study
         return self
 
     def remaining(self, seed: int, outcomes: Outcomes) -> tuple[list[Trial], int]:

@@ -42,10 +42,10 @@ class RegionValues(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         sides: Any = zip(*self._batches, strict=True)
         scores, target, weights = (None if parts[0] is None else torch.cat(parts) for parts in sides)
-        truth = Truth(target, None, weights)
+        groups = trainer.val_dataloaders.dataset.groups if self._trial.spec.evaluation.aggregate else None  # type: ignore[union-attr]
+        truth = Truth(target, None if groups is None else groups[: len(target)], weights)  # type: ignore[arg-type]
         self._batches = []
-        # As in `fit`, single rows choose the epoch, also where groups are evaluated.
-        found = [self._trial.evaluate(scores, truth, limits, aggregate=None) for limits in self._trial.regions]
+        found = [self._trial.evaluate(scores, truth, limits) for limits in self._trial.regions]
         values = list(map(ordering_value, found))
         self.history.append({"epoch": trainer.current_epoch, "step": max(trainer.global_step - 1, 0), "values": values})
         for place, each in enumerate(found):
@@ -99,7 +99,7 @@ def _test(training: Training, trial: Trial, bests: Sequence[BestCheckpoint]) -> 
         record["val"] = [float(best.best_model_score or 0) for best in bests]
         record["best_epoch"] = [best.best_epoch for best in bests]
         for region, path in enumerate([best.best_model_path for best in bests]):
-            if trial.spec.evaluation.aggregate or trial.labelling:  # whose value is not the one that was watched
+            if trial.labelling:  # whose value is not the one that was watched
                 record["val"][region] = _values(training, trial, val, path)[1][region]
             best_scores, values = _values(training, trial, test, path)
             scores.append(best_scores)

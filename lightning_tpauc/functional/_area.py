@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_tpauc.functional._counting import Counter
 from lightning_tpauc.functional._distributed import ALONE, Span
 from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName
+from lightning_tpauc.functional._labels import Limit, Regions
 from lightning_tpauc.functional._region import (
     Edges,
     Region,
@@ -81,10 +82,10 @@ def problem_values(
 
 
 def exact_values(
-    batches: Sequence[Samples], task: Task, region: Region, signed: bool = False, span: Span = ALONE
+    batches: Sequence[Samples], task: Task, regions: Regions, signed: bool = False, span: Span = ALONE
 ) -> tuple[Tensor, Tensor]:
     """Return the value of batches that ``task`` has read, and the same again or, if asked for, the signed value."""
-    plain, with_sign, positives = problem_values(batches, task, [region] * task.columns, signed, span).unbind(1)
+    plain, with_sign, positives = problem_values(batches, task, list(regions.by_name.values()), signed, span).unbind(1)
     return task.reduce(plain, positives), task.reduce(with_sign, positives)
 
 
@@ -97,8 +98,8 @@ def two_way_partial_auc(
     preds: Any,
     target: Any,
     *,
-    min_tpr: float,
-    max_fpr: float,
+    min_tpr: Limit,
+    max_fpr: Limit,
     edges: Edges = "floor",
     scale: Scale = "region",
     ties: Ties = "polygon",
@@ -108,6 +109,7 @@ def two_way_partial_auc(
     task: TaskName = "binary",
     num_classes: int | None = None,
     num_labels: int | None = None,
+    labels: Sequence[str] | None = None,
     average: Average = "macro",
     softmax: bool = False,
     ignore_index: int | None = None,
@@ -141,6 +143,8 @@ def two_way_partial_auc(
         task: ``"binary"``, ``"multiclass"`` (each class against the rest) or ``"multilabel"``.
         num_classes: The number of classes of a multiclass task.
         num_labels: The number of labels of a multilabel task.
+        labels: The names of the classes or labels. ``min_tpr`` and ``max_fpr`` may then be dicts by name, as they may
+            always be lists with a value for each.
         average: ``"macro"``, ``"weighted"`` (by positives), ``"micro"`` (all columns pooled) or ``"none"``.
         softmax: Apply a softmax to multiclass logits first. This changes the order of the samples, so it is never
             applied unless you ask.
@@ -156,8 +160,8 @@ def two_way_partial_auc(
         >>> two_way_partial_auc(preds, target, min_tpr=0.5, max_fpr=0.5)
         tensor(0.2500, dtype=torch.float64)
     """
-    region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
-    if sample_weight is not None:
-        region.require_exact_edges()
     layout = Task(task, num_classes, num_labels, average, softmax, ignore_index, validate_args)
-    return exact_values([layout.read(preds, target, sample_weight, whole=True)], layout, region, signed)[1]
+    regions = layout.regions(min_tpr, max_fpr, labels, min_fpr, edges, scale, ties)
+    if sample_weight is not None:
+        regions.first.require_exact_edges()
+    return exact_values([layout.read(preds, target, sample_weight, whole=True)], layout, regions, signed)[1]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lightning_tpauc.functional._checks import check_choice
 from lightning_tpauc.functional._devices import float64_device
+from lightning_tpauc.functional._labels import Limit, Regions, checked_names
 
 TaskName = Literal["binary", "multiclass", "multilabel"]
 Average = Literal["macro", "weighted", "micro", "none", None]
@@ -292,6 +293,19 @@ class Task:
         if weights.is_floating_point():
             return weights.clone()
         return weights.double()
+
+    def regions(self, min_tpr: Limit, max_fpr: Limit, labels: Sequence[str] | None, *rules: Any) -> Regions:
+        """Return the region of each column. ``rules`` are the other fields of a ``Region``, in their order."""
+        names = None
+        if self.name != "binary":
+            names = checked_names(labels) if labels else list(map(str, range(self.columns)))
+        if labels and len(labels) != len(names or ()):
+            raise ValueError("`labels` names each class or label of a multiclass or multilabel task.")
+        options = dict(zip(("min_fpr", "edges", "scale", "ties"), rules, strict=True))
+        regions = Regions.of(min_tpr, max_fpr, names, **options)
+        if self.average == "micro" and not regions.are_alike:
+            raise ValueError('`average="micro"` pools all columns, so they need one region.')
+        return regions
 
     def problems(self, samples: Samples) -> list[Samples]:
         """Return the binary problems whose values are averaged."""

@@ -9,8 +9,10 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lightning_tpauc._internals import MovesWithoutCasting, plot_metric
+from lightning_tpauc._ranks import ends_with_repeat
 from lightning_tpauc.functional._devices import float64_device
-from lightning_tpauc.functional._inputs import Average, Samples, Task, TaskName
+from lightning_tpauc.functional._inputs import IGNORED, Average, Samples, Task, TaskName
+from lightning_tpauc.functional._labels import Limit
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 
 
@@ -27,8 +29,8 @@ class RegionMetric(MovesWithoutCasting, Metric):
         self,
         task: TaskName = "binary",
         *,
-        min_tpr: float,
-        max_fpr: float,
+        min_tpr: Limit,
+        max_fpr: Limit,
         edges: Edges = "floor",
         scale: Scale = "region",
         ties: Ties = "polygon",
@@ -36,6 +38,7 @@ class RegionMetric(MovesWithoutCasting, Metric):
         signed: bool = False,
         num_classes: int | None = None,
         num_labels: int | None = None,
+        labels: Sequence[str] | None = None,
         average: Average = "macro",
         softmax: bool = False,
         ignore_index: int | None = None,
@@ -43,19 +46,19 @@ class RegionMetric(MovesWithoutCasting, Metric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.region = Region(min_tpr, max_fpr, min_fpr, edges, scale, ties)
         self.layout = Task(task, num_classes, num_labels, average, softmax, ignore_index, validate_args)
-        self._signed = signed
+        self.regions = self.layout.regions(min_tpr, max_fpr, labels, min_fpr, edges, scale, ties)
+        self.region, self._signed = self.regions.first, signed
 
     @property
-    def min_tpr(self) -> float:
+    def min_tpr(self) -> Limit:
         """The lowest true positive rate that counts."""
-        return self.region.min_tpr
+        return self.regions.options()["min_tpr"]
 
     @property
-    def max_fpr(self) -> float:
+    def max_fpr(self) -> Limit:
         """The highest false positive rate that counts."""
-        return self.region.max_fpr
+        return self.regions.options()["max_fpr"]
 
     @property
     def plot_lower_bound(self) -> float:  # type: ignore[override]
@@ -84,7 +87,15 @@ class RegionMetric(MovesWithoutCasting, Metric):
     def _read(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None) -> Samples:
         if sample_weight is not None:
             self.region.require_exact_edges()
-        return self.layout.read(preds, target, sample_weight)
+        samples = self.layout.read(preds, target, sample_weight)
+        rows = len(target) if len(samples.labels) > 1 else len(samples.labels)
+        if rows and ends_with_repeat(rows):  # it keeps its place, so that the batch keeps its shape
+            samples.labels[-(len(samples.labels) // rows) :] = IGNORED
+        return samples
+
+    def region_of(self, column: int) -> Region:
+        """Return the region of one class or label."""
+        return list(self.regions.by_name.values())[column]
 
     def _synced(self) -> AbstractContextManager[None]:
         """Gather the states as ``compute`` does. Every rank must enter."""

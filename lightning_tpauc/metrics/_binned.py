@@ -12,6 +12,7 @@ from lightning_tpauc.functional._area import warn_if_too_few
 from lightning_tpauc.functional._distributed import gather_as_sum
 from lightning_tpauc.functional._histogram import Bounds, bin_of, histogram_bounds, num_bins
 from lightning_tpauc.functional._inputs import IGNORED, TaskName, check_binary_labels
+from lightning_tpauc.functional._labels import Limit
 from lightning_tpauc.metrics._base import RegionMetric
 
 _MOST_BYTES = 8 << 30
@@ -48,7 +49,7 @@ class BinnedTwoWayPartialAUC(RegionMetric):
     zeros: Tensor
 
     def __init__(
-        self, task: TaskName = "binary", *, min_tpr: float, max_fpr: float, bits: int = 10, **kwargs: Any
+        self, task: TaskName = "binary", *, min_tpr: Limit, max_fpr: Limit, bits: int = 10, **kwargs: Any
     ) -> None:
         super().__init__(task, min_tpr=min_tpr, max_fpr=max_fpr, **kwargs)
         if not isinstance(bits, int) or not 0 <= bits <= 16:
@@ -96,11 +97,12 @@ class BinnedTwoWayPartialAUC(RegionMetric):
         totals = counts.sum(2)
         rows = []
         for column, (negatives, positives) in enumerate(totals.tolist()):
-            undefined = warn_if_too_few(self.region, positives, negatives, column if len(counts) > 1 else None)
+            region = self.region_of(column)
+            undefined = warn_if_too_few(region, positives, negatives, column if len(counts) > 1 else None)
             rows.append(
                 counts.new_full((3,), torch.nan)
                 if undefined
-                else histogram_bounds(counts[column], self.region, self._signed)
+                else histogram_bounds(counts[column], region, self._signed)
             )
         return Bounds(*(self.layout.reduce(values, totals[:, 1]) for values in torch.stack(rows).T))
 

@@ -12,6 +12,7 @@ from lightning_tpauc._types import Group
 from lightning_tpauc.functional._area import exact_values
 from lightning_tpauc.functional._distributed import Span, gather_uneven
 from lightning_tpauc.functional._inputs import Samples, TaskName, concatenated
+from lightning_tpauc.functional._labels import Limit
 from lightning_tpauc.functional._operating_point import OperatingPoints, find_operating_points
 from lightning_tpauc.metrics._base import RegionMetric
 
@@ -38,7 +39,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
 
     The metric stores every score in its original dtype, plus one byte for the label. With several processes,
     ``compute`` gathers only the scores of the rarer class. If you pass your own ``dist_sync_fn``, that function
-    receives every score.
+    receives every score. Under a Trainer it leaves out the samples that ``DistributedSampler`` repeats.
 
     Args:
         task: "binary", "multiclass" or "multilabel".
@@ -53,7 +54,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
         tensor(0.2500, dtype=torch.float64)
     """
 
-    def __init__(self, task: TaskName = "binary", *, min_tpr: float, max_fpr: float, **kwargs: Any) -> None:
+    def __init__(self, task: TaskName = "binary", *, min_tpr: Limit, max_fpr: Limit, **kwargs: Any) -> None:
         super().__init__(task, min_tpr=min_tpr, max_fpr=max_fpr, **kwargs)
         for stem in _STATES:
             self.add_state(self._state_name(stem), default=[], dist_reduce_fx="cat")
@@ -116,7 +117,7 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
     def compute(self) -> Tensor:
         """Return the two-way partial AUC of all samples that any process has seen since the last reset."""
         span = Span(self.is_spanning, self.process_group or data_group())
-        return exact_values(self.batches(), self.layout, self.region, self._signed, span)[1]
+        return exact_values(self.batches(), self.layout, self.regions, self._signed, span)[1]
 
     def operating_points(self, column: int = 0) -> OperatingPoints:
         """Return the thresholds at which TPR >= ``min_tpr`` and FPR <= ``max_fpr``.
@@ -128,4 +129,4 @@ class TwoWayPartialAUC(SpansInCompute, RegionMetric):
             raise ValueError("Thresholds apply to scores as they were given. Pass probabilities with `softmax=False`.")
         span = self.span()
         samples = self.samples() if span.distributed else self.all_samples()
-        return find_operating_points(samples.column(column), self.region, span)
+        return find_operating_points(samples.column(column), self.region_of(column), span)

@@ -146,6 +146,7 @@ def _from_2(checkpoint: State, saved_settings: Settings) -> None:
             "evaluation": record["evaluation"],
             "data": data and migrated_data(data),
             "seen": None,
+            "has_subgroups": False,
             "weighted": _has_weights(record["inputs"]),
             "grouped": record["grouped"],
             "batch_size": record["batch_size"],

@@ -87,7 +87,7 @@ def _source(source: State) -> State:
     if "rules" in source and "layout" in source:
         source = {"content": None} | _table(source)
     elif "method" in source or source.keys() <= {"content"}:
-        source = {"content": None} | source | {"method": _method(source)}
+        source = {"content": None, "own_side": None} | source | {"method": _method(source)}
     if "encoded" in source:
         source = source | {"encoded": _encoding(source["encoded"])}
     if "encoded" in source and "table" in source:

@@ -24,12 +24,33 @@ _OMITTED_OF_DATA = json.loads("""{
 }""")
 
 
+_WITHOUT_WARMUP = ("band", "bce", "BandLoss", "CrossEntropyLoss")
+
+
+def with_earlier_warmup(model: Options) -> Options:
+    """Up to release 3, `band` and `bce` too had a warm-up of a fifth of the run, unless its length was given."""
+    objective = model.get("objective")
+    if isinstance(objective, dict):
+        objective = objective.get("class_path", "").rpartition(".")[2]
+    lengths = model.get("warmup_epochs", 0), model.get("warmup_share", 0)
+    if objective in _WITHOUT_WARMUP and lengths == (None, None) and model.get("warmup_objective") == "bce":
+        return model | {"warmup_share": 0.2}
+    return model
+
+
+def with_its_warmup(settings: Options) -> Options:
+    """Return a config of format 1 with the warm-up that it ran with."""
+    if settings.get("config_format") != 1 or not isinstance(settings.get("model"), dict):
+        return settings
+    return settings | {"model": with_earlier_warmup(settings["model"])}
+
+
 def migrated_settings(settings: Options) -> Options:
     """Give a run's saved config the options that were added since, with the values that it ran with."""
     data = settings.get("data")
     if isinstance(data, dict) and "source" in data:
         settings = settings | {"data": _ADDED_TO_DATA | data}
-    return {"members": ["network"]} | settings
+    return {"members": ["network"]} | with_its_warmup(settings)
 
 
 def _as_keyed(full: Options, chosen: Options, omitted: Options) -> Options:
@@ -50,9 +71,18 @@ def rekey_trial(folder: Path, key: str, full: Options, chosen: Options) -> None:
         full: All that decides the trial.
         chosen: The same, without the options that are at today's defaults.
     """
+    model = full["model"]
+    if with_earlier_warmup(model) != model:  # no trial of that time did without one
+        return
+    unsaid = model | {"warmup_share": None}
+    for spelling in [model, unsaid] if with_earlier_warmup(unsaid) == model else [model]:
+        _rekey(folder, key, full, chosen, _as_keyed(spelling, chosen["model"], _OMITTED_OF_MODEL))
+
+
+def _rekey(folder: Path, key: str, full: Options, chosen: Options, model: Options) -> None:
     facts = [
         chosen["trainer"],
-        _as_keyed(full["model"], chosen["model"], _OMITTED_OF_MODEL),
+        model,
         _as_keyed(full["data"], chosen["data"], _OMITTED_OF_DATA),
         *(full[name] for name in ("data_digest", "regions", "fold")),
         None,  # the length of a shared warm-up

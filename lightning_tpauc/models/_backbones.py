@@ -98,6 +98,13 @@ def _last_layer(network: nn.Module) -> tuple[str, Any]:
     return [item for item in network.named_modules() if isinstance(item[1], nn.Linear | nn.Conv2d)][-1]
 
 
+def head_of(network: nn.Module) -> Any:
+    """Return the layer that gives a network's logits."""
+    if isinstance(network, Backbone):
+        return _last_layer(network.heads()[0])[1]
+    return _last_layer(network)[1]
+
+
 def _timm() -> ModuleType:
     with needs_extra("images", "A backbone of timm"):
         import timm  # which takes a second

@@ -13,6 +13,7 @@ import torch
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from lightning_tpauc._files import check_intact
 from lightning_tpauc._internals import attached_trainer, state_dict_notes
@@ -50,7 +51,8 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
             label.
         objective: The loss to train with: a name such as band, tpauc, scaled-sigmoid or bce, or an `Objective`.
         warmup_epochs: The length of the warm-up, in epochs. The warm-up trains with `warmup_objective` first.
-        warmup_share: The length of the warm-up, as a share of the run. The share is 0.2 if no length is given.
+        warmup_share: The length of the warm-up, as a share of the run. If no length is given, band and bce have
+            none, and the other objectives 0.2.
         warmup_objective: The loss that is used during the warm-up.
         optimizer: AdamW, or SGD with Nesterov momentum 0.9.
         learning_rate: The peak learning rate of the schedule.
@@ -73,12 +75,14 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         labels: The names of the labels, if there are several. By default they come from the DataModule.
         left_out: Labels that are trained but do not count in the mean over labels. Pass "rare" to leave out any label
             that has too few samples.
+        auxiliary_classes: If the data has more than two classes, also train a second head to tell all of them apart.
+            It improves a deep network's features, and plays no part in scoring.
         hub_config: The configuration that builds an hf/NAME backbone without the Hugging Face Hub. By default it is
             read from the Hub, and checkpoints store it.
 
     Examples:
         >>> import torch
-        >>> model = TPAUCClassifier("mlp", min_tpr=0.7, max_fpr=0.3, objective="band", input_shape=[6])
+        >>> model = TPAUCClassifier("mlp", min_tpr=0.7, max_fpr=0.3, input_shape=[6])
         >>> model(torch.zeros(5, 6)).shape
         torch.Size([5])
     """
@@ -91,7 +95,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         *,
         min_tpr: Limit,
         max_fpr: Limit,
-        objective: ObjectiveName | Objective = "tpauc",
+        objective: ObjectiveName | Objective = "band",
         warmup_epochs: float | None = None,
         warmup_share: float | None = None,
         warmup_objective: ObjectiveName | Objective = "bce",
@@ -110,6 +114,7 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         weight_averaging: float | None = None,
         labels: Sequence[str | int] | None = None,
         left_out: LeftOut = None,
+        auxiliary_classes: bool = False,
         hub_config: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
@@ -191,10 +196,22 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
             self._tpauc_take_labels(datamodule.labels if isinstance(datamodule, LongTailDataModule) else None)
         if self.tpauc_objective.needs_index and hasattr(datamodule, "return_indices"):
             datamodule.return_indices = True
+        if stage == "fit" and self.hparams["auxiliary_classes"]:
+            if not isinstance(datamodule, LongTailDataModule) or self.embeds_inputs:
+                raise ValueError(
+                    "`auxiliary_classes` needs the classes of a `LongTailDataModule`, and another network than "
+                    "`tabular`."
+                )
+            datamodule.return_classes |= datamodule.num_classes > 2
 
     def training_step(self, batch: AnyBatch) -> Tensor:
         inputs, target, index = split_batch(batch)
-        preds, weight = self(inputs), weight_of(batch)
+        weight = weight_of(batch)
+        if self.auxiliary_head is not None:
+            preds, of_classes = self._with_classes(inputs)
+            loss = self.tpauc_step(preds, target, index=index, sample_weight=weight)
+            return loss + cross_entropy(of_classes, batch.classes)  # type: ignore[union-attr]
+        preds = self(inputs)
         if not self.embeds_inputs:
             return self.tpauc_step(preds, target, index=index, sample_weight=weight)
         by_head = preds.reshape(len(preds), -1, *self.tpauc_state.label_shape)

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
+from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.metrics._exact import TwoWayPartialAUC
 from lightning_tpauc.module._keeper import PredictorKeeper
 from lightning_tpauc.serving._decision import Decisions, judged_at
@@ -44,6 +45,7 @@ class Evaluator(PredictorKeeper):
     Attributes:
         metric: The metric of the latest validation or test.
         evaluations: The latest of "val" and of "test", over all ranks. A stage has none if its samples were too few.
+        of_other_loaders: Those of the latest stage's further loaders, by their numbers, at the same thresholds.
         best: The validation of the best checkpoint.
         shows_thresholds: Whether a validation in training is at its thresholds. Else only a saved one finds them.
         certify: Is given a test's evaluation with the decisions in use, and returns those that stand after it.
@@ -57,6 +59,7 @@ class Evaluator(PredictorKeeper):
         self.decisions: Decisions = {}
         self.metric: TwoWayPartialAUC | None = None
         self.evaluations: dict[str, AnyEvaluation] = {}
+        self.of_other_loaders: dict[int, AnyEvaluation] = {}
         self.best: BestSoFar[AnyEvaluation] = BestSoFar()
 
     on_test_epoch_start = PredictorKeeper.on_validation_epoch_start
@@ -76,24 +79,27 @@ class Evaluator(PredictorKeeper):
         previous = self.evaluations.pop(stage, None)
         if fitting:
             self.best.follow(trainer, previous)
-        self.metric = self._metric(trainer)
-        if self.metric is None:
+        loaders = self._loaders(trainer)
+        fed = next(iter(loaders.values()), None)
+        self.metric, self.of_other_loaders = fed and fed.metric, {}
+        found = {number: self._evaluate(trainer, number, each) for number, each in loaders.items()}
+        evaluation = found.pop(min(found), None) if found else None
+        if fed is None or evaluation is None:
             return
-        evaluation = self._evaluate(trainer, self.metric)
-        if evaluation is None:
-            return
-        if fitting:
-            self._choose_on(evaluation, trainer)
+        if fitting or (stage == "val" and not self._keeps_thresholds(trainer, evaluation.regions)):
+            self._choose_on(evaluation, fed, trainer)
         if fitting and not self.shows_thresholds:
             self.evaluations[stage] = evaluation
             return
-        decisions = self._deployed(evaluation.regions)
+        self.decisions = self._deployed(evaluation.regions)
         if stage == "test" and self.certify is not None:
-            decisions = self.certify(evaluation, decisions)
-        self.decisions = decisions
-        # A validation of weights that have never had a threshold for this region may suggest one. A test may not.
-        if stage == "test" or any(each.candidates or each.threshold is not None for each in decisions.values()):
-            evaluation = judged_at(evaluation, decisions)
-        self.evaluations[stage] = evaluation
+            self.decisions = self.certify(evaluation, self.decisions)
+        self.evaluations[stage] = judged_at(evaluation, self.decisions)
+        self.of_other_loaders = {number: judged_at(each, self.decisions) for number, each in found.items() if each}
+
+    def _keeps_thresholds(self, trainer: Trainer, regions: Regions) -> bool:
+        """Say whether these weights have thresholds for some regions, which a validation by itself then only shows."""
+        has_any = any(each.candidates or each.threshold is not None for each in self._deployed(regions).values())
+        return has_any and not self._has_moved(trainer.lightning_module, trainer.global_step)
 
     on_test_epoch_end = on_validation_epoch_end

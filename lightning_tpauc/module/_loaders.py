@@ -8,7 +8,7 @@ from torch.utils.data import DistributedSampler
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import given_train_loaders
-from lightning_tpauc._ranks import data_group, is_distributed, world_size
+from lightning_tpauc._ranks import data_group, each_loader, is_distributed, world_size
 from lightning_tpauc._types import Group
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.functional._distributed import global_sum
@@ -23,62 +23,12 @@ _TOLERATED_SHARE = 0.1
 _AVERAGING_CLASSES = {"FSDPModule", "DDP", "DistributedDataParallel"}  # what fully_shard and replicate mix in
 
 
-def each_loader(loaders: Any) -> list[Any]:
-    """Return the loaders in a list, a mapping or a ``CombinedLoader``."""
-    if isinstance(loaders, dict):
-        parts = list(loaders.values())
-    else:
-        parts = getattr(loaders, "flattened", loaders)
-    if isinstance(parts, list | tuple):
-        return [loader for part in parts for loader in each_loader(part)]
-    return [loaders]
-
-
-def evaluation_loader(trainer: "Trainer") -> Any:
-    """Return the loader, or the loaders, of the validation or the test at hand."""
-    if trainer.testing:
-        return trainer.test_dataloaders
-    return trainer.val_dataloaders
-
-
-def _pads_as_torch_does(sampler: DistributedSampler[Any]) -> bool:
-    kind = type(sampler)
-    return kind.__iter__ is DistributedSampler.__iter__ or kind.__name__ == "DistributedSamplerWrapper"
-
-
-def ends_with_repeat(trainer: "Trainer", loader_number: int, batch_number: int, rows: int) -> bool:
-    """Say whether the last of a batch's ``rows`` is another rank's sample. Warn where that cannot be known."""
-    if trainer.world_size == 1 or trainer.sanity_checking:
-        return False
-    loader = each_loader(evaluation_loader(trainer))[loader_number]
-    batches = getattr(loader, "batch_sampler", None)
-    sampler = getattr(batches, "sampler", getattr(loader, "sampler", None))
-    if getattr(batches, "drop_last", False):
-        rank_zero_warn(
-            "With `drop_last=True`, the samples that are evaluated depend on the number of ranks. Turn it off."
-        )
-    if not isinstance(sampler, DistributedSampler) or not hasattr(sampler, "total_size"):
-        return False
-    size = len(sampler.dataset)  # type: ignore[arg-type]
-    if sampler.total_size == size:
-        return False
-    left = sampler.num_samples - batch_number * (loader.batch_size or 0)
-    in_order = _pads_as_torch_does(sampler) and loader.batch_size and getattr(loader, "in_order", True)
-    if in_order and sampler.total_size > size and rows == min(left, loader.batch_size):
-        return rows == left and sampler.rank + (sampler.num_samples - 1) * sampler.num_replicas >= size
-    rank_zero_warn(
-        f"The sampler gives the ranks {sampler.total_size} samples in all, of {size}, and it is not known which scores "
-        "are affected, so the logged TPAUC can differ from that of one process. Give the DataLoader "
-        "`sampler=EvaluationSampler(dataset)`, from `lightning_tpauc.data`."
-    )
-    return False
-
-
 def _warn_if_lacking(lacking: list[float]) -> None:
     if sum(lacking) > _TOLERATED_SHARE * len(lacking):
         rank_zero_warn(
-            f"{sum(lacking):.0f} of the first {len(lacking)} training batches lack a class, so they hold no pairs and "
-            "teach the TPAUC objective nothing. Give the DataLoader `sampler=StratifiedSampler(target, batch_size)` "
+            f"{sum(lacking):.0f} of the first {len(lacking)} training batches lack a class, so they have no "
+            "region: pairwise objectives learn nothing from them, and `band` is plain cross-entropy. Give the "
+            "DataLoader `sampler=StratifiedSampler(target, batch_size)` "
             "and that same `batch_size`. The sampler is in `lightning_tpauc.data`."
         )
 

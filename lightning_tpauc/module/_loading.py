@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,12 @@ import torch
 from lightning.pytorch.utilities import AttributeDict
 from torch import nn
 
+from lightning_tpauc._archives import holds_foreign, with_paths
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.migrations._checkpoints import KEY
 from lightning_tpauc.module._keeper import untrained_predictor
-from lightning_tpauc.module._mixin import check_mixin
+from lightning_tpauc.module._mixin import TPAUCMixin, check_mixin
+from lightning_tpauc.module._state import named_as_in
 from lightning_tpauc.serving._ensemble import Recipe
 from lightning_tpauc.serving._predictor import Predictor, stored_predictor
 
@@ -57,9 +60,13 @@ def _names_a_class(value: object) -> bool:
 
 def _arguments(make: ModelMaker, checkpoint: State, recipe: Recipe) -> Options:
     """Hyperparameters with an underscore are LightningCLI's, and name classes."""
-    stored = {name: value for name, value in checkpoint.get("hyper_parameters", {}).items() if name[:1] != "_"}
+    stored = with_paths(checkpoint.get("hyper_parameters", {}))
+    if isinstance(stored, dict):
+        stored = AttributeDict({name: value for name, value in stored.items() if name[:1] != "_"})
     if checkpoint.get("hparams_name") not in (None, "kwargs"):  # the module saved one argument that holds them all
-        stored = {checkpoint["hparams_name"]: AttributeDict(stored)}
+        stored = {checkpoint["hparams_name"]: stored}
+    elif not isinstance(stored, dict):
+        stored = {}
     stored = recipe.options | stored
     parameters = inspect.signature(make).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -82,8 +89,8 @@ def _made(make: ModelMaker, checkpoint: State, recipe: Recipe) -> nn.Module:
         raise TypeError(f"`model` must be a module's class or a function that builds one, not a {type(make).__name__}.")
     arguments = _arguments(make, checkpoint, recipe)
     for name, value in arguments.items():
-        if _names_a_class(value):
-            raise ValueError(f"The module was given an object as `{name}`, which is not stored. {_USE_A_FUNCTION}")
+        if _names_a_class(value) or holds_foreign(value):
+            raise ValueError(f"The module was given an object as `{name}`, which is not loaded. {_USE_A_FUNCTION}")
     try:
         inspect.signature(make).bind(**arguments)
     except TypeError as error:
@@ -124,7 +131,9 @@ def _trained(whole: State, build: Build, own: State | None, recipe: Recipe) -> A
         module.configure_model()
         module.on_load_checkpoint(checkpoint)
     try:
-        module.load_state_dict(checkpoint["state_dict"], strict=getattr(module, "strict_loading", True))
+        module.load_state_dict(
+            named_as_in(module, checkpoint["state_dict"]), strict=getattr(module, "strict_loading", True)
+        )
     except RuntimeError as error:
         cause = " ".join(str(error).split("\n")[1].split())[:300]
         raise ValueError(
@@ -153,4 +162,6 @@ def restored_predictor(checkpoint: State, build: Build) -> Predictor:
         else:
             predictor = Predictor.from_state(state, restore)
     predictor.model.eval()
+    if isinstance(predictor.model.network, TPAUCMixin):
+        predictor = replace(predictor, ignore_index=predictor.model.network.tpauc_state.ignore_index)
     return predictor

@@ -1,5 +1,8 @@
 """What the mixin does after each step, when it knows the batch and which names the module has logged itself."""
 
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -7,11 +10,15 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
+from lightning_tpauc._ranks import each_loader, evaluation_loader
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import AnyBatch
+from lightning_tpauc.data._loader import batch_names
+from lightning_tpauc.data.inputs._base import forms_of
 from lightning_tpauc.module._keeper import PredictorKeeper
+from lightning_tpauc.module._names import Names
 from lightning_tpauc.module._packages import OutsideTheStep
-from lightning_tpauc.serving._ensemble import logits_of, scoring_method
+from lightning_tpauc.serving._ensemble import MISFITS, logits_of, scoring_method
 
 _TOLERANCE = 1e-3  # of the largest logit
 
@@ -38,6 +45,27 @@ def _fault_of_scoring(trainer: Trainer, module: Any, batch: AnyBatch, given: Ten
     return None
 
 
+def _unread_keys(module: Any, batch: AnyBatch, target: Tensor) -> set[str]:
+    """Return the keys of a batch that describe its samples, and that scoring does without: labels, patients, sites."""
+    if not isinstance(batch, Mapping):
+        return set()
+    labels, unread = len(module.tpauc_state.regions.by_name), set()
+    parameters = inspect.signature(module.forward).parameters.keys() & batch.keys()
+    takes_names = scoring_method(module) == "forward" and bool(parameters)
+
+    def logits_without(keys: set[str]) -> Tensor:
+        with isolate_rng():
+            return logits_of(module, {key: value for key, value in batch.items() if key not in keys}, labels, {})
+
+    whole = logits_without(set())
+    for key in forms_of(batch):
+        is_target = batch[key].numel() == target.numel() and bool((batch[key].flatten() == target.flatten()).all())
+        if batch[key].ndim == 1 or is_target or (takes_names and key not in parameters):
+            with suppress(*MISFITS):
+                unread |= {key} if logits_without({key, *unread}).equal(whole) else set()
+    return unread
+
+
 class AfterStep(OutsideTheStep, Callback):
     """Lightning refuses one name with two sets of options in one hook, so the mixin logs from a hook of its own."""
 
@@ -57,11 +85,14 @@ class AfterStep(OutsideTheStep, Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if not hasattr(pl_module, "_tpauc_unlogged"):
+        if not getattr(pl_module, "_tpauc_unlogged", None):
             return
-        if pl_module._tpauc_unlogged and not pl_module.tpauc_state.is_classifier and _holds_whole_module(trainer):
+        if not pl_module.tpauc_state.is_classifier and _holds_whole_module(trainer):
             self._score_as_a_run_would(trainer, pl_module, batch)
-        pl_module._tpauc_log_evaluation(batch_idx, dataloader_idx)
+        keepers = [each for each in trainer.callbacks if isinstance(each, PredictorKeeper)]  # type: ignore[attr-defined]
+        aggregate = keepers[0].options.aggregate if keepers else None
+        of_loader = batch_names(each_loader(evaluation_loader(trainer))[dataloader_idx], batch_idx)
+        pl_module._tpauc_log_evaluation(dataloader_idx, aggregate, Names(**of_loader))
 
     on_validation_batch_end = on_test_batch_end
 
@@ -73,11 +104,21 @@ class AfterStep(OutsideTheStep, Callback):
         if not self._has_checked:
             self._has_checked = True
             module._tpauc_scoring = scoring_method(module), _fault_of_scoring(trainer, module, batch, logits)
+            if module._tpauc_scoring[1] is None:
+                with suppress(*MISFITS):
+                    module._tpauc_unread = _unread_keys(module, batch, rest[0])
         is_rounded = logits.element_size() < 4 and module.dtype == torch.float32 and module._tpauc_scoring[1] is None
         certifies = trainer.testing and any(getattr(each, "certify", None) for each in trainer.callbacks)  # type: ignore[attr-defined]
         if is_rounded or certifies:
             exact = logits_of(module, batch, len(module.tpauc_state.regions.by_name), {})
             module._tpauc_unlogged[0] = (exact.reshape(logits.shape), *rest)
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+        """Lightning resets only what it has logged, and the module may log all these names itself."""
+        for metric in getattr(pl_module, "_tpauc_metrics", {}).values():
+            metric.reset()
+
+    on_test_epoch_start = on_validation_epoch_start
 
     def teardown(self, trainer: Any, *_: object, **__: object) -> None:
         trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
@@ -88,7 +129,7 @@ def add_callbacks(trainer: Any) -> None:
     if any(isinstance(callback, AfterStep) for callback in trainer.callbacks):
         return
     added: list[Callback] = [AfterStep()]
-    if trainer.state.fn == "fit" and not any(isinstance(callback, PredictorKeeper) for callback in trainer.callbacks):
+    if not trainer.testing and not any(isinstance(callback, PredictorKeeper) for callback in trainer.callbacks):
         added.append(PredictorKeeper())
     trainer.callbacks = [*added, *trainer.callbacks]
 

@@ -9,24 +9,28 @@ from torch import Tensor, nn
 from torchmetrics.utilities import rank_zero_warn
 
 from lightning_tpauc._internals import attached_trainer
-from lightning_tpauc._ranks import data_group, data_parallel_group
-from lightning_tpauc._types import State
+from lightning_tpauc._ranks import data_group, data_parallel_group, each_loader, evaluation_loader
+from lightning_tpauc._types import Options, State
+from lightning_tpauc.data._copies import Seen
 from lightning_tpauc.functional._checks import check_choice, check_positive
 from lightning_tpauc.functional._devices import never_compiled
 from lightning_tpauc.functional._inputs import comes_from_sigmoid, hardened, one_logit, plain_tensor
 from lightning_tpauc.functional._labels import LeftOut, Limit
 from lightning_tpauc.functional._region import Edges, Scale, Ties
+from lightning_tpauc.losses._band import BandLoss
 from lightning_tpauc.losses._base import Objective, call_options, share_readout
 from lightning_tpauc.losses._batch import check_tensors
 from lightning_tpauc.losses._composition import StepCounter
 from lightning_tpauc.losses._named import ObjectiveName, make_objective
 from lightning_tpauc.losses._per_label import PerLabel, of_one_label
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss
-from lightning_tpauc.migrations._checkpoints import migrate
-from lightning_tpauc.module._loaders import BalanceWatch, check_processes, check_training, ends_with_repeat
+from lightning_tpauc.migrations._checkpoints import KEY, migrate
+from lightning_tpauc.module._loaders import BalanceWatch, check_processes, check_training
+from lightning_tpauc.module._names import MetSamples, Names, RowNames
 from lightning_tpauc.module._stage_metrics import StageResult, StageScores
-from lightning_tpauc.module._state import LabelAxis, MixinState
+from lightning_tpauc.module._state import LabelAxis, MixinState, named_as_in
 from lightning_tpauc.module._warmup import Warmup, is_finding_rate, is_last_step
+from lightning_tpauc.reporting._text import LOG_FORMAT, checked_format, logged_name
 
 _Average = Literal["macro", "weighted", "micro"]
 
@@ -35,8 +39,8 @@ class TPAUCMixin(MixinState):
     """Adds a loss and metrics for the two-way partial AUC (TPAUC) to your own LightningModule.
 
     List the mixin before ``LightningModule`` in the base classes. Call ``setup_tpauc`` in ``__init__``, and return the
-    result of ``tpauc_step`` from ``training_step``, ``validation_step`` and ``test_step``. Training starts with a
-    warm-up on another loss, by default cross-entropy, and then switches to the objective that you chose.
+    result of ``tpauc_step`` from ``training_step``, ``validation_step`` and ``test_step``. With several
+    validation loaders, the first chooses the checkpoint and the threshold.
 
     The mixin logs ``train_loss``, ``val_loss``, ``val_tpauc`` and ``val_tpauc_signed``. During a test, the last three
     start with ``test_`` instead. ``val_loss`` is exact up to 4,096 samples and an estimate above that. With several
@@ -59,7 +63,7 @@ class TPAUCMixin(MixinState):
         ...     def __init__(self):
         ...         super().__init__()
         ...         self.net = torch.nn.Linear(20, 1)
-        ...         self.setup_tpauc(min_tpr=0.7, max_fpr=0.3, objective="band")
+        ...         self.setup_tpauc(min_tpr=0.7, max_fpr=0.3)
         ...
         ...     def training_step(self, batch):
         ...         return self.tpauc_step(self.net(batch[0]), batch[1])
@@ -84,7 +88,7 @@ class TPAUCMixin(MixinState):
         *,
         min_tpr: Limit,
         max_fpr: Limit,
-        objective: ObjectiveName | Objective = "tpauc",
+        objective: ObjectiveName | Objective = "band",
         warmup_epochs: float | None = None,
         warmup_share: float | None = None,
         warmup_steps: int | None = None,
@@ -99,6 +103,8 @@ class TPAUCMixin(MixinState):
         average: _Average = "macro",
         labels: Sequence[str] | None = None,
         left_out: LeftOut = None,
+        aggregate: Literal["max", "mean"] | None = None,
+        log_format: str = LOG_FORMAT,
     ) -> None:
         """Set the region of the ROC curve to optimise, the loss and the warm-up. Call this in ``__init__``.
 
@@ -106,11 +112,11 @@ class TPAUCMixin(MixinState):
             min_tpr: The lowest true positive rate that counts. With several labels, you can give one value for each, as
                 a list or as a dict by label.
             max_fpr: The highest false positive rate that counts. It takes the same forms as ``min_tpr``.
-            objective: The loss to train with, as a name or an ``Objective``. Start with ``"band"``. The default,
-                ``"tpauc"``, is ``TPAUCLoss`` with ``PolynomialWeighting(gamma=3)`` and detached, normalised weights.
+            objective: The loss to train with, as a name or an ``Objective``. ``"tpauc"`` is the
+                weighted pairwise loss of Yang et al. (ICML 2021), in a form that does not collapse.
             warmup_epochs: The length of the warm-up, in epochs.
-            warmup_share: The length of the warm-up, as a share of the whole run. The share is 0.2 if no length is
-                given.
+            warmup_share: The length of the warm-up, as a share of the whole run. If no length is given,
+                ``"band"`` and ``"bce"`` have none, and the other objectives 0.2.
             warmup_steps: The length of the warm-up, in optimiser steps. Only this length works without a Trainer. The
                 mixin then counts the calls of ``tpauc_step`` in training mode, and keeps the count in the
                 ``state_dict``.
@@ -131,6 +137,9 @@ class TPAUCMixin(MixinState):
                 from ``LongTailDataModule``.
             left_out: Labels that are trained but do not count in the logged mean. Pass ``"rare"`` to allow labels that
                 have too few samples for their region.
+            aggregate: Score each of ``tpauc_step``'s ``groups`` once, by the ``"max"`` or the ``"mean"`` of its logits.
+                The logged TPAUC, the best checkpoint and the threshold are then all by group.
+            log_format: How a logged name is made. ``"{stage}/{name}"`` gives ``val/tpauc``.
         """
         if not hasattr(super(), "log"):
             raise TypeError(
@@ -141,6 +150,8 @@ class TPAUCMixin(MixinState):
         if num_labels is not None:
             check_positive("num_labels", num_labels)
         check_choice("average", average, _Average)
+        check_choice("aggregate", aggregate, Literal["max", "mean", None])
+        self._tpauc_aggregate, self._tpauc_log_format = aggregate, checked_format(log_format)
         rules = {"min_fpr": min_fpr, "edges": edges or "floor", "scale": scale, "ties": ties}
         follows_data = self._tpauc_is_classifier and num_labels is None
         axis = LabelAxis(min_tpr, max_fpr, left_out, rules, num_labels, follows_data=follows_data)
@@ -154,10 +165,15 @@ class TPAUCMixin(MixinState):
         self._tpauc_warmup = Warmup(warmup_epochs, warmup_share, warmup_steps)
         self._tpauc_ignore_index = ignore_index
         self._tpauc_equip(axis if labels is None else axis.named(labels), objective, warmup_objective)
+        needs_none = type(of_one_label(self.tpauc_objective)) in (BandLoss, CrossEntropyLoss)
+        if needs_none and self._tpauc_warmup == Warmup() and warmup_objective == "bce":
+            self._tpauc_warmup = Warmup(share=0)
         self._tpauc_has_met_data = self._tpauc_checked_run = self._tpauc_warmed_last = False
+        self._tpauc_checked_logits, self._tpauc_met = False, MetSamples()
         self._tpauc_own_names: set[str] = set()  # which the module logs itself
         self._tpauc_unlogged: list[tuple[Any, ...]] = []
         self._tpauc_batch = None
+        self._tpauc_unread: set[str] = set()  # the keys of a batch that are no inputs
         self._tpauc_scoring: tuple[str, str | None] | None = None  # the method that was checked, and its fault
 
     def _tpauc_equip(self, axis: LabelAxis, *objectives: ObjectiveName | Objective) -> None:
@@ -181,13 +197,27 @@ class TPAUCMixin(MixinState):
 
     @never_compiled
     def tpauc_step(
-        self, preds: Tensor, target: Tensor, *, index: Tensor | None = None, sample_weight: Tensor | None = None
+        self,
+        preds: Tensor,
+        target: Tensor,
+        *,
+        ids: RowNames | None = None,
+        groups: RowNames | None = None,
+        by: RowNames | None = None,
+        index: Tensor | None = None,
+        sample_weight: Tensor | None = None,
     ) -> Tensor:
         """Return the loss of a batch of logits, and log it. In validation and test, also update the metrics.
+
+        ``ids``, ``groups`` and ``by`` are tensors or lists of strings, with one entry for each sample. Give the first
+        two in training as well: a test then leaves out the samples and the groups that shaped the model.
 
         Args:
             preds: The network's logits, before any sigmoid.
             target: Labels 0 and 1, -1 and 1, or booleans. In training, also soft labels from 0 to 1.
+            ids: A name for each sample, such as its path, that no sample of another split has.
+            groups: The group of each sample, such as its patient. Samples of one group are not independent.
+            by: The subgroup of each sample, such as its site. The threshold is to keep the limits in every one.
             index: Each sample's index in the training set. It is needed only by objectives that keep a state for each
                 sample.
             sample_weight: A weight for each sample. The weights apply to both the loss and the logged metrics.
@@ -197,6 +227,8 @@ class TPAUCMixin(MixinState):
         if self._tpauc_two_logits:
             preds, target = one_logit(preds, target)
         check_tensors(preds, target, index)
+        if not self._tpauc_checked_logits and preds.requires_grad:
+            self._tpauc_check_logits(preds)
         preds, target, extras = plain_tensor(preds), plain_tensor(target), call_options(index, sample_weight)
         trainer = attached_trainer(self)
         if trainer is None or not (trainer.training or trainer.evaluating or trainer.sanity_checking):
@@ -204,11 +236,14 @@ class TPAUCMixin(MixinState):
         if not self._tpauc_has_met_data:
             self._tpauc_meet_data()
         check_processes(trainer)
+        names = Names.checked(len(target), ids=ids, groups=groups, by=by)
+        if not trainer.testing:
+            self._tpauc_met.note(names, trainer.training)
         if trainer.training:
             if not self._tpauc_checked_run or trainer.global_step == trainer.fit_loop.batch_idx == 0:
                 check_training(trainer, self)
             if not self._tpauc_checked_run and not is_finding_rate(trainer):
-                self._tpauc_check_run(preds, index)
+                self._tpauc_check_run(index)
             self._tpauc_warmed_last = self._tpauc_warmup.covers(trainer)
             if self._tpauc_counter is not None:
                 self._tpauc_counter.done = trainer.global_step + 1
@@ -223,7 +258,7 @@ class TPAUCMixin(MixinState):
         if trainer.training:
             self._tpauc_watch_training(loss, self._tpauc_batch[1])
         self._tpauc_note_for_logging(
-            (loss.detach(), len(target)) if trainer.training else (preds, target, sample_weight)
+            (loss.detach(), len(target)) if trainer.training else (preds, target, sample_weight, names)
         )
         return loss
 
@@ -258,15 +293,19 @@ class TPAUCMixin(MixinState):
         facts.share_with(self.tpauc_objective)
         facts.share_with(self._tpauc_warmup_objective)
 
-    def _tpauc_check_run(self, preds: Tensor, index: Tensor | None) -> None:
+    def _tpauc_check_logits(self, preds: Tensor) -> None:
+        parts = self.tpauc_objective.modules()
+        if comes_from_sigmoid(preds) and all(getattr(part, "from_logits", True) for part in parts):
+            raise ValueError("`tpauc_step` takes logits, and was given the output of a sigmoid. Leave the sigmoid out.")
+        self._tpauc_checked_logits = True
+
+    def _tpauc_check_run(self, index: Tensor | None) -> None:
         if self.tpauc_objective.needs_index and index is None:  # now, and not when the warm-up ends
             raise ValueError(
                 "This objective keeps a state for each sample, so call `tpauc_step(preds, target, index=index)`. "
                 "`LongTailDataModule(return_indices=True)` gives batches of (x, y, index)."
             )
         self._tpauc_checked_run = True
-        if comes_from_sigmoid(preds) and getattr(self._tpauc_warmup_objective, "from_logits", True):
-            rank_zero_warn("The TPAUC objective takes logits, and was given the output of a sigmoid. Leave that out.")
         concern = self._tpauc_warmup.concern(self.trainer)
         if concern and not self._tpauc_has_one_loss() and not getattr(self.trainer, "fast_dev_run", False):
             rank_zero_warn(concern)
@@ -275,11 +314,17 @@ class TPAUCMixin(MixinState):
         if self.tpauc_logging and not is_finding_rate(self.trainer):  # which needs its own callback to be the first
             from lightning_tpauc.module._logging import add_callbacks  # which loads Lightning
 
+            if self._tpauc_unlogged and not self.trainer.training:
+                self._tpauc_unlogged = []
+                raise ValueError(
+                    "`tpauc_step` was called twice in one validation or test step, which would pool both sets of "
+                    "logits in one metric. For another head's loss, call `self.tpauc_objective(logits, target)`."
+                )
             self._tpauc_unlogged.append(step)
             add_callbacks(self.trainer)
 
     def _tpauc_watch_training(self, loss: Tensor, target: Tensor) -> None:
-        if self.tpauc_objective.needs_pairs:
+        if self.tpauc_objective.needs_pairs or isinstance(of_one_label(self.tpauc_objective), BandLoss):
             self._tpauc_balance.observe(
                 target, self._tpauc_ignore_index, self.trainer.is_last_batch, data_group(self.trainer)
             )
@@ -287,47 +332,54 @@ class TPAUCMixin(MixinState):
             self._tpauc_readout.note(loss.reshape(1), self._tpauc_show_loss, at_once=is_last_step(self.trainer))
 
     def _tpauc_show_loss(self, loss: list[float]) -> None:
-        if "train_loss" not in self._tpauc_own_names and attached_trainer(self) is not None:
-            self.trainer.progress_bar_metrics["train_loss"] = loss[0]
+        name = logged_name(self, "train", "loss")
+        if name not in self._tpauc_own_names and attached_trainer(self) is not None:
+            self.trainer.progress_bar_metrics[name] = loss[0]
 
     def _tpauc_log_training(self) -> None:
         steps, self._tpauc_unlogged = self._tpauc_unlogged, []
-        for loss, size in steps if "train_loss" not in self._tpauc_own_names else ():
+        name = logged_name(self, "train", "loss")
+        for loss, size in steps[:1] if name not in self._tpauc_own_names else ():
             # Lightning waits for the device at every step to fill its progress bar, so there the bar is filled seldom.
-            super().log("train_loss", loss, prog_bar=loss.is_cpu, batch_size=size)
+            super().log(name, loss, prog_bar=loss.is_cpu, batch_size=size)
 
-    def _tpauc_log_evaluation(self, batch_number: int, loader: int) -> None:
-        steps, self._tpauc_unlogged = self._tpauc_unlogged, []
+    def _tpauc_log_evaluation(self, loader: int, aggregate: str | None, of_loader: Names) -> None:
+        """``aggregate`` is that of the run, and ``of_loader`` are the names that this package's DataModule knows."""
+        (preds, target, weights, names), self._tpauc_unlogged = self._tpauc_unlogged[0], []
         stage = "test" if self.trainer.testing else "val"
-        watched = [getattr(callback, "monitor", None) for callback in self.trainer.callbacks]  # type: ignore[attr-defined]
-        quantities = ["tpauc", "tpauc_signed", "loss", *["tpauc_wide"] * (f"{stage}_tpauc_wide" in watched)]
-        quantities = [quantity for quantity in quantities if f"{stage}_{quantity}" not in self._tpauc_own_names]
-        shows_labels = self._tpauc_average != "micro"
-        for preds, target, weights in steps if quantities else ():
-            # Each dataloader has metrics of its own, and Lightning adds its index to their names.
-            scores = self._tpauc_scores(f"{stage}_{loader}", weights is not None, preds.device)
-            scores.update(preds, target, weights)
-            if ends_with_repeat(self.trainer, loader, batch_number, len(target)):
-                scores.ignore_last_of(len(target))
-            for quantity in quantities:
-                key = f"{stage}_{quantity}_{loader}"
-                self._tpauc_log_result(f"{stage}_{quantity}", key, len(target), scores, quantity)
-            is_first_batch = scores.num_batches() == 1  # a metric need be logged only once
-            for place, label in enumerate(self._tpauc_axis.names or () if is_first_batch and shows_labels else ()):
-                key = f"{stage}_label_{place}_{loader}"
-                self._tpauc_log_result(f"{stage}_tpauc/{label}", key, len(target), scores, "tpauc", place)
-
-    def _tpauc_log_result(
-        self, name: str, key: str, size: int, scores: StageScores, quantity: str, label: int | None = None
-    ) -> None:
-        if name in self._tpauc_own_names:
+        # Each dataloader has metrics of its own, and Lightning adds its index to their names.
+        scores = self._tpauc_scores(f"{stage}_{loader}", weights is not None, preds.device)
+        scores.aggregate = aggregate or self._tpauc_aggregate
+        if scores.aggregate and names.groups is None:
+            names = names._replace(groups=of_loader.groups)
+        scores.add(preds, target, weights, names)
+        if stage == "test":
+            scores.leave_out(*self._tpauc_met.among(names, len(target)))
+        if scores.num_batches() > 1:  # a metric need be logged only once
             return
-        if key not in self._tpauc_metrics:
-            self._tpauc_metrics[key] = StageResult(scores, quantity, label).to(scores.device)
-        result: Any = self._tpauc_metrics[key]
-        result.update()
-        is_shown = quantity == "tpauc" and label is None
-        super().log(name, result, prog_bar=is_shown, batch_size=size, metric_attribute=f"_tpauc_metrics.{key}")
+        quantities = ["tpauc", "tpauc_signed", "loss"]
+        watched = [getattr(callback, "monitor", None) for callback in self.trainer.callbacks]  # type: ignore[attr-defined]
+        if logged_name(self, stage, "tpauc_wide") in watched:
+            quantities.append("tpauc_wide")
+        results: dict[str, tuple[str, int | None]] = {quantity: (quantity, None) for quantity in quantities}
+        if self._tpauc_average != "micro":
+            results |= {f"tpauc/{label}": ("tpauc", place) for place, label in enumerate(self._tpauc_axis.names or ())}
+        is_first = not any(f"{stage}_{earlier}" in self._tpauc_metrics for earlier in range(loader))
+        has_others = len(each_loader(evaluation_loader(self.trainer))) > 1
+        for name, (quantity, label) in results.items():
+            key = f"{stage}_{quantity}_{loader}" if label is None else f"{stage}_label_{label}_{loader}"
+            if key not in self._tpauc_metrics:
+                self._tpauc_metrics[key] = StageResult(scores, quantity, label).to(scores.device)
+            self._tpauc_log_result(logged_name(self, stage, name), key, is_shown=name == "tpauc")
+            if is_first and has_others:  # under the plain name too, which checkpoints and early stopping watch
+                self._tpauc_log_result(logged_name(self, stage, name), key, with_index=False)
+
+    def _tpauc_log_result(self, name: str, key: str, *, is_shown: bool = False, with_index: bool = True) -> None:
+        if name not in self._tpauc_own_names:
+            result: Any = self._tpauc_metrics[key]
+            result.update()
+            options: Options = {"batch_size": 1, "add_dataloader_idx": with_index, "prog_bar": is_shown}
+            super().log(name, result, metric_attribute=f"_tpauc_metrics.{key}", **options)
 
     def _tpauc_scores(self, key: str, weighted: bool, device: torch.device) -> StageScores:
         if key not in self._tpauc_metrics:
@@ -336,7 +388,7 @@ class TPAUCMixin(MixinState):
                 regions = regions.with_exact_edges()
             options = {"average": self._tpauc_average, "ignore_index": self._tpauc_ignore_index}
             has_names = self._tpauc_axis.names is not None
-            self._tpauc_metrics[key] = StageScores.of(regions, has_names, **options).to(device)
+            self._tpauc_metrics[key] = StageScores(regions, has_names, **options).to(device)
         scores: Any = self._tpauc_metrics[key]
         # Through a partial, so that the objective does not become a part of the metric's state_dict too.
         scores.quiet, scores.objective = self.trainer.sanity_checking, partial(self.tpauc_objective)
@@ -354,6 +406,11 @@ class TPAUCMixin(MixinState):
         migrate(checkpoint)  # Lightning's own loader knows nothing of formats
         if checkpoint.keys().isdisjoint({"state_dict", "epoch"}):  # the weights of a sharded one are kept apart
             raise ValueError("The checkpoint is an ensemble of folds, which no Trainer takes. Open it with `Run.load`.")
+        if "state_dict" in checkpoint:
+            checkpoint["state_dict"] = named_as_in(self, checkpoint["state_dict"])
+        predictor = checkpoint.get(KEY, {}).get("predictor")
+        if predictor and not predictor["data"]:  # else the DataModule knows the samples
+            self._tpauc_met.restore(Seen.from_state(predictor["seen"]))
         super().on_load_checkpoint(checkpoint)
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:

@@ -17,13 +17,14 @@ from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import Tensors, is_empty, map_inputs
 from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.models._averaged import Averaged
-from lightning_tpauc.models._backbones import Backbone
+from lightning_tpauc.models._backbones import Backbone, head_of
 from lightning_tpauc.models._build import build_model, hub_config_of, image_size_of, resizing_of
 from lightning_tpauc.models._fitted import TERM
 
 FrozenEpochs = int | Literal["all"]
 
-_OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.")
+_AUXILIARY = "auxiliary_head."
+_OBJECTIVE_STATE = ("tpauc_objective.", "_tpauc_warmup_objective.", _AUXILIARY)
 _FROM_THE_DATA = ("input_kinds", "image_size")
 _NEEDS_OWN_NETWORK = "The inputs are a dict, which no named backbone takes. Pass a module that does as `backbone`."
 
@@ -125,6 +126,8 @@ class NetworkModule(LightningModule):
         self.network = self._averaged(backbone) if isinstance(backbone, nn.Module) else None
         self.embeds_inputs, self.asked_image_size = backbone == "tabular", self.hparams["image_size"]
         self.image_size, self.resizing = self.asked_image_size, None
+        self.keeps_small_images = isinstance(backbone, str) and "/" in backbone
+        self.keeps_small_images &= not (self.hparams["pretrained"] or self.asked_image_size)
         if isinstance(backbone, str):
             hub_config = self.hparams["hub_config"] = hub_config_of(backbone, self.hparams["hub_config"])
             self.image_size = self.asked_image_size or image_size_of(backbone, hub_config)
@@ -134,6 +137,7 @@ class NetworkModule(LightningModule):
         if self.resizing and self.asked_image_size:  # which keeps the whole image
             self.resizing = self.resizing[0], None
         self._is_restored = False
+        self.auxiliary_head: nn.Linear | None = None
         self.register_state_dict_post_hook(_note_input_shape)
         if shape is not None and not self.hparams["pretrained"]:
             self._build(shape, pretrained=False)
@@ -180,6 +184,20 @@ class NetworkModule(LightningModule):
             # Lightning has made its device the default. Data is read on the CPU, and a seed gives the same weights.
             with torch.device("cpu"):
                 self._build_for(data)
+        classes = data.num_classes if self.hparams["auxiliary_classes"] and data else 0
+        if classes > 2 and self.auxiliary_head is None:
+            head = head_of(self._backbone)
+            self.auxiliary_head = nn.Linear(head.weight.shape[1], classes, device="cpu").to(head.weight)
+
+    def _with_classes(self, inputs: Tensors) -> tuple[Tensor, Tensor]:
+        """Return the logits, and those that the second head makes of what the first head is given."""
+        features: list[Tensor] = []
+        with head_of(self._backbone).register_forward_pre_hook(lambda _, given: features.append(given[0])):
+            logits = self(inputs)
+        if not features or self.auxiliary_head is None:
+            raise ValueError("`auxiliary_classes` needs a network that ends in its last `nn.Linear`. Set it to false.")
+        pooled = features[-1].flatten(2).mean(2) if features[-1].ndim == 4 else features[-1]
+        return logits, self.auxiliary_head(pooled)
 
     def _build_for(self, data: Any) -> None:
         shape = self.hparams["input_shape"] or getattr(data, "input_shape", None)
@@ -191,6 +209,8 @@ class NetworkModule(LightningModule):
             self.hparams["input_kinds"] = getattr(data, "input_kinds", None)
         if "/" in self.hparams["backbone"] and self.asked_image_size is None:
             self.hparams["image_size"] = getattr(getattr(data, "source", None), "image_size", None)
+            if self.keeps_small_images and len(shape) == 3 and shape[-1] < (self.image_size or 0):
+                self.hparams["image_size"] = shape[-1]
         self._build(shape, self.hparams["pretrained"])
 
     def _build_as_stored(self, checkpoint: State, is_a_table: bool) -> None:
@@ -226,6 +246,8 @@ class NetworkModule(LightningModule):
         if self.network is None and (shape := state_dict_notes(state_dict).get("input_shape")):
             self.hparams.update({name: state_dict_notes(state_dict).get(name) for name in _FROM_THE_DATA})
             self._build(shape, pretrained=False)
+        if self.auxiliary_head is None and f"{_AUXILIARY}weight" in state_dict:
+            state_dict = {name: value for name, value in state_dict.items() if not name.startswith(_AUXILIARY)}
         return super().load_state_dict(state_dict, *args, **kwargs)
 
     def forward(self, inputs: Tensors) -> Tensor:

@@ -8,9 +8,10 @@ of its quantiles stand for it. Neither the order of the samples nor the number o
 import math
 import warnings
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -20,11 +21,13 @@ from lightning_tpauc._ranks import data_parallel_group, world_size
 from lightning_tpauc.functional._area import TooFewSamplesWarning, problem_values
 from lightning_tpauc.functional._counting import Counter
 from lightning_tpauc.functional._devices import float64_device
-from lightning_tpauc.functional._distributed import Span
+from lightning_tpauc.functional._distributed import ALONE, Span, gather_objects
 from lightning_tpauc.functional._inputs import IGNORED, Samples, Task
 from lightning_tpauc.functional._labels import Regions
+from lightning_tpauc.functional._units import aggregated
 from lightning_tpauc.losses._base import call_options
 from lightning_tpauc.metrics._exact import TwoWayPartialAUC
+from lightning_tpauc.module._names import NamedBatch, Names, names_of_scores
 
 _PART, _BINS = 4096, 1024
 
@@ -116,33 +119,35 @@ class StageScores(TwoWayPartialAUC):
 
     quiet = False
     has_names = False  # of its labels, which are otherwise numbered
+    aggregate: str | None = None
     objective: Callable[..., Tensor]
     _known: dict[bool, Tensor]  # the labels' values, by whether they are of the wide regions
 
-    @classmethod
-    def of(cls, regions: Regions, has_names: bool, **options: Any) -> "StageScores":
-        """Return the metric of one label or of many, each in its own region."""
+    def __init__(self, regions: Regions, has_names: bool, **options: Any) -> None:
         task: Any = {} if regions.names is None else {"task": "multilabel", "num_labels": len(regions.names)}
-        scores = cls(**vars(regions.first), **task, **options)
-        scores.regions, scores.has_names = regions, has_names
-        return scores
+        super().__init__(**vars(regions.first), **task, **options)
+        self.regions, self.has_names = regions, has_names
+        self.reset()
 
-    @cached_property
-    def regions(self) -> Regions:
-        """The region of each label."""
-        if self.layout.name == "binary":
-            names = None
-        else:
-            names = map(str, range(self.layout.columns))
-        return Regions.of(labels=names, **vars(self.region))
+    def reset(self) -> None:
+        super().reset()
+        self.named: list[NamedBatch] = []
+        self.left_out, self.is_checked = 0, True  # of a test's samples, against those that shaped the model
 
-    def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
-        super().update(preds, target, sample_weight)
+    def add(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None, names: Names) -> None:
+        """Keep a batch with its names."""
+        self.update(preds, target, sample_weight)
+        pixels = len(self.latest_batch().scores) // max(len(target), 1)
+        self.named.append(NamedBatch(len(target), pixels, names.as_lists()))
         self._known = {}
 
-    def ignore_last_of(self, rows: int) -> None:
-        """Leave out the last of the latest batch's ``rows``. It keeps its place, so that the batch keeps its shape."""
-        self.latest_batch().labels.view(rows, -1)[-1] = IGNORED
+    def leave_out(self, is_seen: np.ndarray, is_checked: bool) -> None:
+        """Ignore some rows of the latest batch, since they shaped the model."""
+        self.is_checked &= is_checked
+        if is_seen.any():
+            labels = self.latest_batch().labels
+            labels[torch.from_numpy(is_seen.repeat(len(labels) // len(is_seen))).to(labels.device)] = IGNORED
+            self.left_out += int(is_seen.sum())
 
     def result(self, quantity: str, label: int | None = None) -> Tensor:
         """Return "tpauc", "tpauc_signed", "tpauc_wide" or "loss", of one label or of all. Every rank must call it."""
@@ -153,6 +158,7 @@ class StageScores(TwoWayPartialAUC):
         is_wide = quantity == "tpauc_wide"
         if is_wide not in self._known:
             self._known[is_wide] = self._values(is_wide, span)
+            self._mention_left_out(span)
         plain, signed, positives = self._known[is_wide].unbind(1)
         values = plain if quantity == "tpauc" else signed
         if label is not None:
@@ -162,6 +168,13 @@ class StageScores(TwoWayPartialAUC):
             values = values.masked_fill(~counts, torch.nan)
         return self.layout.reduce(values, positives)
 
+    def _mention_left_out(self, span: Span) -> None:
+        left_out = int(span.sum(torch.tensor(self.left_out)))
+        if left_out and span.is_first:
+            warnings.warn(
+                f"{left_out:,} test samples are left out, since they or their groups shaped the model.", stacklevel=1
+            )
+
     def _values(self, is_wide: bool, span: Span) -> Tensor:
         regions = [region.doubled() if is_wide else region for region in self.regions.by_name.values()]
         with warnings.catch_warnings():
@@ -170,7 +183,28 @@ class StageScores(TwoWayPartialAUC):
             for place, name in enumerate(self.regions.by_name):
                 if not self.regions.counts_in_mean(name):
                     warnings.filterwarnings("ignore", f".* of column {place},", TooFewSamplesWarning)
+            if self.aggregate:
+                return problem_values([self._of_groups(span)], self.layout, regions, True, ALONE).to(self.device)
             return problem_values(self.batches(), self.layout, regions, True, span)
+
+    def _of_groups(self, span: Span) -> Samples:
+        """Return one sample for each group. A group's rows may lie on several ranks, so each rank takes all."""
+        own = self.samples()
+        scores, labels = (span.joined(part.flatten()).view(-1, self.layout.columns).cpu() for part in own[:2])
+        weights = span.joined(own.scores.new_empty(0) if own.weights is None else own.weights).cpu()
+        named = [batch._replace(names=Names(groups=batch.names.groups)) for batch in self.named]
+        groups = names_of_scores(sum(gather_objects(named, span.group), []), "groups")
+        if groups is None:
+            raise ValueError("`aggregate` joins the samples of each group, so call `tpauc_step(..., groups=...)`.")
+        units, shape = torch.from_numpy(groups), (groups.max() + 1, self.layout.columns)
+        joined = Samples(torch.zeros(shape, dtype=torch.float64), torch.full(shape, IGNORED, dtype=torch.int8))
+        if len(weights):
+            joined = joined._replace(weights=torch.zeros(shape[0], dtype=weights.dtype).scatter_(0, units, weights))
+        for column, counts in enumerate((labels != IGNORED).T):
+            present, places = units[counts].unique(return_inverse=True)
+            found = aggregated(Samples(scores[counts, column], labels[counts, column]), places, str(self.aggregate))
+            joined.scores[present, column], joined.labels[present, column] = found.scores.double(), found.labels
+        return joined
 
 
 class StageResult(MovesWithoutCasting, Metric):

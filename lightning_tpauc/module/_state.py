@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_tpauc._internals import attached_trainer
 from lightning_tpauc._types import State
@@ -13,12 +14,26 @@ from lightning_tpauc.functional._labels import Regions, by_label, checked_names,
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.losses._base import RunFacts
 from lightning_tpauc.losses._composition import StepCounter
+from lightning_tpauc.module._names import MetSamples
 from lightning_tpauc.module._warmup import Warmup, is_on_a_batch
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule as _Host
 else:
     _Host = object
+
+
+_COMPILED = "_orig_mod."  # which torch.compile puts into the names of the weights
+
+
+def named_as_in(module: nn.Module, weights: State) -> State:
+    """Return a state_dict with the names that a module has, whichever of the two was compiled."""
+    tensors = chain(module.named_parameters(remove_duplicate=False), module.named_buffers(remove_duplicate=False))
+    own = {name.replace(_COMPILED, ""): name for name, _ in tensors if _COMPILED in name}
+    if not own and not any(_COMPILED in name for name in weights):
+        return weights
+    bare = {name.replace(_COMPILED, ""): value for name, value in weights.items()}
+    return {own.get(name, name): value for name, value in bare.items()}
 
 
 def _any_one(limit: Any) -> Any:
@@ -97,6 +112,8 @@ class MixinState(_Host):
     _tpauc_is_classifier = False  # whose data decides how many labels it has
     _tpauc_axis: LabelAxis
     _tpauc_ignore_index: int | None
+    _tpauc_aggregate: Any
+    _tpauc_met: MetSamples
     _tpauc_warmup: Warmup
     _tpauc_counter: StepCounter | None
     _tpauc_warmed_last: bool
@@ -153,6 +170,11 @@ class TPAUCState:
     def is_classifier(self) -> bool:
         """Whether the module is ``TPAUCClassifier``, and not a user's own."""
         return self._mixin._tpauc_is_classifier
+
+    @property
+    def aggregate(self) -> Any:
+        """How the logits of each group are joined, if they are."""
+        return self._mixin._tpauc_aggregate
 
     @property
     def ignore_index(self) -> int | None:

@@ -19,6 +19,7 @@ from lightning_tpauc.losses._band import BandLoss
 from lightning_tpauc.losses._batch import Batch
 from lightning_tpauc.losses._tpauc import TPAUCLoss
 from lightning_tpauc.losses._weighting import PolynomialWeighting, SmoothWeighting
+from lightning_tpauc.reporting._text import LOG_FORMAT
 
 CLASS_NAMES = ("positives", "negatives")
 _BINS, _WEIGHT_POINTS = 50, 200
@@ -44,18 +45,19 @@ class Snapshot:
     risks: dict[str, float] = field(default_factory=dict)
     hardest: list[HardSample] = field(default_factory=list)
     column: int | None = None  # the class or label that it is of, if the metric has others
+    others: dict[int, AnyEvaluation] = field(default_factory=dict)  # of the further loaders, by their numbers
+    log_format: str = LOG_FORMAT
 
     @property
     def evaluation(self) -> AnyEvaluation:
-        """That of the single rows, which training sees and the metric logs."""
+        """That of the single rows, which training sees."""
         return self.whole.rows
 
-    @property
-    def prefix(self) -> str:
-        """The start of its logged names, which must not pass one column off as the metric's average."""
-        if self.column is None:
-            return self.stage
-        return f"{self.stage}_column_{self.column}"
+    def logged(self, name: str) -> str:
+        """Return the name that a value is logged by, which must not pass one column off as the metric's average."""
+        if self.column is not None:
+            name = f"column_{self.column}_{name}"
+        return self.log_format.format(stage=self.stage, name=name)
 
     @property
     def title(self) -> str:
@@ -141,7 +143,12 @@ def _region_thresholds(counts: Tally, region: Region) -> tuple[float, float]:
 
 @torch.no_grad()
 def take_snapshot(
-    evaluation: AnyEvaluation, stage: str, epoch: int | None, objective: nn.Module | None, from_logits: bool | None
+    evaluation: AnyEvaluation,
+    stage: str,
+    epoch: int | None,
+    objective: nn.Module | None,
+    from_logits: bool | None,
+    with_risks: bool = False,
 ) -> Snapshot:
     """Reduce an evaluation to what is drawn of it."""
     if isinstance(evaluation, MultilabelEvaluation):
@@ -152,7 +159,7 @@ def take_snapshot(
     edges = np.histogram_bin_edges(counts.scores[finite].double().numpy(), _BINS)
     clipped = counts.scores.double().numpy().clip(edges[0], edges[-1])
     positives, negatives = (np.histogram(clipped, edges, weights=(side / side.sum()).numpy())[0] for side in counts[1:])
-    has_risks = from_logits is not None and samples.weights is None
+    has_risks = with_risks and from_logits is not None and samples.weights is None
     has_risks = has_risks and not Region(region.min_tpr, region.max_fpr).shortage(*totals)
     return BinarySnapshot(
         stage=stage,

@@ -1,4 +1,4 @@
-"""Users' text made safe for where it is going."""
+"""Users' text made safe for where it is going, and the names under which values are logged."""
 
 import csv
 import io
@@ -39,3 +39,18 @@ def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[A
     table.writerow(header)
     table.writerows(map(_as_csv_cell, row) for row in rows)
     write_output(path, text.getvalue(), writer)
+
+
+LOG_FORMAT = "{stage}_{name}"
+
+
+def checked_format(log_format: str) -> str:
+    """Refuse a format under which two logged values would share a name."""
+    if sorted(re.findall(r"{[^{}]*}|[{}]", log_format)) != ["{name}", "{stage}"]:
+        raise ValueError(f'`log_format` needs {{stage}} and {{name}}, as in "{{stage}}/{{name}}"; got {log_format!r}.')
+    return log_format
+
+
+def logged_name(module: object, stage: str, name: str) -> str:
+    """Return the name under which a value is logged for a module."""
+    return getattr(module, "_tpauc_log_format", LOG_FORMAT).format(stage=stage, name=name)

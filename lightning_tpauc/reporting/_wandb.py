@@ -7,6 +7,7 @@ import numpy as np
 from lightning_tpauc.evaluation._multilabel import MultilabelEvaluation
 from lightning_tpauc.evaluation._plot import inside_region
 from lightning_tpauc.reporting._snapshot import CLASS_NAMES, BinarySnapshot, Snapshot
+from lightning_tpauc.reporting._text import LOG_FORMAT, checked_format
 
 _STEP = "trainer/global_step"
 
@@ -60,7 +61,7 @@ def wandb_charts(snapshot: Snapshot) -> dict[str, Any]:
         import wandb
 
         table = wandb.Table(dataframe=snapshot.whole.to_frame())
-        return {f"{snapshot.stage}_labels": table, f"{snapshot.stage}_guarantee": snapshot.whole.summary().verdict}
+        return {snapshot.logged("labels"): table, snapshot.logged("guarantee"): snapshot.whole.summary().verdict}
     return {}
 
 
@@ -73,7 +74,7 @@ def _binary_charts(snapshot: BinarySnapshot) -> dict[str, Any]:
         rows = [[float(x), float(y), name] for name, line in lines.items() for x, y in zip(*line, strict=True)]
         if rows:
             table = wandb.Table(data=rows, columns=[chart.x, chart.y, "series"])
-            logged[f"{snapshot.stage}_{key}"] = wandb.plot.line(table, chart.x, chart.y, "series", chart.title)
+            logged[snapshot.logged(key)] = wandb.plot.line(table, chart.x, chart.y, "series", chart.title)
     if snapshot.hardest:
         samples = [
             [
@@ -84,11 +85,11 @@ def _binary_charts(snapshot: BinarySnapshot) -> dict[str, Any]:
             ]
             for sample in snapshot.hardest
         ]
-        logged[f"{snapshot.stage}_hardest"] = wandb.Table(data=samples, columns=["id", "label", "score", "image"])
+        logged[snapshot.logged("hardest")] = wandb.Table(data=samples, columns=["id", "label", "score", "image"])
     if snapshot.is_final:
-        logged[f"{snapshot.stage}_guarantee"] = str(snapshot.whole.verdict)
+        logged[snapshot.logged("guarantee")] = str(snapshot.whole.verdict)
         if snapshot.whole.subgroups:
-            logged[f"{snapshot.stage}_subgroups"] = wandb.Table(dataframe=snapshot.whole.to_frame())
+            logged[snapshot.logged("subgroups")] = wandb.Table(dataframe=snapshot.whole.to_frame())
     return logged
 
 
@@ -105,10 +106,6 @@ def _chart(stage: str, key: str) -> Panel:
     return Panel("chart", f"{CHARTS[key].title} ({stage})", (f"{stage}_{key}_table",))
 
 
-def _risks(stage: str) -> tuple[str, ...]:
-    return tuple(f"{stage}_risk_{name}" for name in ("weighted", "hard", "zero_one"))
-
-
 SECTIONS = {
     "Overview": [
         Panel("line", "Validation TPAUC", ("val_tpauc",)),
@@ -123,6 +120,8 @@ SECTIONS = {
         Panel("table", "Hardest test samples", ("test_hardest",)),
     ],
     "Threshold": [
+        Panel("line", "Validation threshold", ("val_deployed_threshold",)),
+        Panel("line", "Its TPR and FPR", ("val_deployed_tpr", "val_deployed_fpr")),
         Panel("bar", "Certified on the test samples (1) or not (0)", ("test_certified",)),
         Panel(
             "bar", "Test TPR and its interval", ("test_deployed_tpr_low", "test_deployed_tpr", "test_deployed_tpr_high")
@@ -135,8 +134,6 @@ SECTIONS = {
     "Objective health": [
         Panel("line", "Mean weight of each class", ("train_weight_positives", "train_weight_negatives")),
         Panel("line", "Spread of the scores", ("train_score_spread",)),
-        Panel("line", "Training risks", _risks("train")),
-        Panel("line", "Validation risks", _risks("val")),
         _chart("val", "weights"),
     ],
     "Runs compared": [
@@ -145,6 +142,20 @@ SECTIONS = {
         Panel("parallel", "Settings", ("val_tpauc",), ("tpauc_objective", "tpauc_warmup_epochs", "learning_rate")),
     ],
 }
+
+
+def sections_for(log_format: str) -> dict[str, list[Panel]]:
+    """Return the panels of runs that name their values in some format."""
+
+    def renamed(logged: str) -> str:
+        stage, _, name = logged.removesuffix("_table").partition("_")
+        return log_format.format(stage=stage, name=name) + logged.removeprefix(f"{stage}_{name}")
+
+    checked_format(log_format)
+    return {
+        title: [panel._replace(logged=tuple(map(renamed, panel.logged))) for panel in panels]
+        for title, panels in SECTIONS.items()
+    }
 
 
 def _build_panel(panel: Panel, panels: Any) -> Any:
@@ -157,7 +168,7 @@ def _build_panel(panel: Panel, panels: Any) -> Any:
     if panel.kind == "parallel":
         metrics = [*map(panels.Config, panel.config), *map(panels.SummaryMetric, panel.logged)]
         return panels.ParallelCoordinatesPlot(list(map(panels.ParallelCoordinatesPlotColumn, metrics)), panel.title)
-    chart = CHARTS[panel.logged[0].partition("_")[2].removesuffix("_table")]
+    chart = next(chart for chart in CHARTS.values() if panel.title.startswith(f"{chart.title} ("))
     return panels.CustomChart(
         query={"summaryTable": {"tableKey": panel.logged[0]}},
         chart_name="wandb/line/v0",
@@ -166,7 +177,7 @@ def _build_panel(panel: Panel, panels: Any) -> Any:
     )
 
 
-def build_workspace(entity: str, project: str, name: str) -> Any:
+def build_workspace(entity: str, project: str, name: str, log_format: str = LOG_FORMAT) -> Any:
     """Return the workspace. Nothing is sent until its ``save`` is called."""
     try:
         import wandb_workspaces.reports.v2 as panels
@@ -177,7 +188,7 @@ def build_workspace(entity: str, project: str, name: str) -> Any:
         ) from None
     sections = [
         workspaces.Section(name=title, panels=[_build_panel(panel, panels) for panel in members], is_open=True)
-        for title, members in SECTIONS.items()
+        for title, members in sections_for(log_format).items()
     ]
     settings = workspaces.WorkspaceSettings(x_axis=_STEP)
     return workspaces.Workspace(entity=entity, project=project, name=name, sections=sections, settings=settings)

@@ -18,9 +18,10 @@ from lightning_tpauc._files import atomic_write, decode
 from lightning_tpauc._terminal import shown
 from lightning_tpauc._types import Options
 from lightning_tpauc.data.tables._read import as_parquet
+from lightning_tpauc.migrations._runs import with_its_warmup
 from lightning_tpauc.run._presets import find_config, is_preset
 
-CONFIG_FORMAT = 1
+CONFIG_FORMAT = 2
 _DEEPEST_EXTENSION = 10
 
 Frames = dict[str, bytes]  # Parquet files, by the name that stands for each in the options
@@ -83,6 +84,8 @@ def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[
     else:
         path = find_config(name)
     document = Document(read_config(path), "preset" if is_preset(path) else "file")
+    if with_its_warmup(document.settings) != document.settings:
+        document = replace(document, text=config_text(with_its_warmup(document.settings)))
     if "extends" not in document.settings:
         return [document]
     own = dict(document.settings)

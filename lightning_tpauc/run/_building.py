@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule, LightningModule, seed_everything
-from torch import Tensor, device, dtype
 
 from lightning_tpauc._types import Options
 from lightning_tpauc.data._datamodule import LongTailDataModule
@@ -41,25 +40,6 @@ def build_model(part: Part) -> TPAUCMixin:
             "LightningModule from that, or train with a Trainer of your own and open its checkpoint with `Run.load`."
         )
     return model
-
-
-def _loads_safely(value: object) -> bool:
-    if isinstance(value, dict):
-        return all(map(_loads_safely, value.values()))
-    if isinstance(value, list | tuple | set):
-        return all(map(_loads_safely, value))
-    return value is None or type(value) in (bool, int, float, str, bytes) or isinstance(value, Tensor | dtype | device)
-
-
-def check_hyperparameters(part: Any) -> None:
-    """Refuse a user's module or DataModule whose checkpoints could be written but never opened."""
-    if isinstance(part, TPAUCClassifier | LongTailDataModule):
-        return
-    if objects := [name for name, value in dict(part.hparams).items() if not _loads_safely(value)]:
-        raise ValueError(
-            f"{type(part).__name__} saves objects among its hyperparameters, and a run opens only plain values. "
-            f"Use `save_hyperparameters(ignore={objects})`."
-        )
 
 
 def build_data(part: Part) -> Any:
@@ -148,10 +128,11 @@ def check_evaluation(spec: RunSpec, data: LightningDataModule, regions: Regions)
     if options.by is None and options.aggregate is None:
         return
     if not isinstance(data, LongTailDataModule):
-        raise ValueError(
-            "`by` and `aggregate` need the samples' names, which only `LongTailDataModule` gives. Use that, or give "
-            "`groups=` and `by=` to `Run.evaluate`."
-        )
+        if options.by is not None:
+            raise ValueError(
+                "--by names a column of `LongTailDataModule`. With your own data, give `tpauc_step` `by=`."
+            )
+        return
     plan = data.plan()
     rows = plan.all_rows()
     groups, target = plan.groups(rows), plan.target(rows)

@@ -6,7 +6,7 @@ import yaml
 from lightning.pytorch import LightningDataModule
 
 from lightning_tpauc._types import Options, State
-from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
+from lightning_tpauc.callbacks._checkpoints import load_whole
 from lightning_tpauc.migrations._checkpoints import KEY, migrate
 from lightning_tpauc.migrations._runs import migrated_settings
 from lightning_tpauc.module._loading import is_ensemble
@@ -52,7 +52,7 @@ def saved_settings(run: Path | None) -> Options:
 
 def read_checkpoint(path: str | Path) -> State:
     """Load a checkpoint onto the CPU in today's format, without running any code."""
-    checkpoint = AtomicCheckpointIO().load_checkpoint(path)
+    checkpoint = load_whole(path)
     migrate(checkpoint, lambda: saved_settings(run_of(path)))
     if "state_dict" not in checkpoint and stored_predictor(checkpoint) is None:
         raise ValueError(f"{path} holds bare weights. Give a file from a run's checkpoints folder.")

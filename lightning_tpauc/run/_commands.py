@@ -1,5 +1,6 @@
 """The options that only fit, validate, test and predict have, and the run that their checkpoint brings along."""
 
+import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lightning_tpauc._archives import holds_foreign
 from lightning_tpauc._types import Options
 from lightning_tpauc.models._hub import HUB
 from lightning_tpauc.module._loading import first_network, is_of_classifier, stored_arguments
@@ -78,7 +80,10 @@ def _with_stored_arguments(spec: RunSpec) -> RunSpec:
     chosen = model.chosen_options()
     stored = stored_arguments(model.kind, checkpoint)
     open_names = [name for name in stored if name in model.options and name not in chosen]
-    return replace(spec, model=model.with_options(**{name: stored[name] for name in open_names}))
+    stored = json.loads(
+        json.dumps({name: stored[name] for name in open_names if not holds_foreign(stored[name])}, default=str)
+    )
+    return replace(spec, model=model.with_options(**stored))
 
 
 def _with_stored_hub_config(spec: RunSpec) -> RunSpec:

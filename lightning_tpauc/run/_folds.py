@@ -173,7 +173,7 @@ def _save(predictor: Predictor, path: Path, spec: RunSpec) -> None:
 def _test(
     spec: RunSpec, tester: EnsembleTester, data: LongTailDataModule, folder: Path, cleanup: ExitStack
 ) -> Snapshot | None:
-    evaluator, report = Evaluator(options=spec.evaluation), UndrawnReport(hardest=spec.hardest)
+    evaluator, report = Evaluator(options=spec.evaluation), UndrawnReport(hardest=spec.hardest, prints=False)
     evaluator.adopt(tester.predictor)
     if trainer_serves(folder / "checkpoints" / "best.ckpt", spec):
         evaluator.certify = partial(store_attempt, folder / "checkpoints" / "best.ckpt")

@@ -15,6 +15,7 @@ import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 
+from lightning_tpauc._archives import dump
 from lightning_tpauc._outputs import write_output
 from lightning_tpauc._terminal import brief_errors, hide_noise, shown
 from lightning_tpauc.data.inputs._base import Inputs, forms_of
@@ -44,7 +45,7 @@ from lightning_tpauc.serving._points import points_table
 from lightning_tpauc.serving._predicting import Extras, predict
 from lightning_tpauc.serving._predictor import Predictor
 
-_OF_A_CERTIFICATE = {"groups", "by", "sample_weight", "ignore_index", "confidence", "prevalence"}
+_OF_A_CERTIFICATE = {"ids", "groups", "by", "sample_weight", "ignore_index", "confidence", "prevalence"}
 _OF_A_CERTIFICATE |= {"every_subgroup", "joint_guarantee"}
 
 
@@ -130,7 +131,7 @@ class Run:
         path, file = Path(path).expanduser().absolute(), io.BytesIO()
         if self._is_stored and path == self.checkpoint:
             return path
-        torch.save(self.predictor.write_into(read_checkpoint(self.checkpoint) if self._is_stored else {}), file)
+        dump(self.predictor.write_into(read_checkpoint(self.checkpoint) if self._is_stored else {}), file)
         write_output(path, file.getvalue(), "save")
         if not self._is_stored:
             self._checkpoint = path
@@ -233,7 +234,7 @@ class Run:
         Args:
             inputs: New samples, in any form that ``predict`` accepts. By default the run's own test split.
             target: Their labels, in the form that ``evaluate`` takes.
-            options: For new samples: ``groups``, ``by``, ``sample_weight``, ``ignore_index``, ``confidence``,
+            options: For new samples: ``ids``, ``groups``, ``by``, ``sample_weight``, ``ignore_index``, ``confidence``,
                 ``prevalence``, ``every_subgroup`` and ``joint_guarantee``, as in ``evaluate``.
         """
         if (inputs is None) != (target is None) or options.keys() - (set() if inputs is None else _OF_A_CERTIFICATE):
@@ -307,7 +308,8 @@ class Run:
             inputs: The samples, in any form that ``predict`` accepts.
             target: 1 or True for each positive, and 0 or False for each negative. With several labels, give a column
                 for each, with NaN where a label was not measured. A DataFrame's columns are found by the labels' names.
-            options: Options of the function ``evaluate``. They override the run's settings.
+            options: Options of the function ``evaluate``, which override the run's settings, and ``ids``, the names
+                that ``tpauc_step`` knows samples by.
         """
         with brief_errors():
             (evaluation,) = evaluated([self.predictor], inputs, target, options)

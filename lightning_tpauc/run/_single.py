@@ -12,7 +12,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_tpauc._types import Options
 from lightning_tpauc.callbacks._report import TPAUCReport, UndrawnReport
-from lightning_tpauc.callbacks._training_scores import CollapseGuard, RiskCurves
+from lightning_tpauc.callbacks._training_scores import CollapseGuard
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.module._classifier import predictor_of
@@ -26,7 +26,7 @@ from lightning_tpauc.run._checkpoints import data_state, read_checkpoint
 from lightning_tpauc.run._folder import Place, SavedConfig, claim, is_first_process, place_of
 from lightning_tpauc.run._guards import check_folder, lone_fold_notice, safe_place
 from lightning_tpauc.run._spec import RunSpec
-from lightning_tpauc.run._training import OneThreadIfSmall, Training, as_list, loggers_of
+from lightning_tpauc.run._training import OneThreadIfSmall, Training, loggers_of
 from lightning_tpauc.serving._decision import deploying
 from lightning_tpauc.serving._predictor import stored_predictor
 
@@ -43,20 +43,17 @@ def open_run(spec: RunSpec, folder: Path, cleanup: ExitStack) -> SavedConfig:
 
 def report_of(spec: RunSpec, folder: Path) -> TPAUCReport:
     """Return the callback that shows a run."""
-    options: Options = {"hardest": spec.hardest, "log_checkpoint": spec.wandb.log_checkpoint}
+    options: Options = {"hardest": spec.hardest, "log_checkpoint": spec.wandb.log_checkpoint, "prints": False}
     report = TPAUCReport(folder / "report.html", **options) if spec.draws else UndrawnReport(**options)
     report.doubts = spec.doubts
     return report
 
 
 def _guards(spec: RunSpec) -> list[Callback]:
-    """Return the callbacks that watch the training scores. The user may have given one with options."""
-    given = spec.trainer.arguments()["callbacks"]
-    has_risks = any(isinstance(each, RiskCurves) for each in as_list(given))
-    guards: list[Callback] = [] if has_risks else [RiskCurves()]
-    if spec.on_collapse != "ignore":
-        guards.append(CollapseGuard(stop=spec.on_collapse == "stop"))
-    return guards
+    """Return the callbacks that watch the training scores."""
+    if spec.on_collapse == "ignore":
+        return []
+    return [CollapseGuard(stop=spec.on_collapse == "stop")]
 
 
 def _validation(spec: RunSpec, training: Training, evaluator: Evaluator) -> AnyEvaluation | None:

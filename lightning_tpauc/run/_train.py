@@ -10,7 +10,6 @@ from lightning_tpauc.run._arguments import Arguments, Config, Overrides
 from lightning_tpauc.run._building import (
     build_data,
     build_model,
-    check_hyperparameters,
     seed,
     suit,
     with_what_data_says,
@@ -53,8 +52,8 @@ def train(
         spec = with_what_data_says(replace(config, doubts=doubts))
         seed(spec)
         module, datamodule = build_model(spec.model), build_data(spec.data)
-        check_hyperparameters(module)
-        check_hyperparameters(datamodule)
+        if module.tpauc_state.aggregate and not spec.evaluation.aggregate:
+            spec = replace(spec, evaluation=replace(spec.evaluation, aggregate=module.tpauc_state.aggregate))
         suit(datamodule, module, spec)
         if folds := count_folds(spec, datamodule, module):
             trained = fit_folds(spec, datamodule, module, folds, train, cleanup)

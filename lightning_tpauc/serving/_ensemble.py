@@ -103,6 +103,11 @@ def _as_logits(module: nn.Module, preds: object, shape: tuple[int, int]) -> Tens
         raise ValueError(f"it ends in a sigmoid or a softmax, and the threshold is for logits. {ADD_A_METHOD[:-1]}")
     if getattr(module, "_tpauc_two_logits", (*preds.shape, shape[1]) == (shape[0], 2, 1)):
         preds = one_logit(preds, preds)[0]
+    has_label_axis = preds.ndim > 2 and preds.shape[1] == shape[1]
+    pixels = preds.shape[2 if has_label_axis else 1 :]
+    are_masks = preds.ndim > 2 and preds.shape[0] == shape[0] and any(size != 1 for size in pixels)
+    if are_masks and (has_label_axis or shape[1] == 1):
+        return plain_tensor(preds).reshape(-1, shape[1], *pixels)
     if preds.numel() != math.prod(shape):
         raise ValueError(
             f"it gives the shape {tuple(preds.shape)} for {shape[0]} samples, and a run needs one logit for each "
@@ -279,13 +284,16 @@ class Ensemble(nn.Module):
         # Half-precision logits would tie.
         with torch.autocast(tensors[0].device.type, enabled=False):
             logits = torch.stack([self._of_member(member, batch) for member in self.entries], 1)
-        if self.is_one_network:
+        if self.is_one_network or logits.ndim > 3:  # masks come from one module
             return logits[:, 0]
         weights = logits.new_tensor([member.weights for member in self.entries])
         return (logits * weights).sum(1) + logits.new_tensor(self.bias)
 
     def forward(self, batch: AnyBatch) -> Tensor:
-        return self.logits(batch).reshape(-1, *self.label_shape)
+        logits = self.logits(batch)
+        if self.label_shape:
+            return logits
+        return logits[:, 0]
 
     def for_export(self) -> "Ensemble":
         """Return a copy without what only training needs, and without checks that a tracer cannot follow."""

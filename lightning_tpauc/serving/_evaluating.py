@@ -16,19 +16,23 @@ from lightning_tpauc.evaluation._monitor import monitor
 from lightning_tpauc.evaluation._monitoring import Monitoring
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.functional._inputs import check_aligned, index_of
-from lightning_tpauc.functional._labels import one_or_each
-from lightning_tpauc.functional._units import as_one_column, spread_groups, subgroups_from
+from lightning_tpauc.functional._labels import Regions, one_or_each
+from lightning_tpauc.functional._units import as_one_column, coded_names, spread_groups, subgroups_from
 from lightning_tpauc.serving._predictor import Predictor
 
+_MOST_RESAMPLED_PIXELS = 100_000
 _OF_ROWS = ("groups", "by", "sample_weight")
 
 
 def _aligned_scores(
-    predictor: Predictor, reading: Reading, index: pd.Index | None, target: object
+    predictor: Predictor, reading: Reading, index: pd.Index | None, target: object, takes_masks: bool = False
 ) -> np.ndarray | pd.Series | pd.DataFrame:
     """Return the scores with the inputs' pandas index, by which they are checked against the ``target``."""
     regions = predictor.regions
-    scores = predictor.scores_of(reading).reshape(-1, *regions.label_shape)
+    scores = predictor.scores_of(reading, takes_masks=takes_masks)
+    if scores.ndim > 2:
+        return scores
+    scores = scores.reshape(-1, *regions.label_shape)
     if index is not None and regions.names is None:
         return pd.Series(scores, index)
     if index is not None:
@@ -52,13 +56,13 @@ def _lacking(what: str, option: str) -> ValueError:
 
 def with_names(predictor: Predictor, reading: Reading, given: Options) -> Options:
     """Add the groups, weights and subgroups that the run is evaluated with, unless they are ``given``."""
-    options, by = dict(given), predictor.evaluation.by
+    options, by = {"ignore_index": predictor.ignore_index} | given, predictor.evaluation.by
     roles = {
         "groups": ("groups", predictor.grouped or predictor.evaluation.aggregate, reading.groups),
         "sample_weight": ("sample weights", predictor.weighted, reading.weights),
         "by": (
-            f"the subgroups {by!r}",
-            by is not None,
+            "subgroups" if by is None else f"the subgroups {by!r}",
+            by is not None or predictor.has_subgroups,
             lambda: None if by is None else subgroups_from(by, reading.subgroups),
         ),
     }
@@ -80,6 +84,25 @@ def _taken(values: Any, kept: np.ndarray) -> Any:
     return np.asarray(values)[kept]
 
 
+def _as_pixels(scores: np.ndarray, target: Any, options: Options, regions: Regions) -> tuple[Any, Any, Options]:
+    """Give each pixel of some masks a row. Unless there are groups, each mask is one."""
+    target = as_array(target) if isinstance(target, Tensor) else np.asarray(target)
+    if np.squeeze(target).shape != np.squeeze(scores).shape:
+        raise ValueError(f"The module gives masks of the shape {scores.shape}, and `target` has {target.shape}.")
+    images, pixels = len(scores), scores[0, 0].size
+    if options["groups"] is None:
+        options = options | {"groups": np.arange(images)}
+    options = options | {"groups": coded_names(spread_groups(options["groups"], images, images))[1]}
+    named = [name for name in _OF_ROWS if options[name] is not None]
+    options |= {name: spread_groups(options[name], images, images * pixels, name) for name in named}
+    if regions.first.ties == "polygon" and images * pixels > _MOST_RESAMPLED_PIXELS:
+        options = {"method": "analytic"} | options
+    rows = (
+        np.moveaxis(each.reshape(scores.shape), 1, -1).reshape(-1, *regions.label_shape) for each in (scores, target)
+    )
+    return next(rows), next(rows), options
+
+
 class Labelled(NamedTuple):
     """Labelled inputs, of which those that shaped a model are left out.
 
@@ -99,8 +122,9 @@ class Labelled(NamedTuple):
         """Take the options of the first of some models, and leave out what any has seen."""
         predictor, reading = readings[0]
         options, labels = with_names(predictor, reading, given), predictor.regions.names
+        ids = options.pop("ids", None)
         options["by"] = as_one_column(options["by"], target, labels is not None)
-        for name, values in {"target": target, **{name: options[name] for name in _OF_ROWS}}.items():
+        for name, values in {"target": target, "ids": ids, **{name: options[name] for name in _OF_ROWS}}.items():
             if values is not None and len(values) != size:
                 raise ValueError(f"`{name}` has {len(values):,} entries for {size:,} samples. Give one for each.")
         cells = target if labels is None else columns_by_name(target, labels, "target", "label")
@@ -111,7 +135,8 @@ class Labelled(NamedTuple):
         for model, own in reversed(readings):
             contents, is_known = own.contents(), False
             if model.seen is not None:
-                is_seen, is_known = model.seen.among(Identity(size, contents, positive, own.ids, groups))
+                names = own.ids if ids is None else spread_groups(ids, size, size, "ids")
+                is_seen, is_known = model.seen.among(Identity(size, contents, positive, names, groups))
                 kept &= ~is_seen
             is_checked &= is_known
         if size and not kept.any():
@@ -135,7 +160,10 @@ class Labelled(NamedTuple):
 
     def evaluation(self, predictor: Predictor, scores: object) -> AnyEvaluation:
         """Evaluate the scores of all samples, at no threshold yet."""
-        found = predictor.evaluation.evaluate(_taken(scores, self.kept), self.target, predictor.regions, **self.options)
+        scores, target, options = _taken(scores, self.kept), self.target, self.options
+        if np.ndim(scores) > 2:
+            scores, target, options = _as_pixels(scores, target, options, predictor.regions)
+        found = predictor.evaluation.evaluate(scores, target, predictor.regions, **options)
         return found.of_samples("these samples", False if self.is_checked else None, int((~self.kept).sum()))
 
 
@@ -144,7 +172,7 @@ def evaluated(predictors: Sequence[Predictor], raw: object, target: object, give
     index = index_of(raw)
     check_aligned(inputs=None if index is None else index.to_series(), target=target, groups=given.get("groups"))
     readings = [(predictor, predictor.read(raw)) for predictor in predictors]
-    scores = [_aligned_scores(predictor, reading, index, target) for predictor, reading in readings]
+    scores = [_aligned_scores(predictor, reading, index, target, takes_masks=True) for predictor, reading in readings]
     labelled = Labelled.of(readings, len(scores[0]), target, given)
     return [labelled.evaluation(predictors[0], own) for own in scores]
 
@@ -159,6 +187,7 @@ def monitor_options(predictor: Predictor, given: Options) -> Options:
         raise _lacking("groups", "groups")
     options = {limit: regions.options()[limit] for limit in ("min_tpr", "max_fpr")}
     options |= {"threshold": one_or_each(thresholds), "confidence": evaluation.confidence}
+    options["ignore_index"] = predictor.ignore_index
     if given.get("groups") is not None:
         options["aggregate"] = evaluation.aggregate
     if regions.names is not None:

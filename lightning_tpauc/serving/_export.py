@@ -99,7 +99,8 @@ class WithProbability(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         scores = self.served(*inputs)
-        return scores, (self.slopes * scores + self.intercepts).sigmoid()
+        shape = (-1, *[1] * (scores.ndim - 2))  # the axes of a mask follow that of the labels
+        return scores, (self.slopes.view(shape) * scores + self.intercepts.view(shape)).sigmoid()
 
 
 class Trial(NamedTuple):
@@ -276,7 +277,16 @@ def _trials(predictor: Predictor, parts: Parts, example: object, folder: Path) -
     forms = forms_of(example) or (parts.images or predictor.inputs).forms or forms_of(own_example)
     if not forms:
         raise ValueError("The shape of this model's input is not known. Give `export` a batch of inputs as `example`.")
-    return [tensor_trial(forms, rows, random) for rows in (3, 1, 5)]
+    others = {name: Form(form.other_shape or form.shape, form.dtype) for name, form in forms.items()}
+    # A tracer takes an axis of size 1 for fixed.
+    traced, checked = sorted((forms, others), key=lambda each: sum(form.shape.count(1) for form in each.values()))
+    return [tensor_trial(each, rows, random) for each, rows in ((traced, 3), (traced, 1), (checked, 5))]
+
+
+def _free_axes(traced: Trial, checked: Trial) -> dict[str, list[int]]:
+    """Return the axes of each input that the file is to take in any size, beside the batch's."""
+    shapes = {name: (own.shape, checked.served[name].shape) for name, own in traced.served.items()}
+    return {name: [axis for axis in range(1, len(a)) if a[axis] != b[axis]] for name, (a, b) in shapes.items()}
 
 
 def _on_cpu(predictor: Predictor) -> Predictor:
@@ -305,12 +315,19 @@ def export(predictor: Predictor, path: Path, example: object, probability: bool,
         expected = [reference.scores(reference.read(trial.raw).batches) for trial in checks]
         served(*traced.served.values())  # which finds how each member takes a batch
         write = _as_onnx if path.suffix == ".onnx" else _as_program
-        content, score = write(served, traced.served, (tuple({0: batch} for _ in traced.served),))
+        free = _free_axes(traced, checks[-1])
+        shapes = tuple({0: batch} | dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free.values())
+        content, score = write(served, traced.served, (shapes,))
     for trial, scores in zip(checks, expected, strict=True):
         error = np.abs(score(trial.served)[0].reshape(scores.shape) - scores).max()
         if not error <= _TOLERANCE * max(1, np.abs(scores).max()):
             raise ValueError(f"The exported model's scores are off by {error:.3g}, so {path} was not written.")
     facts = _description(predictor, parts, traced.served) | _decisions(predictor, calibrations)
+    for described in facts["inputs"]:
+        for axis in free[described["name"]]:
+            described["shape"][axis] = None
+    if predictor.evaluation.aggregate:
+        facts["aggregate"] = predictor.evaluation.aggregate
     if probability:
         facts["outputs"] = _outputs(served)
     facts["files"] = _files_beside(path, sidecar, facts) | {path.name: hashlib.sha256(content).hexdigest()}

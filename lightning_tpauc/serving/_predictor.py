@@ -66,6 +66,8 @@ class Predictor:
         seen: Digests of the samples and the groups that shaped the model, if those are known.
         grouped: Whether those samples came in groups.
         weighted: Whether they had weights.
+        has_subgroups: Whether ``tpauc_step`` was given their subgroups.
+        ignore_index: The label that stands for "not known". It is the module's, and is not stored.
         batch_size: That of the run's evaluations, if it is known. Another may change a score's last digit.
         has_data_hooks: Whether a user's DataModule changed the batches after its loaders gave them.
     """
@@ -79,6 +81,8 @@ class Predictor:
     seen: Seen | None = None
     grouped: bool = False
     weighted: bool = False
+    has_subgroups: bool = False
+    ignore_index: int | None = None
     batch_size: int | None = None
     has_data_hooks: bool = False
 
@@ -94,6 +98,7 @@ class Predictor:
             "seen": self.seen and self.seen.state(),
             "grouped": self.grouped,
             "weighted": self.weighted,
+            "has_subgroups": self.has_subgroups,
             "batch_size": plain(self.batch_size),
             "has_data_hooks": self.has_data_hooks,
         }
@@ -114,6 +119,7 @@ class Predictor:
             seen=Seen.from_state(state["seen"]),
             grouped=state["grouped"],
             weighted=state["weighted"],
+            has_subgroups=state["has_subgroups"],
             batch_size=state["batch_size"],
             has_data_hooks=state["has_data_hooks"],
         )
@@ -188,16 +194,24 @@ class Predictor:
         return self.model.logits(apply_to_collection(batch, Tensor, placed))
 
     def scores(self, batches: Iterable[AnyBatch]) -> np.ndarray:
-        """Return the logits of batches, in this process, with a column for each label."""
-        parts = [torch.zeros(0, len(self.decisions), dtype=torch.float64)]
+        """Return the logits of batches, in this process, in the shape (samples, labels, any axes of a mask)."""
         with torch.set_grad_enabled(not self.check_scoring()):  # an unchecked module's graph would show a sigmoid
-            parts += [self.logits(batch).detach().cpu().double() for batch in batches]
-        return torch.cat(parts).numpy()
+            parts = [self.logits(batch).detach().cpu().double() for batch in batches]
+        parts = [part for part in parts if len(part)]
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise ValueError("The masks differ in size. Pad them, and give their labels the `ignore_index` there.")
+        return torch.cat(parts or [torch.zeros(0, len(self.decisions), dtype=torch.float64)]).numpy()
 
-    def scores_of(self, reading: Reading) -> np.ndarray:
+    def scores_of(self, reading: Reading, *, takes_masks: bool = False) -> np.ndarray:
         """Return the logits of a user's inputs."""
         self.warn_of_data_hooks()
-        return without_nan(self.scores(reading.batches))
+        scores = without_nan(self.scores(reading.batches))
+        if scores.ndim > 2 and not takes_masks:
+            raise ValueError(
+                "The module gives a mask for each sample, which `evaluate`, `certify` and `export` take. For its "
+                "flags, compare `run.model(images)` with `run.threshold`."
+            )
+        return scores
 
 
 def without_nan(scores: np.ndarray) -> np.ndarray:

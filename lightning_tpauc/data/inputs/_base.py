@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
 import torch
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torch.utils.data import (
     DataLoader,
     Dataset,
+    IterableDataset,
     RandomSampler,
     SequentialSampler,
     Subset,
@@ -21,17 +24,24 @@ from torch.utils.data import (
 )
 
 from lightning_tpauc._types import State
-from lightning_tpauc.data._batches import LABEL_KEYS, split_batch, stacked
+from lightning_tpauc.data._batches import LABEL_KEYS, split_batch, stacked, tensors_of
 from lightning_tpauc.data._copies import Contents, array_contents
 
 _RANDOM_SAMPLERS = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
 class Form(NamedTuple):
-    """The shape of one sample's tensor, and the name of its dtype."""
+    """The shape of one sample's tensor, the name of its dtype, and another shape if it has had several."""
 
     shape: list[int]
     dtype: str = "float32"
+    other_shape: list[int] | None = None
+
+    @property
+    def free_axes(self) -> list[int]:
+        """Those of a batch whose sizes have varied, beside its first."""
+        sizes = zip(self.shape, self.other_shape or self.shape, strict=True)
+        return [axis for axis, (own, other) in enumerate(sizes, 1) if own != other]
 
     @property
     def is_float(self) -> bool:
@@ -108,12 +118,22 @@ def _collated(samples: list[Any]) -> Any:
 
 def _reorders(part: object) -> bool:
     """Say whether a loader or a sampler shuffles or drops samples, itself or through one that it holds."""
-    if isinstance(part, _RANDOM_SAMPLERS) or getattr(part, "shuffle", False) or getattr(part, "drop_last", False):
+    if (
+        isinstance(part, _RANDOM_SAMPLERS)
+        or getattr(part, "shuffle", False) is True
+        or getattr(part, "drop_last", False)
+    ):
         return True
     return any(_reorders(getattr(part, name)) for name in ("batch_sampler", "sampler") if hasattr(part, name))
 
 
-def _in_order(loader: DataLoader[Any]) -> DataLoader[Any]:
+def _as_tensor(array: np.ndarray) -> Any:
+    if is_numeric_array(array):
+        return torch.from_numpy(np.array(array))
+    return array
+
+
+def _in_order(loader: Iterable[Any]) -> Iterable[Any]:
     if _reorders(loader):
         raise ValueError(
             "The DataLoader shuffles or drops samples, so its scores could not be matched to them. Give its dataset."
@@ -121,11 +141,13 @@ def _in_order(loader: DataLoader[Any]) -> DataLoader[Any]:
     return loader
 
 
-def tensor_of(dataset: object) -> Tensor | None:
-    """Return a dataset's inputs if they are one tensor. Any other dataset may augment at random."""
-    if isinstance(dataset, Subset) and (whole := tensor_of(dataset.dataset)) is not None:
+def tensor_of(dataset: object, place: int = 0) -> Tensor | None:
+    """Return a dataset's inputs, or another part, if that is one tensor. Any other dataset may augment at random."""
+    if isinstance(dataset, Subset) and (whole := tensor_of(dataset.dataset, place)) is not None:
         return whole[list(dataset.indices)]
-    return dataset.tensors[0] if isinstance(dataset, TensorDataset) else None
+    if isinstance(dataset, TensorDataset) and place < len(dataset.tensors):
+        return dataset.tensors[place]
+    return None
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -166,6 +188,17 @@ class Inputs:
         """Return the inputs whose ``state`` this is."""
         return cls({name: Form(*form) for name, form in state["forms"].items()})
 
+    def also_taking(self, forms: Mapping[str, Form]) -> "Inputs":
+        """Return inputs that know the forms of another batch too, if more axes differ in that one."""
+        ranks = [{name: len(form.shape) for name, form in each.items()} for each in (self.forms, forms)]
+        if ranks[0] != ranks[1]:
+            return self
+        wider = {name: form._replace(other_shape=forms[name].shape) for name, form in self.forms.items()}
+        free = [sum(len(form.free_axes) for form in each.values()) for each in (self.forms, wider)]
+        if free[1] > free[0]:
+            return Inputs(wider)
+        return self
+
     def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
         """Hear the side at which the model sees images, that it embeds all columns, or that it takes their codes."""
 
@@ -190,6 +223,8 @@ class Inputs:
             return Reading(batches, contents=lambda: _contents_of(raw))
         if isinstance(raw, DataLoader):
             return Reading(_in_order(raw), contents=lambda: _contents_of(raw.dataset, raw.sampler))
+        if isinstance(raw, IterableDataset):
+            return Reading(self._batches_of(raw, batch_size))
         if isinstance(raw, Dataset):
             loader = DataLoader(raw, batch_size, collate_fn=_collated, generator=torch.Generator())
             return Reading(loader, contents=lambda: _contents_of(raw))
@@ -202,11 +237,26 @@ class Inputs:
 
     def read_raw(self, raw: object, batch_size: int) -> Reading:
         """Read what is neither a tensor nor a holder of tensors."""
+        if isinstance(raw, Iterable) and not isinstance(raw, str | np.ndarray) and not hasattr(raw, "columns"):
+            return Reading(self._batches_of(_in_order(raw), batch_size))
         raise TypeError(
             f"This model was trained on neither a table nor colour images, so it cannot read a {type(raw).__name__}. "
             "Give it a tensor, an array or its .npy file, a dict of tensors, a Dataset or a DataLoader. From an .npz "
             "file, load the array of samples first."
         )
+
+    def _batches_of(self, items: Iterable[Any], batch_size: int) -> Iterator[Any]:
+        """Take the batches of a loader of any kind as they are, and put single samples into batches."""
+        rest = (apply_to_collection(item, np.ndarray, _as_tensor) for item in items)
+        for first in rest:
+            forms, known = forms_of(first), self.forms.keys() & forms_of(first).keys()
+            is_batch = all(len(forms[name].shape) == len(self.forms[name].shape) for name in known)
+            if tensors_of(first) and is_batch and (known or not isinstance(items, Dataset)):
+                yield first
+            elif isinstance(items, Dataset) or known:
+                yield _collated([first, *islice(rest, batch_size - 1)])
+            else:
+                raise TypeError(f"This model takes tensors, and cannot read a {type(first).__name__}.")
 
     def as_trained(self, values: object, name: str = "") -> Tensor:
         """Give a lone sample its batch axis, and whole numbers the type that training had."""
@@ -216,7 +266,7 @@ class Inputs:
             tensor = torch.from_numpy(np.array(values))
         if (form := self.forms.get(name)) is None:
             return tensor
-        if list(tensor.shape) == form.shape:
+        if list(tensor.shape) == form.shape or (form.free_axes and tensor.ndim == len(form.shape)):
             tensor = tensor[None]
         are_images = tensor.ndim == 4 and len(form.shape) == 3
         if are_images and tensor.shape[1] != form.shape[0]:

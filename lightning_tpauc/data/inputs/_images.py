@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,13 +29,13 @@ _UNREADABLE = (".heic", ".heif", ".dcm", ".nii", ".nii.gz", ".svs", ".jp2")
 _CHANNELS = (1, 3, 4)
 _PHOTOMETRIC_TAG = 262
 
-_USUAL_SIDE = 224
+_SMALLEST_SIDE, _USUAL_SIDE = 8, 224
 _BRIGHTEST = 1.5  # which leaves room for the overshoot of a resizing
 
 
 def check_image_size(size: int) -> None:
     """Refuse a side that no network is meant for."""
-    if not 8 <= size <= 4096:
+    if not _SMALLEST_SIDE <= size <= 4096:
         raise ValueError(f"`image_size` must be from 8 to 4096 pixels, got {size}.")
 
 
@@ -143,15 +144,21 @@ def _draft(image: Image.Image, side: int) -> None:
         )
 
 
-def read_image(path: Path, sizing: Sizing) -> Tensor:
-    """Return an image file as a network takes it."""
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=[name for name in _FORMATS if name in _known_formats()]) as image:
-            if sizing.draft:
-                _draft(image, sizing.side)
-            return _as_tensor(image, sizing)
+            yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"The image {path} cannot be read: {error}. Replace or remove it.") from None
+
+
+def read_image(path: Path, sizing: Sizing) -> Tensor:
+    """Return an image file as a network takes it."""
+    with _opened(path) as image:
+        if sizing.draft:
+            _draft(image, sizing.side)
+        return _as_tensor(image, sizing)
 
 
 def is_image_file(path: str | os.PathLike[str]) -> bool:
@@ -264,10 +271,30 @@ class ImageInputs(Inputs):
         if group_pattern is not None:
             _compiled(group_pattern, "group_pattern")
         super().__init__()
-        self.image_size, self.side = image_size, image_size or _USUAL_SIDE
+        self.image_size, self._side = image_size, image_size or _USUAL_SIDE
+        self.keeps_small = False  # whether the model has no use for enlarged images
+        self.own_side: int | None = None  # that of the training files, if they are not to be enlarged
         self._group_pattern, self._listing = group_pattern, listing
         self.method: dict[str, Any] = {}  # what `Sizing` takes beside the side
         self._is_settled = False
+
+    @property
+    def side(self) -> int:
+        """That of the squares."""
+        return min(self._side, self.own_side or self._side)
+
+    def measure(self, files: Sequence[Path]) -> None:
+        """Learn the size of the training files, if the model is not to get them enlarged."""
+        if not self.keeps_small or self.image_size or self._is_settled or self.own_side:
+            return
+        sides = []
+        for path in files:
+            with _opened(path) as image:
+                sides.append(max(image.size))
+        self.own_side = max(_SMALLEST_SIDE, int(np.median(sides)))
+        if self.own_side < self._side:
+            self.method = self.method | {"crop": None}
+        self._is_settled = True
 
     @property
     def forms(self) -> dict[str, Form]:
@@ -310,7 +337,7 @@ class ImageInputs(Inputs):
     @classmethod
     def restored(cls, state: State) -> "ImageInputs":
         inputs = cls(None, group_pattern=state["group_pattern"], listing=state["listing"])
-        inputs.image_size = inputs.side = state["side"]
+        inputs.image_size = inputs._side = state["side"]
         inputs.adopt_method(state["method"])
         if state["shape"]:
             inputs._forms = {"": Form(state["shape"])}
@@ -322,7 +349,7 @@ class ImageInputs(Inputs):
         return cls.restored(cls(None).state() | {"side": shape[-1], "shape": shape})
 
     def suit(self, image_size: int | None = None, embedded: bool = False, coded: bool = False) -> None:
-        self.side = self.image_size or image_size or self.side
+        self._side = self.image_size or image_size or self._side
 
     def decode(self, images: Sequence[Any]) -> Tensor:
         """Return files or PIL images as one batch."""

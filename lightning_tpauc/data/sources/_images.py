@@ -50,13 +50,17 @@ class ImageFileSource(DigestedSource):
     def contents(self) -> Contents:
         return image_contents([self._folder / path for path in self._paths])
 
+    def fit(self, train_rows: np.ndarray) -> None:
+        spread = train_rows[:: 1 + len(train_rows) // _DIGESTED_FILES]
+        self.input_reader.measure([self._folder / path for path in self._paths[spread]])
+
     def state_dict(self) -> State:
-        return super().state_dict() | {"method": self.input_reader.method}
+        return super().state_dict() | {"method": self.input_reader.method, "own_side": self.input_reader.own_side}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.input_reader.adopt_method(state["method"])
-        self._trained = True
+        self.input_reader.own_side, self._trained = state["own_side"], True
 
     def _digest(self) -> str:
         """Of a few hundred files, since reading them all would take as long as an epoch."""
