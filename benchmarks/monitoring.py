@@ -2,18 +2,23 @@
 
 import argparse
 import math
+import tempfile
 import time
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 from benchmarks.measure import print_table, seconds, sized
-from lightning_tpauc import monitor
+from lightning_tpauc import monitor, train
 
 LIMITS = {"threshold": 0.5, "min_tpr": 0.9, "max_fpr": 0.2}
 _RISK = 0.025  # the FPR's half of 5%
-_GOOD, _BURST = 10_000, 10
+_GOOD, _BURST, _DAYS = 10_000, 10, 90
+_RETURNING, _SORTED = "returning groups", "each day sorted by score"
 
 Detector = Callable[[np.ndarray], int | None]
 
@@ -58,6 +63,71 @@ def false_alarm_rows(trials: int, random: np.random.Generator) -> list[list[str]
     return [[*case, f"{count / trials:.1%}"] for case, count in zip(cases, counts, strict=True)]
 
 
+def service(random: np.random.Generator, audit_rate: float, lag: int, kind: str) -> bool:
+    """Say whether any daily look raises an alarm, with both rates exactly on their limits."""
+    day = np.arange(_DAYS).repeat(sized(200, 10))
+    target = random.random(len(day)) < 0.2
+    flags, groups = random.random(len(day)) < np.where(target, 0.9, 0.2), None
+    if kind == _RETURNING:  # two rows in each visit, which share their outcome and their flag
+        target, flags, groups = target[::2].repeat(2), flags[::2].repeat(2), np.arange(len(day)) // 2 % 300
+    if kind == _SORTED:
+        order = np.lexsort((~flags, day))
+        target, flags = target[order], flags[order]
+    is_drawn = random.random(len(day)) < audit_rate
+
+    def look(today: int, lag: int) -> bool:
+        seen, known = day <= today, flags | (is_drawn & (day <= today - lag))
+        options = {"audit_rate": audit_rate, "time": day[seen], "groups": None if groups is None else groups[seen]}
+        return monitor(1.0 * flags[seen], np.where(known, target, np.nan)[seen], **options, **LIMITS).alarm is not None
+
+    # No look has more evidence than one with all outcomes, so the days are tried only after that one's alarm.
+    return look(_DAYS, 0) and any(look(today, lag) for today in range(_DAYS))
+
+
+def service_rows(trials: int, random: np.random.Generator) -> list[list[str]]:
+    cases = [(0.05, 0, ""), (0.2, 0, ""), (1, 2, ""), (1, 30, ""), (0.05, 30, ""), (0.2, 2, "")]
+    cases += [(1, 0, _RETURNING), (0.2, 2, _RETURNING), (1, 0, _SORTED)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the first days are not watched yet
+        shares = [np.mean([service(random, *case) for _ in range(trials)]) for case in cases]
+    return [[f"{rate:.0%}", lag, kind, f"{share:.1%}"] for (rate, lag, kind), share in zip(cases, shares, strict=True)]
+
+
+def audit_rows(trials: int, random: np.random.Generator) -> list[list[str]]:
+    """A fifth of the cases are positive. The delay is in cases of the class whose rate changes."""
+    rows, size = [], sized(12_500, 50)
+    for is_positive, title in ((False, "FPR from 0.15 to 0.5"), (True, "TPR from 0.95 to 0.7")):
+        rows.append([title])
+        for rate in (1, 0.2, 0.05):
+            delays = []
+            for _ in range(trials):
+                target, is_late = random.random(3 * size) < 0.2, np.arange(3 * size) >= size
+                chances = np.where(
+                    target, 0.95 - 0.25 * is_late * is_positive, 0.15 + 0.35 * is_late * (not is_positive)
+                )
+                flags = random.random(len(target)) < chances
+                known = np.where(flags | (random.random(len(target)) < rate), target, np.nan)
+                alarm = monitor(1.0 * flags, known, audit_rate=rate, **LIMITS).alarm
+                delays.append((target[size : alarm.index + 1] == is_positive).sum() if alarm else math.inf)
+            rows[-1].append(f"{np.median(delays):,.0f}")
+    return rows
+
+
+def drift_rows(suite: Path, random: np.random.Generator) -> list[list[str]]:
+    """Train `additive` on half of each table, and draw batches of the other half."""
+    rows = []
+    for path in sorted(suite.glob("*.parquet")):
+        table = pd.read_parquet(path).sample(frac=1, random_state=0).reset_index(drop=True)
+        old, new = table[: len(table) // 2], table[len(table) // 2 :]
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"data.source.path": old, "data.source.label": "y", "data.positive_classes": [1]}
+            run = train("additive", options | {"data.test_share": 0, "trainer.default_root_dir": folder})
+            sizes = np.minimum([30, 100, 300, 1000, 5000] * sized(10, 1), len(new))
+            quiet = [not run.drift(new.sample(size, random_state=random)).changed.any() for size in sizes]
+        rows.append([path.stem, f"{np.mean(quiet):.0%}"])
+    return rows
+
+
 def delay_rows(trials: int, random: np.random.Generator) -> list[list[str]]:
     rows = []
     for good, later in ((0, 0.3), (sized(_GOOD), 0.3), (sized(_GOOD), 0.5)):
@@ -74,9 +144,17 @@ def delay_rows(trials: int, random: np.random.Generator) -> list[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000, help="the delays take a quarter of them")
-    trials, random = parser.parse_args().trials, np.random.default_rng(0)
+    parser.add_argument("--tables", type=Path, metavar="SUITE", help="NAME.parquet for each table, for `drift`")
+    args, random = parser.parse_args(), np.random.default_rng(0)
+    trials = args.trials
     torch.set_num_threads(1)
     print_table("False alarms", ["watcher", "promised", "raised an alarm"], false_alarm_rows(trials, random))
+    header = ["audited", "days of lag", "and", "raised an alarm, of 5% promised"]
+    print_table("False alarms in 90 daily looks", header, service_rows(max(1, trials // 2), random))
+    header = ["change", "all outcomes", "audits of 20%", "audits of 5%"]
+    print_table("Median delay, in cases of that class", header, audit_rows(max(1, trials // 10), random))
+    if args.tables:
+        print_table("Unchanged batches", ["table", "`drift` is quiet"], drift_rows(args.tables, random))
     header = ["FPR against a limit of 0.2", "`monitor`", "the running mean"]
     print_table("Median delay, in negatives", header, delay_rows(max(1, trials // 4), random))
     target = random.random(sized(1_000_000)) < 0.2

@@ -9,6 +9,8 @@ from typing import Any, BinaryIO
 
 import torch
 
+from lightning_tpauc._internals import PythonPickler
+
 
 class Foreign:
     """Stands in for an object, such as a Path or a Hydra config. It is written back as it was found.
@@ -71,8 +73,8 @@ def load(path: str | Path, map_location: Any = "cpu") -> Any:
         return torch.load(path, map_location=map_location, weights_only=True)
 
 
-class _Pickler(pickle._Pickler):
-    """Python's own, since only that lets a class be written under a name that is not imported."""
+class _Pickler(PythonPickler):
+    """Writes a stand-in's class under the name that it was found by."""
 
     def save_global(self, thing: Any, name: str | None = None) -> None:
         if _is_foreign_class(thing):

@@ -1,6 +1,7 @@
 """Every use of another library's private names, each with its reason. tests/test_internals.py pins each one down."""
 
 import functools
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from lightning_tpauc._types import State
+
+PythonPickler = pickle._Pickler  # unlike the one in C, it lets a class be written under a name that is not imported
 
 
 def attached_trainer(module: Any) -> Any:

@@ -22,7 +22,7 @@ LAYERS = [
     {"models"},
     {"functional"},
     {"_outputs", "migrations"},
-    {"_files", "_privacy", "_ranks", "_terminal", "_slurm"},
+    {"_archives", "_files", "_privacy", "_ranks", "_terminal", "_slurm"},
     {"_call_stack", "_importing", "_internals"},
     {"_types"},
 ]

@@ -25,7 +25,7 @@ COMMANDS = {
     "describe": ("_describe", "Count the samples of each class and split."),
     "score": ("_score", "Evaluate any model's scores in a file, and certify a threshold."),
     "monitor": ("_monitor", "Check the outcomes of a model in service for a broken TPR or FPR limit."),
-    "plan": ("_plan", "Work out how many positives and negatives a study needs."),
+    "plan": ("_plan", "Work out how many samples a study needs, or how many audits a monitor."),
     "dashboard": ("_dashboard", "Create a saved workspace in a wandb project."),
 }
 

@@ -5,9 +5,18 @@ import json
 from collections.abc import Sequence
 from decimal import ROUND_FLOOR, Context
 
+from lightning_tpauc._types import Options
 from lightning_tpauc.cli._arguments import Parser, number
 from lightning_tpauc.evaluation._words import region_text
-from lightning_tpauc.functional._planning import RequiredSamples, fpr_for_precision, fpr_for_reviews, required_samples
+from lightning_tpauc.functional._checks import check_open_share
+from lightning_tpauc.functional._planning import (
+    Break,
+    RequiredSamples,
+    fpr_for_precision,
+    fpr_for_reviews,
+    lowest_audit_rate,
+    required_samples,
+)
 from lightning_tpauc.functional._region import Region
 
 _OF_A_STUDY = (
@@ -37,6 +46,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--width", type=number, help="plan instead for a TPAUC interval of this width, such as 0.1")
     add("--prevalence", type=number, help="the share of positives among the samples, if you cannot choose it")
     add("--subgroups", type=int, default=1, help="how many subgroups one threshold must be certified for")
+    add("--broken_tpr", type=number, help="plan instead the audits of `monitor`: a TPR that it should catch")
+    add("--broken_fpr", type=number, help="or an FPR that it should catch")
+    add("--within", type=int, help="within this many cases, at the --prevalence")
+    add("--after", type=int, help="the cases before the break, which slow it a little (default: as many as --within)")
     add("--json", action="store_true", help="print the counts as JSON")
     return parser
 
@@ -84,15 +97,38 @@ def _fpr_limit(args: argparse.Namespace) -> tuple[float, str] | None:
     return float(Context(3, ROUND_FLOOR).create_decimal(f"{min(limits):.12g}")), " and ".join(promises)
 
 
+def _audit_plan(args: argparse.Namespace) -> tuple[float | None, str]:
+    """Return the rate of audits that catches a break, and that in words."""
+    if (args.broken_tpr is None) == (args.broken_fpr is None) or args.within is None or args.prevalence is None:
+        raise ValueError("To plan audits, give --within, --prevalence, and one of --broken_tpr and --broken_fpr.")
+    region = Region(args.min_tpr, args.max_fpr)
+    service = args.prevalence, args.within if args.after is None else args.after, args.within
+    if args.broken_fpr is None:
+        broken, name = Break("tpr", float(region.alpha), 1 - args.broken_tpr, *service), f"a TPR of {args.broken_tpr:g}"
+    else:
+        broken, name = Break("fpr", float(region.beta), args.broken_fpr, *service), f"an FPR of {args.broken_fpr:g}"
+    check_open_share("confidence", args.confidence, 0.95)
+    rate = lowest_audit_rate(broken, (1 - args.confidence) / max(sum(region.binds), 1), args.power)
+    goal = f"{name} within {args.within:,} cases, {100 * args.power:g} times in 100"
+    if rate is None:
+        return None, f"Even an outcome for every case does not catch {goal}. Allow more cases."
+    if broken.limit == "fpr":
+        return rate, f"The outcomes of the flagged cases catch {goal}, at any --audit_rate."
+    return rate, f"To catch {goal}, review every flagged case, and audit the others at --audit_rate {rate:g}."
+
+
 def run(command: str, arguments: Sequence[str]) -> None:
     """Print the FPR that a use can afford, and the samples that a study needs."""
-    args, found, lines = _parser().parse_args(arguments), {}, []
+    args, found, lines = _parser().parse_args(arguments), Options(), []
     Region(args.min_tpr, 1 if args.max_fpr is None else args.max_fpr)
     if limit := _fpr_limit(args):
         args.max_fpr = found["max_fpr"] = limit[0]
         lines.append(f"At a prevalence of {100 * args.prevalence:g}%, --max_fpr {limit[0]:g} gives {limit[1]}.")
     plans_a_study = {args.expected_tpr, args.expected_fpr, args.width} != {None} or args.subgroups != 1
-    if limit is None or plans_a_study:
+    if {args.broken_tpr, args.broken_fpr, args.within} != {None}:
+        found["audit_rate"], words = _audit_plan(args)
+        lines.append(words)
+    elif limit is None or plans_a_study:
         needed = required_samples(**{name: getattr(args, name) for name in _OF_A_STUDY})
         found |= needed._asdict()
         lines.append(_in_words(needed, args))

@@ -16,7 +16,7 @@ from lightning_tpauc.data.tables._table import RawTable
 from lightning_tpauc.evaluation._evaluate import labels_named_in
 from lightning_tpauc.functional._units import subgroups_from
 
-_OUR_COLUMNS = re.compile(r"id|fold|group|weight|subgroup|(label|score|flagged|probability|reason)(_.+)?")
+_OUR_COLUMNS = re.compile(r"id|fold|time|group|weight|subgroup|(label|score|flagged|probability|reason)(_.+)?")
 _GUARDED = tuple(f"'{start}" for start in FORMULA_STARTS)
 
 

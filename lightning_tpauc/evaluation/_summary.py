@@ -238,7 +238,8 @@ class Summary:
             "versus": {},
             "warnings": self.cautions,
         }
-        numbers |= {"standing": self.standing, "verdict": self.verdict}
+        numbers |= {"standing": self.standing, "verdict": self.verdict, "aggregate": result.aggregate}
+        numbers |= {"min_tpr": result.region.min_tpr, "max_fpr": result.region.max_fpr}
         numbers |= {"tpr_at_fpr": result.tpr_at_fpr(), "fpr_at_tpr": result.fpr_at_tpr()}
         for name in ("operating_point", "certified", "rates", "at_prevalence", "auc", "p_chance", "subgroups"):
             numbers[name] = getattr(result, name)

@@ -17,6 +17,7 @@ from lightning_tpauc.functional._area import binary_value
 from lightning_tpauc.functional._bootstrap import degrees_of_freedom
 from lightning_tpauc.functional._certificate import CertifiedThreshold, Certifier, Population, most_errors, risk_of_each
 from lightning_tpauc.functional._checks import check_open_share, check_positive, check_share
+from lightning_tpauc.functional._evidence import Bets, LimitName, gains_of
 from lightning_tpauc.functional._inputs import Samples, check_aligned, read_binary
 from lightning_tpauc.functional._region import Region
 from lightning_tpauc.functional._statistics import sample_influence
@@ -306,3 +307,44 @@ def certified_threshold(
             stacklevel=2,
         )
     return certifier.best
+
+
+_AUDIT_RATES = (0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
+_SERVICES, _MOST_OUTCOMES = 200, 20_000  # that are simulated, and of one class in each
+
+
+class Break(NamedTuple):
+    """A rate that leaves its limit after ``before`` cases, and should be caught ``within`` so many more."""
+
+    limit: LimitName
+    allowed: float
+    errors: float  # their share from then on
+    prevalence: float
+    before: int
+    within: int
+
+
+def _share_caught(broken: Break, audit_rate: float, risk: float) -> float:
+    """Simulate the monitor's bets from the break on. Those that started earlier could only add to the evidence."""
+    random, is_of_tpr, caught = np.random.default_rng(0), broken.limit == "tpr", 0
+    share = broken.prevalence if is_of_tpr else 1 - broken.prevalence
+    for _ in range(_SERVICES):
+        arrivals = random.geometric(share, min(_MOST_OUTCOMES, 50 + round(2 * share * broken.within))).cumsum()
+        moments = broken.before - 1 + arrivals[arrivals <= broken.within]
+        flags = (random.random(len(moments)) < broken.errors) != is_of_tpr
+        chances = np.where(flags, 1, audit_rate)
+        outcomes = np.where(random.random(len(moments)) < chances, float(is_of_tpr), np.nan)
+        gains = gains_of(broken.limit, broken.allowed, flags, outcomes, chances)
+        bets = Bets(gains, moments, broken.allowed * audit_rate if is_of_tpr else broken.allowed)
+        caught += bool((bets.log_evidence(broken.before) >= -math.log(risk)).any())
+    return caught / _SERVICES
+
+
+def lowest_audit_rate(broken: Break, risk: float, power: float) -> float | None:
+    """Return the lowest rate of audits at which the monitor catches a break with some chance, if any does."""
+    check_open_share("prevalence", broken.prevalence, 0.01)
+    check_open_share("power", power, 0.8)
+    if not broken.allowed < broken.errors <= 1 or broken.within < 1 or broken.before < 0:
+        raise ValueError(f"--broken_{broken.limit} must lie beyond its limit, and --within must be at least 1.")
+    place = bisect_left(_AUDIT_RATES, True, key=lambda rate: _share_caught(broken, rate, risk) >= power)
+    return next(iter(_AUDIT_RATES[place:]), None)

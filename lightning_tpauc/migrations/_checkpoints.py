@@ -65,7 +65,7 @@ def _decision(region: State, stored: State) -> State:
         decision["candidates"] = {"safest": safest, "bounded": bounded}
     elif point:
         decision["candidates"] = {"safest": _only_chosen({"threshold": point["threshold"], "samples": _VALIDATION})}
-    return decision | {"nearest": None, "attempts": []}
+    return decision | {"nearest": None, "attempts": [], "usual": None}
 
 
 def _decisions(checkpoint: State, regions: State) -> State:
@@ -137,9 +137,13 @@ def _from_2(checkpoint: State, saved_settings: Settings) -> None:
             model["input_shape"] = checkpoint["hyper_parameters"]["input_shape"]
         if "blend" in entries:
             model["bias"] = checkpoint["state_dict"]["network.bias"].tolist()
-        data = _data_of(checkpoint)
+        data, inputs = _data_of(checkpoint), inputs_from_2(record["inputs"], model["input_shape"])
+        layout = (inputs.get("table") or inputs).get("layout")
+        if layout:
+            source = saved_settings().get("data", {}).get("source", {})
+            layout["options"] = layout["options"] | {"time": source.get("init_args", {}).get("time")}
         entries["predictor"] = {
-            "inputs": inputs_from_2(record["inputs"], model["input_shape"]),
+            "inputs": inputs,
             "model": model,
             "decisions": _decisions(checkpoint, record["region"]),
             "left_out": record["region"].get("left_out", ()),

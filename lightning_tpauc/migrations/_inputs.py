@@ -8,6 +8,7 @@ from lightning_tpauc._types import State
 DATA_FORMAT = 3
 
 _LISTING = ("image", "root", "group", "header", "encoding")
+_UNKNOWN_ROWS = 300  # that stand for the size of the training split
 _NO_TWO_MEET = 1 << 63  # buckets
 
 
@@ -29,20 +30,20 @@ def inputs_of_format_1(checkpoint: State, source: State) -> State:
 
 def _rule(rule: State) -> State:
     if "categories" in rule:
-        if "type" in rule:
-            return rule
-        return {"type": "category", "rare": 0.0, "may_merge_codes": True} | rule
+        return {"type": "category", "rare": 0.0, "rows": _UNKNOWN_ROWS, "shares": []} | rule
     guessed = {"type": "number", "gaps": 0.5 * rule["flag_missing"]}
     guessed["range"] = [rule["centre"] + reach * rule["spread"] for reach in (-6, -3, 3, 6)]
     if "day_first" in rule:
         guessed["type"] = "date or time"
-    return guessed | rule
+    lowest, *_, highest = (guessed | rule)["range"]
+    reach = highest - lowest + 1e-6 * (1 + abs(highest))
+    return guessed | {"rows": _UNKNOWN_ROWS, "edges": [lowest - reach, highest + reach], "below": [0.0, 1.0]} | rule
 
 
 def _table(table: State) -> State:
     if not table["layout"]:
         return table
-    layout = {"options": {}, "decimal": None} | table["layout"]
+    layout = {"options": {}, "decimal": None, "empty_texts": [0.0, _UNKNOWN_ROWS]} | table["layout"]
     return table | {"rules": list(map(_rule, table["rules"])), "layout": layout}
 
 
@@ -64,6 +65,8 @@ def _encoding(learnt: State) -> State:
         vocabulary = dict(vocabulary, buckets=_NO_TWO_MEET)
         terms = vocabulary.pop("terms").split("\n")
         vocabulary["hashes"] = torch.tensor([hashed(term, _NO_TWO_MEET) for term in terms])
+    if vocabulary:
+        vocabulary = {"unknown": 0.3, "texts": _UNKNOWN_ROWS} | vocabulary
     images = learnt["images"] and _images(learnt["images"])
     if images and images["kind"] == "images" and images["shape"] == [3, images["side"], images["side"]]:
         images["shape"] = None

@@ -72,6 +72,9 @@ def rekey_trial(folder: Path, key: str, full: Options, chosen: Options) -> None:
         chosen: The same, without the options that are at today's defaults.
     """
     model = full["model"]
+    if full["reference"]:  # whose model only says how the data is read
+        _rekey(folder, key, full, chosen, chosen["model"])
+        return
     if with_earlier_warmup(model) != model:  # no trial of that time did without one
         return
     unsaid = model | {"warmup_share": None}

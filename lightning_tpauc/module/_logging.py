@@ -49,7 +49,7 @@ def _unread_keys(module: Any, batch: AnyBatch, target: Tensor) -> set[str]:
     """Return the keys of a batch that describe its samples, and that scoring does without: labels, patients, sites."""
     if not isinstance(batch, Mapping):
         return set()
-    labels, unread = len(module.tpauc_state.regions.by_name), set()
+    labels, unread = len(module.tpauc_state.regions.by_name), set[str]()
     parameters = inspect.signature(module.forward).parameters.keys() & batch.keys()
     takes_names = scoring_method(module) == "forward" and bool(parameters)
 

@@ -127,7 +127,7 @@ class NetworkModule(LightningModule):
         self.embeds_inputs, self.asked_image_size = backbone == "tabular", self.hparams["image_size"]
         self.image_size, self.resizing = self.asked_image_size, None
         self.keeps_small_images = isinstance(backbone, str) and "/" in backbone
-        self.keeps_small_images &= not (self.hparams["pretrained"] or self.asked_image_size)
+        self.keeps_small_images &= not (self.hparams["pretrained"] or self._finetuning.is_on or self.asked_image_size)
         if isinstance(backbone, str):
             hub_config = self.hparams["hub_config"] = hub_config_of(backbone, self.hparams["hub_config"])
             self.image_size = self.asked_image_size or image_size_of(backbone, hub_config)

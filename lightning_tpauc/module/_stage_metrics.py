@@ -131,6 +131,7 @@ class StageScores(TwoWayPartialAUC):
 
     def reset(self) -> None:
         super().reset()
+        self._known = {}
         self.named: list[NamedBatch] = []
         self.left_out, self.is_checked = 0, True  # of a test's samples, against those that shaped the model
 

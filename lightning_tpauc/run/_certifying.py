@@ -34,7 +34,9 @@ def store_attempt(path: Path, evaluation: AnyEvaluation, in_use: Decisions) -> D
             "or others. `test` and `evaluate` show how it does under other limits."
         )
     for label, stored in decisions.items():
-        decisions[label] = replace(stored, attempts=(*stored.attempts, judged[label].attempts[-1]))
+        decisions[label] = replace(
+            stored, attempts=(*stored.attempts, judged[label].attempts[-1]), usual=judged[label].usual
+        )
     checkpoint[KEY]["predictor"]["decisions"] = {label: decision.state() for label, decision in decisions.items()}
     AtomicCheckpointIO().save_checkpoint(checkpoint, path)
     return decisions

@@ -1,6 +1,8 @@
 """What ``predict`` does with a checkpoint, and the CSV file that it writes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +13,14 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_tpauc._outputs import check_output
 from lightning_tpauc._terminal import hide_noise
-from lightning_tpauc._types import State
+from lightning_tpauc._types import Options, State
 from lightning_tpauc.data._batches import AnyBatch
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data._loader import SplitDataset
 from lightning_tpauc.data.inputs._base import Reading
 from lightning_tpauc.evaluation._evaluate import Deploy
 from lightning_tpauc.functional._labels import UNNAMED, column_name
+from lightning_tpauc.functional._units import subgroups_from
 from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._scoring import Scorer
 from lightning_tpauc.reporting._html import write_report
@@ -52,7 +55,7 @@ def _check_place(path: Path) -> None:
     check_output(path, "predict")
 
 
-def write_predictions(predicted: Predicted, target: Any = None, groups: object = None) -> None:
+def write_predictions(predicted: Predicted, target: Any = None, roles: Options | None = None) -> None:
     """Write each sample's id, then for each label its value if that is known, the score and any flag, and so on."""
     path, table, decisions = predicted
     if target is None:
@@ -65,10 +68,21 @@ def write_predictions(predicted: Predicted, target: Any = None, groups: object =
             columns[flag] = table[flag].astype(int)
         elif label != UNNAMED:
             columns[flag] = [""] * len(table)
-    if groups is not None:
-        columns["group"] = groups
+    columns |= {name: values for name, values in (roles or {}).items() if values is not None}
     columns |= {name: table[name] for name in table if name.startswith(("probability", "reason_"))}
     write_columns(path, columns, "predict")
+
+
+def _roles_of(predictor: Predictor, reading: Reading) -> Options:
+    """Return the columns by which ``monitor`` orders, joins and divides the cases, where the inputs have them."""
+    by, roles = predictor.evaluation.by, {}
+    readers = {"group": reading.groups, "time": reading.times}
+    if by is not None:
+        readers["subgroup"] = partial(subgroups_from, by, reading.subgroups)
+    for name, read in readers.items():
+        with suppress(ValueError):  # a score does not depend on them
+            roles[name] = read()
+    return roles
 
 
 def _own_reading(predictor: Predictor, data: LightningDataModule, state: State | None, trainer: Trainer) -> Reading:
@@ -95,7 +109,14 @@ def _reading_of(samples: SplitDataset, size: int) -> Reading:
     """Return the first samples of a split, whose inputs are loaded again only if they are asked for."""
     names = {role: values[:size] for role, values in samples.names().items()}
     batches = map(samples.source.load, np.split(samples.rows[:size], range(_ROWS_AT_A_TIME, size, _ROWS_AT_A_TIME)))
-    return Reading(batches, names["id"], groups=lambda: names.get("group"))
+    of_all, rows = samples.source.reading(), samples.rows[:size]
+    return of_all._replace(
+        batches=batches,
+        ids=names["id"],
+        groups=lambda: names.get("group"),
+        subgroups=lambda by: samples.source.subgroups(by)[rows],
+        times=lambda: None if (times := of_all.times()) is None else times[rows],
+    )
 
 
 def predict_command(words: Sequence[str]) -> Predicted | None:
@@ -129,7 +150,7 @@ def predict_command(words: Sequence[str]) -> Predicted | None:
         return None
     path = Path(options["out"] or place.folder / "predictions.csv").absolute()
     predicted = Predicted(path, predict(predictor, reading, extras, scores=scores), predictor.decisions)
-    write_predictions(predicted, target, reading.groups())
+    write_predictions(predicted, target, _roles_of(predictor, reading))
     facts = {"Checkpoint": spec.start, "Samples scored": f"{len(scores):,}", "Scores (logits)": path}
     write_report(
         place.folder / "report.html", place.folder.name, facts, writer="predict", guarantees=predictor.guarantees
@@ -157,6 +178,8 @@ def predict_alone(
     """Score a table or a folder of images with nothing but a checkpoint."""
     _check_place(out)
     run = Run.load(checkpoint, deploy=deploy, model=configured_model(checkpoint, class_path))
-    predicted = Predicted(out.absolute(), run.predict(inputs, **extras._asdict()), run.predictor.decisions)
-    write_predictions(predicted)
+    extras.check(run.predictor)
+    reading = run.predictor.read(inputs)
+    predicted = Predicted(out.absolute(), predict(run.predictor, reading, extras), run.predictor.decisions)
+    write_predictions(predicted, None, _roles_of(run.predictor, reading))
     return predicted

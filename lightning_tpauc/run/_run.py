@@ -42,7 +42,7 @@ from lightning_tpauc.serving._evaluating import evaluated, monitored
 from lightning_tpauc.serving._explaining import ORDERS, explain, importance
 from lightning_tpauc.serving._export import export
 from lightning_tpauc.serving._points import points_table
-from lightning_tpauc.serving._predicting import Extras, predict
+from lightning_tpauc.serving._predicting import Extras, drift_of, predict
 from lightning_tpauc.serving._predictor import Predictor
 
 _OF_A_CERTIFICATE = {"ids", "groups", "by", "sample_weight", "ignore_index", "confidence", "prevalence"}
@@ -281,7 +281,7 @@ class Run:
         whether it reaches the threshold. If the run has no threshold, every flag is a missing value. With several
         labels, each label has its own columns ``score_NAME`` and ``flagged_NAME``.
 
-        You get a warning if clearly more samples are flagged than the TPR and FPR limits and the prevalence allow.
+        You get a warning if ``drift`` finds a change.
 
         Args:
             inputs: For a table model, a DataFrame or a file. For an image model, a folder, or one or a list of files or
@@ -333,12 +333,28 @@ class Run:
         """Score samples from production, and check whether the threshold has broken its TPR or FPR limit.
 
         Args:
-            inputs: All samples so far, in their order of arrival, in any form that ``predict`` accepts.
+            inputs: All cases so far, in any form that ``predict`` accepts.
             target: The true labels, in the form that ``evaluate`` takes, with NaN where a label is not known.
-            options: Options of the function ``monitor``. The threshold, the limits and the groups default to the run's.
+            options: Options of the function ``monitor``. The threshold, the limits, ``time``, ``groups`` and ``by``
+                default to the run's.
         """
         with brief_errors():
             return monitored(self.predictor, inputs, target, options)
+
+    def drift(self, inputs: Any, *, prevalence: Limit | None = None) -> pd.DataFrame:
+        """Compare new inputs with those of training, before any outcome is known.
+
+        The result has a row for the flags and one for each column. ``changed`` is True if a difference is both
+        significant and large enough to matter. ``what`` names the share of the rows that shows it, or that differs
+        most, which is ``usual`` in training and ``now`` here. Images and other inputs are judged by their scores.
+
+        Args:
+            inputs: The samples, in any form that ``predict`` accepts.
+            prevalence: The share of positives that you expect among them, as in ``predict``.
+        """
+        with brief_errors():
+            reading = self.predictor.read(inputs)
+            return drift_of(self.predictor, reading, self.predictor.scores_of(reading), prevalence)
 
     def explain(self, inputs: Any, *, orders: int = ORDERS) -> pd.DataFrame:
         """Return how much each column contributes to each row's score. The model must be trained on a table.

@@ -1,12 +1,15 @@
 """What is decided for each label: its region, its threshold and its calibration."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 import numpy as np
 
+from lightning_tpauc._privacy import blurred
 from lightning_tpauc._types import State
+from lightning_tpauc.data.tables._encoder import shares_below
 from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.evaluation._evaluate import Deploy, check_deploy, checked_threshold
 from lightning_tpauc.evaluation._evaluation import Evaluation
@@ -15,6 +18,43 @@ from lightning_tpauc.evaluation._multilabel import AnyEvaluation, deployed_on, e
 from lightning_tpauc.functional._labels import for_each_label
 from lightning_tpauc.functional._rates import roc_points
 from lightning_tpauc.functional._region import Region, typed_decimal
+
+_LEVELS = np.concatenate([np.arange(0.02, 0.9, 0.02), 1 - np.geomspace(0.1, 1e-4, 30)])
+
+
+class UsualScores(NamedTuple):
+    """The distribution of held-out scores, which new inputs are compared with. It holds no sample.
+
+    Attributes:
+        edges: Some scores, in rising order.
+        of_classes: The share of the positives, and of the negatives, that reaches each.
+        units: The groups among the ``rows``.
+    """
+
+    edges: list[float]
+    of_classes: list[list[float]]
+    prevalence: float
+    rows: int
+    units: int
+
+    @classmethod
+    def of(cls, held_out: Evaluation, thresholds: Sequence[float | None]) -> "UsualScores | None":
+        """Return one that is exact at some thresholds, if there are both classes."""
+        if 0 in held_out.counts:
+            return None
+        own = held_out.rows.scores
+        scores, positive = own.counted.scores.double().numpy(), (own.counted.labels == 1).numpy()
+        ordered = blurred(scores.clip(-1e30, 1e30))
+        edges = np.union1d(
+            ordered[(_LEVELS * len(ordered)).astype(int)], [each for each in thresholds if each is not None]
+        )
+        shares = [(1 - np.array(shares_below(scores[side], edges))).tolist() for side in (positive, ~positive)]  # type: ignore[arg-type]
+        return cls(edges.tolist(), shares, float(positive.mean()), len(scores), int(own.units.max()) + 1)
+
+    def reaching(self, score: float, prevalence: float | None) -> float:
+        """Return the share of all samples that reaches a score, also at another prevalence."""
+        of_positives, of_negatives = (np.interp(score, self.edges, shares) for shares in self.of_classes)
+        return float(of_negatives + (prevalence or self.prevalence) * (of_positives - of_negatives))
 
 
 @dataclass(frozen=True)
@@ -28,6 +68,7 @@ class Decision:
         calibration: From a score to a probability.
         nearest: If there is no threshold, the one that misses the limits by least.
         attempts: Each attempt to certify: when it was made, and its verdict. The last one stands.
+        usual: How the held-out samples scored.
     """
 
     region: Region
@@ -36,6 +77,7 @@ class Decision:
     calibration: Calibration | None = None
     nearest: float | None = None
     attempts: tuple[Attempt, ...] = ()
+    usual: UsualScores | None = None
 
     @property
     def guarantee(self) -> Guarantee:
@@ -71,7 +113,7 @@ class Decision:
         """Thresholds that were chosen for other limits do not carry over."""
         if self.is_for(region):
             return replace(self, region=region)
-        return Decision(region, self.deploy, calibration=self.calibration)
+        return Decision(region, self.deploy, calibration=self.calibration, usual=self.usual)
 
     def state(self) -> State:
         """Return all that ``from_state`` needs."""
@@ -84,6 +126,7 @@ class Decision:
             "candidates": {name: asdict(guarantee) for name, guarantee in self.candidates.items()},
             "calibration": self.calibration and self.calibration._asdict(),
             "nearest": self.nearest,
+            "usual": self.usual and self.usual._asdict(),
             "attempts": [(time, asdict(guarantee), seen) for time, guarantee, seen in self.attempts],
         }
 
@@ -95,6 +138,7 @@ class Decision:
             candidates={name: Guarantee(**fields) for name, fields in state["candidates"].items()},
             calibration=state["calibration"] and Calibration(**state["calibration"]),
             nearest=state["nearest"],
+            usual=state["usual"] and UsualScores(**state["usual"]),
             attempts=tuple(Attempt(time, Guarantee(**fields), seen) for time, fields, seen in state["attempts"]),
         )
 
@@ -120,6 +164,7 @@ def _decide(held_out: Evaluation, choice: str | float | None) -> Decision:
     held_out = replace(held_out, chose_model=True)
     candidates = {"safest": held_out.judge(safest), "bounded": held_out.judge(bounded)}
     decision = Decision(held_out.region, candidates=candidates, calibration=calibration).deploying(choice)
+    decision = replace(decision, usual=UsualScores.of(held_out, [safest, bounded, decision.threshold]))
     if decision.threshold is None and 0 not in held_out.counts:
         return replace(decision, nearest=_nearest_threshold(held_out))
     return decision
@@ -140,7 +185,10 @@ def certified_by(evaluation: AnyEvaluation, decisions: Decisions) -> Decisions:
         verdict = own.judge(decision.threshold)
         if not verdict.certified and own.certified and own.judge(own.certified.threshold).certified:
             verdict = own.judge(own.certified.threshold)
-        judged[label] = replace(decision, attempts=(*decision.attempts, Attempt(now, verdict, own.seen)))
+        attempts = (*decision.attempts, Attempt(now, verdict, own.seen))
+        judged[label] = replace(
+            decision, attempts=attempts, usual=decision.usual or UsualScores.of(own, [verdict.threshold])
+        )
     return judged
 
 

@@ -183,8 +183,6 @@ def monitor_options(predictor: Predictor, given: Options) -> Options:
     thresholds = {label: decision.threshold for label, decision in predictor.decisions.items()}
     if "threshold" not in given and set(thresholds.values()) == {None}:
         raise ValueError("The run has no threshold, so there is nothing to watch. Name one with `deploy`.")
-    if predictor.grouped and "groups" not in given:
-        raise _lacking("groups", "groups")
     options = {limit: regions.options()[limit] for limit in ("min_tpr", "max_fpr")}
     options |= {"threshold": one_or_each(thresholds), "confidence": evaluation.confidence}
     options["ignore_index"] = predictor.ignore_index
@@ -198,7 +196,11 @@ def monitor_options(predictor: Predictor, given: Options) -> Options:
 def monitored(predictor: Predictor, raw: object, target: object, given: Options) -> Monitoring:
     """Do what ``Run.monitor`` describes."""
     reading = predictor.read(raw)
-    if "groups" not in given and (groups := reading.groups()) is not None:
-        given = given | {"groups": groups}
+    given = with_names(predictor, reading, given | {"sample_weight": None})
+    del given["sample_weight"]
+    if "time" not in given and predictor.inputs.option("time") is not None:
+        given["time"] = reading.times()
+        if given["time"] is None:
+            raise _lacking(f"the time {predictor.inputs.option('time')!r}", "time")
     options = monitor_options(predictor, given)
     return monitor(_aligned_scores(predictor, reading, index_of(raw), target), target, **options)

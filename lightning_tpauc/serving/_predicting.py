@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +13,12 @@ from lightning_tpauc.evaluation._calibration import Calibration
 from lightning_tpauc.functional._checks import check_open_share
 from lightning_tpauc.functional._labels import Limit, column_name, for_each_label
 from lightning_tpauc.functional._operating_point import flagged
-from lightning_tpauc.functional._rates import exact_bounds
-from lightning_tpauc.serving._decision import Decision
+from lightning_tpauc.serving._drift import FEWEST_INPUTS, drift, drift_sentences
 from lightning_tpauc.serving._explaining import UserColumns, features_of, parts_of
 from lightning_tpauc.serving._predictor import Predictor, without_nan
 
 _REASONS = 3
 _LEAST_PART = 1e-4  # below which a part is rounding
-_ROWS_OF_A_GROUP = 20  # that are assumed where new rows do not name theirs
-_FEWEST_SAMPLES = 50  # independent ones, whose flags are worth counting
-_RISK = 1e-4  # of each bound on the share of flags, since a service predicts very often
 
 
 def _prevalences(predictor: Predictor, given: Limit | None) -> dict[str, float | None]:
@@ -67,53 +62,11 @@ class Extras(NamedTuple):
             UserColumns.of(predictor)
 
 
-def too_many_flags(flags: np.ndarray, independent: int, decision: Decision, least_prevalence: float) -> str | None:
-    """Return a warning if the flags clearly exceed every positive plus ``max_fpr`` of the negatives.
-
-    Args:
-        flags: Those of a batch.
-        independent: How many independent samples the batch is worth.
-        decision: That of the label, which also says how many samples chose it.
-        least_prevalence: The share of positives that is expected, unless training had a larger one.
-    """
-    guarantee, max_fpr = decision.guarantee, decision.region.max_fpr
-    if guarantee.threshold is None or 0 in guarantee.counts:
-        return None
-    prevalence = guarantee.counts[0] / sum(guarantee.counts)
-    if decision.calibration is not None:
-        prevalence = decision.calibration.prevalence
-    prevalence = max(prevalence, least_prevalence)
-    share, expected = flags.mean(), prevalence + (1 - prevalence) * max_fpr
-    if share <= expected:
-        return None
-    positives, fpr = exact_bounds(prevalence, sum(guarantee.counts), _RISK)[1], max_fpr
-    if not guarantee.certified:
-        fpr = exact_bounds(max_fpr, guarantee.counts[1], _RISK)[1]
-    if exact_bounds(share, independent, _RISK)[0] <= positives + (1 - positives) * fpr:
-        return None
-    return (
-        f"{share:.1%} of these {len(flags):,} samples are flagged. At a prevalence of {100 * prevalence:.3g}%, "
-        f"a threshold that keeps FPR <= {max_fpr:g} flags at most {expected:.1%}. Either the population or "
-        "the prevalence has changed, so the limits may no longer hold. Check the outcomes with `monitor`."
-    )
-
-
-def _warn_of_many_flags(predictor: Predictor, flags: np.ndarray, prevalence: Limit | None, reading: Reading) -> None:
-    independent = len(flags)
-    if independent < _FEWEST_SAMPLES or predictor.evaluation.aggregate == "mean":  # whose threshold is not for rows
-        return
-    if predictor.grouped:
-        independent //= _ROWS_OF_A_GROUP
-        with suppress(ValueError):  # new rows need not name their groups
-            groups = reading.groups()
-            if groups is not None:
-                independent = len(set(groups))
-    if independent < _FEWEST_SAMPLES:
-        return
-    for own, (label, named) in zip(flags.T, _prevalences(predictor, prevalence).items(), strict=True):
-        doubt = too_many_flags(own, independent, predictor.decisions[label], named or 0)
-        if doubt:
-            warnings.warn(f"{label}: {doubt}".removeprefix(": "), stacklevel=4)
+def drift_of(
+    predictor: Predictor, reading: Reading, scores: np.ndarray, prevalence: Limit | None = None
+) -> pd.DataFrame:
+    """Compare scored inputs with training, at the run's prevalence unless another is given."""
+    return drift(predictor, reading, scores, _prevalences(predictor, prevalence))
 
 
 def _reasons(predictor: Predictor, flags: np.ndarray, reading: Reading) -> dict[str, np.ndarray]:
@@ -156,7 +109,14 @@ def predict(
             columns[flag] = pd.array([None] * len(own), "boolean")
         else:
             columns[flag] = flags[:, place] = flagged(torch.from_numpy(own), threshold).numpy()
-    _warn_of_many_flags(predictor, flags, extras.prevalence, reading)
+    if len(scores) >= FEWEST_INPUTS and (
+        changes := drift_sentences(drift_of(predictor, reading, scores, extras.prevalence))
+    ):
+        warnings.warn(
+            f"These inputs are unlike those of training, so the limits may no longer hold. {' '.join(changes)} Check "
+            "the columns, and the outcomes with `monitor`.",
+            stacklevel=3,
+        )
     if extras.probability:
         for label, calibration in calibrations_at(predictor, extras.prevalence).items():
             columns[column_name("probability", label)] = calibration.probabilities(by_label[label])

@@ -200,8 +200,11 @@ def test_every_preset_goes_through_the_real_parser(preset):
     spec = spec_of(*base, f"--config={preset}", *extra.get(preset, []))
     assert spec.data.build().source is not None
     name = {"table": "scaled-sigmoid+bce", "paper/recipe": "poly", "paper/curves": "poly"}.get(preset, "tpauc")
-    name = "bce" if preset in ("tabular", "finetune", "blend", "probe", "text") else name
-    name, monitor = "band" if preset == "additive" else name, "wide" if preset in ("tabular", "blend") else "signed"
+    name = "bce" if preset in ("tabular", "blend", "probe", "text") else name
+    name, monitor = (
+        "band" if preset in ("additive", "images", "finetune") else name,
+        "wide" if preset in ("tabular", "blend") else "signed",
+    )
     assert describe_objective(spec.model.build().tpauc_objective) == describe_objective(make_objective(name))
     assert (spec.checkpoint.monitor, spec.on_collapse) == (f"val_tpauc_{monitor}", "warn")
     assert spec.trainer.options["sync_batchnorm"] == preset.startswith("ddp")
@@ -257,7 +260,7 @@ def test_a_mistake_ends_in_a_short_message(arguments, message, capsys):
     Path("empty.yaml").write_text("model:\n  objective:\n")
     Path("tabs.yaml").write_text("model:\n\tmin_tpr: 0.8\n")
     Path("loop.yaml").write_text("extends: [loop.yaml]\n")
-    Path("later.yaml").write_text("config_format: 2\nnew_key: 1\n")
+    Path("later.yaml").write_text("config_format: 3\nnew_key: 1\n")
     with pytest.raises(SystemExit) as stop:
         run(*arguments.split())
     last = capsys.readouterr().err.splitlines()[-1]

@@ -35,10 +35,11 @@ def seen_side(model):
 def test_a_frozen_bodys_features_are_computed_once_and_change_no_score(monkeypatch):
     loaded, load = [], ImageFolder.load
     monkeypatch.setattr(ImageFolder, "load", lambda self, rows: (loaded.extend(rows), load(self, rows))[1])
-    cached = train("finetune", SCANS | {"folds": 2, "data.test_share": 0})
+    frozen = {"folds": 2, "data.test_share": 0, "model.frozen_epochs": "all", "data.flip": False}
+    cached = train("finetune", SCANS | frozen)
     assert len(set(loaded)) == 80 and len(loaded) <= 90
     monkeypatch.setattr(TPAUCClassifier, "frozen_body", None)
-    plain = train("finetune", SCANS | {"folds": 2, "data.test_share": 0})
+    plain = train("finetune", SCANS | frozen)
     assert len(loaded) > 300
     torch.testing.assert_close(
         cached.predict("scans").score.values, plain.predict("scans").score.values, atol=1e-4, rtol=0

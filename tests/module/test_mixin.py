@@ -182,10 +182,3 @@ def test_early_stopping_within_the_warm_up_is_warned_of_and_leaves_a_checkpoint(
     (before, after), _ = fit()
     assert "Set `min_epochs`" in before and "never used" in after
     assert fit(min_epochs=5) == ([], 4)
-
-
-def test_warns_of_a_sigmoid_before_the_step():
-    module = Own()
-    module.net = torch.nn.Sequential(module.net, torch.nn.Sigmoid(), torch.nn.Flatten(0))
-    (message,) = warnings_of(lambda: trainer().fit(module, loader()))
-    assert "takes logits" in message

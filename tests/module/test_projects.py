@@ -135,7 +135,7 @@ def test_a_trained_model_gets_its_threshold_from_validate_alone(callbacks):
     validating.save_checkpoint("validated.ckpt")
     run = Run.load("validated.ckpt", model=Tiles)
     assert run.threshold == Run.load("m.ckpt", model=Tiles).threshold is not None
-    assert "your word" in str(run.certify({"x": new["x"]}, new["label"], groups=new["patient"]))  # training is unknown
+    assert run.certify({"x": new["x"]}, new["label"], groups=new["patient"]).chose_model is None  # training is unknown
 
 
 class Trap:
@@ -156,6 +156,7 @@ def test_objects_among_the_hyperparameters_are_kept_and_never_built():
     fitted(Configured(Path("scans")), path="path.ckpt")
     assert Run.load("path.ckpt", model=Configured).model.root == Path("scans")
     fitted(Configured(config=config, make=partial(torch.optim.Adam, lr=0.1), trap=Trap()))
+    Path("sprung").unlink()  # by Lightning, which copies the hyperparameters
     with pytest.raises(ValueError, match="given an object as `config`.*model="):
         Run.load("m.ckpt", model=Configured)
     assert Run.load("m.ckpt", model=lambda: Configured()).certify({"x": new["x"]}, new["label"], groups=new["patient"])

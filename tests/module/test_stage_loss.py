@@ -3,6 +3,7 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lightning_tpauc import TwoWayPartialAUC
+from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.losses import PerLabel, make_objective
 from lightning_tpauc.module._stage_metrics import StageScores
 from tests.support.training import loader, own_module, trainer
@@ -11,7 +12,8 @@ REGION = {"min_tpr": 0.7, "max_fpr": 0.3}
 
 
 def stage_loss(objective, *inputs, **options):
-    scores = StageScores(**REGION, edges="exact", **options)
+    labels = list(map(str, range(options.pop("num_labels")))) if options.pop("task", None) else None
+    scores = StageScores(Regions.of(**REGION, labels=labels, edges="exact"), False, **options)
     scores.objective = objective.eval()
     scores.update(*inputs)
     return scores.result("loss").item()

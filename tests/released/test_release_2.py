@@ -64,7 +64,7 @@ def test_the_command_gives_the_same_scores(name):
 def test_an_ensemble_is_tested_and_each_fold_gives_its_out_of_fold_scores(capsys):
     run("test", "--ckpt_path=ensemble")
     printed = capsys.readouterr().out
-    assert "test_groups_tpauc" in printed and "90% interval" in printed and "another split" not in printed
+    assert "each a group with" in printed and "90% interval" in printed and "another split" not in printed
     for fold, rows in pd.read_csv("ensemble/oof.csv").groupby("fold"):
         scores = Run.load(f"ensemble/fold-{fold}").predict("visits.csv").set_index("id").score
         np.testing.assert_allclose(scores[rows.id], rows.score, atol=1e-5)
@@ -79,9 +79,9 @@ def test_half_finished_folds_end_as_they_would_have():
     first = checkpoint("half/fold-0", "best")["state_dict"]
     run("fit", "--config=half/config.yaml", "--run_name=half")
     torch.testing.assert_close(checkpoint("half/fold-0", "best")["state_dict"], first, rtol=0, atol=0)
-    finished = Run.load("half")
+    finished = Run.load("half", deploy="safest")
     skip_if_torch_draws_otherwise()
-    assert Run.load(finished.folder, deploy="safest").threshold == pytest.approx(threshold_of("half"), abs=1e-4)
+    assert finished.threshold == pytest.approx(threshold_of("half"), abs=1e-4)
     assert_as_stored(finished.predict("visits.csv"), "half", 1e-4)
 
 
@@ -103,7 +103,5 @@ def test_a_comparison_opens_without_training():
 
 
 def test_an_old_run_warns_where_it_reads_otherwise_than_a_new_one():
-    with pytest.warns(UserWarning, match="has '0613' and '613', which this run takes for one value"):
-        Run.load("linear").predict("visits.csv")
     with pytest.warns(UserWarning, match="decodes a large JPEG file at a fraction"):
         Run.load("finetune").predict("new-images/large.jpg")

@@ -67,10 +67,10 @@ def test_the_test_command_gives_the_subgroups_and_patients_of_evaluate(capsys):
     options = {"groups": test.patient.astype(str), "by": test.site, "aggregate": "max", "threshold": made.threshold}
     expected = evaluate(made.predict(test).score, test.outcome == "yes", **REGION, **options)
     pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame())
-    row = logged("runs/a").dropna(subset="test_groups_tpauc").iloc[0]
-    assert row.test_groups_deployed_tpr_low == pytest.approx(expected.rates.tpr.low)
+    row = logged("runs/a").dropna(subset="test_deployed_tpr").iloc[0]
+    assert row.test_deployed_tpr_low == pytest.approx(expected.rates.tpr.low)
     assert (
-        row.test_tpauc_low == pytest.approx(expected.rows.low)
+        row.test_tpauc_low == pytest.approx(expected.low)
         and "test groups (each by its max score)" in made.guarantee.samples
     )
     page = Path("runs/a/report.html").read_text()

@@ -55,7 +55,7 @@ def test_folds_parse_one_config_read_one_table_and_draw_one_report(monkeypatch):
         "Test",
         "Out of fold",
     ]
-    assert not list(Path().rglob("*.png")) and logged(made.folder / "fold-1").val_risk_hard.count() == 4
+    assert not list(Path().rglob("*.png")) and logged(made.folder / "fold-1").val_tpauc.count() == 4
     run("test", f"--ckpt_path={made.folder / 'fold-1'}")
     run("fit", f"--ckpt_path={made.folder / 'fold-1/checkpoints/last.ckpt'}", "--trainer.max_epochs=5")
     assert checkpoint(made.folder / "fold-1")["epoch"] == 4

@@ -19,9 +19,8 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorData
 from lightning_tpauc import Run, TPAUCClassifier, TwoWayPartialAUC, train
 from lightning_tpauc.data import LongTailDataModule, Table
 from lightning_tpauc.functional import operating_points
-from lightning_tpauc.module import _keeper
 from tests.support.files import patients
-from tests.support.own import Dicts, Scaled, Screen, Shaped, Splits, Tokens, samples
+from tests.support.own import Dicts, Screen, Shaped, Splits, Tokens, samples
 from tests.support.program import ON_CPU, QUIET, VISITS, checkpoint, exits, finish, run, start
 from tests.support.reference import polygon_value
 from tests.support.training import loader, own_module, trainer
@@ -207,20 +206,17 @@ def test_what_cannot_be_opened_or_scored_is_named():
         (DataLoader(TensorDataset(X, Y), None, sampler=BatchSampler(RandomSampler(X), 50, False)), "shuffles or drops"),
         (DataLoader(TensorDataset(X, Y), batch_sampler=BatchSampler(range(400), 64, True)), "shuffles or drops"),
         (X[:, :3], "could not score these inputs"),
-        (X.reshape(200, 2, 4), "one logit for each sample"),
+        (X.reshape(200, 2, 4), "gives a mask for each sample"),
         (patients(), "cannot read a DataFrame"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             loaded.predict(given)
 
 
-def test_weights_have_no_threshold_unless_they_were_validated_and_that_was_cheap(monkeypatch):
+def test_weights_have_no_threshold_unless_they_were_validated():
     saved(Screen(), max_epochs=3, check_val_every_n_epoch=2)
     assert Run.load("own.ckpt", model=Screen).predict(X).flagged.isna().all()
     assert Run.load("own.ckpt", model=Screen, deploy=0.5).threshold == 0.5
-    monkeypatch.setattr(_keeper, "_MOST_UNASKED", 399)
-    saved(Screen())
-    assert Run.load("own.ckpt", model=Screen).threshold is None
 
 
 class Untested(Screen):
@@ -239,7 +235,7 @@ def test_train_takes_a_class_or_a_factory(model, options):
     inputs, target = samples(400, 1)
     assert made.model.net[0].out_features == 5 and set(made.evaluations) == {"val", "test"}
     assert made.threshold == pytest.approx(safest(made.model.net(inputs), target), abs=1e-6)
-    assert made.evaluations["val"].tpauc == pytest.approx(made.evaluate(inputs, target).tpauc)
+    assert made.evaluations["val"].tpauc == pytest.approx(polygon_value(made.predict(inputs).score, target, 0.6, 0.4))
     assert made.evaluations["test"].tpauc == pytest.approx(polygon_value(made.predict(X).score, Y, 0.6, 0.4))
     Path(made.checkpoint).rename("alone.ckpt")
     assert Run.load("alone.ckpt", model=model).predict(X).equals(made.predict(X))
@@ -295,12 +291,11 @@ def test_a_classifier_around_ones_own_network_opens_through_a_factory():
     ("overrides", "given", "message"),
     [
         ({"folds": 3}, {}, "Splits has fixed splits of its own"),
-        ({"aggregate": "max"}, {}, "need the samples' names"),
+        ({"by": "site"}, {}, "give `tpauc_step` `by=`"),
         ({"data.batch_size": 3}, {}, "built already"),
         ({"model.widht": 3}, {}, "Did you mean model.width"),
         ({}, {"model": Screen()}, "must be a class"),
         ({}, {"model": own_module(pytorch_lightning)}, "is built on `pytorch_lightning`"),
-        ({}, {"model": lambda: Scaled(Path())}, r"ignore=\['scale'\]"),
         ({"then_test": True}, {"model": Untested}, "needs a `test_step`"),
         ({}, {"data": (X, Y)}, r"TensorDataset\(x, y\)"),
         ({"data.source": (X.numpy(), Y.numpy())}, {"data": None}, r"data=TensorDataset\(x, y\)"),

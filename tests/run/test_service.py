@@ -123,9 +123,9 @@ def test_predict_warns_of_too_many_flags_and_only_then(served, capsys):
         warnings.simplefilter("error")
         for seed in range(1, 6):
             trained.predict(cases(seed=seed))
-        trained.predict(cases(200, shift=1.5).nlargest(9, "b"))
-        trained.predict(cases(shift=1.2), prevalence=0.7)
-    with pytest.warns(UserWarning, match="Either the population or the prevalence has changed"):
+        trained.predict(cases(200, shift=1.5).nlargest(4, "b"))
+    assert not trained.drift(cases(shift=1.2), prevalence=0.5).changed["flagged"]
+    with pytest.warns(UserWarning, match="are flagged, where"):
         trained.predict(cases(shift=1.2))
     cases(seed=1, shift=1.2).to_csv("moved.csv", index=False)
     for _ in range(2):  # the second replaces the first one's file
@@ -138,7 +138,37 @@ def test_predict_warns_of_too_many_flags_and_only_then(served, capsys):
             "--probability",
             "--reasons",
         )
-    assert "Either the population" in capsys.readouterr().err
+    assert "unlike those of training" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "changed"),
+    [
+        (lambda frame: {"a": frame.a - 1.5}, ["flagged", "a"]),
+        (lambda frame: {"noise": frame.noise.mask(frame.index % 3 == 0)}, ["noise"]),
+        (lambda frame: {"noise": frame.noise * 12}, ["noise"]),
+        (lambda frame: {"noise": frame.noise + 0.15}, []),  # which is significant, and does not matter
+        (lambda frame: {"kind": frame.kind.mask(frame.index % 8 == 0, "z")}, ["kind"]),
+    ],
+)
+def test_drift_names_what_has_changed(served, change, changed):
+    new = cases(5000, seed=1)
+    found = served["trees"].drift(new.assign(**change(new)))
+    assert list(found.index) == ["flagged", "a", "b", "noise", "kind"] and list(found.index[found.changed]) == changed
+
+
+def test_without_outcomes_the_command_shows_the_drift_and_never_takes_a_users_score(served, capsys):
+    folder, frame = served["trees"].folder, cases(seed=1).assign(score=9.0)
+    frame.to_csv("own.csv", index=False)
+    run("monitor", "own.csv", "--ckpt_path", folder)
+    assert "Scores: the run's own" in capsys.readouterr().out
+    frame[["score", "outcome"]].to_csv("bare.csv", index=False)
+    with exits(2):
+        run("monitor", "bare.csv", "--ckpt_path", folder)
+    frame.drop(columns="outcome").assign(b=None).to_csv("new.csv", index=False)
+    with exits(4):
+        run("monitor", "new.csv", "--ckpt_path", folder)
+    assert "b: 100.0% are empty" in capsys.readouterr().out
 
 
 def test_the_monitor_of_a_run_and_its_command(served, capsys):
@@ -158,7 +188,7 @@ def test_the_monitor_of_a_run_and_its_command(served, capsys):
     frame.assign(day=days)[::-1].to_csv("all.csv", index=False)
     with exits(3):
         run("monitor", "all.csv", "--ckpt_path", trained.folder, "--time=day", "--plot=e.png", "--wandb.project=p")
-    assert f"BROKEN from about {days[alarm.since]} (line {2601 - alarm.since})" in capsys.readouterr().out
+    assert f"BROKEN from about {days[alarm.since]}, as" in capsys.readouterr().out
     assert read_run(Path()).summary["monitor/fpr_broken_since"] == alarm.since and Path("e.png").is_file()
 
     logged = pd.DataFrame({"id": frame.index, "label": target, "score": scores})
@@ -304,14 +334,13 @@ def test_classes_that_do_not_overlap_get_no_certain_probability():
 def test_new_rows_count_as_fewer_where_they_are_not_independent(served):
     trained, moved = served["trees"], cases(300, shift=3)
     grouped = replace(trained.predictor, grouped=True)
-    with pytest.warns(UserWarning, match="Either the population"):
+    with pytest.warns(UserWarning, match="unlike those of training"):
         trained.predict(moved)
     reading = grouped.read(moved)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        predict(grouped, reading, Extras())
-        predict(grouped, reading._replace(groups=lambda: np.arange(300) % 10), Extras())
-    with pytest.warns(UserWarning, match="Either the population"):
+        predict(grouped, reading._replace(groups=lambda: np.arange(300) % 4), Extras())
+    with pytest.warns(UserWarning, match="unlike those of training"):
         predict(grouped, reading._replace(groups=lambda: np.arange(300)), Extras())
 
     rows = cases(1000, seed=1)

@@ -25,7 +25,7 @@ def own_module(package=lightning.pytorch):
             super().__init__()
             self.net = torch.nn.Linear(1, 1)
             torch.nn.init.ones_(self.net.weight)
-            self.setup_tpauc(min_tpr=0.7, max_fpr=0.3, **options)
+            self.setup_tpauc(min_tpr=0.7, max_fpr=0.3, **{"objective": "tpauc"} | options)
             self.steps = []
 
         def training_step(self, batch):

@@ -66,6 +66,24 @@ def forms_of(batch: Any) -> dict[str, Form]:
     }
 
 
+class Tracked(NamedTuple):
+    """A share of the rows, as it was in training and as it is in new inputs.
+
+    Attributes:
+        what: The rows that it counts, as in "are empty".
+        rows: Those that ``usual`` is of.
+        matters: The least difference that does.
+        part: The share of the new rows that ``now`` is of.
+    """
+
+    what: str
+    usual: float
+    now: float
+    rows: float
+    matters: float
+    part: float = 1.0
+
+
 class Reading(NamedTuple):
     """Raw inputs, ready to be scored.
 
@@ -77,6 +95,8 @@ class Reading(NamedTuple):
         contents: Gives what the samples are known by, or None if that cannot be compared with training.
         weights: Gives each sample's weight, or None if the inputs have none.
         texts: Gives each sample's text, if it has one.
+        times: Gives each sample's time, or None if the inputs have none.
+        tracked: Gives, by column, the shares that are compared with those of training.
     """
 
     batches: Iterable[Any]
@@ -86,6 +106,8 @@ class Reading(NamedTuple):
     contents: Callable[[], Contents | None] = lambda: None
     weights: Callable[[], np.ndarray | None] = lambda: None
     texts: Callable[[], list[str]] = list
+    times: Callable[[], np.ndarray | None] = lambda: None
+    tracked: Callable[[], dict[str, list[Tracked]]] = dict
 
 
 def is_numeric_array(raw: object) -> bool:
@@ -209,6 +231,10 @@ class Inputs:
     def columns_read(self) -> tuple[list[str], str | int | None]:
         """Return the names of the columns that are read from a table, and its column of groups if it has one."""
         return [], None
+
+    def option(self, name: str) -> Any:
+        """Return one of a table's options as it was in training."""
+        return None
 
     def move_to(self, device: torch.device) -> None:
         """Hear where the model is."""

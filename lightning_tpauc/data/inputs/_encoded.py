@@ -4,11 +4,12 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 from lightning_tpauc._privacy import hashed
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import AnyBatch, split_batch
-from lightning_tpauc.data.inputs._base import Form, Inputs, Reading
+from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, Tracked
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.tables._cells import UNSPACED
@@ -31,6 +32,7 @@ _MOST_TERMS = 300_000
 _BUCKETS = 1 << 24  # so few that trying every number of nine digits finds sixty for each hash
 _FEWEST_SLOTS, _MOST_SLOTS = 256, 4096
 
+_NEW_WORDS = 0.15  # the difference in their share that matters
 ENCODER_BATCH = 32
 
 
@@ -38,6 +40,12 @@ def terms_of(text: str) -> list[str]:
     """Return a text's words in lower case, and each pair of neighbours. Without spaces, each character is a word."""
     words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
     return [*words, *map(" ".join, pairwise(words))]
+
+
+def _share_of_words(texts: list[list[str]], counts: Callable[[str], bool]) -> float:
+    """Return the mean, over the terms of some texts, of the share of a text's words that count."""
+    shares = [fmean(counts(term) for term in terms if " " not in term) for terms in texts if terms]
+    return fmean(shares or [0.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +57,16 @@ class Vocabulary:
         buckets: How many hashes there can be.
         rarities: The inverse document frequency of each term.
         slots: The most terms of one text that count. Of a longer text, they are those with the largest weights.
+        unknown: The share of a new text's words that are expected to be no term.
+        texts: How many texts it was learnt from.
     """
 
     hashes: Tensor
     buckets: int
     rarities: Tensor
     slots: int
+    unknown: float
+    texts: int
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Vocabulary":
@@ -69,13 +81,22 @@ class Vocabulary:
         hashes = sorted(frequencies)  # an order by the alphabet would hint at the words
         rarities = 1 + np.log((1 + len(texts)) / (1 + np.array([frequencies[each] for each in hashes])))
         known = set(common)
-        sizes = [len(known.intersection(terms_of(text))) for text in texts[:: 1 + len(texts) // 5000]]
+        sample = list(map(terms_of, texts[:: 1 + len(texts) // 5000]))
+        sizes = [len(known.intersection(terms)) for terms in sample]
+        # Had its own text not been among them, a word would have needed two others.
+        unknown = _share_of_words(sample, lambda word: counts[word] < 3 or word not in known)
         slots = int(np.clip(1.5 * np.quantile(sizes, 0.99), _FEWEST_SLOTS, _MOST_SLOTS))
-        return cls(torch.tensor(hashes), _BUCKETS, torch.from_numpy(rarities).float(), slots)
+        return cls(torch.tensor(hashes), _BUCKETS, torch.from_numpy(rarities).float(), slots, unknown, len(texts))
 
     def state(self) -> State:
         """Return the arguments that make it again."""
-        return {"hashes": self.hashes, "buckets": self.buckets, "rarities": self.rarities, "slots": self.slots}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def tracked(self, texts: Sequence[str]) -> Tracked:
+        """Return the share of some texts' words that are not known."""
+        sample = list(map(terms_of, texts[:: 1 + len(texts) // 1000]))
+        now = _share_of_words(sample, lambda word: hashed(word, self.buckets) not in self._numbers)
+        return Tracked("of the words are not known", self.unknown, now, self.texts, _NEW_WORDS)
 
     @cached_property
     def _numbers(self) -> dict[int, int]:
@@ -244,7 +265,7 @@ class EncodedInputs(Inputs):
             return reading._replace(batches=(self._of_images(batch, None) for batch in reading.batches))
         table = self.table.read_raw(raw, ENCODER_BATCH)
         reading = self.images.read_raw(raw, ENCODER_BATCH)
-        return reading._replace(batches=map(self._of_images, reading.batches, table.batches))
+        return reading._replace(batches=map(self._of_images, reading.batches, table.batches), tracked=table.tracked)
 
     def _of_images(self, batch: AnyBatch, columns: Tensor | None) -> Tensor:
         images = split_batch(batch, labelled=False)[0]
@@ -259,7 +280,21 @@ class EncodedInputs(Inputs):
         if not self.table.rules and not hasattr(raw, "columns") and np.ndim(raw) == 1:
             raw = self.table.frame_of_texts(raw)
         reading = self.table.read_raw(raw, ENCODER_BATCH)
-        return reading._replace(batches=self._of_texts(reading))
+        return self.with_words(reading._replace(batches=self._of_texts(reading)))
+
+    def with_words(self, reading: Reading) -> Reading:
+        """Let a table's reading track its unknown words too."""
+
+        def tracked() -> dict[str, list[Tracked]]:
+            found = reading.tracked()
+            if self.vocabulary is not None:
+                list(found.values())[-1].append(self.vocabulary.tracked(reading.texts()))
+            return found
+
+        return reading._replace(tracked=tracked)
+
+    def option(self, name: str) -> Any:
+        return self.table and self.table.option(name)
 
     def _of_texts(self, reading: Reading) -> Iterator[Tensor]:
         texts = reading.texts()

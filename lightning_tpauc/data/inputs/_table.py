@@ -10,18 +10,61 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
 
 from lightning_tpauc._types import State
-from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, holds_tensors, is_numeric_array
-from lightning_tpauc.data.tables._encoder import ColumnRule, Columns, feature_kinds, fit_column, read_columns
+from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, Tracked, holds_tensors, is_numeric_array
+from lightning_tpauc.data.tables._dates import arrival_times
+from lightning_tpauc.data.tables._encoder import (
+    ColumnRule,
+    Columns,
+    by_kind,
+    feature_kinds,
+    fit_column,
+    read_columns,
+    shares_below,
+)
 from lightning_tpauc.data.tables._encoder_module import EncoderModule
-from lightning_tpauc.data.tables._inspection import row_contents, unlike_training
+from lightning_tpauc.data.tables._inspection import row_contents
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column, RawTable
 
 _FILE_OPTIONS = ("header", "decimal", "encoding", "sheet")
-_FEWEST_EMPTY_TEXTS = 10  # that are no chance
+_MOST_TRACKED_ROWS = 20_000
+# The differences that matter, in the share of rows that are empty, far out, new, below a value, or at a time of day.
+_GAPS, _FAR, _NEW, _SHIFTED, _CLOCK = 0.1, 0.02, 0.05, 0.15, 0.5
+
+
+def _of_numbers(rule: ColumnRule, values: np.ndarray) -> list[Tracked]:
+    present, rows, tracked = values[~np.isnan(values)], rule["rows"], []
+    if "cycle" not in rule:
+        tracked.append(Tracked("are empty", rule["gaps"], 1 - len(present) / len(values), rows, _GAPS))
+    is_clock = rule.get("cycle") == 1
+    if not len(present) or ("day_first" in rule and not is_clock):  # new dates are expected to be later
+        return tracked
+    below, edges = shares_below(present % 1 if is_clock else present, rule["edges"]), rule["edges"]
+    for place, (edge, usual, now) in enumerate(zip(edges, rule["below"], below, strict=True)):
+        what, matters = f"are below {edge:.4g}", _SHIFTED
+        if is_clock:
+            what, matters = f"are before {int(24 * edge)}:{int(1440 * edge) % 60:02d}", _CLOCK
+        elif place == len(edges) - 1:
+            what, usual, now, matters = f"are far above training's, beyond {edge:.4g}", 1 - usual, 1 - now, _FAR
+        elif place == 0:
+            what, matters = f"are far below training's, beyond {edge:.4g}", _FAR
+        tracked.append(Tracked(what, usual, now, rows * (1 - rule["gaps"]), matters, len(present) / len(values)))
+    return tracked
+
+
+def _of_categories(rule: ColumnRule, codes: np.ndarray, table: RawTable, column: int) -> list[Tracked]:
+    shares = np.bincount(codes + 1, minlength=len(rule["categories"]) + 1) / len(codes)
+    examples = dict.fromkeys(table.cell(column, row) for row in np.flatnonzero(codes < 0)[:20].tolist())
+    what = "have values that training never saw, or seldom"
+    what += "".join(f", such as {cell!r:.40}" for cell in list(examples)[:1])
+    tracked = [Tracked(what, rule["rare"], shares[0], rule["rows"], _NEW + rule["rare"] / 2)]
+    for name, usual, now in zip(rule["categories"], rule["shares"], shares[1:].tolist(), strict=False):
+        if max(usual, now) >= _GAPS:
+            what, matters = (f"are {name!r:.40}", _SHIFTED) if name else ("are empty", _GAPS)
+            tracked.append(Tracked(what, usual, now, rule["rows"], matters))
+    return tracked
 
 
 def named_by(table: RawTable, group: Column | None, reading: Reading) -> Reading:
@@ -108,7 +151,7 @@ class TableInputs(Inputs):
             for column in features
             for rule in fit_column(table, column, rows, categorical=column in categorical, **options)
         ]
-        layout = {
+        layout: State = {
             "width": len(table.columns),
             "empty_tail": table.empty_tail,
             "label": labels if labels[1:] else labels[0],
@@ -120,6 +163,9 @@ class TableInputs(Inputs):
         if texts:
             layout["texts"] = {table.name(column): column for column in texts}
         self.adopt([rule for _, rule in fitted], layout)
+        if texts:
+            is_empty = np.array([not text for text in self.texts(table)])
+            layout["empty_texts"] = [float(is_empty[rows].mean()), len(rows)]
 
     def open(self, paths: Sequence[Any], wanted: Sequence[Column] = ()) -> RawTable:
         """Read files as one table, whose columns have the numbers that they had in training."""
@@ -183,16 +229,21 @@ class TableInputs(Inputs):
         first, *others = self.layout["texts"]
         return pd.DataFrame({first: list(texts)} | dict.fromkeys(others, ""))
 
-    def warn_if_unlike_training(self, table: RawTable, columns: Columns) -> None:
-        """Name each column of new data that does not look as it did."""
-        for doubt in unlike_training(columns, table, self.feature_columns(table), self.rules):
-            warnings.warn(doubt, stacklevel=1)
-        if "texts" in self.layout and len(table.lines) >= _FEWEST_EMPTY_TEXTS and not any(self.texts(table)):
-            warnings.warn(f"{table.path}: every text is empty, so it adds nothing to the scores.", stacklevel=1)
-
-    def _features(self, table: RawTable, columns: Columns) -> Tensor:
-        self.warn_if_unlike_training(table, columns)
-        return self.encoder.encode(columns, table.path)
+    def tracked(self, table: RawTable, read: Columns) -> dict[str, list[Tracked]]:
+        """Return, by column, the shares that are compared with those of training."""
+        step, found = 1 + len(table.lines) // _MOST_TRACKED_ROWS, {}
+        numeric, categorical = by_kind(list(zip(self.feature_columns(table), self.rules, strict=True)), self.rules)
+        for rule in self.rules:
+            found[rule["name"]] = list[Tracked]()
+        for (_, rule), values in zip(numeric, read.numbers[::step].T, strict=True):
+            found[rule["name"]] += _of_numbers(rule, values)
+        for (column, rule), codes in zip(categorical, read.categories.T, strict=True):
+            found[rule["name"]] += _of_categories(rule, codes, table, column)
+        if "texts" in self.layout:
+            usual, rows = self.layout["empty_texts"]
+            empty = np.mean([not text for text in self.texts(table)])
+            found[" + ".join(self.layout["texts"])] = [Tracked("are empty", usual, float(empty), rows, _GAPS)]
+        return found
 
     def read(self, raw: object, batch_size: int) -> Reading:
         if isinstance(raw, np.ndarray) and raw.ndim in (1, 2) and self._holds_raw_columns(raw):
@@ -216,12 +267,23 @@ class TableInputs(Inputs):
             else:
                 ids = raw.iloc[:, column].array
         columns = self.columns(table)
-        reading = named_by(table, self.option("group"), Reading(self._features(table, columns).split(batch_size), ids))
+        reading = named_by(
+            table, self.option("group"), Reading(self.encoder.encode(columns, table.path).split(batch_size), ids)
+        )
         return reading._replace(
             contents=lambda: row_contents(columns, self.rules, self.texts(table)),
             weights=lambda: self._weights(table),
             texts=lambda: self.texts(table),
+            times=lambda: self.times(table),
+            tracked=lambda: self.tracked(table, columns),
         )
+
+    def times(self, table: RawTable) -> np.ndarray | None:
+        """Return each row's time, if training had a column of them and the table has it too."""
+        column = self.option("time")
+        if column is None or table.lookup(column) is None:
+            return None
+        return arrival_times(table, table.find(column), self.option("day_first"))
 
     def _weights(self, table: RawTable) -> np.ndarray | None:
         column = self.option("weight")

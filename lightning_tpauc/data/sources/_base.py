@@ -14,7 +14,7 @@ from typing_extensions import Self
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import Tensors
 from lightning_tpauc.data._copies import Contents, array_contents
-from lightning_tpauc.data.inputs._base import Inputs
+from lightning_tpauc.data.inputs._base import Inputs, Reading
 from lightning_tpauc.data.tables._roles import FittedRows
 
 SPLITS = ("train", "val", "test")
@@ -103,6 +103,10 @@ class Listing(ABC):
     def details(self, row: int) -> dict[str, str]:
         """Return what a report shows of a sample beside its id, under short headings."""
         return {}
+
+    def reading(self) -> Reading:
+        """Return what is known of all samples beside their inputs: their times, and how they differ from training."""
+        return Reading(())
 
     def inspect(self, rows: FittedRows) -> None:  # noqa: B027
         """Refuse what would mislead a model, once ``fit`` has seen these rows."""

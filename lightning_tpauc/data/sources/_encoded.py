@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_tpauc._types import State
 from lightning_tpauc.data._copies import Contents
+from lightning_tpauc.data.inputs._base import Reading
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._base import Catalog, Source
@@ -75,6 +76,9 @@ class EncodedSource(Source):
 
     def details(self, row: int) -> dict[str, str]:
         return (self.table or self.inner).details(row)
+
+    def reading(self) -> Reading:
+        return self.input_reader.with_words((self.table or self.inner).reading())
 
     def inspect(self, rows: FittedRows) -> None:
         (self.table or self.inner).inspect(rows)

@@ -12,6 +12,7 @@ from torch import Tensor
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.data._copies import Contents
 from lightning_tpauc.data._targets import listed_labels, refuse_unlabelled
+from lightning_tpauc.data.inputs._base import Reading
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.sources._base import Catalog, InMemorySource, split_name
 from lightning_tpauc.data.tables._cells import DecimalMark
@@ -233,7 +234,7 @@ class Table(InMemorySource):
         return Roles(self.group, self.split, self.fold, self.time, self.weight)
 
     def _reading_options(self) -> Options:
-        names = ("id", "group", "header", "decimal", "day_first", "encoding", "sheet", "weight")
+        names = ("id", "group", "header", "decimal", "day_first", "encoding", "sheet", "weight", "time")
         return {name: getattr(self, name) for name in names}
 
     def catalog(self) -> Catalog:
@@ -332,11 +333,16 @@ class Table(InMemorySource):
         return self.input_reader.encoder.encode(columns, self._table.path)
 
     def _read(self) -> Tensor:
-        columns = self.input_reader.columns(self._table)
-        features = self._encode(columns)
-        if self._trained_content not in ("", self._content):
-            self.input_reader.warn_if_unlike_training(self._table, columns)
-        return features
+        return self._encode(self.input_reader.columns(self._table))
+
+    def reading(self) -> Reading:
+        inputs, table = self.input_reader, self._table
+        return Reading(
+            (),
+            times=lambda: inputs.times(table),
+            tracked=lambda: inputs.tracked(table, inputs.columns(table)),
+            texts=lambda: self.texts,
+        )
 
     def copies(self) -> Contents:
         table, texts = self._table, list(map(self._table.find, self.text))

@@ -229,6 +229,14 @@ def read_times(table: RawTable, column: int, day_first: bool | None) -> np.ndarr
     return times
 
 
+def arrival_times(table: RawTable, column: int, day_first: bool | None) -> np.ndarray:
+    """Return the same with dates as dates."""
+    times = read_times(table, column, day_first)
+    if table.is_numeric(column):
+        return times
+    return (times * DAY * 1000).round().astype("datetime64[ms]")
+
+
 def _is_no_duration(cell: str) -> bool:
     return is_missing(cell) or cell == "nat"
 

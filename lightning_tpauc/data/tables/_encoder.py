@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -101,7 +102,8 @@ def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool
         )
     kept = sorted(counts) if is_flag else _common(counts, coded)
     rare = 1 - sum(counts[cell] for cell in kept) / max(len(rows), 1)
-    rule = {"name": name, "type": "flag" if is_flag else "category", "categories": kept, "rare": rare}
+    rule: State = {"name": name, "type": "flag" if is_flag else "category", "categories": kept, "rare": rare}
+    rule |= {"rows": len(rows), "shares": [counts[cell] / len(rows) for cell in kept]}
     if kept:
         rule["commonest"] = max(kept, key=counts.__getitem__)
     else:
@@ -168,6 +170,11 @@ def _refuse_huge(numbers: np.ndarray, table: RawTable, columns: list[int]) -> No
         )
 
 
+def shares_below(values: np.ndarray, edges: Sequence[float]) -> list[float]:
+    """Return the share of some numbers that lies below each edge."""
+    return (np.sort(values).searchsorted(edges) / max(len(values), 1)).tolist()
+
+
 def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
     present = values[~np.isnan(values)]
     ordered = blurred(present)
@@ -182,6 +189,11 @@ def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
         "gaps": 1 - len(present) / max(len(values), 1),
         "range": ordered[[0, size // 20, -1 - size // 20, -1]].tolist(),
     }
+    # The inner edges lie just above the deciles, which rounding then cannot cross. The outer ones are far out.
+    deciles, reach = np.unique(ordered[np.arange(1, 10) * size // 10]), ordered[-1] - ordered[0]
+    margin = 1e-6 * (np.abs(ordered[[0, -1]]).max() or 1)
+    edges = [ordered[0] - reach - margin, *(deciles + 1e-6 * np.abs(deciles) + 1e-12), ordered[-1] + reach + margin]
+    rule |= {"rows": len(values), "edges": list(map(float, edges)), "below": shares_below(present, edges)}
     if not ranked:
         return rule
     from scipy.special import ndtri
