@@ -15,6 +15,7 @@ from benchmarks.growth import peak_megabytes
 from benchmarks.measure import REGION, is_tiny, print_table, scores
 from lightning_tpauc import BinnedTwoWayPartialAUC, TPAUCLoss, TwoWayPartialAUC
 from lightning_tpauc.functional._distributed import gather_uneven
+from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.losses import SOTAsLoss
 from lightning_tpauc.module._stage_metrics import StageScores
 
@@ -30,7 +31,7 @@ def _evaluation(rank: int, size: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _works(rank: int) -> dict[str, Callable[[], object]]:
-    batch, stage = scores(128, 0.25, seed=rank), StageScores(**REGION)
+    batch, stage = scores(128, 0.25, seed=rank), StageScores(Regions.of(**REGION), False)
     exact, binned = TwoWayPartialAUC(**REGION), BinnedTwoWayPartialAUC(**REGION)
     gathering = TwoWayPartialAUC(**REGION, dist_sync_fn=partial(gather_uneven))
     for metric in (exact, binned, gathering, stage):

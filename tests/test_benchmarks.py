@@ -4,7 +4,6 @@ import io
 import os
 import runpy
 import sys
-from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from lightning_tpauc import losses
 from lightning_tpauc.losses import make_objective
 from tests.support import hub
 from tests.support.files import LABELS, abstracts, findings, patients, write_class_folders
-from tests.support.program import finish, run, start
+from tests.support.program import finish, start
 from tests.support.reference import polygon_value, scored
 
 pytestmark = pytest.mark.slow
@@ -136,30 +135,12 @@ def test_the_threshold_of_folds(rows_of):
     assert rates.shape == (2, 3, 2) and (rates[..., 0] > rates[..., 1]).all()
 
 
-def test_the_times_beside_another_checkout(rows_of, monkeypatch, tables):
-    def here(option, program, *arguments, folder):  # a new interpreter for each would take half a minute
-        monkeypatch.setattr(sys, "argv", [option, *arguments])
-        with redirect_stdout(io.StringIO()) as printed:
-            if option == "-m":
-                run(*arguments)
-            else:
-                exec(program, {})
-        return printed.getvalue()
-
-    def work_here(program, *arguments, folder):
-        monkeypatch.setattr(sys, "argv", ["-c", *arguments])
-        exec(program, names := {})
-        return nullcontext(names["work"])
-
-    monkeypatch.setattr(measure, "python", here)
-    monkeypatch.setattr(measure, "work_of", work_here)
-    rows = rows_of("benchmarks.beside_release", ".", "--mammography=mammography.csv")
-    fits, pairs = rows[:5], rows[5:]
-    assert [row[0].split()[0] for row in pairs] == ["one", "`evaluate`", "`evaluate`", "`compare"]
-    assert pairs[0][0] == "one row of 20 columns" and pairs[0][1].endswith(" ms")
-    assert all(in_seconds(row[1]) > 0 and "×" in row[3] for row in pairs)
-    sizes = {row[0]: float(row[-1].split()[0]) for row in fits}
-    assert sizes["`blend`"] > sizes["`tabular`"] == sizes["the peer's `tabular`"] > sizes["`additive`"]
+def test_what_more_cores_give(rows_of, monkeypatch):
+    monkeypatch.setattr(measure, "python", lambda _, module, *words: finish(start(*words, module=module)))
+    findings()[["x", "z", "rash"]].rename(columns={"rash": "y"}).to_parquet("t.parquet")
+    rows = rows_of("benchmarks.jobs", "t.parquet", "--cores=2")
+    assert [row[0] for row in rows[:3]] == ["0", "1", "2"] and all(int(row[1]) > 0 for row in rows[:3])
+    assert all(in_seconds(row[1]) > 0 and "×" in row[3] for row in rows[3:5])
 
 
 def test_the_objectives_against_bce(rows_of, cifar, tiny_encoder):
@@ -234,7 +215,7 @@ def test_the_simulations_of_thresholds(rows_of):
 def test_the_simulation_of_the_monitor(rows_of):
     rows = rows_of("benchmarks.monitoring", "--trials=12")
     assert float(rows[3][2].rstrip("%")) < 20 < 60 < float(rows[4][2].rstrip("%"))
-    assert 20 < float(rows[7][1]) < 150 < float(rows[7][2])
+    assert 20 < float(rows[-2][1]) < 150 < float(rows[-2][2])
 
 
 @pytest.mark.parametrize(("module", "models"), [("tables", 4), ("additive", 5)])

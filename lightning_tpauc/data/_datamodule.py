@@ -45,7 +45,7 @@ from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._arrays import TorchDataset
 from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._encoded import EncodedSource, needs_encoding
-from lightning_tpauc.data.sources._feature_store import image_features
+from lightning_tpauc.data.sources._feature_store import Machine, image_features
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._roles import FittedRows
 from lightning_tpauc.functional._devices import float64_device, works_on
@@ -242,6 +242,13 @@ class LongTailDataModule(LightningDataModule):
         units = rows if plan.units is None else plan.units[rows]
         source.inspect(FittedRows(rows, plan.target(rows), units, plan.catalog.times is not None))
 
+    def settle(self) -> None:
+        """Work out all that the folds share, so that a copy in another process need not."""
+        self._fit_source()
+        self.seen()
+        if isinstance(self.source, EncodedSource):
+            self.source.preload(self.plan().pooled_rows())
+
     def fitted_table(self) -> Table | None:
         """Return the source of the ordinary columns with its rules, if there is one. No encoder is run."""
         table = self.source.table if isinstance(self.source, EncodedSource) else self.source
@@ -373,7 +380,8 @@ class LongTailDataModule(LightningDataModule):
         return data_group(self.trainer)
 
     def _loader_options(self) -> Options:
-        return loader_options(self.num_workers, self.seed + rank(self._group))
+        feeds_cuda = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        return loader_options(self.num_workers, self.seed + rank(self._group), feeds_cuda)
 
     def _batch_size(self) -> int:
         if self.batch_size is not None:
@@ -397,8 +405,7 @@ class LongTailDataModule(LightningDataModule):
         module = self.trainer and self.trainer.lightning_module
         self.suit(module)
         if isinstance(self.source, EncodedSource) and self.trainer:
-            strategy = self.trainer.strategy
-            self.source.devices = getattr(strategy, "parallel_devices", None) or [strategy.root_device]
+            self.source.machine = Machine([self.trainer.strategy.root_device], self.num_workers)
         if stage == "predict":  # the data may be new, and reading it needs the checkpoint, which is restored later
             return
         self.plan()
@@ -453,8 +460,8 @@ class LongTailDataModule(LightningDataModule):
         body = getattr(self.trainer.lightning_module, "frozen_body", None)
         if body is None or body(self.source.load(dataset.rows[:1])) is None:
             return dataset
-        devices = [self.trainer.strategy.root_device]
-        return replace(dataset, features=image_features(self.source, dataset.rows, body, devices))
+        machine = Machine([self.trainer.strategy.root_device], self.num_workers)
+        return replace(dataset, features=image_features(self.source, dataset.rows, body, machine))
 
     @property
     def relation_to_checkpoint(self) -> Relation:

@@ -215,13 +215,15 @@ def _outlive_preemption(worker: int) -> None:
     threading.Thread(target=wait_for_parent, daemon=True).start()
 
 
-def loader_options(num_workers: int, seed: int) -> Options:
+def loader_options(num_workers: int, seed: int, feeds_cuda: bool) -> Options:
     """Return the DataLoader options that every split shares. Each rank has a ``seed`` of its own."""
     # With a generator of its own, starting an epoch does not draw from the one that dropout uses.
     generator = torch.Generator().manual_seed(seed)
     return {
         "batch_size": None,
         "num_workers": num_workers,
+        "persistent_workers": num_workers > 0,
+        "pin_memory": feeds_cuda and num_workers > 0,  # without workers, the data may lie on the device
         "worker_init_fn": _outlive_preemption,
         "generator": generator,
     }

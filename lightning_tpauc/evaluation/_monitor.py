@@ -41,9 +41,6 @@ def _as_column(values: object, role: str) -> Any:
 def _read(preds: object, target: object, names: list[str], ignore_index: int | None) -> Samples:
     if names == [UNNAMED]:
         preds, target = _as_column(preds, "preds"), _as_column(target, "target")
-    else:
-        preds = columns_by_name(preds, names, "preds", "score")
-        target = columns_by_name(target, names, "target", "label")
     task = Task("multilabel", num_labels=len(names), ignore_index=ignore_index)
     scores = matrix_of(preds, names, "preds")
     labels = task.read(scores, matrix_of(target, names, "target"), None, True).labels
@@ -173,6 +170,9 @@ def monitor(
     if not any(any(region.binds) for region in regions.by_name.values()):
         raise ValueError("`min_tpr=0` and `max_fpr=1` leave nothing to watch. Set a limit.")
     names = list(regions.by_name)
+    if regions.names is not None:
+        preds = columns_by_name(preds, names, "preds", "score")
+        target = columns_by_name(target, names, "target", "label")
     check_aligned(preds=preds, target=target, groups=groups, by=by, time=time, audit_rate=audit_rate, audited=audited)
     samples, rows = _read(preds, target, names, ignore_index), len(target)
     units = times = moments = None

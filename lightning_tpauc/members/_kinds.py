@@ -7,11 +7,9 @@ import numpy as np
 
 from lightning_tpauc.members._linear import fit_additive, fit_ngrams
 from lightning_tpauc.members._problem import FittedMember, FoldedProblem
-from lightning_tpauc.members._trees import fit_boosted_trees, fit_forest
+from lightning_tpauc.members._trees import TREE_KINDS, fit_fold, mean_of_folds
 
 _FITTERS: dict[str, Callable[[FoldedProblem], FittedMember]] = {
-    "trees": fit_boosted_trees,
-    "forest": fit_forest,
     "linear": partial(fit_additive, curved=False),
     "additive": partial(fit_additive, curved=True),
     "ngrams": fit_ngrams,
@@ -23,6 +21,8 @@ _LEAST_WEIGHT = 0.01
 
 def fit_member(kind: str, problem: FoldedProblem) -> FittedMember:
     """Fit one kind of member on every fold, for every label."""
+    if kind in TREE_KINDS:
+        return mean_of_folds(problem, [fit_fold(kind, problem, fold) for fold in range(problem.folds)])
     return _FITTERS[kind](problem)
 
 

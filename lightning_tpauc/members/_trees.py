@@ -15,7 +15,7 @@ from lightning_tpauc.models._fitted import Forest, Trees
 
 _ROWS_OF_A_PRIOR = 10  # with which a category's share of positives is drawn towards that of all rows
 _PARTS_FOR_CATEGORIES = 5
-_MANY_ROWS = 20_000
+_MANY_ROWS, _BINS = 20_000, 255
 _ROWS_OF_A_FOREST_TREE = 50_000
 _ROWS_AT_A_TIME = 4096
 
@@ -85,8 +85,8 @@ def _with_siblings_together(tree: Tree, columns: np.ndarray, first_node: int) ->
     return {name: array[places.argsort()] for name, array in arrays.items()}
 
 
-def tree_tensors(grown: Sequence[Grown], width: int, coded: list[int], labels: int, share: float) -> dict[str, Tensor]:
-    """Return the state of a ``Trees`` that gives a ``share`` of the sum of all these trees."""
+def tree_tensors(grown: Sequence[Grown], width: int, coded: list[int], labels: int) -> dict[str, Tensor]:
+    """Return the state of a ``Trees`` that gives the sum of all these trees."""
     listed = []
     for number, (label, trees, _) in enumerate(grown):
         columns = np.arange(width)
@@ -98,7 +98,6 @@ def tree_tensors(grown: Sequence[Grown], width: int, coded: list[int], labels: i
         _with_siblings_together(tree, columns, root) for (tree, _, columns), root in zip(listed, roots, strict=True)
     ]
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    arrays["values"] *= share
     arrays |= {"roots": roots.astype(np.int32), "depths": np.array([tree.depth for tree, _, _ in listed])}
     arrays |= {"owners": np.array([label for _, label, _ in listed]), "bias": np.zeros(labels, np.float32)}
     if coded:
@@ -142,6 +141,16 @@ def _ranked_categories(rows: Rows, problem: FoldedProblem) -> list[np.ndarray]:
     return tables
 
 
+def _rounded_to_bins(features: np.ndarray) -> np.ndarray:
+    """Round each column to a few of its values. With weights, scikit-learn would spend most of its time on that."""
+    rounded = features.copy()
+    for column in rounded.T:
+        if len(np.unique(column)) > _BINS:
+            levels = np.unique(np.quantile(column, (np.arange(_BINS) + 0.5) / _BINS, method="nearest"))
+            column[:] = levels[(levels[1:] / 2 + levels[:-1] / 2).searchsorted(column)]
+    return rounded
+
+
 def boosting(train: Rows, held_out: Rows, seed: int) -> tuple[Any, int]:
     """Return a fitted booster, and how many of its rounds do best on the held-out rows."""
     from sklearn.ensemble import HistGradientBoostingClassifier
@@ -158,6 +167,8 @@ def boosting(train: Rows, held_out: Rows, seed: int) -> tuple[Any, int]:
         n_iter_no_change=25,
         random_state=seed,
     )
+    if train.weights is not None:
+        train = train._replace(features=_rounded_to_bins(train.features))
     if not can_stop:
         return booster.fit(*train), booster.max_iter
     booster.fit(*train, X_val=held_out.features, y_val=held_out.target, sample_weight_val=held_out.weights)
@@ -225,28 +236,41 @@ def seen_by_trees(problem: FoldedProblem, fold: int, label: int) -> tuple[Rows, 
     return train, held_out, tables
 
 
+TREE_KINDS: dict[str, tuple[Grower, type[Trees]]] = {
+    "trees": (_grow_boosted, Trees),  # boosted until the fold's held-out rows gain no more
+    "forest": (_grow_forest, Forest),  # extremely randomised (Geurts, Ernst and Wehenkel, 2006)
+}
+
+
 @torch.no_grad()
-def _fit(problem: FoldedProblem, grow: Grower, kind: type[Trees]) -> FittedMember:
-    labels, everything = len(problem.regions), []
-    layout = problem.features.shape[1], problem.coded, labels
-    scores = np.full(problem.target.shape, np.nan)
-    for fold in range(problem.folds):
-        grown = []
-        for label in range(labels):
-            train, held_out, tables = seen_by_trees(problem, fold, label)
-            grown.append(Grown(label, grow(train, held_out, problem, (problem.seed + fold) % 2**32), tables))
-        module, is_left_out = kind(**tree_tensors(grown, *layout, share=1)), problem.held_out_in == fold
-        batches = torch.from_numpy(problem.features[is_left_out]).split(_ROWS_AT_A_TIME)
-        scores[is_left_out] = torch.cat(list(map(module, batches))).numpy()
-        everything += grown
-    return FittedMember(kind(**tree_tensors(everything, *layout, share=1 / problem.folds)), scores)
+def fit_fold(kind: str, problem: FoldedProblem, fold: int) -> FittedMember:
+    """Return one fold's trees, with the scores of the rows that it leaves out."""
+    (grow, module_of), grown = TREE_KINDS[kind], []
+    for label in range(len(problem.regions)):
+        train, held_out, tables = seen_by_trees(problem, fold, label)
+        grown.append(Grown(label, grow(train, held_out, problem, (problem.seed + fold) % 2**32), tables))
+    module = module_of(**tree_tensors(grown, problem.features.shape[1], problem.coded, len(grown)))
+    batches = torch.from_numpy(problem.features[problem.held_out_in == fold]).split(_ROWS_AT_A_TIME)
+    return FittedMember(module, torch.cat(list(map(module, batches))).numpy())
 
 
-def fit_boosted_trees(problem: FoldedProblem) -> FittedMember:
-    """Boost until the fold's held-out rows gain no more."""
-    return _fit(problem, _grow_boosted, Trees)
-
-
-def fit_forest(problem: FoldedProblem) -> FittedMember:
-    """Grow extremely randomised trees (Geurts, Ernst and Wehenkel, 2006)."""
-    return _fit(problem, _grow_forest, Forest)
+def mean_of_folds(problem: FoldedProblem, folds: Sequence[FittedMember]) -> FittedMember:
+    """Join all folds' trees into one member."""
+    width, scores, states = problem.features.shape[1], np.full(problem.target.shape, np.nan), []
+    nodes = columns = codes = 0
+    for fold, (module, held_out) in enumerate(folds):
+        scores[problem.held_out_in == fold], own = held_out, dict(module.state_dict())
+        own |= {name: own[name] + nodes for name in ("first_children", "roots")}
+        own |= {
+            "columns": own["columns"] + columns * (own["columns"] >= width).int(),
+            "values": own["values"] * (1 / len(folds)),
+        }
+        nodes += len(own["cuts"])
+        if "coded" in own:
+            own["first_codes"] = own["first_codes"] + codes
+            columns, codes = columns + len(own["coded"]), codes + len(own["code_values"])
+        states.append(own)
+    state = {name: torch.cat([own[name] for own in states]) for name in states[0]} | {"bias": states[0]["bias"]}
+    order = state["depths"].argsort(stable=True)
+    state |= {name: state[name][order] for name in ("roots", "depths", "owners")}
+    return FittedMember(type(folds[0].module)(**state), scores)

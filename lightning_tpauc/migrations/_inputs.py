@@ -1,5 +1,7 @@
 """How earlier versions stored the rules for inputs. Where those read otherwise, a named setting keeps their scores."""
 
+import json
+
 import torch
 
 from lightning_tpauc._privacy import hashed
@@ -37,7 +39,8 @@ def _rule(rule: State) -> State:
         guessed["type"] = "date or time"
     lowest, *_, highest = (guessed | rule)["range"]
     reach = highest - lowest + 1e-6 * (1 + abs(highest))
-    return guessed | {"rows": _UNKNOWN_ROWS, "edges": [lowest - reach, highest + reach], "below": [0.0, 1.0]} | rule
+    rows = _UNKNOWN_ROWS if "gaps" in rule else 0  # a guess is not compared with
+    return guessed | {"rows": rows, "edges": [lowest - reach, highest + reach], "below": [0.0, 1.0]} | rule
 
 
 def _table(table: State) -> State:
@@ -59,6 +62,32 @@ def _images(images: State) -> State:
     return {"group_pattern": None, "listing": None, "shape": None} | images | {"method": _method(images)}
 
 
+def _sentence_encoder(encoder: State) -> State:
+    """Write down the pooling and the length as sentence-transformers reads them."""
+    settings = encoder["settings"]
+    if "pooling" not in settings:
+        return encoder
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    takes_first, architecture = settings["pooling"] == "first", settings["architecture"]
+    width = next(architecture[name] for name in ("hidden_size", "d_model", "dim", "n_embd") if name in architecture)
+    files = {
+        "modules.json": [
+            {"idx": place, "name": str(place), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for place, (path, kind) in enumerate(modules)
+        ],
+        "sentence_bert_config.json": {"max_seq_length": settings["tokens"], "do_lower_case": False},
+        "1_Pooling/config.json": {
+            "word_embedding_dimension": width,
+            "pooling_mode_cls_token": takes_first,
+            "pooling_mode_mean_tokens": not takes_first,
+        },
+    }
+    added = {
+        name: torch.tensor(list(json.dumps(content).encode()), dtype=torch.uint8) for name, content in files.items()
+    }
+    return encoder | {"settings": {}, "tensors": encoder["tensors"] | added}
+
+
 def _encoding(learnt: State) -> State:
     vocabulary = learnt["vocabulary"]
     if vocabulary and "terms" in vocabulary:
@@ -72,7 +101,8 @@ def _encoding(learnt: State) -> State:
         images["shape"] = None
     if images and images["kind"] == "tensors":
         images = {"kind": "tensors", "forms": {"": [images["shape"], "float32"]}}
-    return learnt | {"vocabulary": vocabulary, "images": images}
+    encoder = learnt["encoder"] and _sentence_encoder(learnt["encoder"])
+    return learnt | {"vocabulary": vocabulary, "images": images, "encoder": encoder}
 
 
 def inputs_from_2(inputs: State, input_shape: list[int] | None) -> State:

@@ -14,10 +14,9 @@ from lightning_tpauc.models._hub import (
     HUB,
     SentenceEncoder,
     hub_body,
-    hub_tokenizer,
     image_model_config,
     packed,
-    text_model_config,
+    sentence_model,
     unpacked,
 )
 
@@ -55,9 +54,8 @@ class FrozenEncoder:
         library, model = library_and_name(name)
         if library != HUB:
             raise ValueError(f"{name} cannot read text. Take a model such as {HUB}/intfloat/e5-small-v2.")
-        settings = text_model_config(model)
         with torch.random.fork_rng(devices=[]):
-            return cls(name, settings, packed(hub_body(model, settings["architecture"], True), hub_tokenizer(model)))
+            return cls(name, {}, packed(sentence_model(model), create_model_card=False))
 
     def state(self) -> State:
         """Return the arguments that make it again."""
@@ -86,8 +84,7 @@ class FrozenEncoder:
 
     def _text_network(self) -> SentenceEncoder:
         with unpacked(self.tensors) as folder:
-            body, tokenizer = hub_body(folder, self.settings["architecture"], True), hub_tokenizer(folder)
-        return SentenceEncoder(body, tokenizer, self.settings["tokens"], self.settings["pooling"])
+            return SentenceEncoder(sentence_model(folder))
 
     def build(self) -> nn.Module:
         """Return the network, without the hub. It takes a batch of images from 0 to 1, or a list of texts."""

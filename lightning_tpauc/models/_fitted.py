@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -152,14 +153,25 @@ class Trees(Fitted):
         """Return the value that each of some trees gives each row, in the shape (trees, N)."""
         rows, width = features.shape
         starts = (torch.arange(rows, dtype=torch.int32, device=features.device) * width).repeat(last - first)
-        nodes, cells = self.roots[first:last, None].expand(-1, rows).reshape(-1), features.reshape(-1)
+        nodes, cells = self.roots[first:last, None].expand(-1, rows).reshape(-1), features.detach().reshape(-1)
         for _ in range(self._steps[last - 1]):
-            seen = cells.index_select(0, self.columns.index_select(0, nodes) + starts)
-            nodes = self.first_children.index_select(0, nodes) + (seen > self.cuts.index_select(0, nodes)).int()
+            seen = cells.index_select(0, self.columns.index_select(0, nodes).add_(starts))
+            nodes = self.first_children.index_select(0, nodes).add_(seen.gt_(self.cuts.index_select(0, nodes)).int())
         return self.values.index_select(0, nodes).view(last - first, -1)
+
+    def _of_one_row(self, features: Tensor) -> Tensor:
+        """The same walk in NumPy, whose calls take a quarter of the time."""
+        columns, cuts, children = self.columns.numpy(), self.cuts.numpy(), self.first_children.numpy()
+        cells, nodes = features.numpy()[0], self.roots.numpy()
+        for _ in range(self._steps[-1]):
+            nodes = children.take(nodes) + (cells.take(columns.take(nodes)) > cuts.take(nodes))
+        sums = np.bincount(self.owners.numpy(), self.values.numpy().take(nodes), len(self.bias))
+        return torch.from_numpy(sums).to(features.dtype)[None] + self.bias
 
     def logits(self, features: Tensor) -> Tensor:
         features, trees = self._with_categories(features), len(self._steps)
+        if not torch.compiler.is_compiling() and len(features) == 1 and features.is_cpu and not features.requires_grad:
+            return self._of_one_row(features)
         if torch.compiler.is_compiling():
             step = trees
         else:

@@ -2,40 +2,48 @@
 
 import inspect
 import json
+import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from lightning_tpauc._importing import needs_extra
 from lightning_tpauc._terminal import can_redraw
 from lightning_tpauc._types import Options
 
 HUB = "hf"
 INSTALL_ADVICE = 'Install the extra `text` or `images`, as with `pip install "lightning-tpauc[text]"`.'
 
-_MOST_TOKENS = 512
+_NO_KERNELS = {"use_kernels": False}  # which on CUDA would be fetched from the hub, and imported
+_MOST_PIXEL_GAP = 0.06  # on average, in the processor's units
+_OF_THE_LIBRARY = re.compile(r"sentence_transformers\.[\w.]+")
 _CHARACTERS_OF_A_TOKEN = 30  # at most, so that a very long text is cut before it is tokenised
 
 
-def has_transformers() -> bool:
-    """Say whether the extra is installed."""
-    return find_spec("transformers") is not None
+def has_library(name: str) -> bool:
+    """Say whether an extra's library is installed."""
+    return find_spec(name) is not None
 
 
 @contextmanager
 def transformers_for(name: str) -> Iterator[Any]:
     """Yield the library, which says nothing meanwhile unless it downloads a model."""
-    if not has_transformers():
+    if not has_library("transformers"):
         raise ImportError(f"A model of the Hugging Face hub needs a library that is missing. {INSTALL_ADVICE}")
     import transformers
 
+    # Of a model without safetensors, the library would ask a service to convert it in its owner's repository.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     output = transformers.logging
     verbosity, had_bars = output.get_verbosity(), output.is_progress_bar_enabled()
     output.set_verbosity_error()
@@ -78,7 +86,7 @@ def hub_body(name: str, architecture: Mapping[str, Any], pretrained: bool) -> An
         config = transformers.AutoConfig.for_model(**_architecture(architecture))
         options = {"trust_remote_code": False, "dtype": torch.float32}
         if pretrained:
-            options |= {"config": config, "use_safetensors": True, "output_loading_info": True}
+            options |= {"config": config, "use_safetensors": True, "output_loading_info": True} | _NO_KERNELS
             body, loading = transformers.AutoModel.from_pretrained(name, **options)
             if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
                 raise ValueError(f"it lacks the weights {missing[0]!r}.")
@@ -95,29 +103,20 @@ def _without_weights(pooler: nn.Module | None) -> nn.Module | None:
     return None
 
 
-def hub_json(name: str, file: str) -> dict[str, Any]:
-    """Return one of a model's optional files, or nothing if it has none."""
-    with transformers_for(name) as transformers:
-        try:
-            path = transformers.utils.cached_file(name, file)
-        except OSError:
-            return {}
-    if path:
-        return json.loads(Path(path).read_bytes())
-    return {}
+def packed(model: Any, **options: Any) -> dict[str, Tensor]:
+    """Return the files of a model as tensors of bytes, which a checkpoint can hold.
 
-
-def packed(*parts: Any) -> dict[str, Tensor]:
-    """Return the files of a model and its tokenizer as tensors of bytes, which a checkpoint can hold.
-
-    Later versions of the library read these files, while the names in a ``state_dict`` change between them.
+    Later versions of the libraries read these files, while the names in a ``state_dict`` change between them.
     """
+    for part in model.modules():
+        if hasattr(part, "should_save_on_this_rank"):  # every rank needs its own copy
+            part.should_save_on_this_rank = bool
     with tempfile.TemporaryDirectory() as folder:
         with transformers_for(folder):
-            for part in parts:
-                part.save_pretrained(folder)
-        files = sorted(filter(Path.is_file, Path(folder).iterdir()))
-        return {file.name: torch.frombuffer(bytearray(file.read_bytes()), dtype=torch.uint8) for file in files}
+            model.save_pretrained(folder, **options)
+        files = [file for file in sorted(Path(folder).rglob("*")) if file.is_file()]
+        contents = {file.relative_to(folder).as_posix(): bytearray(file.read_bytes()) for file in files}
+    return {name: torch.from_numpy(np.frombuffer(content, np.uint8)) for name, content in contents.items()}
 
 
 @contextmanager
@@ -125,8 +124,37 @@ def unpacked(files: Mapping[str, Tensor]) -> Iterator[str]:
     """Yield a folder that holds what ``packed`` gave."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, content in files.items():
-            Path(folder, Path(name).name).write_bytes(content.cpu().numpy().data)
+            path = Path(folder, *(part for part in re.findall(r"[\w.-]+", name) if part.strip(".")))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.cpu().numpy().data)
         yield folder
+
+
+class Sizing(NamedTuple):
+    """How an image becomes a square.
+
+    Attributes:
+        side: That of the square.
+        interpolation: The name of one of Pillow's filters.
+        crop: The share of the shorter side that is kept around the centre. None squeezes the whole image in.
+        draft: Whether a large JPEG is decoded at a fraction of its size, and a first page stands for all.
+    """
+
+    side: int
+    interpolation: str = "bilinear"
+    crop: float | None = None
+    draft: bool = False
+
+
+def squared(image: Image.Image, sizing: Sizing) -> Image.Image:
+    """Return the square."""
+    resampling = Image.Resampling[sizing.interpolation.upper()]
+    if sizing.crop is None:
+        return image.resize((sizing.side, sizing.side), resampling)
+    shorter = int(sizing.side / sizing.crop)
+    width, height = (int(shorter * length / min(image.size)) for length in image.size)
+    left, top = round((width - sizing.side) / 2), round((height - sizing.side) / 2)
+    return image.resize((width, height), resampling).crop((left, top, left + sizing.side, top + sizing.side))
 
 
 def _image_format(processor: dict[str, Any]) -> Options:
@@ -158,7 +186,26 @@ def image_model_config(name: str) -> Options:
         raise ValueError(f"{HUB}/{name} is not a model of images. One for text reads a table's `text` columns.")
     with transformers_for(name) as transformers:
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    return {"architecture": architecture, "format": _image_format(processor.to_dict())}
+    if "mask_ratio" in architecture:  # a masked autoencoder would hide patches at random
+        architecture["mask_ratio"] = 0.0
+    return {"architecture": architecture, "format": _checked_format(name, processor)}
+
+
+def _checked_format(name: str, processor: Any) -> Options:
+    """Return the format, once it has made of a picture what the model's own processor does."""
+    down, across = np.mgrid[:150, :200]
+    picture = Image.fromarray(np.stack([200 + 0 * down, across * 1.25, 20 + down], 2).astype(np.uint8))
+    with suppress(LookupError, TypeError, AttributeError, RuntimeError):
+        found = _image_format(processor.to_dict())
+        pixels = np.asarray(squared(picture, Sizing(found["size"], found["interpolation"], found["crop"]))) / 255
+        ours = torch.from_numpy((pixels - found["mean"]) / found["std"]).permute(2, 0, 1)[None]
+        theirs = processor(picture, return_tensors="pt").pixel_values
+        if ours.shape == theirs.shape and (ours - theirs).abs().mean() <= _MOST_PIXEL_GAP:
+            return found
+    raise ValueError(
+        f"{HUB}/{name} prepares its images in a way that this package cannot repeat, so its features would be wrong. "
+        "Take that network from timm, or a model such as hf/facebook/dinov2-small."
+    )
 
 
 class HubImageNetwork(nn.Module):
@@ -178,11 +225,16 @@ class HubImageNetwork(nn.Module):
             self._options = {"interpolate_pos_encoding": True}
         else:
             self._options = {}
-        for name, parameter in self.body.named_parameters():
-            if "mask_token" in name:  # which only pretraining uses, and whose gradient DDP would wait for
-                parameter.requires_grad_(False)
-        with torch.no_grad():
-            width = self.eval()._features(torch.zeros(1, 3, size, size)).shape[1]
+        with torch.set_grad_enabled(outputs > 0):
+            features = self.eval()._features(torch.zeros(1, 3, size, size))
+        width, weights = features.shape[1], [each for each in self.body.parameters() if each.requires_grad]
+        # What only pretraining or the library's own head uses gets no gradient, which DDP would wait for.
+        self.unused: list[nn.Parameter] = []
+        if features.requires_grad:
+            gradients = torch.autograd.grad(features.sum(), weights, allow_unused=True)
+            self.unused = [
+                each.requires_grad_(False) for each, found in zip(weights, gradients, strict=True) if found is None
+            ]
         self.head = nn.Linear(width, outputs) if outputs else nn.Identity()
         self.train()
 
@@ -200,43 +252,48 @@ class HubImageNetwork(nn.Module):
         return self.head(self._features(images))
 
 
-def hub_tokenizer(name: str) -> Any:
-    """Return a model's tokenizer."""
-    with transformers_for(name) as transformers:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "right"
-    return tokenizer
+def _modules_file(name: str) -> Path | None:
+    """Return the list of a sentence encoder's modules, if it has one. Offline, not knowing that is an error."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+
+    if Path(name).is_dir():
+        return next(Path(name).glob("modules.json"), None)
+    try:
+        return Path(hf_hub_download(name, "modules.json"))
+    except RemoteEntryNotFoundError:
+        return None
+    except LocalEntryNotFoundError:
+        if try_to_load_from_cache(name, "modules.json") is None:
+            raise OSError("how it pools its tokens is not in the cache, and the hub cannot be reached.") from None
+        return None
 
 
-def text_model_config(name: str) -> Options:
-    """Return a model's "architecture", and its "tokens" and "pooling" as sentence-transformers has recorded them."""
-    architecture = architecture_of(name)
-    if "vocab_size" not in architecture:
-        raise ValueError(f"{HUB}/{name} is not a model of text. Take one such as {HUB}/intfloat/e5-small-v2.")
-    longest = min(_MOST_TOKENS, architecture.get("max_position_embeddings", _MOST_TOKENS))
-    tokens = hub_json(name, "sentence_bert_config.json").get("max_seq_length") or longest
-    takes_first = hub_json(name, "1_Pooling/config.json").get("pooling_mode_cls_token", False)
-    return {"architecture": architecture, "tokens": tokens, "pooling": "first" if takes_first else "mean"}
+def sentence_model(name: str) -> Any:
+    """Return a model as sentence-transformers builds it, from that library's own modules alone."""
+    with needs_extra("text", "An encoder of text"), transformers_for(name):
+        from sentence_transformers import SentenceTransformer
+
+        if "vocab_size" not in architecture_of(name):
+            raise ValueError(f"it is not a model of text, as {HUB}/intfloat/e5-small-v2 is.")
+        listed = _modules_file(name)
+        for module in json.loads(listed.read_bytes()) if listed else ():
+            if not _OF_THE_LIBRARY.fullmatch(module["type"]):
+                raise ValueError(f"it has the module {module['type']!r}.")
+        options = _NO_KERNELS | {"use_safetensors": True, "dtype": torch.float32}
+        model = SentenceTransformer(name, device="cpu", trust_remote_code=False, model_kwargs=options)
+    model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
+    return model
 
 
 class SentenceEncoder(nn.Module):
-    """Gives each text a vector of length 1. It reads a text's first ``tokens``."""
+    """Gives each text a vector of length 1."""
 
-    def __init__(self, body: Any, tokenizer: Any, tokens: int, pooling: str) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        if getattr(body.config, "is_encoder_decoder", False):
-            self.body = body.get_encoder()
-        else:
-            self.body = body
-        self._tokenizer, self._tokens, self._pooling = tokenizer, tokens, pooling
+        self.model = model
 
     def forward(self, texts: Sequence[str]) -> Tensor:
-        starts = [text[: self._tokens * _CHARACTERS_OF_A_TOKEN] or " " for text in texts]
-        tokens = self._tokenizer(starts, padding=True, truncation=True, max_length=self._tokens, return_tensors="pt")
-        ids, mask = (tokens[name].to(self.body.device) for name in ("input_ids", "attention_mask"))
-        hidden = self.body(input_ids=ids, attention_mask=mask).last_hidden_state
-        if self._pooling == "first":
-            pooled = hidden[:, 0]
-        else:
-            pooled = torch.einsum("ntw,nt->nw", hidden, mask.to(hidden.dtype))
-        return nn.functional.normalize(pooled)
+        starts = [text[: self.model.max_seq_length * _CHARACTERS_OF_A_TOKEN] or " " for text in texts]
+        options = {"convert_to_tensor": True, "normalize_embeddings": True, "show_progress_bar": False}
+        return self.model.encode(starts, batch_size=len(starts), **options).clone()

@@ -12,7 +12,7 @@ from lightning_tpauc.models._fitted import TERM
 
 _HEADS, _BINS, _EXTREME_SHARE = 4, 48, 0.002
 _WIDEST_EMBEDDING, _ALL_EMBEDDINGS = 8, 512  # the second bounds the time that a wide table takes
-_FEW_ROWS = 8  # for which it does not pay to prepare the weights first
+FEW_ROWS = 8  # for which it does not pay to prepare the weights first
 
 
 class _ByteDropout(nn.Module):
@@ -87,33 +87,44 @@ class TabularNetwork(nn.Module):
         self.heads = tabm.LinearEnsemble(hidden_sizes[0], outputs, k=_HEADS)
 
     def _scores_few(self, rows: Tensor) -> bool:
-        return not self.training and not torch.compiler.is_compiling() and len(rows) <= _FEW_ROWS
+        return not self.training and not torch.compiler.is_compiling() and len(rows) <= FEW_ROWS
 
-    def _embedded_numbers(self, numbers: Tensor) -> Tensor:
-        """Return what ``self.numbers`` would. Looking each number's piece up is six times as quick as its product."""
+    def pieces(self) -> tuple[Tensor, Tensor]:
+        """Return the embedding at the start of each piece of each number, and its rise over that piece."""
         embeddings: Any = self.numbers
-        if self._scores_few(numbers):
-            return embeddings(numbers).flatten(1)
         straight = embeddings.linear0
         rises = embeddings.linear.weight + self.edges.diff()[:, None] * straight.weight[:, None]
         starts = rises.cumsum(1) - rises + (straight.bias + self.edges[0] * straight.weight)[:, None]
+        return starts.flatten(0, 1), rises.flatten(0, 1)
+
+    def looked_up(self, numbers: Tensor, starts: Tensor, rises: Tensor) -> Tensor:
+        """Return a row for each of the numbers. Looking its piece up is six times as quick as the library's product."""
         # The edges are even in the normal distribution's share, which needs no search.
         share_below = (1 + (numbers * 0.5**0.5).erf()) / 2
         pieces = ((share_below - _EXTREME_SHARE) * (_BINS / (1 - 2 * _EXTREME_SHARE))).long().clamp(0, _BINS - 1)
         low, width = (part.index_select(0, pieces.flatten()) for part in (self.edges, self.edges.diff()))
         rows = (pieces + _BINS * torch.arange(self.sizes[0], device=numbers.device)).flatten()
-        start, rise = (table.flatten(0, 1).index_select(0, rows) for table in (starts, rises))
-        embedded = start + ((numbers.flatten() - low) / width)[:, None] * rise
+        return starts.index_select(0, rows) + ((numbers.flatten() - low) / width)[:, None] * rises.index_select(0, rows)
+
+    def _embedded_numbers(self, numbers: Tensor) -> Tensor:
+        """Return what ``self.numbers`` would."""
+        if self._scores_few(numbers):
+            return self.numbers(numbers).flatten(1)  # type: ignore[misc]
+        embedded = self.looked_up(numbers, *self.pieces())
         return embedded.view(-1, self.sizes[0] * embedded.shape[1])
 
+    def first_weights(self) -> Tensor:
+        """Return those of the first layer with each head's scaling in them, and not in the rows."""
+        body: Any = self.body
+        return (body.affine.weight[:, None] * body.blocks[0][0].weight).flatten(0, 1)
+
     def _hidden(self, features: Tensor) -> Tensor:
-        """Return what ``self.body`` would. Each head's scaling goes into the first weights, and not into the rows."""
+        """Return what ``self.body`` would."""
         body: Any = self.body
         if self._scores_few(features):
             return body(features[:, None].expand(-1, _HEADS, -1))
         (first, activation, dropout), *later = body.blocks
-        weights = (body.affine.weight[:, None] * first.weight).flatten(0, 1)
-        hidden = nn.functional.linear(features, weights, first.bias.repeat(_HEADS))
+        hidden = nn.functional.linear(features, self.first_weights(), first.bias.repeat(_HEADS))
         hidden = dropout(activation(hidden.view(-1, _HEADS, first.out_features)))
         for block in later:
             hidden = block(hidden)
@@ -133,3 +144,40 @@ class TabularNetwork(nn.Module):
         if self.training:
             return logits.squeeze(2)
         return logits.mean(1)
+
+
+class TabularFolds:
+    """The trained networks of all folds as one batched call. For a few rows, the number of calls decides the time."""
+
+    @torch.no_grad()
+    def __init__(self, networks: Sequence[Any]) -> None:
+        self._first = first = networks[0]
+        self._pieces = self._codes = None
+        if first.numbers is not None:
+            self._pieces = [torch.cat(tables, 1) for tables in zip(*(each.pieces() for each in networks), strict=True)]
+        if first.categories is not None:
+            self._codes = torch.cat([each.categories.weight for each in networks], 1)
+        layers = [[(each.first_weights().T, each.body.blocks[0][0].bias.repeat(_HEADS))] for each in networks]
+        for own, each in zip(layers, networks, strict=True):
+            own += [(block[0].weight.T, block[0].bias) for block in list(each.body.blocks)[1:]]
+            own.append((each.heads.weight.flatten(0, 1) / _HEADS, each.heads.bias.mean(0)))
+        self._layers = [list(map(torch.stack, zip(*layer, strict=True))) for layer in zip(*layers, strict=True)]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        """Return logits of the shape (folds, rows, labels)."""
+        first, rows, folds = self._first, len(inputs), len(self._layers[0][0])
+        numbers, flags, codes = inputs.index_select(1, first.order).split(first.sizes, 1)
+
+        def by_fold(embedded: Tensor, columns: int) -> Tensor:
+            return embedded.view(rows, columns, folds, -1).permute(2, 0, 1, 3).flatten(2)
+
+        parts = [flags.expand(folds, -1, -1)]
+        if self._pieces is not None:
+            parts.insert(0, by_fold(first.looked_up(numbers, *self._pieces), first.sizes[0]))
+        if self._codes is not None:
+            parts.append(by_fold(self._codes[codes.long() + first.first_codes], first.sizes[2]))
+        hidden = torch.cat(parts, 2)
+        for place, (weights, bias) in enumerate(self._layers):
+            hidden = (hidden.relu() if place else hidden).view(folds, -1, weights.shape[1])
+            hidden = torch.baddbmm(bias[:, None], hidden, weights)
+        return hidden

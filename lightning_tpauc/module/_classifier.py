@@ -244,8 +244,9 @@ class TPAUCClassifier(TPAUCMixin, NetworkModule):
         parameters: Any = self.parameters()
         if self._finetuning.is_on:
             parameters = self._finetuning.groups(self, self._backbone, options["learning_rate"])
-        # A table's network is small enough for the optimiser's many calls to count.
-        fused = self.embeds_inputs and self.device.type == "cpu" and self.trainer.precision == "32-true"
+        # These networks are small enough for the optimiser's many calls to count.
+        is_small = self.hparams.get("backbone") in ("linear", "mlp", "tabular")
+        fused = is_small and self.device.type == "cpu" and self.trainer.precision == "32-true"
         made = make_optimization(self, parameters, **options, fused=fused)
         if isinstance(network := self.network, Averaged):
             made["optimizer"].register_step_post_hook(lambda *_: network.update())

@@ -1,7 +1,8 @@
 """The mixin. It needs no hook, so it works whatever the module overrides, and with both Lightning packages."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any, Literal
 
 import torch
@@ -26,13 +27,19 @@ from lightning_tpauc.losses._per_label import PerLabel, of_one_label
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss
 from lightning_tpauc.migrations._checkpoints import KEY, migrate
 from lightning_tpauc.module._loaders import BalanceWatch, check_processes, check_training
-from lightning_tpauc.module._names import MetSamples, Names, RowNames
+from lightning_tpauc.module._names import NO_NAMES, MetSamples, Names, RowNames
 from lightning_tpauc.module._stage_metrics import StageResult, StageScores
 from lightning_tpauc.module._state import LabelAxis, MixinState, named_as_in
 from lightning_tpauc.module._warmup import Warmup, is_finding_rate, is_last_step
 from lightning_tpauc.reporting._text import LOG_FORMAT, checked_format, logged_name
 
 _Average = Literal["macro", "weighted", "micro"]
+
+
+@cache
+def _logging() -> Any:
+    """It loads Lightning, which a module without a Trainer does not need."""
+    return import_module("lightning_tpauc.module._logging")
 
 
 class TPAUCMixin(MixinState):
@@ -236,15 +243,18 @@ class TPAUCMixin(MixinState):
         if not self._tpauc_has_met_data:
             self._tpauc_meet_data()
         check_processes(trainer)
-        names = Names.checked(len(target), ids=ids, groups=groups, by=by)
-        if not trainer.testing:
-            self._tpauc_met.note(names, trainer.training)
+        names = NO_NAMES
+        if ids is not None or groups is not None or by is not None:
+            names = Names.checked(len(target), ids=ids, groups=groups, by=by)
+            if not trainer.testing:
+                self._tpauc_met.note(names, trainer.training)
         if trainer.training:
             if not self._tpauc_checked_run or trainer.global_step == trainer.fit_loop.batch_idx == 0:
                 check_training(trainer, self)
             if not self._tpauc_checked_run and not is_finding_rate(trainer):
                 self._tpauc_check_run(index)
-            self._tpauc_warmed_last = self._tpauc_warmup.covers(trainer)
+            # These two are set at every step, and a module's own `__setattr__` is slow.
+            vars(self)["_tpauc_warmed_last"] = self._tpauc_warmup.covers(trainer)
             if self._tpauc_counter is not None:
                 self._tpauc_counter.done = trainer.global_step + 1
         warming_up = trainer.training and self._tpauc_warmed_last
@@ -254,9 +264,10 @@ class TPAUCMixin(MixinState):
             objective = self.tpauc_objective
         with data_parallel_group(data_group(trainer)):
             loss = objective(preds, target, **extras)
-        self._tpauc_batch = (preds.detach(), hardened(target) if trainer.training else target)
+        hard_target = hardened(target) if trainer.training else target
+        vars(self)["_tpauc_batch"] = preds.detach(), hard_target
         if trainer.training:
-            self._tpauc_watch_training(loss, self._tpauc_batch[1])
+            self._tpauc_watch_training(loss, hard_target)
         self._tpauc_note_for_logging(
             (loss.detach(), len(target)) if trainer.training else (preds, target, sample_weight, names)
         )
@@ -312,8 +323,6 @@ class TPAUCMixin(MixinState):
 
     def _tpauc_note_for_logging(self, step: tuple[Any, ...]) -> None:
         if self.tpauc_logging and not is_finding_rate(self.trainer):  # which needs its own callback to be the first
-            from lightning_tpauc.module._logging import add_callbacks  # which loads Lightning
-
             if self._tpauc_unlogged and not self.trainer.training:
                 self._tpauc_unlogged = []
                 raise ValueError(
@@ -321,7 +330,7 @@ class TPAUCMixin(MixinState):
                     "logits in one metric. For another head's loss, call `self.tpauc_objective(logits, target)`."
                 )
             self._tpauc_unlogged.append(step)
-            add_callbacks(self.trainer)
+            _logging().add_callbacks(self.trainer)
 
     def _tpauc_watch_training(self, loss: Tensor, target: Tensor) -> None:
         if self.tpauc_objective.needs_pairs or isinstance(of_one_label(self.tpauc_objective), BandLoss):
@@ -337,9 +346,9 @@ class TPAUCMixin(MixinState):
             self.trainer.progress_bar_metrics[name] = loss[0]
 
     def _tpauc_log_training(self) -> None:
-        steps, self._tpauc_unlogged = self._tpauc_unlogged, []
-        name = logged_name(self, "train", "loss")
-        for loss, size in steps[:1] if name not in self._tpauc_own_names else ():
+        steps, name = self._tpauc_unlogged[:1], logged_name(self, "train", "loss")
+        self._tpauc_unlogged.clear()
+        for loss, size in steps if name not in self._tpauc_own_names else ():
             # Lightning waits for the device at every step to fill its progress bar, so there the bar is filled seldom.
             super().log(name, loss, prog_bar=loss.is_cpu, batch_size=size)
 
@@ -396,11 +405,9 @@ class TPAUCMixin(MixinState):
         return scores
 
     def on_save_checkpoint(self, checkpoint: State) -> None:
-        from lightning_tpauc.module._logging import keep_predictor
-
         super().on_save_checkpoint(checkpoint)
         if "callbacks" not in checkpoint and attached_trainer(self) is not None:
-            keep_predictor(self.trainer, self, checkpoint)
+            _logging().keep_predictor(self.trainer, self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: State) -> None:
         migrate(checkpoint)  # Lightning's own loader knows nothing of formats

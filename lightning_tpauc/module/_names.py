@@ -50,6 +50,9 @@ class Names(NamedTuple):
         return Names(*(None if names is None else _as_list(names) for names in self))
 
 
+NO_NAMES = Names()
+
+
 class NamedBatch(NamedTuple):
     """The ``names`` of a batch's ``rows``, of which each has a score or, as a mask, several ``pixels``."""
 

@@ -56,8 +56,9 @@ class Finetuning:
         backbone.train(backbone.training)
         # DDP keeps in step only what had a gradient at the start, so there a body that will thaw keeps having one.
         has_gradient = not backbone.frozen or (several_processes and self.frozen_epochs != "all")
+        unused = set(map(id, getattr(backbone.network, "unused", ())))
         for parameter in backbone.body_parameters():
-            parameter.requires_grad_(has_gradient)
+            parameter.requires_grad_(has_gradient and id(parameter) not in unused)
 
     def groups(self, module: nn.Module, backbone: Backbone, learning_rate: float) -> list[dict[str, Any]]:
         """Return the optimiser's groups: the head and any parameters of the objective, and then the body."""

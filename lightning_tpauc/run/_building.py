@@ -13,6 +13,7 @@ from lightning_tpauc._types import Options
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data._loader import subgroups_in
 from lightning_tpauc.data.sources._encoded import EncodedSource
+from lightning_tpauc.data.sources._feature_store import Machine
 from lightning_tpauc.functional._labels import Regions, for_each_label
 from lightning_tpauc.models._fitted import NETWORK
 from lightning_tpauc.module._classifier import TPAUCClassifier
@@ -59,7 +60,7 @@ def suit(data: LightningDataModule, model: Any, spec: RunSpec) -> None:
         data.source.input_reader.suit(coded=True)
     if isinstance(data.source, EncodedSource):
         data.source.input_reader.with_terms |= "ngrams" in spec.members
-        data.source.devices = spec.devices
+        data.source.machine = Machine(spec.devices, data.num_workers)
 
 
 def suit_trained(data: LightningDataModule, predictor: Predictor, spec: RunSpec) -> None:

@@ -4,10 +4,11 @@ import hashlib
 import itertools
 import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 
@@ -69,13 +70,18 @@ def claim(folder: Path) -> BaseFileLock:
     """Return the held lock of a run's folder. The system frees it when the process ends, however it ends."""
     lock = FileLock(folder / ".lock")
     try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise ValueError(
-            f"Another process is training in {shown(folder)}. Wait until it ends, or choose another folder."
-        ) from None
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+        if isinstance(lock, SoftFileLock):  # filelock's stand-in for `flock` is a marker that outlives a killed job
+            lock.release()
+            raise NotImplementedError
     except (NotImplementedError, OSError):
         warnings.warn(f"{folder} cannot be locked, so take care not to start this run twice.", stacklevel=1)
+        return lock
+    if not lock.is_locked:
+        raise ValueError(
+            f"Another process is training in {shown(folder)}. Wait until it ends, or choose another folder."
+        )
     return lock
 
 

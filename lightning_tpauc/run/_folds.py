@@ -6,11 +6,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
-from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc._files import is_damaged
@@ -27,20 +26,21 @@ from lightning_tpauc.module._classifier import predictor_of
 from lightning_tpauc.module._evaluator import Evaluator
 from lightning_tpauc.module._keeper import trained_on
 from lightning_tpauc.module._mixin import TPAUCMixin, name_labels
-from lightning_tpauc.module._scoring import EnsembleTester, Scorer
+from lightning_tpauc.module._scoring import EnsembleTester
 from lightning_tpauc.reporting._html import write_report
 from lightning_tpauc.reporting._snapshot import Snapshot, take_snapshot
 from lightning_tpauc.run._building import check_data, regions_on
 from lightning_tpauc.run._certifying import store_attempt, stored_decisions
 from lightning_tpauc.run._checkpoints import read_checkpoint
+from lightning_tpauc.run._fold_jobs import fit_all
 from lightning_tpauc.run._folder import Place, is_first_process, place_of
 from lightning_tpauc.run._guards import hold_to_one_config, hold_to_one_data
-from lightning_tpauc.run._members import Blended, blended, check_members, fit_whole_members, members_table
+from lightning_tpauc.run._members import Blended, WholeMembers, blended, check_members, members_table
 from lightning_tpauc.run._run import Run
 from lightning_tpauc.run._score_tables import HeldOut, write_columns
 from lightning_tpauc.run._single import Trained, open_run, trainer_serves
 from lightning_tpauc.run._spec import RunSpec
-from lightning_tpauc.run._training import Interrupted, Training, loggers_of
+from lightning_tpauc.run._training import Training, loggers_of
 from lightning_tpauc.serving._decision import attempts_of, decide, judged_at
 from lightning_tpauc.serving._ensemble import Ensemble, Member
 from lightning_tpauc.serving._points import has_points
@@ -81,50 +81,6 @@ def count_folds(spec: RunSpec, data: LightningDataModule, model: TPAUCMixin) -> 
     else:
         folds = spec.folds
     return data.checked_folds(folds, regions_on(data, model), each_alone=NETWORK in spec.members)
-
-
-def _fold_spec(spec: RunSpec, data: LongTailDataModule, folder: Path, fold: int) -> RunSpec:
-    return replace(
-        spec,
-        trainer=spec.trainer.with_options(default_root_dir=str(folder)),
-        data=replace(spec.data.with_options(fold=data.fold and list(data.fold)), built=data),
-        wandb=replace(spec.wandb, group=spec.wandb.group or folder.name),
-        folds=None,
-        members=(NETWORK,),
-        run_name=f"fold-{fold}",
-        then_test=False,
-        output="fold",
-        draws=False,
-    )
-
-
-class _Networks(NamedTuple):
-    """The folds' networks, their held-out scores, their ``strategy``, and the ``folder`` that all ranks now know."""
-
-    checkpoints: list[Path]
-    scores: dict[str, np.ndarray]
-    strategy: Strategy
-    folder: Path
-
-
-def _train_networks(
-    spec: RunSpec, of_folds: Sequence[LongTailDataModule], folder: Path, train: Callable[[RunSpec], Run]
-) -> _Networks:
-    if NETWORK not in spec.members:
-        return _Networks([], {}, SingleDeviceStrategy(), folder)
-    checkpoints, rows, scores = [], [], []
-    for fold, data in enumerate(of_folds):
-        try:
-            run = train(_fold_spec(spec, data, folder, fold))
-        except Interrupted as stop:
-            raise Interrupted(stop.code, folder) from None
-        assert run.training is not None
-        strategy, folder = run.training.trainer.strategy, run.training.folder.parent
-        checkpoints.append(run.checkpoint)
-        rows.append(data.plan().splits["val"])
-        scores.append(run.training.scores(Scorer(run.predictor), data.val_dataloader()))
-    held_out = np.concatenate(scores)[np.concatenate(rows).argsort()].astype(np.float64)
-    return _Networks(checkpoints, {NETWORK: held_out}, strategy, folder)
 
 
 def _ensemble(
@@ -244,14 +200,12 @@ def fit_folds(
     else:
         of_folds = [copy.copy(data)]
     held_out = HeldOut.of(data, of_folds, spec.evaluation.by)
-    # These go first, since a network starts the other processes, which would have to wait.
-    if is_first_process():
-        fitted = fit_whole_members(spec, model, of_folds[0], held_out, regions, folder)
-    else:
-        fitted = {}
-    networks = _train_networks(spec, of_folds, folder, train)
-    strategy, folder = networks.strategy, networks.folder
-    scores = networks.scores | {kind: member.held_out for kind, member in fitted.items()}
+    members_in = partial(WholeMembers.of, spec, model, of_folds[0], held_out, regions)
+    networks, fitted, strategy, folder = fit_all(spec, of_folds, folder, train, members_in)
+    scores = {kind: member.held_out for kind, member in fitted.items()}
+    if networks:
+        order = np.concatenate([each.plan().splits["val"] for each in of_folds]).argsort()
+        scores[NETWORK] = np.concatenate([network.scores for network in networks])[order].astype(np.float64)
     blend: Any = strategy.broadcast(blended(spec, scores, held_out, regions) if strategy.is_global_zero else None)
     found = held_out.evaluate(blend.scores, spec.evaluation, regions)
     found = found.of_samples("the out-of-fold samples" if folds > 1 else "the validation samples", chose_model=True)
@@ -259,7 +213,7 @@ def fit_folds(
     if strategy.is_global_zero:
         held_out.write(folder / "oof.csv", blend.scores, list(regions.by_name))
         decisions = {label: decisions[label].in_region(region) for label, region in regions.by_name.items()}
-        predictor = _ensemble(spec, data, networks.checkpoints, fitted, blend)
+        predictor = _ensemble(spec, data, [network.checkpoint for network in networks], fitted, blend)
         predictor = replace(predictor, decisions=decisions, left_out=regions.left_out, evaluation=spec.evaluation)
         _save(predictor, folder / "checkpoints" / "best.ckpt", spec)
     strategy.barrier()

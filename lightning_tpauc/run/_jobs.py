@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import joblib
 import psutil
@@ -39,6 +39,10 @@ class _Done(NamedTuple):
     place: int
     outcome: object
     warnings: list[str]
+
+
+class JobDied(OSError):
+    """A job's process was killed, also when the job ran alone."""
 
 
 class _SpoiledProcess(Exception):
@@ -99,6 +103,7 @@ class Executor(ExitStack):
         if scheduler is not None:
             self._connect(scheduler)
         elif not self._is_here:  # joblib would keep the workers, with their memory, for five more minutes
+            self.enter_context(joblib.parallel_config("loky"))  # also inside a job, where it would take threads
             self.callback(lambda: get_reusable_executor(reuse=True).shutdown(kill_workers=True))
         is_hidden = not shows_progress or not can_redraw(sys.stderr)
         self._bar = self.enter_context(tqdm(total=0, unit="job", smoothing=0, delay=1, disable=is_hidden))
@@ -123,14 +128,18 @@ class Executor(ExitStack):
         parallel = joblib.Parallel(workers, return_as="generator_unordered", pre_dispatch=self._jobs, batch_size=1)
         return parallel(joblib.delayed(_carry_out)(place, jobs[place], self._gpus, os.getpid()) for place in places)
 
-    def _until_all_end(self, jobs: Sequence[Job]) -> Iterator[_Done]:
+    def _until_all_end(self, jobs: Sequence[Job], meanwhile: list[Callable[[], None]]) -> Iterator[_Done]:
         """A process that dies takes the pool with it. The jobs that were under way are then tried one at a time."""
         waiting, suspects = dict.fromkeys(range(len(jobs))), 0
-        while waiting:
+        while waiting or meanwhile:
             places = list(waiting)[: 1 if suspects else None]
             suspects = max(0, suspects - 1)
             try:
-                for done in self._attempt(jobs, places):
+                under_way = self._attempt(jobs, places)
+                while meanwhile:
+                    meanwhile.pop(0)()
+                    self._bar.update()
+                for done in under_way:
                     del waiting[done.place]
                     yield done
             except _SpoiledProcess as error:
@@ -141,12 +150,20 @@ class Executor(ExitStack):
                     suspects = self._jobs
                     continue
                 del waiting[places[0]]
-                yield _Done(places[0], OSError("its process died, perhaps for lack of memory; lower --jobs"), [])
+                yield _Done(places[0], JobDied("its process died, perhaps for lack of memory; lower --jobs"), [])
 
-    def results(self, jobs: Sequence[Job], later: int = 0) -> Iterator[tuple[int, object]]:
-        """Yield each job's place with its result or its error, as it ends. The bar also counts ``later`` ones."""
-        self._bar.total = self._bar.n + len(jobs) + later
-        for place, outcome, messages in self._until_all_end(jobs):
+    def results(
+        self, jobs: Sequence[Job], later: int = 0, meanwhile: Sequence[Callable[[], None]] = ()
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each job's place with its result or its error, as it ends.
+
+        Args:
+            jobs: They are started in their order.
+            later: How many more the bar is to count.
+            meanwhile: What this process does while the workers start.
+        """
+        self._bar.total = self._bar.n + len(jobs) + later + len(meanwhile)
+        for place, outcome, messages in self._until_all_end(jobs, list(meanwhile)):
             self._bar.update()
             for message in messages:
                 self.warn_once(message)

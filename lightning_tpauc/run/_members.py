@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ import torch
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc._files import is_damaged
-from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO
+from lightning_tpauc._types import State
+from lightning_tpauc.callbacks._checkpoints import AtomicCheckpointIO, load_whole
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.evaluation._summary import TextTable
@@ -21,12 +22,16 @@ from lightning_tpauc.losses._per_label import of_one_label
 from lightning_tpauc.losses._pointwise import CrossEntropyLoss
 from lightning_tpauc.members._kinds import blend_weights, fit_member
 from lightning_tpauc.members._problem import FittedMember, FoldedProblem
+from lightning_tpauc.members._trees import TREE_KINDS, fit_fold, mean_of_folds
 from lightning_tpauc.models._fitted import FITTED_KINDS, NETWORK, TERM
 from lightning_tpauc.module._classifier import TPAUCClassifier
 from lightning_tpauc.module._mixin import TPAUCMixin
+from lightning_tpauc.run._jobs import Job
 from lightning_tpauc.run._score_tables import HeldOut
 from lightning_tpauc.run._spec import RunSpec
 from lightning_tpauc.serving._ensemble import KindShare
+
+MemberPart = tuple[str, int | None]  # a kind, and one of its folds or all of them
 
 
 def check_members(spec: RunSpec, model: TPAUCMixin, data: LongTailDataModule) -> None:
@@ -99,37 +104,82 @@ def _key(problem: FoldedProblem) -> str:
     return digest.hexdigest()
 
 
-def _fitted_once(kind: str, problem: FoldedProblem, key: str, path: Path) -> FittedMember:
-    files = AtomicCheckpointIO()
-    if path.is_file() and not is_damaged(path) and (stored := files.load_checkpoint(path))["key"] == key:
-        return FittedMember(FITTED_KINDS[kind](**stored["state"]), stored["held_out"].numpy())
-    start = time.monotonic()
-    member = fit_member(kind, problem)
-    state, held_out = dict(member.module.state_dict()), torch.from_numpy(member.held_out)
-    files.save_checkpoint({"key": key, "state": state, "held_out": held_out}, path)
-    rank_zero_info(f"Fitted the member `{kind}` in {time.monotonic() - start:.1f} s.")
-    return member
+class WholeMembers:
+    """All members but the network. Trees are a job for each fold, and each result is kept, so that a run resumes."""
+
+    def __init__(self, kinds: list[str], problem: FoldedProblem, folder: Path) -> None:
+        self._kinds, self._problem, self._folder = kinds, problem, folder / "members"
+        self._key, self._fitted = _key(problem), dict[MemberPart, FittedMember]()
+        for kind in kinds:
+            for part in [(kind, None), *((kind, fold) for fold in range(problem.folds))]:
+                path = self._path(part)
+                stored: State = load_whole(path) if path.is_file() and not is_damaged(path) else {"key": None}
+                if stored["key"] == self._key:
+                    self._fitted[part] = FittedMember(FITTED_KINDS[kind](**stored["state"]), stored["held_out"].numpy())
+
+    @classmethod
+    def of(
+        cls,
+        spec: RunSpec,
+        model: TPAUCMixin,
+        data: LongTailDataModule,
+        held_out: HeldOut,
+        regions: Regions,
+        folder: Path,
+    ) -> "WholeMembers | None":
+        """Return those of a spec, if it has any."""
+        kinds: list[str] = [kind for kind in spec.members if kind != NETWORK]
+        if not kinds:
+            return None
+        with_band = isinstance(of_one_label(model.tpauc_objective), BandLoss)
+        problem = folded_problem(data, held_out, regions, with_band, spec.seed_everything or 0)
+        if set(problem.kinds) == {TERM}:
+            for kind in sorted(set(kinds) - {"ngrams"}):
+                rank_zero_info(f"The member `{kind}` is left out, since it has neither an encoder nor columns to read.")
+            kinds = ["ngrams"]
+        return cls(kinds, problem, folder)
+
+    def _path(self, part: MemberPart) -> Path:
+        return self._folder / f"{'-fold-'.join(str(name) for name in part if name is not None)}.pt"
+
+    def missing(self, *, trees: bool) -> dict[MemberPart, Job]:
+        """Return the jobs that are left: those of the trees, or else those of the linear kinds."""
+        jobs: dict[MemberPart, Job] = {}
+        for kind in self._kinds:
+            if (kind in TREE_KINDS) == trees and (kind, None) not in self._fitted:
+                parts = [(kind, fold) for fold in (range(self._problem.folds) if trees else [None])]
+                jobs |= {part: partial(_fit_part, part, self._problem) for part in parts if part not in self._fitted}
+        return jobs
+
+    def keep(self, part: MemberPart, member: FittedMember) -> None:
+        """Take a job's result."""
+        self._fitted[part] = member
+        stored = {
+            "key": self._key,
+            "state": dict(member.module.state_dict()),
+            "held_out": torch.from_numpy(member.held_out),
+        }
+        AtomicCheckpointIO().save_checkpoint(stored, self._path(part))
+
+    def finished(self) -> dict[str, FittedMember]:
+        """Return each kind with the scores of the held-out rows, once no job is left."""
+        members, is_held_out = {}, self._problem.held_out_in >= 0
+        for kind in self._kinds:
+            parts = [(kind, fold) for fold in range(self._problem.folds)]
+            if (kind, None) not in self._fitted:
+                self.keep((kind, None), mean_of_folds(self._problem, [self._fitted[part] for part in parts]))
+            for part in parts:
+                self._path(part).unlink(missing_ok=True)
+            module, scores = self._fitted[kind, None]
+            members[kind] = FittedMember(module, scores[is_held_out])
+        return members
 
 
-def fit_whole_members(
-    spec: RunSpec, model: TPAUCMixin, data: LongTailDataModule, held_out: HeldOut, regions: Regions, folder: Path
-) -> dict[str, FittedMember]:
-    """Return all members but the network, with the scores of ``held_out``. Each is kept, so that a run resumes."""
-    kinds = [kind for kind in spec.members if kind != NETWORK]
-    if not kinds:
-        return {}
-    with_band = isinstance(of_one_label(model.tpauc_objective), BandLoss)
-    problem = folded_problem(data, held_out, regions, with_band, spec.seed_everything or 0)
-    if set(problem.kinds) == {TERM}:
-        for kind in sorted(set(kinds) - {"ngrams"}):
-            rank_zero_info(f"The member `{kind}` is left out, since it has neither an encoder nor columns to read.")
-        kinds = ["ngrams"]
-    key = _key(problem)
-    members: dict[str, FittedMember] = {}
-    for kind in kinds:
-        module, scores = _fitted_once(kind, problem, key, folder / "members" / f"{kind}.pt")
-        members[kind] = FittedMember(module, scores[problem.held_out_in >= 0])
-    return members
+def _fit_part(part: MemberPart, problem: FoldedProblem, gpu: int | None) -> FittedMember:
+    kind, fold = part
+    if fold is None:
+        return fit_member(kind, problem)
+    return fit_fold(kind, problem, fold)
 
 
 class Blended(NamedTuple):

@@ -18,7 +18,7 @@ from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.evaluation._evaluate import Aggregate, Deploy, EvaluationOptions
 from lightning_tpauc.functional._units import By
 from lightning_tpauc.models._fitted import NETWORK, MemberName
-from lightning_tpauc.models._hub import HUB, INSTALL_ADVICE, has_transformers
+from lightning_tpauc.models._hub import HUB, INSTALL_ADVICE, has_library
 from lightning_tpauc.run._arguments import CONFIG_FORMAT, Arguments, config_text, save_frame
 from lightning_tpauc.run._own_classes import chosen_part
 from lightning_tpauc.run._parts import Part, add_options_of, defaults_of, short_errors
@@ -80,7 +80,7 @@ def with_settled_encoder(spec: RunSpec) -> RunSpec:
     if NETWORK not in spec.members and isinstance(backbone, str) and "/" in backbone:
         spec = _with_encoder(replace(spec, model=spec.model.with_options(**_WITHOUT_A_BODY)), backbone)
     is_of_hub = (_encoder_of(spec) or "").startswith(f"{HUB}/")
-    if is_of_hub and "ngrams" in spec.members and spec.start is None and not has_transformers():
+    if is_of_hub and "ngrams" in spec.members and spec.start is None and not has_library("sentence_transformers"):
         rank_zero_warn(
             f"The text is read by its n-grams alone, and a sentence encoder would add to them. {INSTALL_ADVICE}"
         )

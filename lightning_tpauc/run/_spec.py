@@ -166,6 +166,12 @@ class RunSpec:
             wanted = options["devices"]
         return kind.get_parallel_devices(kind.parse_devices(wanted))
 
+    @property
+    def spans_processes(self) -> bool:
+        """Whether its Trainer starts or joins other processes."""
+        options = self.trainer.options
+        return len(self.devices) > 1 or options["num_nodes"] > 1 or options["strategy"] != "auto"
+
     def on_one_device(self) -> "RunSpec":
         """Return the spec for work that must not start other processes."""
         devices = self.trainer.options["devices"]

@@ -121,6 +121,9 @@ class Interrupted(SystemExit):
         super().__init__(code)
         self.folder = folder
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code, self.folder)
+
 
 def loggers_of(spec: RunSpec, folder: Path, command: str, cleanup: ExitStack) -> list[Any]:
     """Return the loggers that go before the user's. ``cleanup`` ends the wandb run."""

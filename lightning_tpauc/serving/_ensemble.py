@@ -19,6 +19,7 @@ from lightning_tpauc.data._batches import AnyBatch, split_batch, tensors_of
 from lightning_tpauc.functional._inputs import comes_from_sigmoid, one_logit, plain_tensor
 from lightning_tpauc.models._averaged import deployed_part
 from lightning_tpauc.models._fitted import FITTED_KINDS, NETWORK, Additive
+from lightning_tpauc.models._tabular import FEW_ROWS, TabularFolds, TabularNetwork
 
 BATCH_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 ONLY_NETWORK = "only network"  # stands in for the `forward` of a module that has none
@@ -213,6 +214,7 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(member.module for member in members)
         self.entries, self.label_shape, self.bias = list(members), label_shape, list(bias)
         self._ways: dict[object, int] = {}
+        self._folds: dict[torch.device, Any] = {}
         self.blend, self.recipe = blend or {}, recipe or Recipe()
         self.input_shape = None if input_shape is None else list(map(int, input_shape))
 
@@ -233,11 +235,10 @@ class Ensemble(nn.Module):
 
     def placement(self) -> tuple[torch.device, torch.dtype]:
         """Return where the members are, and the type of their numbers."""
-        if hasattr(self.network, "dtype"):  # a LightningModule knows
-            return self.network.device, self.network.dtype  # type: ignore[union-attr, return-value]
         tensors = chain(self.parameters(), self.buffers(), [torch.zeros(0)])
         numbers = next(each for each in tensors if each.is_floating_point())
-        return numbers.device, numbers.dtype
+        # A LightningModule knows its type, but not that the ensemble around it was moved.
+        return numbers.device, getattr(self.network, "dtype", numbers.dtype)
 
     def is_like(self, other: "Ensemble") -> bool:
         """Say whether another has the same members, with the same weights."""
@@ -274,6 +275,19 @@ class Ensemble(nn.Module):
                 f"them: {error}."
             ) from error
 
+    def _of_few_rows(self, batch: AnyBatch) -> list[Tensor]:
+        """Return the logits of the first members, if they are tabular networks that can go in one call."""
+        is_few = isinstance(batch, Tensor) and not torch.compiler.is_compiling() and len(batch) <= FEW_ROWS
+        if not is_few or self.training or list(batch.shape[1:]) != self.input_shape or batch.dtype != torch.float32:  # type: ignore[union-attr]
+            return []
+        device = batch.device  # type: ignore[union-attr]
+        if device not in self._folds:
+            networks = [getattr(each.module, "network", None) for each in self.entries if each.kind == NETWORK]
+            networks = [getattr(network, "average", network) for network in networks]
+            are_tabular = len(networks) > 1 and all(isinstance(network, TabularNetwork) for network in networks)
+            self._folds[device] = TabularFolds(networks) if are_tabular else None
+        return list(self._folds[device](batch)) if self._folds[device] else []
+
     def logits(self, batch: AnyBatch) -> Tensor:
         """Return a column for each label, of inputs or of a whole batch."""
         tensors = tensors_of(batch)
@@ -283,7 +297,8 @@ class Ensemble(nn.Module):
             return torch.zeros(0, math.prod(self.label_shape), device=tensors[0].device)
         # Half-precision logits would tie.
         with torch.autocast(tensors[0].device.type, enabled=False):
-            logits = torch.stack([self._of_member(member, batch) for member in self.entries], 1)
+            parts = self._of_few_rows(batch)
+            logits = torch.stack(parts + [self._of_member(member, batch) for member in self.entries[len(parts) :]], 1)
         if self.is_one_network or logits.ndim > 3:  # masks come from one module
             return logits[:, 0]
         weights = logits.new_tensor([member.weights for member in self.entries])

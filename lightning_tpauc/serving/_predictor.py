@@ -1,7 +1,8 @@
 """The stored thing: all that a checkpoint needs for scoring."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -25,6 +26,7 @@ from lightning_tpauc.migrations._checkpoints import FORMAT, KEY
 from lightning_tpauc.serving._decision import Decision, Decisions, deploying
 from lightning_tpauc.serving._ensemble import ADD_A_METHOD, ONLY_NETWORK, Ensemble, Restore, scoring_method
 
+_BATCHES_FOR_THREADS = 4
 _TABLE_BATCH, _OTHER_BATCH = 1024, 128  # where the run had no batch size
 
 
@@ -50,6 +52,16 @@ def _fitted_to(inputs: Inputs, shape: list[int] | None) -> Inputs:
     if len(shape) == 3 and shape[0] == 3:
         return ImageInputs.of_shape(shape)
     return Inputs({"": Form(shape)})
+
+
+def _in_threads(function: Callable[[AnyBatch], Tensor], batches: Iterable[AnyBatch]) -> list[Tensor]:
+    """Give each of torch's threads whole batches. The steps of a walk through trees are too short to share."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            return list(pool.map(function, batches))
+    finally:
+        torch.set_num_threads(threads)
 
 
 @dataclass(frozen=True)
@@ -195,8 +207,17 @@ class Predictor:
 
     def scores(self, batches: Iterable[AnyBatch]) -> np.ndarray:
         """Return the logits of batches, in this process, in the shape (samples, labels, any axes of a mask)."""
-        with torch.set_grad_enabled(not self.check_scoring()):  # an unchecked module's graph would show a sigmoid
-            parts = [self.logits(batch).detach().cpu().double() for batch in batches]
+        needs_graph = not self.check_scoring()  # an unchecked module's would show a sigmoid
+
+        def scored(batch: AnyBatch) -> Tensor:
+            with torch.set_grad_enabled(needs_graph):
+                return self.logits(batch).detach().cpu().double()
+
+        is_long = isinstance(batches, tuple) and len(batches) >= _BATCHES_FOR_THREADS
+        if is_long and self.model.blend and self.model.placement()[0].type == "cpu":
+            parts = _in_threads(scored, batches)
+        else:
+            parts = list(map(scored, batches))
         parts = [part for part in parts if len(part)]
         if len({part.shape[1:] for part in parts}) > 1:
             raise ValueError("The masks differ in size. Pad them, and give their labels the `ignore_index` there.")

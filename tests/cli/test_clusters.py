@@ -107,11 +107,11 @@ def test_help_can_be_written_in_a_windows_encoding(monkeypatch):
 
 
 def test_help_and_printed_commands_suit_windows(monkeypatch, capsys):
-    run("fit", *DIGITS, "--trainer.max_epochs=1", "--run_name=my run")
-    assert shlex.split(capsys.readouterr().out.splitlines()[-1])[3] == "runs/my run/config.yaml"
+    run("fit", *DIGITS, "--trainer.max_epochs=8", "--run_name=my run")
+    assert shlex.split(capsys.readouterr().out.splitlines()[-2])[-1] == "runs/my run"
     monkeypatch.setattr("lightning_tpauc._terminal.sys", type("Windows", (), {"platform": "win32"}))
-    run("fit", *DIGITS, "--trainer.max_epochs=1", "--run_name=my run")
-    assert '--config "runs/my run/config.yaml"' in capsys.readouterr().out
+    run("fit", *DIGITS, "--trainer.max_epochs=8", "--run_name=my run")
+    assert '--ckpt_path "runs/my run"' in capsys.readouterr().out
     with exits(0):
         run("compare", "--help")
     printed = capsys.readouterr().out

@@ -31,12 +31,12 @@ def test_fit_then_the_printed_command_then_predict(capsys):
     assert "warning" not in errors
     history = logged(folder).dropna(subset="val_tpauc").set_index("epoch")
     best = int(history.val_tpauc_signed.loc[7:].idxmax())
-    assert f"epoch {best} (counted from 0), val_tpauc {history.val_tpauc[best]:.4f}" in printed
+    assert f"val_tpauc: {history.val_tpauc[best]:.4f}" in printed
     assert (checkpoint(folder, "best")["epoch"], checkpoint(folder)["epoch"]) == (best, 9)
 
-    command = shlex.split(printed.splitlines()[-1])[1:]
+    command = shlex.split(printed.splitlines()[-2])[2:]
     run(*command)
-    tested = logged(only("runs/*-test")).test_tpauc.dropna().item()
+    tested = logged(only("runs/*-certify")).test_tpauc.dropna().item()
     assert f"test_tpauc: {tested:.4f}" in capsys.readouterr().out
     run("validate", *command[1:])
     assert logged(only("runs/*-validate")).val_tpauc.dropna().item() == history.val_tpauc[best]
@@ -46,7 +46,7 @@ def test_fit_then_the_printed_command_then_predict(capsys):
     assert list(scores) == ["id", "label", "score", "flagged"]
     assert scores.id.tolist() == data.ids("test")
     assert polygon_value(scores.score, scores.label, 0.7, 0.3) == pytest.approx(tested)
-    model = TPAUCClassifier.load_from_checkpoint(command[-1])
+    model = TPAUCClassifier.load_from_checkpoint(folder / "checkpoints/best.ckpt")
     torch.testing.assert_close(model(next(iter(data.test_dataloader()))[0]), torch.tensor(scores.score).float())
     assert len(list(Path().glob("runs/*/report.html"))) == 4
 

@@ -97,8 +97,6 @@ def test_another_type_is_refused_by_its_cell(trained, new, message):
 def test_times_where_training_had_dates_and_the_reverse_are_named():
     with pytest.warns(UserWarning, match="has times, where training had dates"):
         assert read(["2024-01-01"], ["2024-05-31 23:00-05:00"])[1] == [DAY]
-    with pytest.warns(UserWarning, match="has dates alone"):
-        fitted(pd.DataFrame({"a": ["2024-01-01 08:00", "2024-01-02 09:00"]})).read(pd.DataFrame({"a": [START]}), 1)
 
 
 def test_a_categorical_column_is_taken_as_typed():

@@ -6,7 +6,8 @@ import torch
 from PIL import Image
 
 from lightning_tpauc.data import ImageFolder, ImageTable, LongTailDataModule
-from lightning_tpauc.data.inputs._images import Sizing, read_image
+from lightning_tpauc.data.inputs._images import read_image
+from lightning_tpauc.models._hub import Sizing
 from tests.support.files import write_class_folders, write_image
 
 SIZES = {"cat": 30, "dog": 20}

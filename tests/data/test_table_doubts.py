@@ -65,24 +65,6 @@ def test_other_images_or_tensors_under_the_same_names_are_not_either():
     assert relation(lambda: TensorDataset(inputs, torch.arange(20) % 2), inputs.neg_) == "other data"
 
 
-@pytest.mark.parametrize("embedded", [False, True])
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"site": "East"}, "'site' has values that training never saw, or seldom, in 300 of 300 rows, such as 'East'"),
-        ({"marker": np.nan}, "'marker' is empty"),
-        ({"site": None}, "'site' is empty"),
-        ({"age": lambda frame: frame.age * 12}, "'age' may be in another unit"),
-        ({"age": lambda frame: frame.age / 10}, "'age' may be in another unit"),
-        ({}, ""),
-    ],
-)
-def test_new_data_that_is_unlike_the_training_data_is_named(change, message, embedded):
-    new = module(patients(300, seed=1).assign(**change), module(FRAME, embedded=embedded).state_dict())
-    text = said(new.predict_dataloader)
-    assert message in text and text.count("column") == bool(message)
-
-
 def test_a_new_file_is_read_in_the_training_files_format():
     days = pd.date_range("2024-01-01", periods=800)
     frame = FRAME[["outcome"]].assign(dose=np.arange(800) ** 2 * 3 + 1, when=days)

@@ -35,7 +35,7 @@ def seen_side(model):
 def test_a_frozen_bodys_features_are_computed_once_and_change_no_score(monkeypatch):
     loaded, load = [], ImageFolder.load
     monkeypatch.setattr(ImageFolder, "load", lambda self, rows: (loaded.extend(rows), load(self, rows))[1])
-    frozen = {"folds": 2, "data.test_share": 0, "model.frozen_epochs": "all", "data.flip": False}
+    frozen = {"folds": 2, "jobs": 1, "data.test_share": 0, "model.frozen_epochs": "all", "data.flip": False}
     cached = train("finetune", SCANS | frozen)
     assert len(set(loaded)) == 80 and len(loaded) <= 90
     monkeypatch.setattr(TPAUCClassifier, "frozen_body", None)
@@ -85,6 +85,7 @@ def test_the_body_rests_and_then_trains_at_its_lower_rate():
 def test_a_body_that_thaws_stays_in_step_on_two_processes():
     options = SCANS | {"model.frozen_epochs": 1, "model.weight_averaging": 0.5, "trainer.devices": 2, "run_name": "two"}
     options |= {"trainer.callbacks+": "tests.support.program.AssertRanksAgree", "data.positive_classes": "[b]"}
+    options |= {"data.batch_size": 8}
     finish(
         start(
             "fit",

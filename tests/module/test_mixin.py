@@ -30,7 +30,9 @@ def warnings_of(function):
     return [
         str(warning.message)
         for warning in caught
-        if "lightning_tpauc" in warning.filename or "TPAUC" in str(warning.message)
+        if "lightning_tpauc" in warning.filename
+        or "TPAUC" in str(warning.message)
+        or "lack a class" in str(warning.message)
     ]
 
 

@@ -47,7 +47,10 @@ def test_weights_count_in_the_loss_and_in_what_is_logged():
 
 def test_smoothed_labels_train_and_are_refused_in_validation():
     signal, target = loader(1200).dataset.tensors
-    smoothed, module = DataLoader(TensorDataset(signal, 0.9 * target + 0.05), 50), Own(objective="band")
+    smoothed, module = (
+        DataLoader(TensorDataset(signal, 0.9 * target + 0.05), 50),
+        Own(objective="band", warmup_share=0.2),
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*lack a class")
         watched().fit(module, smoothed, loader())

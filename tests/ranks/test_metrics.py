@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from lightning_tpauc import BinnedTwoWayPartialAUC, TwoWayPartialAUC
+from lightning_tpauc.functional._labels import Regions
 from lightning_tpauc.losses import make_objective
 from lightning_tpauc.module._stage_metrics import StageScores
 from tests.support.ranks import uneven_cuts
@@ -72,7 +73,9 @@ def large_results(rank, world, accelerator="cpu"):
     for name, (inputs, options) in cases.items():
         metric, stage = (
             TwoWayPartialAUC(**REGION, **options).to(accelerator),
-            StageScores(**REGION, **options).to(accelerator),
+            StageScores(
+                Regions.of(**REGION, edges=options.get("edges", "floor")), False, signed="signed" in options
+            ).to(accelerator),
         )
         for each in (metric, stage):
             each.update(*(part[rows].to(accelerator) for part in inputs))

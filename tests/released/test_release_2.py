@@ -92,7 +92,8 @@ def test_the_export_is_served_and_a_new_one_agrees():
     frame = frame[frame.code != "1.50"]  # which the example of release 2 spelt otherwise than the run
     old = json.loads(Path("export.json").read_text())
     new = json.loads(Run.load("ensemble").export("again.onnx").read_text())
-    kept = old.keys() - {"format", "categories", "missing", "dates"}
+    kept = old.keys() - {"format", "categories", "missing", "dates", "certified", "guarantee"}
+    assert old["certified"] and not new["certified"] and new["guarantee"].startswith("Chosen on")
     assert {key: new[key] for key in kept} == {key: old[key] for key in kept}
     for path in ("export.onnx", "again.onnx"):
         np.testing.assert_allclose(serve(path, frame).score, expected.score[frame.index], atol=1e-4)

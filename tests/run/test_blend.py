@@ -1,6 +1,7 @@
 """Runs with other members than the network: the blend, the additive model, and sample weights."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +31,11 @@ def test_a_blend_of_every_kind_is_one_model_for_every_command(capsys):
     run("fit", "--config=blend", *words(OPTIONS | SMALL | {"members": KINDS, "then_test": True, "run_name": "b"}))
     printed, trained, frame = capsys.readouterr().out, Run.load("runs/b"), patients(50, seed=1)
     members, oof = trained.members, pd.read_csv("runs/b/oof.csv")
+    page = " ".join(re.sub("<[^>]*>", " ", Path("runs/b/report.html").read_text()).split())
     assert members.index.tolist() == KINDS and (members.weight > 0).sum() > 3
     for kind, value, weight in members.itertuples():
-        assert f"{kind:<8}  {value:.4f}  {f'{weight:.2f}' if weight else '0, dropped'}" in printed
-    assert f"oof_tpauc: {polygon_value(oof.score, oof.label, 0.7, 0.3):.4f}" in printed
+        assert f"{kind} {value:.4f} {f'{weight:.2f}' if weight else '0, dropped'}" in page
+    assert f"{polygon_value(oof.score, oof.label, 0.7, 0.3):.4f}" in page
     assert np.isclose(oof.score, trained.threshold).any()
 
     blend, features = trained.model, torch.cat(list(trained.predictor.read(frame).batches))
@@ -61,13 +63,15 @@ def test_a_member_without_weight_is_dropped_and_finished_members_are_not_fitted_
         return member._replace(held_out=-10 * member.held_out) if kind == "additive" else member
 
     monkeypatch.setattr(_members, "fit_member", misleading)
+    fit_fold = _members.fit_fold
+    monkeypatch.setattr(_members, "fit_fold", lambda kind, *rest: fitted.append(kind) or fit_fold(kind, *rest))
     again = train("blend", options | {"members": ["trees", "linear", "additive"]})
     assert fitted == ["additive"] and again.members.weight["additive"] == 0
     assert [member.kind for member in Run.load("runs/b").model.entries] == ["trees", "linear"]
     assert np.corrcoef(again.predict(patients()).score, first.score)[0, 1] > 0.99
     again.checkpoint.unlink()  # as in a run that was interrupted
     train("blend", options | {"seed_everything": 1})
-    assert fitted == ["additive", "trees", "linear"]
+    assert fitted == ["additive", "linear", "trees", "trees"]
 
 
 @pytest.mark.slow
@@ -75,7 +79,7 @@ def test_a_blend_on_two_processes_and_without_folds():
     options = OPTIONS | SMALL | {"members": ["network", "trees"], "folds": 1, "trainer.devices": 2, "then_test": True}
     printed = finish(start("fit", "--config=blend", *words(options)))
     trained, held_out = Run.load(only("runs/blend-*")), pd.read_csv(only("runs/blend-*/oof.csv"))
-    assert printed.count("Fitted the member `trees`") == 1 and "test_tpauc" in printed
+    assert printed.count("test_tpauc") == 1
     assert np.allclose(trained.predict("visits.csv").set_index("id").score[held_out.id], held_out.score, atol=1e-4)
 
 

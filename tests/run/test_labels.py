@@ -49,6 +49,7 @@ def test_one_run_gives_each_label_its_score_its_threshold_and_its_columns(capsys
         "id",
         *(f"{stem}_{name}" for name in LABELS for stem in ("label", "score", "flagged")),
         "group",
+        "subgroup",
     ]
     assert [each.tpauc for each in found.labels.values()] == pytest.approx(values_in(scores))
     assert {name: each.threshold for name, each in found.labels.items()} == trained.threshold
@@ -77,7 +78,9 @@ def test_folds_write_every_label_and_export_as_one_model(capsys):
     )
     scores, found = pd.read_csv(trained.folder / "oof.csv"), trained.evaluations["oof"]
     assert [each.tpauc for each in found.labels.values()] == pytest.approx(values_in(scores))
-    assert trained.threshold == {name: each.operating_point.threshold for name, each in found.labels.items()}
+    assert trained.threshold == {
+        name: (each.certified or each.operating_point).threshold for name, each in found.labels.items()
+    }
 
     columns = ["--label", *(f"label_{name}" for name in LABELS), "--score", *SCORES, "--group=group"]
     capsys.readouterr()

@@ -11,8 +11,9 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from lightning_tpauc import Run, TPAUCClassifier, train
-from lightning_tpauc.data.inputs._images import Sizing, read_image
+from lightning_tpauc.data.inputs._images import read_image
 from lightning_tpauc.models import build_model
+from lightning_tpauc.models._hub import Sizing
 from tests.support.files import write_class_folders
 from tests.support.program import QUIET
 

@@ -41,18 +41,18 @@ def encoded(monkeypatch):
     return batches
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "vit", "resnet"])
+@pytest.mark.parametrize("kind", ["dinov2", "vit", "resnet", "convnext", "clip", "siglip"])
 def test_features_are_those_of_the_librarys_own_preprocessing_and_model(kind):
     import transformers
 
     write_image(Path("wide.png"), size=(60, 40))
     data = LongTailDataModule(ImageFolder("scans"), ["c"], encoder=hub.image_model(kind))
-    assert data.input_shape == (8 if kind == "resnet" else 32,)
+    assert data.input_shape == (8 if kind in ("resnet", "convnext") else 32,)
     inputs = data.source.input_reader
     (ours,) = inputs.read("wide.png", 8).batches
     pixels = transformers.AutoImageProcessor.from_pretrained("vision")(Image.open("wide.png"), return_tensors="pt")
     hidden = transformers.AutoModel.from_pretrained("vision")(**pixels).last_hidden_state
-    expected = hidden.mean((2, 3)) if kind == "resnet" else torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)
+    expected = hidden.mean((2, 3)) if hidden.ndim == 4 else torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)
     torch.testing.assert_close(ours * inputs.scaling[1] + inputs.scaling[0], expected, atol=5e-3, rtol=0)
 
 
@@ -100,23 +100,29 @@ def test_features_are_computed_once_by_content_and_encoder(encoded):
     assert computed() == 48
 
 
-def test_an_interrupted_pass_resumes_and_devices_share_the_work(encoded, monkeypatch):
-    monkeypatch.setattr(_feature_store, "_SAMPLES_OF_A_FILE", 4)
-    store = _feature_store.FeatureStore(FrozenEncoder.of_images(hub.image_model(), None), "")
-    images, keys, cpu = torch.rand(16, 3, 16, 16), [bytes([row]) * 32 for row in range(16)], torch.device("cpu")
+def test_an_interrupted_pass_resumes_and_devices_and_workers_share_the_work(encoded, monkeypatch):
+    monkeypatch.setattr(_feature_store, "ENCODER_BATCH", 4)
+    monkeypatch.setattr(_feature_store, "_BATCHES_OF_A_FILE", 1)
+    encoder, cpu = FrozenEncoder.of_images(hub.image_model(), None), torch.device("cpu")
+    images, keys = torch.rand(24, 3, 16, 16), [bytes([row]) * 32 for row in range(24)]
 
     def failing(places):
         if places[0] >= 8:
             raise KeyboardInterrupt
         return images[places]
 
+    def in_a_worker(places):
+        assert torch.utils.data.get_worker_info() is not None
+        return images[places]
+
     with pytest.raises(KeyboardInterrupt):
-        store.features(keys, failing, [cpu])
+        _feature_store.FeatureStore(encoder, "").features(keys, failing, _feature_store.Machine([cpu], 0))
     encoded.clear()
-    both = threading.Barrier(2, timeout=30)
-    features = store.features(keys, lambda places: (both.wait(), images[places])[1], [cpu, cpu])
-    assert [size for size, _ in encoded] == [4, 4] and len({thread for _, thread in encoded}) == 2
-    torch.testing.assert_close(features, FrozenEncoder.of_images("hf/vision", None).build()(images))
+    features = _feature_store.FeatureStore(encoder, "").features(
+        keys, in_a_worker, _feature_store.Machine([cpu, cpu], 2)
+    )
+    assert [size for size, _ in encoded] == [4] * 4
+    torch.testing.assert_close(features, encoder.build()(images))
 
 
 @pytest.mark.slow
@@ -221,3 +227,14 @@ def test_arrays_that_cannot_be_used_are_refused():
             source.catalog()
     with pytest.raises(ValueError, match="set `data.encoder` to null"):
         train("probe", QUIET, data=Arrays(np.random.default_rng(0).random((90, 2)), np.arange(90) % 2))
+
+
+@pytest.mark.parametrize("kind", ["mobilevit", "efficientnet"])
+def test_a_family_whose_preprocessing_cannot_be_repeated_is_refused(kind):
+    with pytest.raises(ValueError, match="prepares its images in a way that this package cannot repeat"):
+        FrozenEncoder.of_images(hub.image_model(kind), None)
+
+
+def test_a_masked_autoencoder_hides_nothing():
+    network, images = FrozenEncoder.of_images(hub.image_model("mae"), None).build(), torch.rand(2, 3, 16, 16)
+    torch.testing.assert_close(network(images), network(images), atol=1e-5, rtol=0)

@@ -56,7 +56,7 @@ def test_a_frame_and_a_file_get_exactly_the_commands_scores(runs, name):
 
 def test_a_column_in_another_spelling_and_labels_as_text_are_named(runs):
     frame = patients(50).assign(constant=1)
-    with pytest.warns(UserWarning, match="'site' has values that training never saw"):
+    with pytest.warns(UserWarning, match="site: 100.0% have values that training never saw"):
         runs["table"].predict(frame.assign(site=1))
     with pytest.raises(ValueError, match="Compare text labels"):
         runs["table"].evaluate(frame, frame.outcome)

@@ -124,7 +124,9 @@ def test_predict_warns_of_too_many_flags_and_only_then(served, capsys):
         for seed in range(1, 6):
             trained.predict(cases(seed=seed))
         trained.predict(cases(200, shift=1.5).nlargest(4, "b"))
-    assert not trained.drift(cases(shift=1.2), prevalence=0.5).changed["flagged"]
+    new = cases(6000, seed=1)
+    enriched = new[(new.outcome == "sick") | (new.index < 1200)]
+    assert trained.drift(enriched).changed["flagged"] and not trained.drift(enriched, prevalence=0.5).changed["flagged"]
     with pytest.warns(UserWarning, match="are flagged, where"):
         trained.predict(cases(shift=1.2))
     cases(seed=1, shift=1.2).to_csv("moved.csv", index=False)
@@ -174,7 +176,7 @@ def test_without_outcomes_the_command_shows_the_drift_and_never_takes_a_users_sc
 def test_the_monitor_of_a_run_and_its_command(served, capsys):
     trained = served["trees"]
     frame = pd.concat([cases(seed=1), cases(600, seed=2, shift=2)], ignore_index=True)
-    frame.loc[::7, "outcome"] = None
+    frame.loc[::70, "outcome"] = None
     target = frame.outcome.map({"sick": 1, "well": 0})
     alarm = trained.monitor(frame, target).alarm
     scores = trained.predict(frame).score

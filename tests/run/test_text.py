@@ -44,7 +44,7 @@ def test_a_sentence_is_the_mean_of_its_first_tokens_whatever_its_batch():
     encoder = FrozenEncoder.of_texts(hub.text_model()).build()
     tokens = transformers.AutoTokenizer.from_pretrained("language")("a nudge", return_tensors="pt")
     mean = transformers.AutoModel.from_pretrained("language")(**tokens).last_hidden_state.mean(1)[0]
-    short, _, long, cut = encoder(["a nudge", "", "the mice " * 10**5, "the mice " * 11])
+    short, _, long, cut = encoder(["a nudge", "", "the mice " * 10**5, "the mice " * 31])
     torch.testing.assert_close([short, long], [mean / mean.norm(), cut], atol=1e-5, rtol=0)
 
 
@@ -65,7 +65,7 @@ def test_the_blend_of_both_scores_offline_and_says_why_it_cannot_be_exported():
 
 
 def test_without_the_extra_the_ngrams_work_alone(monkeypatch):
-    monkeypatch.setattr(_parser, "has_transformers", lambda: False)
+    monkeypatch.setattr(_parser, "has_library", lambda name: False)
     with pytest.warns(UserWarning, match="n-grams alone.*extra `text`"):
         trained = train("text", {name: value for name, value in PAPERS.items() if name != "data.encoder"})
     assert list(trained.members.index) == ["ngrams"] and trained.evaluations["oof"].auc.value > 0.75
@@ -100,7 +100,7 @@ def test_other_columns_labels_and_members_stand_beside_the_text():
 
 
 def test_texts_that_differ_only_in_case_spacing_or_punctuation_stay_in_one_split(capsys):
-    frame = abstracts()
+    frame = abstracts().dropna()  # a title of one word agrees with others by chance
     shouted = frame.assign(abstract=frame.abstract.str.upper().str.replace(" ", ",  "))
     pd.concat([frame, shouted]).to_csv("papers.csv", index=False)
     oof = pd.read_csv(train("text", PAPERS).folder / "oof.csv")
@@ -145,5 +145,16 @@ def test_text_that_would_go_unread_is_refused(preset, changes, message):
 def test_new_data_without_any_text_gets_a_warning():
     options = {"data.source.path": abstracts()[["title", "y"]], "data.source.label": "y", "data.source.text": ["title"]}
     trained = train("text", options | {"data.positive_classes": [1], "data.encoder": None, "folds": 2})
-    with pytest.warns(UserWarning, match="every text is empty"):
+    with pytest.warns(UserWarning, match="100.0% are empty"):
         trained.predict([""] * 10)
+
+
+@pytest.mark.parametrize("kind", ["cls", "max", "lasttoken", "dense", "prompt"])
+def test_a_sentence_encoder_gives_the_features_of_its_library(kind):
+    from sentence_transformers import SentenceTransformer
+
+    texts = ["a nudge", "the mice of the study " * 9, "heart dose"]
+    encoder = FrozenEncoder.of_texts(hub.sentence_model(kind))
+    expected = SentenceTransformer("sentences", device="cpu").encode(texts, normalize_embeddings=True)
+    shutil.rmtree("sentences")
+    np.testing.assert_allclose(encoder.build()(texts), expected, atol=1e-5)

@@ -119,7 +119,11 @@ def encoded_by(network: nn.Module, samples: Tensor | Sequence[str]) -> Tensor:
     """Return the features of a batch of images or texts, on the CPU."""
     device = next(network.parameters()).device
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        return network(samples.to(device, torch.float32) if isinstance(samples, Tensor) else samples).cpu()
+        return network(
+            samples.to(device, torch.float32, non_blocking=device.type == "cuda")
+            if isinstance(samples, Tensor)
+            else samples
+        ).cpu()
 
 
 class EncodedInputs(Inputs):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, holds_tenso
 from lightning_tpauc.data.inputs._table import named_by
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import RawTable
+from lightning_tpauc.models._hub import Sizing, squared
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")  # none of which starts another program
@@ -73,33 +74,7 @@ def image_files(root: Path, folder: str = "") -> Iterator[str]:
                 raise ValueError(f"{root / relative} is in an image format that cannot be read. Convert it to PNG.")
 
 
-class Sizing(NamedTuple):
-    """How an image becomes a square.
-
-    Attributes:
-        side: That of the square.
-        interpolation: The name of one of Pillow's filters.
-        crop: The share of the shorter side that is kept around the centre. None squeezes the whole image in.
-        draft: Whether a large JPEG is decoded at a fraction of its size, and a first page stands for all.
-    """
-
-    side: int
-    interpolation: str = "bilinear"
-    crop: float | None = None
-    draft: bool = False
-
-
 _FOR_A_DIGEST = Sizing(32, "box")
-
-
-def _squared(image: Image.Image, sizing: Sizing) -> Image.Image:
-    resampling = Image.Resampling[sizing.interpolation.upper()]
-    if sizing.crop is None:
-        return image.resize((sizing.side, sizing.side), resampling)
-    shorter = int(sizing.side / sizing.crop)
-    width, height = (int(shorter * length / min(image.size)) for length in image.size)
-    left, top = round((width - sizing.side) / 2), round((height - sizing.side) / 2)
-    return image.resize((width, height), resampling).crop((left, top, left + sizing.side, top + sizing.side))
 
 
 def _deep_grey(image: Image.Image, white_is_zero: bool) -> np.ndarray:
@@ -126,11 +101,11 @@ def _as_tensor(image: Image.Image, sizing: Sizing) -> Tensor:
     white_is_zero = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0  # which Pillow heeds only up to 8 bits
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        grey = np.asarray(_squared(Image.fromarray(_deep_grey(image, white_is_zero)), sizing)).clip(0, 1)
+        grey = np.asarray(squared(Image.fromarray(_deep_grey(image, white_is_zero)), sizing)).clip(0, 1)
         return torch.from_numpy(grey[..., None].repeat(3, 2)).permute(2, 0, 1)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return torch.from_numpy(np.asarray(_squared(image.convert("RGB"), sizing), dtype=np.float32) / 255).permute(2, 0, 1)
+    return torch.from_numpy(np.asarray(squared(image.convert("RGB"), sizing), dtype=np.float32) / 255).permute(2, 0, 1)
 
 
 def _draft(image: Image.Image, side: int) -> None:

@@ -10,16 +10,10 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc._importing import needs_extra
-from lightning_tpauc.data.inputs._images import (
-    ImageInputs,
-    Sizing,
-    existing_folder,
-    image_files,
-    read_image,
-    subfolders,
-)
+from lightning_tpauc.data.inputs._images import ImageInputs, existing_folder, image_files, read_image, subfolders
 from lightning_tpauc.data.sources._base import Catalog, InMemorySource
 from lightning_tpauc.data.sources._images import ImageFileSource, list_class_folders
+from lightning_tpauc.models._hub import Sizing
 
 _ADVICE = "Set `root` (--data.source.root) to where it is, or fetch it with `download` (--data.source.download true)."
 

@@ -13,7 +13,7 @@ from lightning_tpauc.data.inputs._base import Reading
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._images import ImageInputs
 from lightning_tpauc.data.sources._base import Catalog, Source
-from lightning_tpauc.data.sources._feature_store import image_features, text_features
+from lightning_tpauc.data.sources._feature_store import Machine, image_features, text_features
 from lightning_tpauc.data.sources._image_table import FeaturesOfImages, ImageTable
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._roles import FittedRows
@@ -30,7 +30,7 @@ class EncodedSource(Source):
     Attributes:
         inner: That source.
         table: The source of the ordinary columns and the text, if there are any.
-        devices: Those that share the encoder's work.
+        machine: What does the encoder's work.
     """
 
     input_reader: EncodedInputs
@@ -42,7 +42,7 @@ class EncodedSource(Source):
             self.table = FeaturesOfImages(inner)
         self.input_reader = EncodedInputs(self.table.input_reader if self.table else None, encoder_name)
         self.input_reader.suit(image_size=getattr(inner, "image_size", None))
-        self.devices = [torch.device("cpu")]
+        self.machine = Machine([torch.device("cpu")], 0)
         self._forget(0)
 
     def __getattr__(self, name: str) -> Any:
@@ -115,8 +115,8 @@ class EncodedSource(Source):
         if encoder is None:
             return None
         if self._has_text:
-            return text_features(self._texts(rows), encoder, self.devices)
-        return image_features(self.inner, rows, encoder, self.devices)
+            return text_features(self._texts(rows), encoder, self.machine)
+        return image_features(self.inner, rows, encoder, self.machine)
 
     def _keep(self, rows: np.ndarray, encoded: Tensor | None) -> None:
         columns = None if self.table is None else self.table.load(rows)
