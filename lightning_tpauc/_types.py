@@ -20,3 +20,8 @@ def plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     return value
+
+
+def as_pandas(given: Any) -> Any:
+    """Return a table of Polars or Arrow as one of pandas, and anything else as it is."""
+    return given.to_pandas() if hasattr(given, "to_pandas") else given

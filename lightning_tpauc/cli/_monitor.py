@@ -25,6 +25,7 @@ from lightning_tpauc.evaluation._monitor import monitor
 from lightning_tpauc.evaluation._monitoring import Monitoring
 from lightning_tpauc.evaluation._words import printable, rule_text
 from lightning_tpauc.functional._labels import UNNAMED, column_name, for_each_label, one_or_each
+from lightning_tpauc.functional._pairing import places_by_name
 from lightning_tpauc.functional._units import subgroups_from
 
 ALARM, UNWATCHED = 3, 4  # exit statuses. A mistake has 2, and Python gives 1 to a crash.
@@ -62,10 +63,10 @@ def _columns_of_predict(table: RawTable, stem: str, trained: Any) -> list[str]:
 
 def _in_order_of(labels: list[str] | None, columns: list[str] | None, stem: str) -> Any:
     """Columns that are named after the labels go by those names, and any others by position."""
-    for named in (labels or [], [column_name(stem, label) for label in labels or ()]):
-        if columns and sorted(named) == sorted(columns):
-            return named
-    return columns
+    places = labels and columns and places_by_name(columns, labels, f"--{stem}", stem)
+    if not columns or not places or len(places) != len(columns):
+        return columns
+    return [columns[place] for place in places]
 
 
 def _is_of_predict(table: RawTable, trained: Any) -> bool:
@@ -150,7 +151,11 @@ def _of_rows(args: argparse.Namespace, table: RawTable, roles: dict[str, Any], t
         )
         options["time"] = arrival_times(table, table.find(roles["time"][0]), day_first)
     if "group" in roles:
-        options["groups"] = table.groups(roles["group"][0])
+        is_own = trained is not None and roles["group"][0] == trained.predictor.inputs.columns_read()[1]
+        pattern = trained.predictor.inputs.option("group_pattern") if is_own else None
+        options["groups"] = table.groups(
+            roles["group"][0], None if pattern and _is_of_predict(table, trained) else pattern
+        )
     if "by" in roles:
         options["by"] = subgroups_from(roles["by"], table.subgroups)
     if isinstance(args.audit_rate, str):

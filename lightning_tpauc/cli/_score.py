@@ -46,7 +46,10 @@ def _parser() -> argparse.ArgumentParser:
         "--positive", default=[], action="append", metavar="LABEL", help="a positive label, unless it is 1, yes or true"
     )
     for name, words in (("negative", "is negative"), ("unmeasured", "counts neither for nor against")):
-        add(f"--{name}", default=[], action="append", metavar="LABEL", help=f"with many labels, a code that {words}")
+        add(
+            f"--{name}", default=[], action="append", metavar="LABEL", help=f'a label that {words}; "" is an empty cell'
+        )
+    add("--tag_separator", metavar="MARK", help="what stands between the tags of --label; each --score names a tag")
     add("--left_out", metavar="COL", help="with many labels, those that do not count in the mean", **many)
     add("--joint_guarantee", **_ON, help="false lets the guarantee of each label hold on its own")
     add("--labels", metavar="FILE", help="a second table that holds the labels, joined on --id")
@@ -60,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--by", metavar="COL", help="columns of subgroups, such as the site, to evaluate at one threshold", **many)
     add("--every_subgroup", **_ON, help="false lets the guarantee hold for all subgroups only as a whole")
     add("--group", metavar="COL", help="a column, such as the patient, whose rows are not independent")
+    add("--group_pattern", metavar="REGEX", help="what finds the group in the cells of --group")
     add("--aggregate", choices=get_args(Aggregate), help="score each --group once, by the max or mean of its rows")
     add("--weight", metavar="COL", help="a column of sample weights")
     add("--edges", choices=get_args(Edges), help="how the region is rounded (default: floor, or exact with --weight)")
@@ -156,14 +160,17 @@ def _checked(args: argparse.Namespace) -> argparse.Namespace:
         raise ValueError(f"The report is a web page, so end --report {args.report} with .html.")
     for path in filter(None, (args.plot, args.report)):
         check_output(path, "score")
-    if len(args.label) == 1:
-        if args.negative or args.unmeasured or args.left_out:
-            raise ValueError("--negative, --unmeasured and --left_out are for several columns of --label.")
+    if args.tag_separator is not None:
+        if len(args.label) > 1 or not args.tag_separator:
+            raise ValueError("--tag_separator is a mark such as '|' that stands between the tags of one --label.")
+    elif len(args.label) == 1:
+        if args.left_out:
+            raise ValueError("--left_out is for several labels.")
         Regions.of(args.min_tpr, args.max_fpr, min_fpr=args.min_fpr)
     elif len(args.label) != len(args.score):
         raise ValueError(
             f"There are {len(args.label)} columns of --label and {len(args.score)} of --score. Give one column of "
-            "scores for each label, in the same order."
+            "scores for each label."
         )
     return args
 
@@ -215,5 +222,5 @@ def run(command: str, arguments: Sequence[str]) -> None:
     from lightning_tpauc.cli._score_files import read_columns  # which loads pyarrow
 
     scores, of_rows = read_columns(args)
-    score = _score_models if len(args.label) == 1 else _score_labels
+    score = _score_models if of_rows["labels"] is None else _score_labels
     score(args, scores, options | of_rows)

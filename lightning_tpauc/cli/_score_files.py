@@ -10,10 +10,13 @@ import numpy as np
 
 from lightning_tpauc._files import FORMULA_STARTS
 from lightning_tpauc.cli._arguments import file_options
-from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels, refuse_unlabelled
+from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels
+from lightning_tpauc.data.tables._cells import tag_key, tags_in
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import RawTable
 from lightning_tpauc.evaluation._evaluate import labels_named_in
+from lightning_tpauc.functional._labels import checked_names
+from lightning_tpauc.functional._pairing import labels_of, places_by_name
 from lightning_tpauc.functional._units import subgroups_from
 
 _OUR_COLUMNS = re.compile(r"id|fold|time|group|weight|subgroup|(label|score|flagged|probability|reason)(_.+)?")
@@ -33,15 +36,14 @@ def _ids(table: RawTable, name: str) -> np.ndarray:
 
 def _label_rows(scores: RawTable, labels: RawTable, names: list[str]) -> np.ndarray:
     """Return the row of the labels' file for each row of the scores' file."""
-    own, other = _ids(scores, names[0]), _ids(labels, names[-1])
-    faults = [
-        f"{len(alone):,} in {table.path} are not in the other file, such as {', '.join(map(repr, alone[:3]))}"
-        for table, alone in ((scores, sorted({*own} - {*other})), (labels, sorted({*other} - {*own})))
-        if alone
-    ]
-    if faults:
-        raise ValueError(f"The ids do not match: {'; '.join(faults)}. Both files need the same ids, spelt alike.")
-    rows = {name: row for row, name in enumerate(other)}
+    own, rows = _ids(scores, names[0]), {name: row for row, name in enumerate(_ids(labels, names[-1]))}
+    if alone := [name for name in own if name not in rows]:
+        raise ValueError(
+            f"The ids do not match: {len(alone):,} in {scores.path} are not in {labels.path}, such as "
+            f"{', '.join(map(repr, alone[:3]))}. Each needs a label, under an id that is spelt alike."
+        )
+    if len(rows) > len(own):
+        warnings.warn(f"{len(rows) - len(own):,} ids in {labels.path} have no score, and are left out.", stacklevel=1)
     return np.array([rows[name] for name in own])
 
 
@@ -49,12 +51,27 @@ def _subgroups(table: RawTable, column: int) -> np.ndarray:
     return _unguarded(table.names_in(column, allow_missing=True))
 
 
-def _target(table: RawTable, args: argparse.Namespace) -> tuple[np.ndarray, list[str] | None]:
+def _tags_of_scores(table: RawTable, args: argparse.Namespace) -> list[str]:
+    """Return the tag that each column of scores is named after."""
+    cells = table.values(table.find(args.label[0]))[0]
+    tags = list({tag_key(tag): tag for cell in cells for tag in tags_in(cell, args.tag_separator)}.values())
+    found = labels_of(args.score, tags)
+    if None in found:
+        raise ValueError(
+            f"The column {args.score[found.index(None)]!r} is named after none of the tags {sorted(tags)[:30]}. Rename "
+            "it, or leave it out."
+        )
+    return checked_names(found)
+
+
+def _target(table: RawTable, args: argparse.Namespace, tags: list[str] | None) -> tuple[np.ndarray, list[str] | None]:
     """Return the target, and the labels' names if there are several."""
     columns = list(map(table.find, args.label))
-    catalog = listed_labels(table, columns, are_many=len(columns) > 1)
-    refuse_unlabelled(table, columns[0], catalog)
-    target = read_labels(table, columns, catalog, Labelling(args.positive, None, args.negative, args.unmeasured))
+    catalog = listed_labels(table, columns, are_many=len(columns) > 1, separator=args.tag_separator)
+    labelling = Labelling(args.positive, None, args.negative, args.unmeasured, expected=tags)
+    target = read_labels(table, columns, catalog, labelling)
+    if tags:
+        return target, tags
     if len(columns) > 1:
         if not (target == 1).any():
             raise ValueError(
@@ -87,13 +104,20 @@ def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, 
     ]
     options = file_options(args)
     scores = labels = read_table(args.file, wanted, **options)
-    rows: Any = slice(None)
+    tags = None
     if args.labels is not None:
         labels = read_table(args.labels, wanted, **options)
-        rows = _label_rows(scores, labels, args.id)
+    if args.tag_separator is not None:
+        tags = _tags_of_scores(labels, args)
+    if args.labels is not None:
+        labels = labels.taken(_label_rows(scores, labels, args.id))
     elif both := set(map(scores.find, args.label)) & set(map(scores.find, args.score)):
         raise ValueError(f"Column {scores.name(min(both))!r} is given as both --label and --score.")
-    target, names = _target(labels, args)
+    target, names = _target(labels, args, tags)
+    columns = list(map(scores.find, args.score))
+    if names and not tags:
+        places = places_by_name(list(map(scores.name, columns)), names, "--score", "score")
+        columns = [columns[place] for place in places or range(len(columns))]
     _take_roles_of_our_files(scores, args)
 
     def optional(name: str | None, read: Callable[[RawTable, int], np.ndarray]) -> np.ndarray | None:
@@ -101,12 +125,13 @@ def read_columns(args: argparse.Namespace) -> tuple[list[np.ndarray], dict[str, 
             return None
         if labels.lookup(name) is None:
             return read(scores, scores.find(name))
-        return read(labels, labels.find(name))[rows]
+        return read(labels, labels.find(name))
 
-    return [scores.scores(scores.find(name)) for name in args.score], {
-        "target": target[rows],
+    return list(map(scores.scores, columns)), {
+        "target": target,
+        "ignore_index": None if names else -1,
         "labels": names,
-        "groups": optional(args.group, lambda table, column: table.text(column, as_labels=True)),
+        "groups": optional(args.group, lambda table, column: table.groups(table.name(column), args.group_pattern)),
         "by": args.by and subgroups_from(args.by, lambda name: optional(name, _subgroups)),
         "sample_weight": optional(args.weight, RawTable.weights),
     }

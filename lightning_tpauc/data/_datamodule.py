@@ -41,11 +41,12 @@ from lightning_tpauc.data._provenance import (
 from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import Imbalance, named_folds
 from lightning_tpauc.data._targets import Labelling
-from lightning_tpauc.data.inputs._images import ImageInputs
+from lightning_tpauc.data.inputs._images import ImageInputs, check_pixels
 from lightning_tpauc.data.sources._arrays import TorchDataset
 from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._encoded import EncodedSource, needs_encoding
 from lightning_tpauc.data.sources._feature_store import Machine, image_features
+from lightning_tpauc.data.sources._images import ImageFileSource
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._roles import FittedRows
 from lightning_tpauc.functional._devices import float64_device, works_on
@@ -54,6 +55,7 @@ from lightning_tpauc.migrations._inputs import DATA_FORMAT, migrated_data
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 128, 1024  # for `batch_size=None`
 _MOST_FITTED_WHOLE = 2_000_000_000
+_CHECKED_IMAGES = 8
 _MOST_FROZEN = 1_000_000  # images, whose features are held in memory
 
 
@@ -413,6 +415,10 @@ class LongTailDataModule(LightningDataModule):
         # Outside `fit`, a checkpoint that is restored later may yet name the labels.
         if state is not None and (stage == "fit" or state.labels or not self.labels):
             self.check_splits(state.regions_for(self.labels), stage)
+        if getattr(module, "image_size", None) and not self.encoder and not isinstance(self.source, ImageFileSource):
+            images = self.source.load(self.plan().all_rows()[:_CHECKED_IMAGES])
+            if isinstance(images, torch.Tensor) and images.ndim == 4:
+                check_pixels(images, is_strict=bool(module.hparams.get("pretrained")))  # type: ignore[union-attr]
 
     def _dataset(self, catalog: Catalog, rows: np.ndarray, target: np.ndarray) -> SplitDataset:
         if self.trainer:
@@ -443,6 +449,8 @@ class LongTailDataModule(LightningDataModule):
             and not is_checked
             and (doubt := difference(self._restored, plan, self.source, self._planner))
         ):
+            if split == "test" and self.relation_to_checkpoint != "other data":
+                raise ValueError(doubt)
             rank_zero_warn(doubt)
         dataset = replace(self._dataset(plan.catalog, rows, plan.target(rows)), dependent=plan.dependent(rows))
         if self.return_classes:
@@ -496,6 +504,16 @@ class LongTailDataModule(LightningDataModule):
     def test_dataloader(self) -> DataLoader[Any]:
         return self._evaluation_loader(self._split_dataset("test"))
 
+    def _held_out_loader(self) -> DataLoader[Any]:
+        plan, dataset = self.plan(), self._split_dataset("test")
+        unlabelled = plan.unlabelled_rows()
+        others = f", with the {len(unlabelled):,} rows that have no label" if len(unlabelled) else ""
+        rank_zero_info(f"This is the data that was trained on, so its test split is scored{others}.")
+        if len(unlabelled):
+            rows = np.union1d(dataset.rows, unlabelled)
+            dataset = self._dataset(plan.catalog, rows, plan.target(rows))
+        return self._evaluation_loader(dataset)
+
     def predict_dataloader(self) -> DataLoader[Any]:
         """Load the test split of the data that was trained on, or every sample of any other data."""
         if self._made_plan:
@@ -505,8 +523,7 @@ class LongTailDataModule(LightningDataModule):
         rows = np.arange(len(catalog.ids))
         same_names = catalog.classes is not None and self._restored.get("data") in (None, fingerprint(catalog))
         if same_names and self.plan(catalog) and self.relation_to_checkpoint != "other data":
-            rank_zero_info("This is the data that was trained on, so its test split is scored.")
-            return self.test_dataloader()
+            return self._held_out_loader()
         rank_zero_info("This is not the data that was trained on, so every sample is scored.")
         target = target_of_new(self._restored, catalog, self._planner)
         return self._evaluation_loader(self._dataset(catalog, rows, target))

@@ -1,10 +1,8 @@
 """From a catalog to a plan: which samples are positive, and the rows of each split and fold."""
 
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from fractions import Fraction
 from functools import cached_property
 from itertools import compress
@@ -15,9 +13,8 @@ from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 
 from lightning_tpauc.data._copies import Contents, any_positive, units_of, with_copies
 from lightning_tpauc.data._split import Imbalance, fold_rows, named_folds, shuffled_rows, split_rows, thin
-from lightning_tpauc.data._targets import NO, YES, Labelling, Targets
+from lightning_tpauc.data._targets import Labelling, Targets
 from lightning_tpauc.data.sources._base import Catalog
-from lightning_tpauc.data.tables._cells import is_number
 from lightning_tpauc.functional._checks import check_choice, check_share
 from lightning_tpauc.functional._labels import UNNAMED, Regions
 from lightning_tpauc.functional._region import typed_decimal
@@ -95,6 +92,11 @@ class Plan:
         """Return the rows of every split, one split after another."""
         return np.concatenate(list(self.splits.values()))
 
+    def unlabelled_rows(self) -> np.ndarray:
+        """Return the rows of a binary problem that are in no split, since their label is not known."""
+        rows = np.arange(len(self.catalog.ids))
+        return rows[:0] if self.targets.names else rows[self.target(rows) < 0]
+
     def pooled_rows(self) -> np.ndarray:
         """Return the rows that folds are made of."""
         return np.concatenate([self.splits["train"], self.splits["val"]])
@@ -139,37 +141,12 @@ class Plan:
         return fingerprint(self.catalog, self.all_rows())
 
 
-def stray_spellings(positives: list[str], negatives: list[str]) -> list[str]:
-    """Return the labels that count as negative and look like another spelling of a positive one."""
-
-    def alike(label: str, positive: str) -> bool:
-        if {label, positive} <= YES:
-            return True
-        if re.findall(r"\d+", label) != re.findall(r"\d+", positive) or is_number(label):
-            return False
-        shorter, longer = sorted((label, positive), key=len)
-        if re.fullmatch(rf"(no|non|not|un|ab|in)[-_ ]?{re.escape(shorter)}", longer):  # its opposite
-            return False
-        is_typo = SequenceMatcher(None, label, positive).ratio() >= 0.8 or sorted(label) == sorted(positive)
-        return is_typo or longer.startswith(shorter)
-
-    if not 2 <= len(negatives) <= 1000:  # one negative label is the other class, however it looks
-        return []
-    return [label for label in negatives if label not in NO and any(alike(label, each) for each in positives)]
-
-
 def mention_labels(catalog: Catalog, targets: np.ndarray) -> None:
-    """Say which labels count as negative, and warn of one that looks like a positive."""
-    positives, negatives = (list(compress(catalog.class_names, side)) for side in (targets == 1, targets == 0))
+    """Say which labels count as negative."""
+    negatives = list(compress(catalog.class_names, targets == 0))
     if len(negatives) > 1 and not catalog.indexed:
         listed = ", ".join(map(repr, negatives[:20])) + " and more" * (len(negatives) > 20)
         rank_zero_info(f"These labels count as negative: {listed}.")
-    for label in [] if catalog.indexed else stray_spellings(positives, negatives):
-        rows = np.count_nonzero(catalog.classes == catalog.class_names.index(label))
-        rank_zero_warn(
-            f"The label {label!r} counts as negative in {rows:,} rows, but looks like a spelling of "
-            f"{' or '.join(map(repr, positives[:3]))}. Case does not count. Correct it, or add it to the positives."
-        )
 
 
 def _refuse_too_few_groups(plan: Plan) -> None:

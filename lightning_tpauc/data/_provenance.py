@@ -1,7 +1,6 @@
 """How the samples at hand stand to those that a checkpoint was trained with."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -128,8 +127,13 @@ def difference(trained: State, plan: Plan, source: Source, planner: Planner) -> 
             "This is not the split that the checkpoint was trained with, so training samples are now held out and "
             "results are too good. Restore `seed` and the shares."
         )
-    if meanings_of(trained, plan.catalog.class_names) != planner.class_targets(plan):
-        return "The positive classes are not those that the checkpoint was trained for."
+    meanings = meanings_of(trained, plan.catalog.class_names)
+    if meanings != planner.class_targets(plan):
+        positives, negatives = ([name for name in meanings if meanings[name] == each][:20] for each in (1, 0))
+        return (
+            "The positive classes are not those that the checkpoint was trained for. Set `positive_classes` to "
+            f"{positives}, and `negative_classes` to {negatives}."
+        )
     return None
 
 
@@ -138,15 +142,16 @@ def target_of_new(trained: State, catalog: Catalog, planner: Planner) -> np.ndar
     if trained.get("labels"):
         try:
             if catalog.classes is not None:
-                return planner.labelling.targets(catalog).of(np.arange(len(catalog.ids)))
+                return planner.labelling.with_gaps().targets(catalog).of(np.arange(len(catalog.ids)))
         except ValueError as error:  # the scores do not depend on the labels
             rank_zero_warn(f"The labels are left out of the output. {error}")
         return np.full((len(catalog.ids), len(trained["labels"])), np.nan, np.float32)
     if catalog.classes is None or catalog.label_names is not None:
         return np.full(len(catalog.ids), -1)
     if (threshold := planner.labelling.positive_threshold) is not None:
-        return reaches(catalog.class_names, threshold).astype(np.int64)[catalog.classes]
-    meanings = meanings_of(trained, catalog.class_names)
+        meanings = {name: int(reaches([name], threshold)[0]) for name in catalog.class_names if name}
+    else:
+        meanings = meanings_of(trained, catalog.class_names)
     return np.array([meanings.get(name, -1) for name in catalog.class_names])[catalog.classes]
 
 
@@ -187,8 +192,8 @@ def read_outcomes(table: RawTable, columns: Sequence[int], trained: State) -> np
     labelling = Labelling(**trained["labelling"], expected=labels or [table.name(columns[0])])
     separator = trained["tag_separator"]
     catalog = listed_labels(table, columns, are_many=not labelling.one_vs_rest, separator=separator)
-    if separator is None and labelling.one_vs_rest:
-        labelling = replace(labelling, unmeasured_classes=[*labelling.unmeasured_classes, ""])
-    elif separator is None:
+    if separator is not None or labelling.one_vs_rest:
+        labelling = labelling.with_gaps()
+    else:
         catalog.label_names = labelling.expected
     return read_labels(table, columns, catalog, labelling)

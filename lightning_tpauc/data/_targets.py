@@ -1,15 +1,19 @@
 """The one reader of labels: 1 for positive, 0 for negative and NaN for not measured. It needs no Lightning."""
 
-import warnings
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+from itertools import product
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_tpauc.data.sources._base import Catalog, number_classes
-from lightning_tpauc.data.tables._cells import FLAG_WORDS, clean, is_number, label_key, parse_number
+from lightning_tpauc.data.tables._cells import FLAG_WORDS, is_number, label_key, parse_number, tag_key, tags_in
+from lightning_tpauc.data.tables._encoder import are_flags
 from lightning_tpauc.data.tables._table import RawTable
 from lightning_tpauc.functional._labels import checked_names
 
@@ -29,9 +33,9 @@ class UnclearLabel(ValueError):
 def find_class(catalog: Catalog, wanted: str | float) -> int:
     """Return the place of the class that a user names."""
     names = catalog.class_names
-    keys = [label_key(name) for name in names]
+    keys = list(map(catalog.key, names))
     # YAML reads a bare yes as True, so a boolean stands for any of its spellings.
-    spellings = _YAML_BOOLEANS[wanted] if isinstance(wanted, bool) else (label_key(wanted),)
+    spellings = _YAML_BOOLEANS[wanted] if isinstance(wanted, bool) else (catalog.key(wanted),)
     by_name = next((keys.index(key) for key in spellings if key in keys), None)
     by_name = names.index(wanted) if isinstance(wanted, str) and wanted in names else by_name
     if catalog.indexed and type(wanted) is int and 0 <= wanted < len(names):
@@ -92,6 +96,43 @@ def _present(catalog: Catalog, wanted: Sequence[Any]) -> list[int]:
     return places
 
 
+def _other_spellings(catalog: Catalog, positives: list[int], places: list[int]) -> list[int]:
+    """Return the classes that surely are a positive one again: a folder in another case, or ``Y`` beside ``yes``."""
+    keys = {place: catalog.key(catalog.class_names[place]) for place in {*places, *positives}}
+    same = {keys[place] for place in positives}
+    if same & set(FLAG_WORDS[1]) and are_flags(set(keys.values())) and not set(keys.values()) <= {*FLAG_WORDS[1], ""}:
+        same |= set(FLAG_WORDS[1])
+    return [place for place in places if keys[place] in same and place not in positives]
+
+
+def _looks_like(label: str, positive: str) -> bool:
+    if {label, positive} <= YES:
+        return True
+    numbers = r"\d+|\b[ivx]+\b"
+    if re.findall(numbers, label) != re.findall(numbers, positive) or is_number(label):
+        return False
+    family = re.match(r".*[-_ ]|", commonprefix([label, positive]))  # as in class_a and class_b
+    shorter, longer = sorted((each[family.end() :] for each in (label, positive)), key=len)  # type: ignore[union-attr]
+    if re.fullmatch(rf"(no|non|not|un|ab|in|a|fe)[-_ ]?{re.escape(shorter)}", longer):  # its opposite
+        return False
+    is_typo = SequenceMatcher(None, shorter, longer).ratio() >= 0.8 or sorted(shorter) == sorted(longer) and shorter[2:]
+    return bool(is_typo) or (longer.startswith(shorter) and len(longer) > 2)
+
+
+def _refuse_stray_spellings(catalog: Catalog, positives: list[str], negatives: list[str]) -> None:
+    """One negative label is the other class, however it looks."""
+    if catalog.indexed or not 2 <= len(negatives) <= 1000:
+        return
+    for label, positive in product(negatives, positives):
+        if label and label not in NO and _looks_like(label, positive):
+            raise UnclearLabel(
+                f"The label {label!r:.60} looks like a spelling of the positive {positive!r:.60}. Correct it, or add "
+                "it "
+                f"to `positive_classes`. If it is negative, set `negative_classes` to {json.dumps(negatives[:20])}.",
+                label,
+            )
+
+
 @dataclass(frozen=True)
 class Labelling:
     """The options that say which samples are positive. If none does, they are those with a word for yes.
@@ -114,12 +155,19 @@ class Labelling:
                 raise ValueError("Each class or tag is a label of its own here, so leave out `positive_threshold`.")
         elif bool(self.positive_classes) == (self.positive_threshold is not None):
             raise ValueError(
-                "Say which samples are positive with exactly one of `positive_classes` and `positive_threshold`."
+                "Say which samples are positive with exactly one of `positive_classes` and `positive_threshold`. For a "
+                "column of tags, give its `tag_separator` instead."
             )
         lists = self.positive_classes, self.negative_classes, self.unmeasured_classes
-        keys = [key for classes in lists for key in set(map(label_key, classes))]
+        keys = [key for classes in lists for key in set(map(tag_key if has_tags else label_key, classes))]
         if twice := next((key for key in keys if keys.count(key) > 1), None):
             raise ValueError(f"{twice!r} is in two of `positive_classes`, `negative_classes` and `unmeasured_classes`.")
+
+    def with_gaps(self) -> "Labelling":
+        """Return the same for cases in service, where an empty cell is not known yet unless it means negative."""
+        if {"", None} & set(self.negative_classes):
+            return self
+        return replace(self, unmeasured_classes=[*self.unmeasured_classes, ""])
 
     def targets(self, catalog: Catalog) -> Targets:
         """Return those of a labelled catalog."""
@@ -145,13 +193,15 @@ class Labelling:
             gaps = [names.index("")]
         else:
             gaps = []
+            self._refuse_gaps(catalog, "the label is missing")
         open_places = sorted(set(range(len(names))) - {*negatives, *_present(catalog, self.unmeasured_classes), *gaps})
         if self.positive_threshold is not None:
             meanings[open_places] = reaches([names[place] for place in open_places], self.positive_threshold)
         else:
             positives = self._positives(catalog)
+            positives += _other_spellings(catalog, positives, open_places)
             others = [place for place in open_places if place not in positives]
-            self._refuse_guess(catalog, others, has_gaps=bool(gaps), has_positives=bool(positives))
+            self._refuse_guess(catalog, positives, others, bool(gaps))
             meanings[positives], meanings[others] = 1, 0
         meanings[negatives] = 0
         if self.expected is None and not ((meanings == 0).any() and (meanings == 1).any()):
@@ -165,6 +215,15 @@ class Labelling:
             )
         return meanings
 
+    def _refuse_gaps(self, catalog: Catalog, finding: str) -> None:
+        if "" in catalog.class_names and not {"", None} & {*self.negative_classes, *self.unmeasured_classes}:
+            rows = np.count_nonzero(catalog.classes == catalog.class_names.index(""))
+            raise UnclearLabel(
+                f"{catalog.first_gap}: {finding}, in {rows:,} {'row' if rows == 1 else 'rows'}. If an empty cell means "
+                'that the label is not known yet, set `unmeasured_classes` to [""]. If it means negative, set '
+                '`negative_classes` to [""].'
+            )
+
     def _positives(self, catalog: Catalog) -> list[int]:
         """Columns of many labels need not hold every positive code, and new data for a model need hold none."""
         if not self.positive_classes:
@@ -174,12 +233,13 @@ class Labelling:
             return present
         return [find_class(catalog, wanted) for wanted in self.positive_classes]
 
-    def _refuse_guess(self, catalog: Catalog, others: list[int], *, has_gaps: bool, has_positives: bool) -> None:
+    def _refuse_guess(self, catalog: Catalog, positives: list[int], others: list[int], has_gaps: bool) -> None:
         """Beside the named positives of one label, all other classes are negative, unless the negatives are named."""
-        if catalog.label_names is None and self.positive_classes and not self.negative_classes:
-            return
         codes = [catalog.class_names[place] for place in others]
-        is_the_other_class = len(codes) == 1 and has_positives and not has_gaps and not self.negative_classes
+        if catalog.label_names is None and self.positive_classes and not self.negative_classes:
+            _refuse_stray_spellings(catalog, [catalog.class_names[place] for place in positives], codes)
+            return
+        is_the_other_class = len(codes) == 1 and positives and not has_gaps and not self.negative_classes
         if is_the_other_class and (self.positive_classes or codes[0] in NO):
             return
         unclear = [code for code in codes if code == "-1" or code not in NO]  # -1 often stands for "uncertain"
@@ -200,8 +260,10 @@ class Labelling:
         """Return the classes that become labels: the place of each by its name, or None if the data lacks it."""
         names = [catalog.spellings.get(name, name) for name in catalog.class_names]
         if self.expected is not None:
-            by_key = {label_key(name): place for place, name in enumerate(names)}
-            return {name: names.index(name) if name in names else by_key.get(label_key(name)) for name in self.expected}
+            by_key = {catalog.key(name): place for place, name in enumerate(names)}
+            return {
+                name: names.index(name) if name in names else by_key.get(catalog.key(name)) for name in self.expected
+            }
         skipped = _present(catalog, [*self.negative_classes, *self.unmeasured_classes])
         places = [find_class(catalog, wanted) for wanted in self.positive_classes]
         places = places or [place for place in range(len(names)) if place not in skipped]
@@ -215,24 +277,18 @@ class Labelling:
         return Targets(classes, meanings, list(chosen))
 
     def _of_tags(self, catalog: Catalog, classes: np.ndarray, separator: str) -> Targets:
-        lists = [list(filter(None, map(clean, cell.split(separator)))) for cell in catalog.class_names]
-        spellings = {label_key(tag): tag for tags in reversed(lists) for tag in tags}
+        self._refuse_gaps(catalog, "there is no tag")
+        lists = [tags_in(cell, separator) for cell in catalog.class_names]
+        spellings = {tag_key(tag): tag for tags in reversed(lists) for tag in tags}
         keys = number_classes(spellings)[1]
         tags = replace(catalog, class_names=keys, spellings=spellings, indexed=False)
         chosen, places = self._chosen(tags), {key: place for place, key in enumerate(keys)}
         columns = {place: column for column, place in enumerate(chosen.values())}
         unmeasured = set(_present(tags, self.unmeasured_classes))
-        empty_is_negative = any(name in ("", None) for name in self.negative_classes)
-        if [] in lists and not empty_is_negative and not {"", None} & set(self.unmeasured_classes):
-            empty = np.array([not cell for cell in lists])[classes].sum()
-            warnings.warn(
-                f"{empty:,} rows have no tag, and count as not measured. If an empty cell means that nothing was "
-                """found, set `negative_classes` to [""]. If not, set `unmeasured_classes` to [""].""",
-                stacklevel=1,
-            )
+        gap_is_unmeasured = bool({"", None} & set(self.unmeasured_classes))
         meanings = np.zeros((len(lists), len(chosen)), np.float32)
-        for row, own in enumerate({places[label_key(tag)] for tag in cell} for cell in lists):
-            if own & unmeasured or not (own or empty_is_negative):
+        for row, own in enumerate({places[tag_key(tag)] for tag in cell} for cell in lists):
+            if own & unmeasured or (gap_is_unmeasured and not catalog.class_names[row]):
                 meanings[row] = np.nan
             meanings[row, [columns[place] for place in own if place in columns]] = 1
         return Targets(classes, meanings, list(chosen))
@@ -261,13 +317,9 @@ def listed_labels(table: RawTable, columns: Sequence[int], *, are_many: bool, se
         classes, catalog.class_names = number_classes(keys)
         catalog.classes, typed = classes[rows], table.values(columns[0])[0]
         catalog.spellings = {key: cell for key, cell in zip(keys[::-1], typed[::-1], strict=True) if not is_number(key)}
+    if catalog.label_names is None and "" in catalog.class_names:
+        catalog.first_gap = table.where(columns[0], int(np.argmax(catalog.classes == catalog.class_names.index(""))))
     return catalog
-
-
-def refuse_unlabelled(table: RawTable, column: int, catalog: Catalog) -> None:
-    """Only among several labels, or among tags, may a cell be empty."""
-    if catalog.label_names is None and catalog.tag_separator is None and "" in catalog.class_names:
-        table.refuse_missing(column, np.asarray(catalog.classes) == catalog.class_names.index(""))
 
 
 def read_labels(table: RawTable, columns: Sequence[int], catalog: Catalog, labelling: Labelling) -> np.ndarray:
@@ -276,6 +328,8 @@ def read_labels(table: RawTable, columns: Sequence[int], catalog: Catalog, label
     try:
         return labelling.targets(catalog).of(catalog.ids)
     except UnclearLabel as unclear:
+        if not unclear.label:
+            raise ValueError(re.sub(r'set `(\w+)_classes` to \[""]', r'add --\1 ""', str(unclear))) from None
         holders = np.asarray(catalog.classes).reshape(len(catalog.ids), -1) == catalog.class_names.index(unclear.label)
         row, place = np.argwhere(holders)[0]
         raise ValueError(

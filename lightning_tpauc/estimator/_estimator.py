@@ -19,8 +19,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 from typing_extensions import Self
 
-from lightning_tpauc._types import Options
+from lightning_tpauc._types import Options, as_pandas
 from lightning_tpauc.data.sources._tabular import Table
+from lightning_tpauc.evaluation._scorer import screened_class
 from lightning_tpauc.functional._inputs import check_aligned
 from lightning_tpauc.functional._labels import UNNAMED
 from lightning_tpauc.run._arguments import Arguments, Word
@@ -83,15 +84,15 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         min_tpr: The lowest true positive rate that counts. By default the config's.
         max_fpr: The highest false positive rate that counts. By default the config's.
         options: Other options of ``train`` by their dotted names, such as ``{"members": ["trees"]}``.
-        pos_label: The class that you screen for. By default the later of the two in sorted order.
+        pos_label: The class that you screen for. By default the larger of two numbers. Of two words it is the one that
+            means a finding, such as "yes", or the one beside "ok" or "normal", or else the rarer.
         random_state: Seeds the cross-validation folds and the models that are trained. By default the config's seeds
             are used.
         verbose: Whether to show the progress.
 
     Attributes:
         run_: The trained ``Run``. Use it for the threshold's guarantee, the held-out evaluation and export.
-        threshold_: The run's decision threshold. If the run has none, this is the threshold that comes closest to
-            meeting the limits.
+        pos_label_: The class that is screened for.
         classes_: The two classes.
 
     Examples:
@@ -129,6 +130,7 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """A DataFrame keeps its columns' types. Columns without names are called x0, x1 and so on."""
+        X = as_pandas(X)
         if isinstance(X, pd.DataFrame):
             frame = validate_data(self, X, reset=reset, skip_check_array=True)
         else:
@@ -152,11 +154,9 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
             )
         if self.pos_label is not None and self.pos_label not in self.classes_.tolist():
             raise ValueError(f"`pos_label` is {self.pos_label!r}, and the classes are {self.classes_.tolist()}.")
-        if self.pos_label is None:
-            self._positive = 1
-        else:
-            self._positive = self.classes_.tolist().index(self.pos_label)
-        return (y == self.classes_[self._positive]).astype(np.int64)
+        self.pos_label_ = screened_class(y) if self.pos_label is None else self.pos_label
+        self._positive = self.classes_.tolist().index(self.pos_label_)
+        return (y == self.pos_label_).astype(np.int64)
 
     def _options(self) -> Options:
         given = {"model.min_tpr": self.min_tpr, "model.max_fpr": self.max_fpr}
@@ -185,16 +185,21 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         roles = {role: f"the estimator's {role}" for role in columns}
         frame = frame.assign(**{roles[role]: values for role, values in columns.items()})
         self.run_ = train_in_memory(self.config, self._options(), frame, roles, self.verbose)
-        self.threshold_ = self.run_.threshold
-        if self.threshold_ is None:
-            self.threshold_ = self.run_.predictor.decisions[UNNAMED].nearest
-            if self.threshold_ is None:
+        if self.run_.threshold is None:
+            nearest = self.run_.predictor.decisions[UNNAMED].nearest
+            if nearest is None:
                 raise ValueError("The held-out rows have only one class that counts. Check `y` and `sample_weight`.")
             warnings.warn(
-                f"The run has no threshold, so `predict` uses the one nearest to the limits. {self.run_.guarantee}",
+                f"No threshold meets the limits, so the one nearest to the limits is used. {self.run_.guarantee}",
                 stacklevel=2,
             )
+            self.run_.predictor = self.run_.predictor.deploying(nearest)
         return self
+
+    @property
+    def threshold_(self) -> float:
+        """The run's threshold, on the scale of the run's scores. It follows ``run_.certify``."""
+        return self.run_.threshold
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "run_")
@@ -202,17 +207,18 @@ class TPAUCEstimator(ClassifierMixin, BaseEstimator):
         return predictor.scores_of(predictor.read(self._frame(X, reset=False)))[:, 0]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return a score for each row.
+        """Return how far each row's score is from the threshold.
 
-        As in scikit-learn, a higher score favours ``classes_[1]``, whichever class ``pos_label`` names.
+        As in scikit-learn, it is above 0 where ``predict`` gives ``classes_[1]``, whichever class is screened for.
         """
         scores = self._scores(X)
-        return scores if self._positive else -scores
+        margins = scores - np.nextafter(self.threshold_, -np.inf)  # a score at the threshold is flagged
+        return margins if self._positive else -margins
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return each row's class, which is positive if the score reaches ``threshold_`` (usually not 0)."""
-        flagged = self._scores(X) >= self.threshold_
-        return self.classes_[np.where(flagged, self._positive, 1 - self._positive)]
+        """Return each row's class, which is the one screened for wherever the run flags the row."""
+        is_later_class = self.decision_function(X) > 0
+        return self.classes_[is_later_class.astype(np.int64)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's probability, calibrated on held-out samples for the training data's class balance."""

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,9 +24,9 @@ from lightning_tpauc.functional._labels import (
     Regions,
     by_label,
     checked_names,
-    column_name,
     for_each_label,
 )
+from lightning_tpauc.functional._pairing import columns_by_name
 from lightning_tpauc.functional._rates import Difference, holm
 from lightning_tpauc.functional._region import Edges, Region, Scale, Ties
 from lightning_tpauc.functional._statistics import check_method, check_resampling
@@ -66,25 +65,6 @@ def label_names(labels: Sequence[Any] | None, preds: Any, target: Any) -> list[s
     if labels is None:
         return labels_named_in(getattr(target, "columns", range(shapes[1][1])))
     return checked_names(labels)
-
-
-def columns_by_name(values: Any, names: list[str], role: str, stem: str) -> Any:
-    """Pick the columns of a DataFrame that are named after the labels, also as in score_NAME. Others go by position."""
-    if not hasattr(values, "iloc"):
-        return values
-    columns = list(map(str, values.columns))
-    for wanted in ([column_name(stem, name) for name in names], names):  # beside score_NAME, NAME is the label
-        if set(wanted) <= set(columns):
-            return values.iloc[:, list(map(columns.index, wanted))].set_axis(names, axis=1)
-    if any(name in values.columns for name in names):
-        raise ValueError(f"`{role}` has no column for the label {min(set(names) - set(columns))!r}. Add it.")
-    if any(isinstance(column, str) for column in values.columns):
-        warnings.warn(
-            f"The columns of `{role}` are not named after the labels, so they are taken in the order of {names[:10]}. "
-            "Rename them, or give `.to_numpy()` if that order is right.",
-            stacklevel=3,
-        )
-    return values
 
 
 def matrix_of(values: Any, names: list[str], role: str) -> Tensor:

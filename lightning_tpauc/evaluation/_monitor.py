@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from lightning_tpauc.evaluation._cases import Cases, check_audits
-from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, columns_by_name, label_names, matrix_of
+from lightning_tpauc.evaluation._evaluate import Aggregate, checked_threshold, label_names, matrix_of
 from lightning_tpauc.evaluation._monitoring import Monitoring, Watch, why_nothing_is_watched
 from lightning_tpauc.functional._checks import check_choice, check_open_share
 from lightning_tpauc.functional._inputs import IGNORED, Samples, Task, check_aligned
 from lightning_tpauc.functional._labels import UNNAMED, Limit, Regions, for_each_label
 from lightning_tpauc.functional._operating_point import flagged
+from lightning_tpauc.functional._pairing import columns_by_name
 from lightning_tpauc.functional._units import (
     aggregated,
     as_one_column,

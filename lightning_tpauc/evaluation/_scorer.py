@@ -7,13 +7,30 @@ import numpy as np
 from lightning_tpauc.functional._area import two_way_partial_auc
 from lightning_tpauc.functional._inputs import check_aligned
 
+_USUAL = {"no", "n", "false", "negative", "neg", "none", "ok", "normal", "healthy", "benign", "good", "legit", "sound"}
+_SOUGHT = {"yes", "y", "true", "positive", "pos"}
+
+
+def screened_class(y: Any) -> Any:
+    """Return the larger of two numbers. Of two words, return the one that means a finding, or else the rarer."""
+    classes, sizes = np.unique(y, return_counts=True)
+    if not isinstance(classes[-1], str) or all(name.lstrip("-").isdecimal() for name in classes):
+        return classes[-1]
+    words = [name.strip().casefold() for name in classes]
+    merits = [((word in _SOUGHT) - (word in _USUAL), -size) for word, size in zip(words, sizes, strict=True)]
+    return classes[0] if merits[0] > merits[-1] else classes[-1]
+
 
 def _score(y_true: Any, y_score: Any, *, pos_label: Any, sample_weight: object = None, **options: Any) -> float:
     check_aligned(y_true=y_true, y_score=y_score, sample_weight=sample_weight)
     labels = np.unique(y_true)
     if len(labels) > 2:
         raise ValueError(f"The TPAUC scorer is for two classes, and there are {len(labels)}. Make one the positive.")
-    target = np.asarray(y_true) == (labels[-1] if pos_label is None else pos_label)
+    if pos_label is None:
+        pos_label = screened_class(y_true)
+        if pos_label != labels[-1]:  # which scikit-learn's scores are for
+            y_score = -np.asarray(y_score)
+    target = np.asarray(y_true) == pos_label
     if sample_weight is not None:
         options = {"edges": "exact"} | options
     return two_way_partial_auc(y_score, target, sample_weight=sample_weight, **options).item()
@@ -27,7 +44,7 @@ def tpauc_scorer(*, min_tpr: float, max_fpr: float, pos_label: Any = None, **opt
     Args:
         min_tpr: The lowest true positive rate that counts.
         max_fpr: The highest false positive rate that counts.
-        pos_label: The positive class. By default the later of the two in sorted order, as in scikit-learn.
+        pos_label: The positive class. By default as in ``TPAUCEstimator``.
         options: Further options of ``two_way_partial_auc``. ``signed=True`` also orders models that miss the region.
 
     Examples:

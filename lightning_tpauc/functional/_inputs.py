@@ -13,6 +13,7 @@ from torch import Tensor
 from lightning_tpauc.functional._checks import check_choice
 from lightning_tpauc.functional._devices import float64_device
 from lightning_tpauc.functional._labels import Limit, Regions, checked_names
+from lightning_tpauc.functional._pairing import columns_by_name
 
 TaskName = Literal["binary", "multiclass", "multilabel"]
 Average = Literal["macro", "weighted", "micro", "none", None]
@@ -27,7 +28,7 @@ def index_of(*inputs: Any) -> Any:
 
 
 def check_aligned(**inputs: Any) -> None:
-    """Refuse pandas inputs whose indexes differ, or whose columns are the same ones in another order."""
+    """Refuse pandas inputs whose indexes differ."""
     labelled = [(name, each) for name, each in inputs.items() if hasattr(each, "iloc")]
     for name, other in labelled[1:]:
         first_name, first = labelled[0]
@@ -35,12 +36,6 @@ def check_aligned(**inputs: Any) -> None:
             raise ValueError(
                 f"`{first_name}` and `{name}` have different indexes, so their rows may not belong together. Match "
                 f"them by label with `{name}.loc[{first_name}.index]`, or by position with `.to_numpy()`."
-            )
-        ours, theirs = (list(getattr(each, "columns", ())) for each in (first, other))
-        if ours != theirs and set(ours) == set(theirs):
-            raise ValueError(
-                f"`{first_name}` and `{name}` have their columns in different orders. "
-                f"Give `{name}[{first_name}.columns]`."
             )
 
 
@@ -227,6 +222,8 @@ class Task:
     def read(self, preds: object, target: object, sample_weight: object = None, whole: bool = False) -> Samples:
         """Check one batch, or the ``whole`` data, and lay it out. The scores may share memory with ``preds``."""
         check_aligned(preds=preds, target=target, sample_weight=sample_weight)
+        if self.name == "multilabel" and hasattr(target, "columns"):
+            preds = columns_by_name(preds, list(map(str, target.columns)), "preds", "score")
         preds = _as_scores(as_tensor(preds, "preds"), whole and not self.softmax)
         target = as_tensor(target, "target").to(preds.device)
         if self.name == "binary":

@@ -52,7 +52,7 @@ def _table(table: State) -> State:
 
 def _method(images: State) -> State:
     method = dict(images.get("method", {"as_release_2": True}))
-    method["draft"] = method.pop("as_release_2", False)
+    method["draft"], method["white"] = method.pop("as_release_2", False), 65535
     return method
 
 

@@ -38,11 +38,21 @@ def with_earlier_warmup(model: Options) -> Options:
     return model
 
 
-def with_its_warmup(settings: Options) -> Options:
-    """Return a config of format 1 with the warm-up that it ran with."""
-    if settings.get("config_format") != 1 or not isinstance(settings.get("model"), dict):
-        return settings
-    return settings | {"model": with_earlier_warmup(settings["model"])}
+def _with_untagged_rows(data: Options) -> Options:
+    """Up to release 3, a row without tags was not measured, unless it was said to be negative."""
+    source, unmeasured = data.get("source"), data.get("unmeasured_classes", [])
+    has_tags = isinstance(source, dict) and source.get("init_args", {}).get("tag_separator") is not None
+    if not has_tags or {"", None} & {*data.get("negative_classes", []), *unmeasured}:
+        return data
+    return data | {"unmeasured_classes": [*unmeasured, ""]}
+
+
+def as_it_ran(settings: Options) -> Options:
+    """Return a config of format 1 with what then went without saying."""
+    for section, migrated in (("model", with_earlier_warmup), ("data", _with_untagged_rows)):
+        if settings.get("config_format") == 1 and isinstance(settings.get(section), dict):
+            settings = settings | {section: migrated(settings[section])}
+    return settings
 
 
 def migrated_settings(settings: Options) -> Options:
@@ -50,7 +60,7 @@ def migrated_settings(settings: Options) -> Options:
     data = settings.get("data")
     if isinstance(data, dict) and "source" in data:
         settings = settings | {"data": _ADDED_TO_DATA | data}
-    return {"members": ["network"]} | with_its_warmup(settings)
+    return {"members": ["network"]} | as_it_ran(settings)
 
 
 def _as_keyed(full: Options, chosen: Options, omitted: Options) -> Options:

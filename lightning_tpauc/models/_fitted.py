@@ -66,6 +66,7 @@ class Additive(Fitted):
         bias: What each label starts from.
     """
 
+    columns: Tensor
     weights: Tensor
     coded: Tensor
     first_codes: Tensor
@@ -91,6 +92,18 @@ class Additive(Fitted):
         if hasattr(self, "coded"):
             logits = logits + self.code_values[features.index_select(1, self.coded).long() + self.first_codes].sum(1)
         return logits
+
+    def parts(self, features: Tensor) -> Tensor:
+        """Return what each feature adds to each label, in the shape (N, labels, features)."""
+        parts = torch.zeros(len(features), len(self.bias), features.shape[1], dtype=torch.float64)
+        if (pieces := self.pieces) is not None:
+            values = pieces.of(features).cpu().double()
+            for label, weights in enumerate(self.weights.cpu().T):
+                parts[:, label].index_add_(1, self.columns.cpu(), values * weights)
+        if hasattr(self, "coded"):
+            codes = features.index_select(1, self.coded).long() + self.first_codes
+            parts.index_add_(2, self.coded.cpu(), self.code_values[codes].cpu().double().transpose(1, 2))
+        return parts
 
 
 class Terms(Fitted):

@@ -25,6 +25,7 @@ HUB = "hf"
 INSTALL_ADVICE = 'Install the extra `text` or `images`, as with `pip install "lightning-tpauc[text]"`.'
 
 _NO_KERNELS = {"use_kernels": False}  # which on CUDA would be fetched from the hub, and imported
+_MOST_OBLONG = 100
 _MOST_PIXEL_GAP = 0.06  # on average, in the processor's units
 _OF_THE_LIBRARY = re.compile(r"sentence_transformers\.[\w.]+")
 _CHARACTERS_OF_A_TOKEN = 30  # at most, so that a very long text is cut before it is tokenised
@@ -138,12 +139,14 @@ class Sizing(NamedTuple):
         interpolation: The name of one of Pillow's filters.
         crop: The share of the shorter side that is kept around the centre. None squeezes the whole image in.
         draft: Whether a large JPEG is decoded at a fraction of its size, and a first page stands for all.
+        white: The value of white in a 16-bit image. None says that training had no such image.
     """
 
     side: int
     interpolation: str = "bilinear"
     crop: float | None = None
     draft: bool = False
+    white: int | None = None
 
 
 def squared(image: Image.Image, sizing: Sizing) -> Image.Image:
@@ -151,6 +154,10 @@ def squared(image: Image.Image, sizing: Sizing) -> Image.Image:
     resampling = Image.Resampling[sizing.interpolation.upper()]
     if sizing.crop is None:
         return image.resize((sizing.side, sizing.side), resampling)
+    if max(image.size) > _MOST_OBLONG * min(image.size):  # which would be enlarged whole, only to be cut
+        width, height = (min(length, _MOST_OBLONG * min(image.size)) for length in image.size)
+        left, top = (image.width - width) // 2, (image.height - height) // 2
+        image = image.crop((left, top, left + width, top + height))
     shorter = int(sizing.side / sizing.crop)
     width, height = (int(shorter * length / min(image.size)) for length in image.size)
     left, top = round((width - sizing.side) / 2), round((height - sizing.side) / 2)

@@ -243,7 +243,7 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
         self._meet(trainer, pl_module, batch)
         self._batches_seen += 1
         if self._batches_seen == _BATCHES_FOR_FORMS:  # Lightning then spares every step this call
-            vars(self)["on_train_batch_end"] = None
+            self.on_train_batch_end = None  # type: ignore[assignment, method-assign]
 
     def _meet(self, trainer: Trainer, module: LightningModule, batch: AnyBatch) -> None:
         """Build the predictor at the first batch, and learn from later ones which axes of the inputs vary."""
@@ -271,7 +271,7 @@ class PredictorKeeper(OutsideTheStep, Callback, OtherCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._batches_seen = 0
-        vars(self).pop("on_train_batch_end", None)
+        self.__dict__.pop("on_train_batch_end", None)
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.watch = MetricWatch(pl_module)

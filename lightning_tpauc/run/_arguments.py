@@ -16,9 +16,9 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_tpauc._files import atomic_write, decode
 from lightning_tpauc._terminal import shown
-from lightning_tpauc._types import Options
+from lightning_tpauc._types import Options, as_pandas
 from lightning_tpauc.data.tables._read import as_parquet
-from lightning_tpauc.migrations._runs import with_its_warmup
+from lightning_tpauc.migrations._runs import as_it_ran
 from lightning_tpauc.run._presets import find_config, is_preset
 
 CONFIG_FORMAT = 2
@@ -84,8 +84,8 @@ def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[
     else:
         path = find_config(name)
     document = Document(read_config(path), "preset" if is_preset(path) else "file")
-    if with_its_warmup(document.settings) != document.settings:
-        document = replace(document, text=config_text(with_its_warmup(document.settings)))
+    if as_it_ran(document.settings) != document.settings:
+        document = replace(document, text=config_text(as_it_ran(document.settings)))
     if "extends" not in document.settings:
         return [document]
     own = dict(document.settings)
@@ -200,6 +200,7 @@ class Arguments:
         """A single value is as if typed: a number can then be a name, and a key can go on with the last callback."""
 
         def converted(item: Any) -> object:
+            item = as_pandas(item)
             if isinstance(item, pd.DataFrame):
                 return name_frame(item, self.frames)
             if isinstance(item, os.PathLike):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 
+from lightning_tpauc._ranks import rank
 from lightning_tpauc._slurm import slurm_job
 from lightning_tpauc.data._datamodule import LongTailDataModule
 from lightning_tpauc.functional._distributed import gather_objects
@@ -90,10 +91,10 @@ def _on_all_processes(
     # A round at a time, so that no process waits for longer than one job takes.
     for start in range(0, len(parts), strategy.world_size):  # type: ignore[attr-defined]
         turn = parts[start : start + strategy.world_size]  # type: ignore[attr-defined]
-        own = {part: jobs[part](None) for part in turn[strategy.global_rank :][:1]}
+        own = {part: jobs[part](None) for part in turn[rank(None) :][:1]}
         for done in gather_objects(own, None):
             for part, member in done.items() if strategy.is_global_zero else ():
-                members.keep(part, member)  # type: ignore[arg-type]
+                members.keep(part, member)
     return Fitted(networks, members.finished() if strategy.is_global_zero else {}, strategy, folder)
 
 

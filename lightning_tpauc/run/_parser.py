@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import Namespace, get_loader, set_dumper, set_loader
 from jsonargparse.typing import NonNegativeInt
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -150,6 +150,18 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
+def _loaded(text: str) -> object:
+    """YAML takes a value such as # or a space for nothing at all, where the user means that text."""
+    value = get_loader("yaml")(text)
+    if value is None and text.strip() not in ("null", "Null", "NULL", "~") and text:
+        return text
+    return value
+
+
+set_loader(PROGRAM, _loaded, (yaml.YAMLError,))
+set_dumper(PROGRAM, config_text)
+
+
 class _ParsingCLI(LightningCLI):
     """Parses, and builds nothing: a spec is built once for each of its folds."""
 
@@ -165,7 +177,7 @@ class _ParsingCLI(LightningCLI):
         super().__init__(
             save_config_callback=None,
             seed_everything_default=0,
-            parser_kwargs={"prog": f"{PROGRAM} {command}", "exit_on_error": False},
+            parser_kwargs={"prog": f"{PROGRAM} {command}", "exit_on_error": False, "parser_mode": PROGRAM},
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,  # with which a checkpoint would name classes to import
@@ -201,7 +213,7 @@ class _ParsingCLI(LightningCLI):
                 if not _is_plain(value) and value is default:
                     del config[f"{key}.{name}"]
         with short_errors(self.parser):
-            settings = yaml.safe_load(self.parser.dump(config, skip_unset=False, skip_validation=True))
+            settings = yaml.safe_load(self.parser.dump(config, format="yaml", skip_unset=False, skip_validation=True))
         # The parser dumps a column's name such as 1e3 as a number.
         for name, value in config.get("data.source.init_args", {}).items():
             if type(value) in (str, list) and _is_plain(value) and "." not in name:

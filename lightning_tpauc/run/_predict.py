@@ -69,7 +69,8 @@ def write_predictions(predicted: Predicted, target: Any = None, roles: Options |
         elif label != UNNAMED:
             columns[flag] = [""] * len(table)
     columns |= {name: values for name, values in (roles or {}).items() if values is not None}
-    columns |= {name: table[name] for name in table if name.startswith(("probability", "reason_"))}
+    columns |= {name: table[name] for name in table if name.startswith("probability")}
+    columns |= {name: table[name].astype(object).fillna("") for name in table if name.startswith("reason_")}
     write_columns(path, columns, "predict")
 
 
@@ -115,6 +116,8 @@ def _reading_of(samples: SplitDataset, size: int) -> Reading:
         ids=names["id"],
         groups=lambda: names.get("group"),
         subgroups=lambda by: samples.source.subgroups(by)[rows],
+        texts=lambda: [texts[row] for row in rows] if (texts := of_all.texts()) else [],
+        cell=lambda name, row: of_all.cell(name, rows[row]),
         times=lambda: None if (times := of_all.times()) is None else times[rows],
     )
 

@@ -284,14 +284,14 @@ class Run:
         You get a warning if ``drift`` finds a change.
 
         Args:
-            inputs: For a table model, a DataFrame or a file. For an image model, a folder, or one or a list of files or
-                PIL images. For any model, the network's own input: a tensor, a dict of tensors, a Dataset or a
-                DataLoader.
+            inputs: For a table model, a DataFrame, a file, or an array of its columns. For an image model, a folder, or
+                one or a list of files or PIL images. For any model, the network's own input: a tensor, a dict of
+                tensors, a Dataset or a DataLoader.
             probability: Add the column ``probability``, the calibrated chance that the sample is positive.
             prevalence: The share of positives that you expect among samples like these. The default is the run's
                 ``prevalence`` option if it was set, and otherwise the share in the training data.
             reasons: For a table model, add ``reason_1`` to ``reason_3``: the columns that raise a flagged row's score
-                most.
+                most. ``reason_1_value`` is the cell, or the words of a text, and ``reason_1_part`` is what it adds.
         """
         with brief_errors():
             extras = Extras(probability, prevalence, reasons)

@@ -11,12 +11,12 @@ from torch import Tensor
 from lightning_tpauc._types import Options
 from lightning_tpauc.data._copies import Contents, Identity, any_positive, with_copies
 from lightning_tpauc.data.inputs._base import Reading, as_array
-from lightning_tpauc.evaluation._evaluate import columns_by_name
 from lightning_tpauc.evaluation._monitor import monitor
 from lightning_tpauc.evaluation._monitoring import Monitoring
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.functional._inputs import check_aligned, index_of
 from lightning_tpauc.functional._labels import Regions, one_or_each
+from lightning_tpauc.functional._pairing import columns_by_name
 from lightning_tpauc.functional._units import as_one_column, coded_names, spread_groups, subgroups_from
 from lightning_tpauc.serving._predictor import Predictor
 
@@ -39,10 +39,9 @@ def _aligned_scores(
         return pd.DataFrame(scores, index, regions.names)
     order = index_of(target)
     if order is not None and not order.is_monotonic_increasing and set(order) == set(range(len(order))):
-        warnings.warn(
-            "The index of `target` numbers the samples in another order, but the inputs have no index, so they are "
-            "matched by position. Give `target.to_numpy()` if that is right, and else `target.sort_index()`.",
-            stacklevel=4,
+        raise ValueError(
+            "The index of `target` numbers the samples in another order, and the inputs have no index. Give "
+            "`target.to_numpy()` if they match by position, and else `target.sort_index()`."
         )
     return scores
 

@@ -14,19 +14,19 @@ from lightning_tpauc._types import Options, State
 from lightning_tpauc.data.inputs._encoded import EncodedInputs
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.tables._encoder import Columns, feature_kinds
-from lightning_tpauc.evaluation._evaluate import columns_by_name
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.functional._checks import check_positive
 from lightning_tpauc.functional._inputs import check_aligned, index_of
 from lightning_tpauc.functional._labels import one_or_each
+from lightning_tpauc.functional._pairing import columns_by_name
 from lightning_tpauc.functional._units import spread_groups
-from lightning_tpauc.models._fitted import NETWORK
-from lightning_tpauc.serving._ensemble import Ensemble
+from lightning_tpauc.models._fitted import NETWORK, Additive
+from lightning_tpauc.serving._ensemble import Ensemble, Member
 from lightning_tpauc.serving._evaluating import Labelled
 from lightning_tpauc.serving._predictor import Predictor
 
 ORDERS = 25
-_ROWS_AT_A_TIME = 4096
+_ROWS_AT_A_TIME, _CELLS_AT_A_TIME = 4096, 1 << 19
 
 _SHUFFLED_ROWS, _MOST_SHUFFLES = 10_000, 10
 _RESAMPLES = 500
@@ -71,6 +71,11 @@ def _commonest(rule: State) -> int:
     return -1
 
 
+def rows_at_a_time(width: int) -> int:
+    """Return how many rows of some width fit into a step."""
+    return max(1, min(_ROWS_AT_A_TIME, _CELLS_AT_A_TIME // width))
+
+
 def features_of(batches: Iterable[Any], columns: UserColumns) -> Tensor:
     """Return all rows of a table as the model takes them."""
     return torch.cat([columns.typical[:0], *(batch.cpu().float() for batch in batches)])
@@ -82,8 +87,24 @@ def scores_by_label(predictor: Predictor, features: Tensor) -> Tensor:
 
 
 def _is_a_sum(model: Ensemble) -> bool:
-    is_linear = (kind == NETWORK and module.hparams.get("backbone") == "linear" for kind, module, _, _ in model.entries)  # type: ignore[union-attr, operator]
-    return model.is_additive or all(is_linear)
+    def is_linear(member: Member) -> bool:
+        return member.kind == NETWORK and member.module.hparams.get("backbone") == "linear"  # type: ignore[union-attr, operator]
+
+    return all(isinstance(member.module, Additive) or is_linear(member) for member in model.entries)
+
+
+def parts_of_a_sum(model: Ensemble, rows: Tensor, baseline: Tensor, owners: Tensor, count: int) -> Tensor:
+    """Return what each of ``count`` owners of features adds to the score of a ``baseline``, in one pass."""
+    device, dtype = model.placement()
+    rows, baseline, parts = rows.to(device, dtype), baseline.to(device, dtype), torch.zeros((), dtype=torch.float64)
+    for _, module, weights, _ in model.entries:
+        if isinstance(module, Additive):
+            own = module.parts(rows) - module.parts(baseline)
+        else:
+            slopes = torch.autograd.functional.jacobian(module, baseline).reshape(-1, rows.shape[1])
+            own = (rows - baseline).cpu().double()[:, None] * slopes.cpu()
+        parts = parts + own * torch.tensor(weights, dtype=torch.float64)[:, None]
+    return parts.new_zeros(*parts.shape[:2], count).index_add_(2, owners, parts)
 
 
 def _shapley_values(predictor: Predictor, columns: UserColumns, rows: Tensor, orders: int) -> Tensor:
@@ -93,8 +114,7 @@ def _shapley_values(predictor: Predictor, columns: UserColumns, rows: Tensor, or
         return scores_by_label(predictor, features.where(is_own[:, columns.owners] > 0, columns.typical))
 
     if _is_a_sum(predictor.model):  # in which a column adds the same in every order
-        alone = [scores(each[None], rows) for each in torch.eye(len(columns.names))]
-        return torch.stack(alone, 2) - scores_by_label(predictor, columns.typical)[..., None]
+        return parts_of_a_sum(predictor.model, rows, columns.typical, columns.owners, len(columns.names))
     with needs_extra("tables", "Explaining this model"):
         from captum.attr import ShapleyValueSampling
 
@@ -110,7 +130,7 @@ def parts_of(predictor: Predictor, columns: UserColumns, features: Tensor, order
     """Return each column's part in each score, in the shape (rows, labels, columns)."""
     check_positive("orders", orders)
     none = torch.zeros(0, len(predictor.decisions), len(columns.names), dtype=torch.float64)
-    batches = features.split(_ROWS_AT_A_TIME) if len(features) else ()
+    batches = features.split(rows_at_a_time(features.shape[1] * len(predictor.decisions))) if len(features) else ()
     return torch.cat([none, *(_shapley_values(predictor, columns, rows, orders) for rows in batches)]).numpy()
 
 

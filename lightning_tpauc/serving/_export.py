@@ -224,6 +224,8 @@ def _description(predictor: Predictor, parts: Parts, inputs: Feed) -> State:
         facts["columns"] = {rule["name"]: reading_of(rule, decimal) for rule in encoder.rules if "cycle" not in rule}
     if isinstance(parts.images, ImageInputs):
         facts["resize"] = {name: getattr(parts.images.sizing, name) for name in ("side", "interpolation", "crop")}
+        if parts.images.sizing.white is not None:
+            facts["white"] = parts.images.sizing.white
     return facts
 
 

@@ -14,11 +14,9 @@ from lightning_tpauc.functional._checks import check_open_share
 from lightning_tpauc.functional._labels import Limit, column_name, for_each_label
 from lightning_tpauc.functional._operating_point import flagged
 from lightning_tpauc.serving._drift import FEWEST_INPUTS, drift, drift_sentences
-from lightning_tpauc.serving._explaining import UserColumns, features_of, parts_of
+from lightning_tpauc.serving._explaining import UserColumns
 from lightning_tpauc.serving._predictor import Predictor, without_nan
-
-_REASONS = 3
-_LEAST_PART = 1e-4  # below which a part is rounding
+from lightning_tpauc.serving._reasons import reasons
 
 
 def _prevalences(predictor: Predictor, given: Limit | None) -> dict[str, float | None]:
@@ -69,21 +67,6 @@ def drift_of(
     return drift(predictor, reading, scores, _prevalences(predictor, prevalence))
 
 
-def _reasons(predictor: Predictor, flags: np.ndarray, reading: Reading) -> dict[str, np.ndarray]:
-    """Name the columns that raise a flagged row's score most."""
-    columns, rows = UserColumns.of(predictor), np.flatnonzero(flags.any(1))
-    parts = parts_of(predictor, columns, features_of(reading.batches, columns)[rows])
-    reasons = {}
-    for place, label in enumerate(predictor.decisions):
-        largest = np.argsort(-parts[:, place], 1, kind="stable")[:, :_REASONS]
-        counts = (np.take_along_axis(parts[:, place], largest, 1) > _LEAST_PART) & flags[rows, place, None]
-        names = np.full((len(flags), _REASONS), "", object)
-        names[rows, : largest.shape[1]] = np.where(counts, np.array(columns.names, object)[largest], "")
-        for rank, own in enumerate(names.T, 1):
-            reasons[column_name(f"reason_{rank}", label)] = own
-    return reasons
-
-
 def predict(
     predictor: Predictor,
     reading: Reading,
@@ -121,5 +104,5 @@ def predict(
         for label, calibration in calibrations_at(predictor, extras.prevalence).items():
             columns[column_name("probability", label)] = calibration.probabilities(by_label[label])
     if extras.reasons:
-        columns |= _reasons(predictor, flags, reading)
+        columns |= reasons(predictor, flags, reading)
     return pd.DataFrame(columns, index=index)

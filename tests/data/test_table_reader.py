@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels, refuse_unlabelled
+from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels
 from lightning_tpauc.data.tables import _read
 from lightning_tpauc.data.tables._read import read_table
 
@@ -22,7 +22,6 @@ def read(tmp_path, content, label="label", score="score", positive=(), **options
     table = read_table(path, [label, score], **options)
     column = table.find(label)
     catalog = listed_labels(table, [column], are_many=False)
-    refuse_unlabelled(table, column, catalog)
     return read_labels(table, [column], catalog, Labelling(positive)).tolist(), table.numbers(
         table.find(score)
     ).tolist()

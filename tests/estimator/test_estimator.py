@@ -11,6 +11,7 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -58,7 +59,7 @@ def test_it_is_the_run_that_train_gives_and_leaves_no_trace(capfd, monkeypatch, 
     source |= {"data.positive_classes": [1], "data.test_share": 0, "model.min_tpr": 0.6, "model.max_fpr": 0.4}
     expected = train("blend", QUIET | source | options).predict(new)
     for each in (model, pickle.loads(pickle.dumps(model))):
-        assert np.allclose(each.decision_function(new), expected.score)
+        assert np.allclose(each.decision_function(new) + each.threshold_, expected.score)
         assert ((each.predict(new) == "yes") == expected.flagged).all()
 
 
@@ -86,6 +87,7 @@ def test_a_model_that_misses_the_region_warns_and_comes_as_near_as_it_can():
     with pytest.warns(UserWarning, match="nearest to the limits.*model falls short"):
         model = TPAUCEstimator("additive", min_tpr=0.98, max_fpr=0.02).fit(X, y)
     flagged = model.predict(X) == "yes"
+    assert (flagged == model.run_.predict(X).flagged).all()
     assert flagged[y == "yes"].mean() == pytest.approx(1 - flagged[y == "no"].mean(), abs=0.03)
 
 
@@ -93,3 +95,17 @@ def test_labels_in_another_order_are_refused():
     X, y, _ = data()
     with pytest.raises(ValueError, match="different indexes"):
         TPAUCEstimator("additive").fit(X, y.sample(frac=1, random_state=0))
+
+
+@pytest.mark.parametrize("names", [("fraud", "ok"), ("cracked", "whole"), ("worn", "fine")])
+def test_it_screens_for_the_finding_and_agrees_with_its_run_and_with_wrappers(names):
+    (X, y, _), (new, truth, _) = data(1000), data(500, seed=1)
+    named = {"yes": names[0], "no": names[1]}
+    model = TPAUCEstimator("additive", options=QUICK).fit(X, y.map(named))
+    assert model.pos_label_ == names[0] and (model.predict(new)[truth == "yes"] == names[0]).mean() > 0.7
+    expected = polygon_value(model.run_.predict(new).score, truth == "yes", 0.7, 0.3)
+    assert tpauc_scorer(min_tpr=0.7, max_fpr=0.3)(model, new, truth.map(named)) == pytest.approx(expected)
+    wrapped = OneVsRestClassifier(clone(model)).fit(X, y == "yes")
+    assert (wrapped.predict(new) == (model.predict(new) == names[0])).all()
+    model.run_.predictor = model.run_.predictor.deploying(model.run_.predict(new).score.sort_values().iloc[250])
+    assert ((model.predict(new) == names[0]) == model.run_.predict(new).flagged).all()

@@ -97,6 +97,7 @@ class Reading(NamedTuple):
         texts: Gives each sample's text, if it has one.
         times: Gives each sample's time, or None if the inputs have none.
         tracked: Gives, by column, the shares that are compared with those of training.
+        cell: Gives what a table has under a name and in a row.
     """
 
     batches: Iterable[Any]
@@ -108,6 +109,7 @@ class Reading(NamedTuple):
     texts: Callable[[], list[str]] = list
     times: Callable[[], np.ndarray | None] = lambda: None
     tracked: Callable[[], dict[str, list[Tracked]]] = dict
+    cell: Callable[[str, int], str] = lambda name, row: ""
 
 
 def is_numeric_array(raw: object) -> bool:

@@ -20,7 +20,7 @@ from lightning_tpauc._privacy import hashed
 from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import AnyBatch, split_batch
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, Tracked
-from lightning_tpauc.data.inputs._images import ImageInputs
+from lightning_tpauc.data.inputs._images import ImageInputs, check_pixels
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.tables._cells import UNSPACED
 from lightning_tpauc.models._encoders import FrozenEncoder
@@ -102,6 +102,10 @@ class Vocabulary:
     def _numbers(self) -> dict[int, int]:
         return {each: number for number, each in enumerate(self.hashes.tolist())}
 
+    def number_of(self, term: str) -> int | None:
+        """Return the place of a term among those that are known."""
+        return self._numbers.get(hashed(term, self.buckets))
+
     def features(self, texts: Sequence[str]) -> Tensor:
         """Return the numbers of each text's terms and then their weights, whose squares add up to 1. Both end in 0s."""
         features, rarities = np.zeros((len(texts), 2, self.slots), np.float32), self.rarities.cpu().numpy()
@@ -117,6 +121,8 @@ class Vocabulary:
 
 def encoded_by(network: nn.Module, samples: Tensor | Sequence[str]) -> Tensor:
     """Return the features of a batch of images or texts, on the CPU."""
+    if isinstance(samples, Tensor):
+        check_pixels(samples, is_strict=True)
     device = next(network.parameters()).device
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         return network(
@@ -256,7 +262,8 @@ class EncodedInputs(Inputs):
             parts.append(self.vocabulary.features(texts))
         return torch.cat(parts, 1)
 
-    def _encoded(self, samples: Tensor | Sequence[str]) -> Tensor | None:
+    def encoded(self, samples: Tensor | Sequence[str]) -> Tensor | None:
+        """Return the encoder's features, if there is one."""
         if self.encoder is None:
             return None
         return encoded_by(self.network.to(self._device), samples)
@@ -269,19 +276,22 @@ class EncodedInputs(Inputs):
             return reading._replace(batches=(self._of_images(batch, None) for batch in reading.batches))
         table = self.table.read_raw(raw, ENCODER_BATCH)
         reading = self.images.read_raw(raw, ENCODER_BATCH)
-        return reading._replace(batches=map(self._of_images, reading.batches, table.batches), tracked=table.tracked)
+        return reading._replace(
+            batches=map(self._of_images, reading.batches, table.batches), tracked=table.tracked, cell=table.cell
+        )
 
     def _of_images(self, batch: AnyBatch, columns: Tensor | None) -> Tensor:
         images = split_batch(batch, labelled=False)[0]
         if not isinstance(images, Tensor) or images.ndim != 4:
             raise ValueError("This model scores images. Give files, PIL images, or a tensor of the shape (N, C, H, W).")
-        return self.joined(columns, self._encoded(images), [])
+        return self.joined(columns, self.encoded(images), [])
 
     def _read_texts(self, raw: Any) -> Reading:
         assert self.table is not None
         if isinstance(raw, str) and not os.access(Path(raw).expanduser(), os.F_OK):  # `exists` fails on a long text
             raise FileNotFoundError(f"There is no table at {raw!r:.80}. To score one text, give it in a list.")
-        if not self.table.rules and not hasattr(raw, "columns") and np.ndim(raw) == 1:
+        is_list = isinstance(raw, list | tuple) or len(getattr(raw, "shape", ())) == 1
+        if is_list and not self.table.rules:
             raw = self.table.frame_of_texts(raw)
         reading = self.table.read_raw(raw, ENCODER_BATCH)
         return self.with_words(reading._replace(batches=self._of_texts(reading)))
@@ -298,13 +308,14 @@ class EncodedInputs(Inputs):
         return reading._replace(tracked=tracked)
 
     def option(self, name: str) -> Any:
-        return self.table and self.table.option(name)
+        own = self.images and self.images.option(name)
+        return own or (self.table and self.table.option(name))
 
     def _of_texts(self, reading: Reading) -> Iterator[Tensor]:
         texts = reading.texts()
         for start, columns in zip(range(0, len(texts), ENCODER_BATCH), reading.batches, strict=False):
             batch = texts[start : start + ENCODER_BATCH]
-            yield self.joined(columns, self._encoded(batch), batch)
+            yield self.joined(columns, self.encoded(batch), batch)
 
 
 _KINDS: dict[str, type[Inputs]] = {each.kind: each for each in (Inputs, ImageInputs, TableInputs, EncodedInputs)}

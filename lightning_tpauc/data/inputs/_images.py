@@ -1,12 +1,13 @@
 """Inputs that are images: finding files, folders and tables of them, and decoding them to squares."""
 
+import math
 import os
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,17 @@ from lightning_tpauc.data._copies import Contents, array_digests
 from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, holds_tensors
 from lightning_tpauc.data.inputs._table import named_by
 from lightning_tpauc.data.tables._read import read_table
-from lightning_tpauc.data.tables._table import RawTable
+from lightning_tpauc.data.tables._table import RawTable, compiled, names_in_paths
 from lightning_tpauc.models._hub import Sizing, squared
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")  # none of which starts another program
 _UNREADABLE = (".heic", ".heif", ".dcm", ".nii", ".nii.gz", ".svs", ".jp2")
 _CHANNELS = (1, 3, 4)
-_PHOTOMETRIC_TAG = 262
+_PHOTOMETRIC_TAG, _ORIENTATION_TAG = 262, 274
+_FULL_WHITE, _DIMMEST_BYTE = 65535, 32
+_MOST_WHOLE_PIXELS, _STRIP_PIXELS = 1 << 25, 1 << 22
+_ONE_HUGE_IMAGE = Lock()  # at a time, however many threads decode
 
 _SMALLEST_SIDE, _USUAL_SIDE = 8, 224
 _BRIGHTEST = 1.5  # which leaves room for the overshoot of a resizing
@@ -74,21 +78,46 @@ def image_files(root: Path, folder: str = "") -> Iterator[str]:
                 raise ValueError(f"{root / relative} is in an image format that cannot be read. Convert it to PNG.")
 
 
-_FOR_A_DIGEST = Sizing(32, "box")
+_FOR_A_DIGEST = Sizing(32, "box", white=_FULL_WHITE)
 
 
-def _deep_grey(image: Image.Image, white_is_zero: bool) -> np.ndarray:
-    """Converting these to RGB would clip everything above 255."""
-    pixels = np.asarray(image, dtype=np.float32) / (1 if image.mode == "F" else 65535)
-    if not 0 <= pixels.min() <= pixels.max() <= 1:
-        raise ValueError("its values fit neither 16 unsigned bits nor floats from 0 to 1")
-    if image.mode != "F" and 0 < pixels.max() < 1 / 4:
-        warnings.warn(
-            "A 16-bit image uses at most 14 of its bits, so it is read as nearly black, unlike the same picture in 8 "
-            "bits. Scale all images to the full range, or keep all of them, in training and later, in one format.",
-            stacklevel=1,
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    """Return RGB on white. Grey of over 8 bits becomes floats, since RGB would clip everything above 255."""
+    if _is_deep(image):
+        return Image.fromarray(np.asarray(image, dtype=np.float32))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _shrunk(image: Image.Image) -> Image.Image:
+    """Flatten and shrink a huge image a strip at a time, since each step on the whole would copy it."""
+    factor = math.ceil(math.sqrt(image.width * image.height / _MOST_WHOLE_PIXELS))
+    size = [math.ceil(length / factor) for length in image.size]
+    small, rows = (
+        Image.new("F" if _is_deep(image) else "RGB", (size[0], size[1])),
+        1 + _STRIP_PIXELS // (image.width * factor),
+    )
+    for top in range(0, small.height, rows):
+        strip = image.crop((0, top * factor, image.width, min((top + rows) * factor, image.height)))
+        small.paste(_flattened(strip).reduce(factor), (0, top))
+    small.getexif()[_ORIENTATION_TAG] = image.getexif().get(_ORIENTATION_TAG, 1)
+    return small
+
+
+def _from_0_to_1(pixels: np.ndarray, are_floats: bool, white: int | None) -> np.ndarray:
+    if not are_floats and white is None and 0 < pixels.max() < _FULL_WHITE / 4:
+        raise ValueError("it uses at most 14 of its 16 bits, unlike those of training, and needs scaling to all 16")
+    brightest = 1 if are_floats else white or _FULL_WHITE
+    if not 0 <= pixels.min() <= pixels.max() <= brightest:
+        raise ValueError(
+            f"its values run from {pixels.min():g} to {pixels.max():g}, and need scaling to 0 to {brightest}"
         )
-    return 1 - pixels if white_is_zero else pixels
+    return pixels / brightest
 
 
 def _as_tensor(image: Image.Image, sizing: Sizing) -> Tensor:
@@ -99,13 +128,40 @@ def _as_tensor(image: Image.Image, sizing: Sizing) -> Tensor:
             raise ValueError("it has several pages or frames, and each needs a file of its own")
         warnings.warn("An image has several pages or frames, and only the first is scored.", stacklevel=1)
     white_is_zero = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0  # which Pillow heeds only up to 8 bits
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        grey = np.asarray(squared(Image.fromarray(_deep_grey(image, white_is_zero)), sizing)).clip(0, 1)
-        return torch.from_numpy(grey[..., None].repeat(3, 2)).permute(2, 0, 1)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return torch.from_numpy(np.asarray(squared(image.convert("RGB"), sizing), dtype=np.float32) / 255).permute(2, 0, 1)
+    are_floats = image.mode == "F"
+    if image.width * image.height > _MOST_WHOLE_PIXELS:
+        image = _shrunk(image)
+    image = _flattened(ImageOps.exif_transpose(image))
+    if not _is_deep(image):
+        return torch.from_numpy(np.asarray(squared(image, sizing), dtype=np.float32) / 255).permute(2, 0, 1)
+    pixels = _from_0_to_1(np.asarray(image), are_floats, sizing.white)
+    grey = np.asarray(squared(Image.fromarray(1 - pixels if white_is_zero else pixels), sizing)).clip(0, 1)
+    return torch.from_numpy(grey[..., None].repeat(3, 2)).permute(2, 0, 1)
+
+
+def white_of(files: Iterable[Path]) -> int | None:
+    """Return the most that the bits of some 16-bit images can hold. Scanners often fill only 10, 12 or 14."""
+    brightest = []
+    for path in files:
+        with _opened(path) as image:
+            if image.mode.startswith("I"):
+                brightest.append(int(np.asarray(image).max()))
+    if not brightest:
+        return None
+    return next((2**bits - 1 for bits in (8, 10, 12, 14) if max(brightest) < 2**bits), _FULL_WHITE)
+
+
+def check_pixels(images: Tensor, *, is_strict: bool) -> None:
+    """Refuse floats from 0 to 255. ``is_strict`` refuses normalised ones too, as a pretrained network must."""
+    if not images.is_floating_point() or not images.numel():
+        return
+    low, high = images.min().item(), images.max().item()
+    is_outside = low < 1 - _BRIGHTEST or high > _BRIGHTEST
+    if is_outside and (is_strict or (low >= 0 and _DIMMEST_BYTE < high <= 255)):
+        raise ValueError(
+            f"The model takes images from 0 to 1, and these run from {low:.3g} to {high:.3g}. Divide them by 255, or "
+            "give them as uint8, and leave normalising to the model."
+        )
 
 
 def _draft(image: Image.Image, side: int) -> None:
@@ -133,7 +189,9 @@ def read_image(path: Path, sizing: Sizing) -> Tensor:
     with _opened(path) as image:
         if sizing.draft:
             _draft(image, sizing.side)
-        return _as_tensor(image, sizing)
+        is_huge = image.width * image.height > _MOST_WHOLE_PIXELS
+        with _ONE_HUGE_IMAGE if is_huge else nullcontext(), closing(image):
+            return _as_tensor(image, sizing)
 
 
 def is_image_file(path: str | os.PathLike[str]) -> bool:
@@ -182,24 +240,6 @@ def _known_formats() -> list[str]:
     return Image.ID
 
 
-def _compiled(pattern: str, option: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"`{option}` is not a regular expression: {error}.") from None
-
-
-def names_in_paths(paths: Iterable[str], pattern: str, option: str) -> np.ndarray:
-    """Return what a pattern finds in each path: its first part in parentheses, or else its whole match."""
-    compiled, names = _compiled(pattern, option), []
-    for path in paths:
-        match = compiled.search(path)
-        if match is None or not match[min(compiled.groups, 1)]:
-            raise ValueError(f"`{option}` {pattern!r} finds no group in {path!r}. It must match every image.")
-        names.append(match[min(compiled.groups, 1)])
-    return np.array(names, dtype=object)
-
-
 def listed_images(table: RawTable, column: int, root: str | None) -> tuple[Path, np.ndarray]:
     """Return the folder of the images that a table lists, and their paths from there."""
     folder = existing_folder(root or table.path.parent, "Set `root` to the folder of the images.")
@@ -244,19 +284,24 @@ class ImageInputs(Inputs):
         if image_size is not None:
             check_image_size(image_size)
         if group_pattern is not None:
-            _compiled(group_pattern, "group_pattern")
+            compiled(group_pattern, "group_pattern")
         super().__init__()
         self.image_size, self._side = image_size, image_size or _USUAL_SIDE
         self.keeps_small = False  # whether the model has no use for enlarged images
         self.own_side: int | None = None  # that of the training files, if they are not to be enlarged
         self._group_pattern, self._listing = group_pattern, listing
         self.method: dict[str, Any] = {}  # what `Sizing` takes beside the side
-        self._is_settled = False
+        self._is_settled = self._is_measured = False
 
     @property
     def side(self) -> int:
         """That of the squares."""
         return min(self._side, self.own_side or self._side)
+
+    def measure_depth(self, files: Iterable[Path]) -> None:
+        """Learn how many bits the files use."""
+        if not self._is_measured:
+            self.method, self._is_measured = self.method | {"white": white_of(files)}, True
 
     def measure(self, files: Sequence[Path]) -> None:
         """Learn the size of the training files, if the model is not to get them enlarged."""
@@ -285,7 +330,12 @@ class ImageInputs(Inputs):
     def columns_read(self) -> tuple[list[str], str | int | None]:
         if self._listing is None:
             return [], None
+        if self._listing["group"] is None and self._group_pattern is not None:
+            return [str(self.column)], self.column
         return [str(self.column)], self._listing["group"]
+
+    def option(self, name: str) -> Any:
+        return self._group_pattern if name == "group_pattern" else None
 
     def name_column(self, name: str) -> None:
         """Find the column of paths by its name from now on."""
@@ -298,12 +348,12 @@ class ImageInputs(Inputs):
 
     def adopt_method(self, method: Options) -> None:
         """Resize as a trained model's images were."""
-        self.method, self._is_settled = method, True
+        self.method, self._is_settled, self._is_measured = method, True, True
 
     def suit_resizing(self, interpolation: str, crop: float | None) -> None:
         """Hear how a new model's pretraining resized. A size that the user asked for keeps the whole image."""
         if not self._is_settled:
-            self.method = {"interpolation": interpolation, "crop": None if self.image_size else crop}
+            self.method = self.method | {"interpolation": interpolation, "crop": None if self.image_size else crop}
 
     @property
     def sizing(self) -> Sizing:
@@ -350,19 +400,14 @@ class ImageInputs(Inputs):
         return not self.sizing.draft and self.forms[""].shape[1] == self.side
 
     def _as_from_files(self, batch: AnyBatch) -> Any:
-        """Decode the bytes that a DataLoader gives, and name floats that no file could have given."""
+        """Decode the bytes that a DataLoader gives, and refuse floats that no file could have given."""
         if isinstance(batch, list | tuple):
             return [self._as_from_files(batch[0]), *batch[1:]]
         if not isinstance(batch, Tensor) or batch.ndim != 4 or not len(batch):
             return batch
         if is_bytes_of_image(batch[0]):
             return self.decode(list(batch))
-        if not self._forms and batch.max() > _BRIGHTEST:
-            warnings.warn(
-                "The model was trained on images from 0 to 1, and these hold larger values. Divide them by 255, or "
-                "give them as uint8, and leave normalising to the model.",
-                stacklevel=1,
-            )
+        check_pixels(batch, is_strict=not self._forms)
         return batch
 
     def _holds_raw_images(self, raw: Any) -> bool:
@@ -408,7 +453,8 @@ class ImageInputs(Inputs):
         # On another machine the training's folder is not there.
         folder, paths = listed_images(table, column, root if root and Path(root).is_dir() else None)
         reading = self._reading([folder / path for path in paths], batch_size)
-        return named_by(table, options["group"], reading._replace(ids=table.as_typed(column)))
+        group = self.columns_read()[1]
+        return named_by(table, group, self._group_pattern, reading._replace(ids=table.as_typed(column)))
 
     def _reading(self, images: Any, batch_size: int) -> Reading:
         if self._forms:  # training had tensors, which are known by other digests

@@ -2,17 +2,16 @@
 
 import os
 import unicodedata
-import warnings
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from lightning_tpauc._types import State
-from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, Tracked, holds_tensors, is_numeric_array
+from lightning_tpauc._types import State, as_pandas
+from lightning_tpauc.data.inputs._base import Form, Inputs, Reading, Tracked, holds_tensors
 from lightning_tpauc.data.tables._dates import arrival_times
 from lightning_tpauc.data.tables._encoder import (
     ColumnRule,
@@ -67,10 +66,10 @@ def _of_categories(rule: ColumnRule, codes: np.ndarray, table: RawTable, column:
     return tracked
 
 
-def named_by(table: RawTable, group: Column | None, reading: Reading) -> Reading:
+def named_by(table: RawTable, group: Column | None, pattern: str | None, reading: Reading) -> Reading:
     """Return a reading whose groups and subgroups are the table's columns, where it has them."""
     return reading._replace(
-        groups=lambda: None if group is None or table.lookup(group) is None else table.groups(group),
+        groups=lambda: None if group is None or table.lookup(group) is None else table.groups(group, pattern),
         subgroups=lambda by: None if table.lookup(by) is None else table.subgroups(by),
     )
 
@@ -246,14 +245,14 @@ class TableInputs(Inputs):
         return found
 
     def read(self, raw: object, batch_size: int) -> Reading:
-        if isinstance(raw, np.ndarray) and raw.ndim in (1, 2) and self._holds_raw_columns(raw):
-            return self.read_raw(self._as_frame(np.atleast_2d(raw)), batch_size)
-        if holds_tensors(raw):  # which cannot be compared with rows
+        if isinstance(raw, np.ndarray):  # holds the table's own columns, where a tensor holds the network's input
+            return self.read_raw(raw, batch_size)
+        if holds_tensors(raw) and not isinstance(raw, str | os.PathLike):  # which cannot be compared with rows
             return super().read(raw, batch_size)._replace(contents=lambda: None)
         return super().read(raw, batch_size)
 
     def read_raw(self, raw: Any, batch_size: int) -> Reading:
-        is_file = isinstance(raw, str | os.PathLike)
+        raw, is_file = self._as_frame(as_pandas(raw)), isinstance(raw, str | os.PathLike)
         if not is_file and not hasattr(raw, "columns"):
             raise TypeError(f"This model scores a table. Give a DataFrame or a file, not a {type(raw).__name__}.")
         table, ids = self.open([raw]), None
@@ -267,10 +266,9 @@ class TableInputs(Inputs):
             else:
                 ids = raw.iloc[:, column].array
         columns = self.columns(table)
-        reading = named_by(
-            table, self.option("group"), Reading(self.encoder.encode(columns, table.path).split(batch_size), ids)
-        )
-        return reading._replace(
+        reading = Reading(self.encoder.encode(columns, table.path).split(batch_size), ids)
+        return named_by(table, self.option("group"), self.option("group_pattern"), reading)._replace(
+            cell=partial(self.cell, table),
             contents=lambda: row_contents(columns, self.rules, self.texts(table)),
             weights=lambda: self._weights(table),
             texts=lambda: self.texts(table),
@@ -291,28 +289,27 @@ class TableInputs(Inputs):
             return None
         return table.weights(column)
 
-    def _holds_raw_columns(self, array: np.ndarray) -> bool:
-        """Tell the columns of a table from what the network takes."""
-        given, columns, features = array.shape[-1], len(set(self.layout["features"])), len(self.kinds())
-        fits_table = given in (columns, self.layout["width"] - len(self._label_places), self.layout["width"])
-        fits_network = given == features and is_numeric_array(array)
-        if fits_table and fits_network:
-            warnings.warn(
-                "This array is taken as what the network takes, so it is not scaled or encoded. If it holds the "
-                "table's own columns, give them as a DataFrame. If it is encoded already, give it as a tensor.",
-                stacklevel=1,
-            )
-        if not fits_table and not fits_network:
-            raise ValueError(
-                f"The array has {given} columns, where the training table had {columns} feature columns and the "
-                f"network takes {features} numbers. Give a DataFrame, whose columns are matched by name."
-            )
-        return not fits_network
+    def cell(self, table: RawTable, name: str, row: int) -> str:
+        """Return a feature column's cell as it was typed."""
+        if table.names is not None:
+            return table.cell(table.find(name), row)
+        return table.cell(self.layout["features"][[rule["name"] for rule in self.rules].index(name)], row)
 
-    def _as_frame(self, array: np.ndarray) -> Any:
+    def _as_frame(self, raw: Any) -> Any:
+        """Put columns without names where the training table had them."""
         import pandas as pd
 
-        places = sorted(set(self.layout["features"]))
-        if array.shape[1] != len(places):
-            return pd.DataFrame(array).infer_objects()
-        return pd.DataFrame(array, columns=places).infer_objects().reindex(columns=range(self.layout["width"]))
+        is_numbered = isinstance(raw, pd.DataFrame) and isinstance(raw.columns, pd.RangeIndex)
+        if not is_numbered and not isinstance(raw, np.ndarray):
+            return raw
+        frame = raw if is_numbered else pd.DataFrame(np.atleast_2d(raw)).infer_objects()
+        places, width = sorted({*self.layout["features"], *self.layout.get("texts", {}).values()}), self.layout["width"]
+        if frame.shape[1] == len(places):
+            return frame.set_axis(places, axis=1).reindex(columns=range(width))
+        if frame.shape[1] not in (width, width - len(self._label_places)):
+            raise ValueError(
+                f"There are {frame.shape[1]} columns without names, and the training table had {len(places)} feature "
+                "columns. Give those in their order, or a DataFrame with their names. What the network takes, already "
+                "encoded, goes in a tensor."
+            )
+        return frame

@@ -15,6 +15,7 @@ from lightning_tpauc._types import State
 from lightning_tpauc.data._batches import Tensors
 from lightning_tpauc.data._copies import Contents, array_contents
 from lightning_tpauc.data.inputs._base import Inputs, Reading
+from lightning_tpauc.data.tables._cells import label_key, tag_key
 from lightning_tpauc.data.tables._roles import FittedRows
 
 SPLITS = ("train", "val", "test")
@@ -50,6 +51,7 @@ class Catalog:
         spellings: How the user wrote a class's name, where ``class_names`` has it in another way.
         weights: The weight of each sample, in training and in the evaluation.
         times_are_dates: Whether ``times`` are days since 1970.
+        first_gap: Where the first sample without a label stands, for a message.
 
     Examples:
         >>> catalog = Catalog(ids=np.arange(3), classes=np.array([0, 0, 1]), class_names=["sound", "faulty"])
@@ -71,6 +73,11 @@ class Catalog:
     spellings: dict[str, str] = field(default_factory=dict)
     weights: np.ndarray | None = None
     times_are_dates: bool = False
+    first_gap: str = ""
+
+    def key(self, name: object) -> str:
+        """Return one spelling for the ways that the name of a class, or of a tag, is typed."""
+        return label_key(name) if self.tag_separator is None else tag_key(name)
 
 
 def number_classes(labels: Iterable[str]) -> tuple[np.ndarray, list[str]]:

@@ -96,6 +96,7 @@ class EncodedSource(Source):
         (self.table or self.inner).fit(train_rows)
         if self.input_reader.is_fitted:
             return
+        self.inner.fit(train_rows)
         if self._has_text:
             self.input_reader.fit_texts(self._texts(train_rows))
         else:

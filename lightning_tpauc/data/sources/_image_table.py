@@ -21,7 +21,6 @@ from lightning_tpauc.data.sources._tabular import (
 )
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import Column
-from lightning_tpauc.functional._labels import is_for_each
 
 
 class ImageTable(ImageFileSource):
@@ -43,6 +42,8 @@ class ImageTable(ImageFileSource):
         features: Ordinary columns, such as the age, that a model reads beside a frozen encoder's features.
         categorical: The columns among `features` whose numbers stand for categories.
         as_features: Those among them that are honest, although they look like the label, a group or the time.
+        group_pattern: A regular expression that finds the group in the cells of `group`, or else in the images' paths.
+            The group is the first part in parentheses, or else the whole match.
 
     Examples:
         >>> from lightning_tpauc.data import LongTailDataModule
@@ -66,16 +67,17 @@ class ImageTable(ImageFileSource):
         features: Sequence[Column] = (),
         categorical: Sequence[Column] = (),
         as_features: Sequence[Column] = (),
+        group_pattern: str | None = None,
     ) -> None:
         if root is None:
             folder = None
         else:
             folder = str(Path(root).expanduser().absolute())
         listing = {"image": image, "root": folder, "group": group, "header": header, "encoding": encoding}
-        super().__init__(ImageInputs(image_size, listing=listing))
+        super().__init__(ImageInputs(image_size, group_pattern=group_pattern, listing=listing))
         self.path, self.image, self.label, self.root = path, image, label, root
         self.group, self.split, self.header, self.fold = group, split, header, fold
-        self.encoding, self.tag_separator = encoding, tag_separator
+        self.encoding, self.tag_separator, self.group_pattern = encoding, tag_separator, group_pattern
         self.features, self.categorical, self.as_features = features, categorical, as_features
         check_label_options(label, tag_separator)
 
@@ -83,7 +85,8 @@ class ImageTable(ImageFileSource):
         return self._table.subgroups(by)
 
     def catalog(self) -> Catalog:
-        roles = Roles(self.group, self.split, self.fold)
+        is_in_paths = self.group is None and self.group_pattern is not None
+        roles = Roles(self.image if is_in_paths else self.group, self.split, self.fold)
         named = [self.image, *label_columns(self.label), *roles.named()]
         table = self._table = read_table(self.path, named, header=self.header, encoding=self.encoding)
         column = table.find(self.image)
@@ -96,10 +99,9 @@ class ImageTable(ImageFileSource):
         label: Column | list[Column] | None = self.label
         if self._trained:
             roles, places = roles.present_in(table), list(map(table.lookup, label_columns(self.label)))
-            may_have_gaps = is_for_each(self.label) or self.tag_separator is not None
-            if not (column not in places and has_labels(table, places, may_have_gaps)):
+            if column in places or not has_labels(table, places):
                 label = None
-        return catalog_of(table, self._paths, column, label, roles, tag_separator=self.tag_separator)
+        return catalog_of(table, self._paths, column, label, roles, None, self.tag_separator, self.group_pattern)
 
 
 class FeaturesOfImages(Table):

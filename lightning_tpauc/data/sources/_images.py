@@ -13,12 +13,13 @@ from lightning_tpauc.data.inputs._images import (
     existing_folder,
     image_contents,
     image_files,
-    names_in_paths,
     subfolders,
 )
 from lightning_tpauc.data.sources._base import Catalog, DigestedSource, split_name
+from lightning_tpauc.data.tables._table import names_in_paths
 
 _DIGESTED_FILES = 256
+_MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm")
 
 
 def _middle_of(path: Path) -> bytes:
@@ -52,6 +53,9 @@ class ImageFileSource(DigestedSource):
 
     def fit(self, train_rows: np.ndarray) -> None:
         spread = train_rows[:: 1 + len(train_rows) // _DIGESTED_FILES]
+        self.input_reader.measure_depth(
+            self._folder / path for path in self._paths if path.lower().endswith(_MAY_BE_DEEP)
+        )
         self.input_reader.measure([self._folder / path for path in self._paths[spread]])
 
     def state_dict(self) -> State:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_tpauc._types import Options, State
 from lightning_tpauc.data._copies import Contents
-from lightning_tpauc.data._targets import listed_labels, refuse_unlabelled
+from lightning_tpauc.data._targets import listed_labels
 from lightning_tpauc.data.inputs._base import Reading
 from lightning_tpauc.data.inputs._table import TableInputs
 from lightning_tpauc.data.sources._base import Catalog, InMemorySource, split_name
@@ -63,20 +63,13 @@ def check_label_options(label: Column | Sequence[Column], tag_separator: str | N
         raise ValueError("`tag_separator` is a mark such as '|' that stands between the tags of one column, `label`.")
 
 
-def has_labels(table: RawTable, columns: Sequence[int | None], may_have_gaps: bool) -> bool:
+def has_labels(table: RawTable, columns: Sequence[int | None]) -> bool:
     """Say whether new data for a trained model has its labels."""
     if None in columns:
         if set(columns) != {None}:
             warnings.warn(f"{table.path} has only some of the labels' columns, so no label is read.", stacklevel=1)
         return False
-    cells = [cell for column in columns for cell in table.values(column or 0)[0]]
-    if not may_have_gaps and any(cells) and not all(cells):
-        warnings.warn(
-            f"{table.path} has rows without a label, so no label is read. To follow outcomes of which only some are "
-            "known, give this file itself to `monitor`.",
-            stacklevel=1,
-        )
-    return any(cells) if may_have_gaps else all(cells)
+    return any(cell for column in columns for cell in table.values(column or 0)[0])
 
 
 def feature_columns(table: RawTable, others: Iterable[Column | None]) -> list[int]:
@@ -114,23 +107,25 @@ def catalog_of(
     roles: Roles,
     day_first: bool | None = None,
     tag_separator: str | None = None,
+    group_pattern: str | None = None,
 ) -> Catalog:
     """Return the catalog of a table's rows. Without a ``label``, it serves only to predict."""
     catalog = Catalog(ids, None, [], indexed=False)
     if label is not None:
         columns = list(map(table.find, label_columns(label)))
         catalog = replace(listed_labels(table, columns, are_many=is_for_each(label), separator=tag_separator), ids=ids)
-        refuse_unlabelled(table, columns[0], catalog)
     if id_column is None:
         catalog.typed = {}
     else:
         catalog.typed = {"id": table.as_typed(id_column)}
-    if roles.group is not None:
+    if roles.group is not None and group_pattern is not None:
+        catalog.typed["group"] = table.groups(roles.group, group_pattern)
+    elif roles.group is not None:
         catalog.typed["group"] = table.as_typed(table.find(roles.group))
     if label is None:
         return catalog
     if roles.group is not None:
-        catalog.groups = table.groups(roles.group)
+        catalog.groups = table.groups(roles.group, group_pattern)
     if roles.fold is not None:
         catalog.folds = table.text(table.find(roles.fold), as_labels=True, allow_missing=True)
     if roles.split is not None:
@@ -173,6 +168,8 @@ class Table(InMemorySource):
         weight: A column of sample weights, which count in training and in the evaluation.
         text: Columns of free text, such as a title and an abstract. They are read as one text, in this order.
         as_features: Columns that are honest features, although they look like the label, a group or the time.
+        group_pattern: A regular expression that finds the group in the cells of `group`, such as `patient([0-9]+)` in
+            a path. The group is the first part in parentheses, or else the whole match.
 
     Examples:
         >>> import pandas as pd
@@ -205,6 +202,7 @@ class Table(InMemorySource):
         weight: Column | None = None,
         text: Column | list[Column] | None = None,
         as_features: Sequence[Column] = (),
+        group_pattern: str | None = None,
     ) -> None:
         self.path, self.label, self.exclude, self.categorical = path, label, exclude, categorical
         self.group, self.split, self.id, self.header, self.decimal = group, split, id, header, decimal
@@ -212,7 +210,10 @@ class Table(InMemorySource):
         self.day_first, self.encoding, self.sheet = day_first, encoding, sheet
         self.tag_separator, self.weight, self.as_features = tag_separator, weight, as_features
         self.text = [] if text is None else label_columns(text)
+        self.group_pattern = group_pattern
         check_label_options(label, tag_separator)
+        if group_pattern is not None and group is None:
+            raise ValueError("`group_pattern` finds the group in a column. Name that column as `group`.")
         if split is not None and (val_path is not None or test_path is not None):
             raise ValueError("Give the splits either by the column `split`, or as `val_path` and `test_path`.")
         self.input_reader = TableInputs(**self._reading_options())
@@ -234,7 +235,18 @@ class Table(InMemorySource):
         return Roles(self.group, self.split, self.fold, self.time, self.weight)
 
     def _reading_options(self) -> Options:
-        names = ("id", "group", "header", "decimal", "day_first", "encoding", "sheet", "weight", "time")
+        names = (
+            "id",
+            "group",
+            "header",
+            "decimal",
+            "day_first",
+            "encoding",
+            "sheet",
+            "weight",
+            "time",
+            "group_pattern",
+        )
         return {name: getattr(self, name) for name in names}
 
     def catalog(self) -> Catalog:
@@ -258,7 +270,9 @@ class Table(InMemorySource):
             label = self.label
         else:
             label = None
-        catalog = catalog_of(table, ids, id_column, label, roles, self.day_first, self.tag_separator)
+        catalog = catalog_of(
+            table, ids, id_column, label, roles, self.day_first, self.tag_separator, self.group_pattern
+        )
         if len(files) > 1:
             catalog.splits = splits
         self._ids, self._inputs = ids, None
@@ -268,8 +282,7 @@ class Table(InMemorySource):
     def _has_labels(self) -> bool:
         layout = self.input_reader.layout
         columns = label_columns(layout["label_name"] if self._table.names else layout["label"])
-        may_have_gaps = is_for_each(self.label) or self.tag_separator is not None
-        return has_labels(self._table, list(map(self._table.lookup, columns)), may_have_gaps)
+        return has_labels(self._table, list(map(self._table.lookup, columns)))
 
     @cached_property
     def texts(self) -> list[str]:
@@ -342,6 +355,7 @@ class Table(InMemorySource):
             times=lambda: inputs.times(table),
             tracked=lambda: inputs.tracked(table, inputs.columns(table)),
             texts=lambda: self.texts,
+            cell=partial(inputs.cell, table),
         )
 
     def copies(self) -> Contents:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from ast import literal_eval
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
@@ -14,6 +15,7 @@ MISSING = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "
 NUMERIC_LABEL = r"[-+−]?[0-9]{1,15}([.,]([0-9]{0,2}|[0-9]{4,}|0+))?([eE][-+]?[0-9]{1,2})?"
 # Thai, Lao, Burmese, Khmer, kana and Chinese characters, which have no spaces between words.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_QUOTED = r"""'(?:[^'\\\n]|\\u\w{4}|\\[^uUxN])*'|"(?:[^"\\\n]|\\u\w{4}|\\[^uUxN])*\""""
 _SPACES = " \u00a0\u202f\u2009'’"
 
 # A step is ["replace", pattern, replacement], ["number", pattern], ["nfkc"] or ["casefold"].
@@ -58,6 +60,26 @@ _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _TO_PYTHON = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
 
 
+CURRENCY = r"(?:[a-z]{1,3})?\$|[¢-¥₠-₿฿]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|zł|kč|kr\.?"
+_MONEY = re.compile(rf"([-+(]?)\s*(?:({CURRENCY})\s*([-+(]?)([^()]+?)|([^()]+?)\s*({CURRENCY}))\s*(\)?)")
+
+
+def _without_currency(cell: str) -> tuple[str, str]:
+    """Return the amount and the currency of a cell in lower case. Accountants put a debt in parentheses."""
+    match = _MONEY.fullmatch(cell)
+    if match is None:
+        return cell, ""
+    outer, before, inner, after_it, before_it, after, closing = match.groups("")
+    if ("(" in outer + inner) != bool(closing):
+        return cell, ""
+    return (outer + inner).replace("(", "-") + after_it + before_it, before + after
+
+
+def currency_of(cell: str) -> str:
+    """Return the currency of a cleaned cell that holds a number, or ""."""
+    return _without_currency(cell.lower().replace("−", "-"))[1]
+
+
 def clean(cell: str) -> str:
     """Remove spaces and quotes from around a cell, and a spreadsheet's guard apostrophe from before a number."""
     if cell.isalnum():
@@ -77,7 +99,8 @@ def is_missing(cell: str) -> bool:
 
 def parse_number(cell: str, decimal: DecimalMark) -> float | None:
     """Return the number that a cleaned cell holds when read with this decimal mark, if it holds one."""
-    match = _NUMBER[decimal].fullmatch(cell.lower().replace("−", "-"))
+    cell = cell.lower().replace("−", "-")
+    match = _NUMBER[decimal].fullmatch(cell) or _NUMBER[decimal].fullmatch(_without_currency(cell)[0])
     if match is None:
         return None
     return float(match[1].translate(_TO_PYTHON[decimal])) / (100 if match[2] else 1)
@@ -94,6 +117,23 @@ def label_key(value: object) -> str:
     if re.fullmatch(NUMERIC_LABEL, cell):
         return f"{float(cell.replace(',', '.').replace('−', '-')) + 0:.15g}"
     return " ".join(cell.casefold().split()).rstrip(".") or cell
+
+
+def tag_key(value: object) -> str:
+    """Return the same for a tag. It may be a code, so 042 and 42 differ."""
+    cell = clean(unicodedata.normalize("NFKC", str(value)))
+    return cell if re.fullmatch(NUMERIC_LABEL, cell) else label_key(cell)
+
+
+def tags_in(cell: str, separator: str) -> list[str]:
+    """Return the tags of a cell, which may also be a list as Python, NumPy, JSON or a database writes it."""
+    parts = cell.split(separator)
+    if re.fullmatch(rf"[\[({{](?:\s*(?:{_QUOTED}),?)+\s*[\])}}]", cell):
+        parts = [literal_eval(quoted) for quoted in re.findall(_QUOTED, cell)]
+    elif listed := re.fullmatch(r"[\[{]([^\[\]{}]*)[\]}]", cell):
+        marks = r"\s+" if re.fullmatch(r"[\d\s]+", listed[1]) else f",|{re.escape(separator)}"
+        parts = re.split(marks, listed[1])
+    return list(filter(None, map(clean, parts)))
 
 
 class Lookup(TypedDict):

@@ -27,6 +27,7 @@ _MONTHS = [
     "december",
 ]
 _MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
+_MONTH_NUMBERS |= {"q1": 1, "q2": 4, "q3": 7, "q4": 10}
 _WITH_TIME = (
     r"(?i)^(?P<day>.*?)(?:(?:T|,? +)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
     r" ?(?P<half>[ap]m)? ?(?P<name>[a-z]{1,5})?(?:(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?)?$"
@@ -48,6 +49,14 @@ _SPELLINGS = [
         r"(?P<a>\d\d?)/(?P<b>\d\d?)/(?P<y>\d\d)",
         r"(?P<a>\d\d)(?P<mark>[-.])(?P<b>\d\d)(?P=mark)(?P<y>\d\d)",  # padded, unlike a version's number
         r"(?P<y>[12]\d{3})(?P<m>\d\d)(?P<d>\d\d)(?:\.0)?",
+        # A month or a quarter stands for its first day.
+        r"(?P<y>[12]\d{3})(?:[-/]|-?m)(?P<m>\d\d)",
+        r"(?P<m>\d\d?)[-/](?P<y>[12]\d{3})",
+        r"(?P<m>[a-z]+)[-/., ]*(?P<y>[12]\d{3})",
+        r"(?P<y>[12]\d{3})[-/ ](?P<m>[a-z]+)",
+        r"(?P<m>[a-z]+)-(?P<y>\d\d)",
+        r"(?P<y>[12]\d{3})[- ]?(?P<m>q[1-4])",
+        r"(?P<m>q[1-4])[-/ ](?P<y>[12]\d{3})",
     )
 ]
 _ADVICE = "Correct the cell, or, to train, list the column under `categorical` or `exclude`"
@@ -89,7 +98,8 @@ def _readings(cell: str) -> tuple[float, float]:
         return np.nan, np.nan
     if "a" in parts.groupdict():
         return _day(parts["y"], parts["b"], parts["a"]), _day(parts["y"], parts["a"], parts["b"])
-    return (day := _day(parts["y"], parts["m"], parts["d"])), day
+    day = _day(parts["y"], parts["m"], parts.groupdict().get("d", "1"))
+    return day, day
 
 
 class _Parts(NamedTuple):

@@ -17,6 +17,7 @@ from lightning_tpauc.data.tables._table import RawTable
 
 _MOST_ONE_HOT, _MOST_WHEN_POOLED, _MOST_CODED = 1000, 256, 100_000
 _FEW_CATEGORIES = 50
+_MOST_RARE_SENTENCES = 0.2  # a share of the rows
 
 
 _ADVICE_FOR_TEXT = "To learn from its words, list it under `text`, with the preset `text`."
@@ -30,7 +31,8 @@ ColumnRule = dict[str, Any]
 _CYCLES = {7.0: "day of the week", 365.2425: "day of the year", 1.0: "time of day"}
 _ADVICE = ", or, to train, list the column under `categorical` or `exclude`"
 _OUTLIER_REACH = 0.01
-_LARGEST = 1e150  # whose square is still a float
+_LARGEST = 1e140  # whose squares still add up to a float
+_WILD = 1000.0  # standard deviations
 IN_SECONDS = ("duration", "time of day")
 KNOTS, EXTREME_SHARE = 64, 0.002
 
@@ -47,7 +49,7 @@ def _cells_as_typed(table: RawTable, column: int) -> tuple[list[str], np.ndarray
     return ["" if holds_numbers and cell == "nan" else cell for cell in cells], rows
 
 
-def _are_flags(labels: set[str]) -> bool:
+def are_flags(labels: set[str]) -> bool:
     """Letters alone may be codes, such as f, n and y, so they count only as one pair."""
     sides = [labels.intersection(words) for words in FLAG_WORDS]
     letters = [[label for label in side if len(label) == 1 and label.isalpha()] for side in sides]
@@ -79,7 +81,7 @@ def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool
         cells, places = _cells_as_typed(table, column)
     else:
         cells, places = table.values(column, as_labels=True)
-    is_flag = not as_typed and _are_flags(set(cells))
+    is_flag = not as_typed and are_flags(set(cells))
     if is_flag:
         cells = _in_one_spelling(cells)
     elif as_typed:
@@ -94,14 +96,13 @@ def category_rule(table: RawTable, column: int, rows: np.ndarray, *, coded: bool
             "identifier or free text. List it under `exclude`, or name it as `id`. "
             f"{_ADVICE_FOR_TEXT}"
         )
-    if not as_typed and _are_sentences([cell for cell in counts if cell], many):
-        warnings.warn(
-            f"Column {name!r} seems to hold sentences, and each whole cell is taken for a category. If that is right, "
-            f"list it under `categorical`. {_ADVICE_FOR_TEXT}",
-            stacklevel=1,
-        )
     kept = sorted(counts) if is_flag else _common(counts, coded)
     rare = 1 - sum(counts[cell] for cell in kept) / max(len(rows), 1)
+    if not as_typed and rare > _MOST_RARE_SENTENCES and _are_sentences([cell for cell in counts if cell], many):
+        raise ValueError(
+            f"{table.path}: column {name!r} holds sentences, of which too few repeat to be categories. List it under "
+            f"`exclude` or `categorical`. {_ADVICE_FOR_TEXT}"
+        )
     rule: State = {"name": name, "type": "flag" if is_flag else "category", "categories": kept, "rare": rare}
     rule |= {"rows": len(rows), "shares": [counts[cell] / len(rows) for cell in kept]}
     if kept:
@@ -159,15 +160,16 @@ def _numbers(table: RawTable, column: int, with_flags: bool = False) -> np.ndarr
     return table.numbers(column, allow_missing=True, advice=_ADVICE, words=words)
 
 
-def _refuse_huge(numbers: np.ndarray, table: RawTable, columns: list[int]) -> None:
+def _finite(numbers: np.ndarray, table: RawTable, columns: list[int]) -> np.ndarray:
     """``numbers`` has a row for each of the ``columns``."""
-    is_huge = (numbers > _LARGEST) | (numbers < -_LARGEST)
-    if is_huge.any():
-        place, row = np.unravel_index(is_huge.argmax(), is_huge.shape)
+    is_infinite = np.isinf(numbers)
+    if is_infinite.any():
+        place, row = np.unravel_index(is_infinite.argmax(), is_infinite.shape)
         raise ValueError(
-            f"{table.where(columns[place], int(row))}: a feature cannot be infinite or beyond {_LARGEST:g}, and this "
-            f"is {numbers[place, row]:g}. Empty the cell, which makes it a gap, or put the largest real value there."
+            f"{table.where(columns[place], int(row))}: a feature cannot be infinite. Empty the cell, which makes it a "
+            "gap, or put the largest real value there."
         )
+    return numbers.clip(-_LARGEST, _LARGEST, out=numbers)
 
 
 def shares_below(values: np.ndarray, edges: Sequence[float]) -> list[float]:
@@ -179,16 +181,20 @@ def _number_rule(name: str, values: np.ndarray, ranked: bool) -> ColumnRule:
     present = values[~np.isnan(values)]
     ordered = blurred(present)
     size, varies = len(ordered), ordered[0] < ordered[-1]
+    has_outliers = varies and present.std() > _WILD * ordered.std()  # beside which all other values would be one
+    scaled_by = ordered if has_outliers else present
     rule = {
         "name": name,
         "filler": float(ordered[[(size - 1) // 2, size // 2]].mean()),
         # Where only a few rows differ from the rest, the mean and the deviation would give their values away.
-        "centre": float(present.mean() if varies else ordered[0]),
-        "spread": float(present.std()) if varies else 0.0,
+        "centre": float(scaled_by.mean() if varies else ordered[0]),
+        "spread": float(scaled_by.std()) if varies else 0.0,
         "flag_missing": len(present) < len(values),
         "gaps": 1 - len(present) / max(len(values), 1),
         "range": ordered[[0, size // 20, -1 - size // 20, -1]].tolist(),
     }
+    if has_outliers:
+        rule["limit"] = _WILD
     # The inner edges lie just above the deciles, which rounding then cannot cross. The outer ones are far out.
     deciles, reach = np.unique(ordered[np.arange(1, 10) * size // 10]), ordered[-1] - ordered[0]
     margin = 1e-6 * (np.abs(ordered[[0, -1]]).max() or 1)
@@ -225,15 +231,19 @@ def fit_column(
 ) -> list[ColumnRule]:
     """Return the rules of one column, with ``ranked`` numbers as normal scores and ``coded`` categories as one code."""
     name = table.name(column)
+    if column in table.categories:  # of which words are read as those of any other column are
+        categorical = categorical or table.is_numeric(column) or holds_dates(table, column)
     if categorical:
         return [category_rule(table, column, rows, coded=coded, as_typed=True)]
     if table.is_numeric(column):
-        values = _numbers(table, column)
-        _refuse_huge(values[None], table, [column])
-        return [_number_rule(name, values[rows], ranked) | {"type": "number"}]
+        values = _finite(_numbers(table, column)[None], table, [column])[0]
+        rule = _number_rule(name, values[rows], ranked) | {"type": "number"}
+        if currency := table.currency(column):
+            rule["currency"] = currency
+        return [rule]
     if holds_dates(table, column):
         return _date_rules(table, column, rows, ranked, day_first)
-    if kind := duration_type(table, column):
+    if column not in table.categories and (kind := duration_type(table, column)):
         return [_number_rule(name, read_seconds(table, column)[rows], ranked) | {"type": kind}]
     return [category_rule(table, column, rows, coded=coded, as_typed=False)]
 
@@ -244,6 +254,9 @@ def _date_rules(
     name, dates = table.name(column), read_dates(table, column, day_first)
     days, dated = moments_as(dates.type, dates, table, column)[rows], {"type": dates.type, "day_first": dates.day_first}
     cycles = [cycle for cycle in _CYCLES if cycle > 1 or np.nansum(days % 1)]
+    known = days[~np.isnan(days)].astype("datetime64[D]")
+    if (known == known.astype("datetime64[M]")).all():  # months have no day of the week
+        cycles.remove(7.0)
     turns = [
         _number_rule(name, days % cycle, ranked) | dated | {"cycle": cycle, "flag_missing": False} for cycle in cycles
     ]
@@ -302,7 +315,12 @@ def read_columns(table: RawTable, columns: list[int], rules: list[ColumnRule], d
             numbers[place] = cells
         else:
             numbers[place] = _numbers(table, column, takes_flags(rule))
-    _refuse_huge(numbers, table, [column for column, _ in numeric])
+        if "currency" in rule and table.currency(column) not in ("", rule["currency"]):
+            raise ValueError(
+                f"{table.path}: column {rule['name']!r} is in {table.currency(column)}, and was in {rule['currency']} "
+                "in training. Convert it."
+            )
+    numbers = _finite(numbers, table, [column for column, _ in numeric])
     for place, (column, rule) in enumerate(categorical):
         categories[place] = read_codes(table, column, rule)
     return Columns(numbers.T, categories.T)

@@ -1,5 +1,7 @@
 """The columns' rules as an export takes them: their arithmetic as a module, and their spellings as plain data."""
 
+import re
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -19,6 +21,7 @@ from lightning_tpauc.data.tables._encoder import (
 
 _MOST_CELLS, _CHUNK = 2_000_000_000, 1 << 17
 
+_MOST_DEVIATIONS = 1e6  # from the centre, so that any finite value has a finite score in float32
 _DAY, _TIME, _ZONE = r"\d{4}-\d\d-\d\d", r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?", r"(Z|[-+]\d\d:?\d\d)"
 _NO_TIME = ["replace", "^NaT$", ""]
 _DATE_PATTERNS = {
@@ -48,6 +51,10 @@ class EncoderModule(nn.Module):
         # An empty buffer would break `torch.export`'s file.
         for name in ("filler", "centre", "spread", "cycle") if numeric else ():
             self.register_buffer(name, torch.tensor([rule.get(name, 0) for rule in numeric], dtype=torch.float64))
+        if numeric and not self.ranked:
+            self.register_buffer(
+                "limit", torch.tensor([rule.get("limit", _MOST_DEVIATIONS) for rule in numeric]).double()
+            )
         if self.ranked:
             self.register_buffer("knots", _padded([rule["knots"] for rule in numeric]))
             self.register_buffer("scores", _padded([rule["scores"] for rule in numeric]))
@@ -93,6 +100,7 @@ class EncoderModule(nn.Module):
                 scaled = self._normal_scores(values, stored["knots"], stored["scores"])
             else:  # a column that was constant in training has untrained weights, so it stays 0
                 scaled = torch.where(stored["spread"] > 0, (values - stored["centre"]) / stored["spread"], 0.0)
+                scaled = scaled.minimum(stored["limit"]).maximum(-stored["limit"])
             parts += [scaled.float(), missing.float()]
         if "owner" in stored:
             codes = inputs[-1]
@@ -122,7 +130,7 @@ def _number_reading(rule: ColumnRule, decimal: str | None) -> tuple[str, list[St
     """Return the unit, the steps, and the pattern of the spellings that have one meaning in any file."""
     if "day_first" in rule:
         if rule["type"] == "date":
-            steps = [["replace", f"{_TIME}{_ZONE}?$", ""]]
+            steps = [["replace", f"{_TIME}{_ZONE}?$", ""], ["replace", r"^(\d{4}-\d\d)$", r"\1-01"]]
         else:
             steps = []
         return "days since 1970", [_NO_TIME, *steps], _DATE_PATTERNS[rule["type"]]
@@ -130,6 +138,10 @@ def _number_reading(rule: ColumnRule, decimal: str | None) -> tuple[str, list[St
         steps = [_NO_TIME, ["replace", r"^(-?\d+:\d\d)$", r"\1:00"]]
         return "seconds", steps, r"-?\d+ days?|(-?\d+ days?,? \+?|-)?\d+:[0-5]\d:[0-5]\d(\.\d+)?"
     steps = [["casefold"], ["replace", "−", "-"], ["replace", r"\s*%$", "e-2"]]
+    if "currency" in rule:
+        steps.append(["replace", rf"\s*{re.escape(rule['currency'])}\s*", ""])
+    if "currency" in rule and decimal != ",":
+        steps.append(["replace", r"(?<=\d),(?=\d{3}(,\d{3})*(\.\d*)?$)", ""])
     if takes_flags(rule):
         steps += [["replace", f"^({'|'.join(words)})$", words[0]] for words in FLAG_WORDS]
     not_thousands = r"(?![-+]?[1-9][0-9]{0,2}\.[0-9]{3}(e|$))" * (decimal == ",")

@@ -6,9 +6,11 @@ import re
 import warnings
 import zipfile
 import zlib
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +19,15 @@ import pyarrow as pa
 
 from lightning_tpauc._files import decode
 from lightning_tpauc._importing import needs_extra
+from lightning_tpauc._types import as_pandas
 from lightning_tpauc.data.tables._cells import DecimalMark, column_key
 from lightning_tpauc.data.tables._table import UNSAVED, Cells, Column, RawTable, as_column_number
 from lightning_tpauc.data.tables._text import Rows, leading, read_if_clean, read_rows, table_of_rows
 
 _MOST_UNPACKED_BYTES = 4 << 30
-# A merged range, or a formula that no value follows. Only openpyxl's slow mode shows those.
-_NEEDS_FULL_READING = re.compile(rb"mergeCell |[/:<]f(?: [^>]*/|/)?>(?:<(?:\w+:)?v ?/>|<(?:\w+:)?v></|</(?:\w+:)?c>)")
-
+_MERGED = re.compile(rb"mergeCell [^>]*?ref=.([A-Z0-9:]+)")
+_UNSAVED_FORMULA = re.compile(rb"[/:<]f(?: [^>]*/|/)?>(?:<(?:\w+:)?v ?/>|<(?:\w+:)?v></|</(?:\w+:)?c>)")
+_MOST_SHEET_CELLS = 100_000_000
 _Cells = dict[int, list[Any]]  # the values of each row that has any, by its number
 
 _MOST_TEXT_BYTES = 1 << 30
@@ -59,7 +62,9 @@ def of_frame(frame: Any) -> RawTable:
         names = None
     else:
         names = list(map(str, labels))
-    return RawTable(Path("The DataFrame"), names, [columns[place] for place in range(len(labels))], range(len(frame)))
+    categories = {place for dtype, places in places_by_type.items() if dtype.name == "category" for place in places}
+    cells = [columns[place] for place in range(len(labels))]
+    return RawTable(Path("The DataFrame"), names, cells, range(len(frame)), categories=categories)
 
 
 def as_parquet(frame: object) -> bytes:
@@ -67,6 +72,8 @@ def as_parquet(frame: object) -> bytes:
     import pyarrow.parquet as pq
 
     table, file = of_frame(frame), io.BytesIO()
+    for place in table.categories:
+        table.columns[place] = table.columns[place].dictionary_encode()
     pq.write_table(pa.table(table.columns, [table.name(place) for place in range(len(table.columns))]), file)
     return file.getvalue()
 
@@ -114,58 +121,79 @@ def read_parquet(path: Path) -> RawTable:
         for name, column in zip(table.column_names, table.columns, strict=True)
         if not name.startswith(("__index_level_", "__null_dask_index"))
     ]
-    return RawTable(
-        path, [name for name, _ in kept], [_arrow_cells(column) for _, column in kept], range(1, table.num_rows + 1)
-    )
+    # Parquet gives whole numbers back as such, and only pandas' own note says that they were categories.
+    noted = (table.schema.pandas_metadata or {}).get("columns", ())
+    by_note = {column["name"] for column in noted if column["pandas_type"] == "categorical"}
+    categories = {
+        place for place, (name, column) in enumerate(kept) if name in by_note or pa.types.is_dictionary(column.type)
+    }
+    names, cells = [name for name, _ in kept], [_arrow_cells(column) for _, column in kept]
+    return RawTable(path, names, cells, range(1, table.num_rows + 1), categories=categories)
 
 
 def cell_text(value: object) -> str:
     """Return a typed cell as the text that is read as the same value."""
     if isinstance(value, float | Decimal) and f"{value:.3f}" == str(value):
         return f"{value:.4f}"  # which cannot be taken for thousands
+    if isinstance(value, np.ndarray):  # a list of tags, which NumPy would shorten
+        value = value.tolist()
     return "" if value is None else str(value)
 
 
+def _filled_rows(page: Any) -> _Cells:
+    """Formats may reach far beyond the values, and some programs write a sheet's size wrongly."""
+    page.reset_dimensions()
+    rows = {}
+    for line, row in enumerate(page.values, 1):
+        if row.count(None) < len(row):
+            last = next(place for place in reversed(range(len(row))) if row[place] is not None)
+            rows[line] = list(row[: last + 1])
+    return rows
+
+
 def _mark_unsaved_formulas(rows: _Cells, formulas: Any, values: Any) -> None:
-    for cell in (cell for row in formulas.iter_rows() for cell in row if cell.data_type == "f"):
-        saved = values[cell.coordinate]
-        if saved.value is None and saved.data_type == "n" and cell.row in rows:  # an empty text has another type
-            rows[cell.row][cell.column - 1] = UNSAVED + cell.coordinate
+    formulas.reset_dimensions()
+    for written, saved in zip(chain.from_iterable(formulas), chain.from_iterable(values), strict=True):
+        # An empty text has another type.
+        if written.data_type == "f" and saved.value is None and saved.data_type == "n" and written.row in rows:
+            row = rows[written.row]
+            row += [None] * (written.column - len(row))
+            row[written.column - 1] = UNSAVED + written.coordinate
 
 
-def _fill_merged(rows: _Cells, page: Any) -> None:
+def _fill_merged(rows: _Cells, spans: Iterable[Any]) -> None:
     """A title or a heading that spans several columns is no data, and stays in its first cell."""
-    for span in page.merged_cells.ranges:
-        first = rows.get(span.min_row, [])
+    lines = list(rows)
+    for left, top, right, bottom in spans:
+        first = rows.get(top, [])
         filled = [value for value in first if value is not None]
-        are_data = any(not isinstance(value, str) for value in filled)
-        width = span.size["columns"] if are_data and len(filled) > 1 else 1
-        for line in rows.keys() & range(span.min_row, span.max_row + 1) if filled else ():
-            rows[line][span.min_col - 1 : span.min_col - 1 + width] = [first[span.min_col - 1]] * width
+        are_data = len(filled) > 1 and any(not isinstance(value, str) for value in filled)
+        cells = first[left - 1 : left] * (right - left + 1 if are_data else 1)
+        for line in lines[bisect_left(lines, top) : bisect_right(lines, bottom)] if cells else ():
+            rows[line] += [None] * (left - 1 - len(rows[line]))
+            rows[line][left - 1 : left - 1 + len(cells)] = cells
 
 
 def _sheets(path: Path, sheet: str | None) -> dict[str, Rows]:
     with needs_extra("tables", "Reading a workbook"):
-        import openpyxl
+        from openpyxl import load_workbook
+        from openpyxl.utils import range_boundaries
 
     found = {}
-    with zipfile.ZipFile(path) as archive:
+    with path.open("rb") as file, zipfile.ZipFile(path) as archive, warnings.catch_warnings():
         if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
             raise ValueError("it unpacks to over the limit of 4 GiB")
-        pages = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
-        in_full = any(map(_NEEDS_FULL_READING.search, pages))
-    with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of styles and other parts that are not read
-        formulas = openpyxl.load_workbook(file) if in_full else None
-        for page in openpyxl.load_workbook(file, read_only=not in_full, data_only=True).worksheets:
-            if not in_full:
-                page.reset_dimensions()  # which some programs write wrongly
-            numbered = enumerate(page.values if sheet in (None, page.title) else (), 1)
-            rows = {line: list(row) for line, row in numbered if any(cell is not None for cell in row)}
-            if formulas is not None:
-                _mark_unsaved_formulas(rows, formulas[page.title], page)
-                _fill_merged(rows, page)
+        for page in load_workbook(file, read_only=True, data_only=True).worksheets:
+            rows = _filled_rows(page) if sheet in (None, page.title) else {}
+            # openpyxl shows merged cells only in the mode that builds an object for every cell within the formats.
+            markup = archive.read(page._worksheet_path)
+            if rows and _UNSAVED_FORMULA.search(markup):
+                _mark_unsaved_formulas(rows, load_workbook(file, read_only=True)[page.title], page)
+            _fill_merged(rows, (range_boundaries(span.decode()) for span in _MERGED.findall(markup)))
             width = max(map(len, rows.values()), default=0)
+            if width * len(rows) > _MOST_SHEET_CELLS:
+                raise ValueError(f"its values span over the limit of {_MOST_SHEET_CELLS:,} cells")
             texts = [[*map(cell_text, row)] + [""] * (width - len(row)) for row in rows.values()]
             found[page.title] = Rows(texts, list(rows), "")
     return found
@@ -211,8 +239,8 @@ def read_table(
         encoding: That of text, unless it is UTF-8.
         sheet: The sheet of a workbook; by default the one that has the wanted columns.
     """
-    if hasattr(path, "iloc"):
-        table = of_frame(path)
+    if hasattr(path, "columns"):
+        table = of_frame(as_pandas(path))
     else:
         names = {column_key(str(column)) for column in wanted if as_column_number(column) is None}
         table = _read(Path(path).expanduser(), names, header, encoding, sheet)

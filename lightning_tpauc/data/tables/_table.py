@@ -1,7 +1,7 @@
 """A user's table, whose columns are read as numbers or text with errors that name the row."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
@@ -17,6 +17,7 @@ from lightning_tpauc.data.tables._cells import (
     DecimalMark,
     clean,
     column_key,
+    currency_of,
     is_missing,
     is_number,
     label_key,
@@ -45,6 +46,25 @@ def as_column_number(column: Column) -> int | None:
     return int(column)
 
 
+def compiled(pattern: str, option: str) -> re.Pattern[str]:
+    """Return an option's regular expression."""
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"`{option}` is not a regular expression: {error}.") from None
+
+
+def names_in_paths(paths: Iterable[str], pattern: str, option: str) -> np.ndarray:
+    """Return what a pattern finds in each path: its first part in parentheses, or else its whole match."""
+    expression, names = compiled(pattern, option), []
+    for path in paths:
+        match = expression.search(path)
+        if match is None or not match[min(expression.groups, 1)]:
+            raise ValueError(f"`{option}` {pattern!r} finds no group in {path!r}. It must match every sample.")
+        names.append(match[min(expression.groups, 1)])
+    return np.array(names, dtype=object)
+
+
 @lru_cache(maxsize=8)  # a served model meets the same header in every request
 def _places_of(names: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
     """Return the columns that have each name, as it is spelt and as it is meant."""
@@ -70,6 +90,7 @@ class RawTable:
     trained_decimal: DecimalMark | None = None  # the training file's, for numbers that this one leaves in doubt
     appended: list[tuple[int, Path]] = field(default_factory=list)  # the first row of each further file
     is_workbook: bool = False
+    categories: Set[int] = frozenset()  # the columns whose type says that they hold categories
 
     def name(self, column: int) -> str:
         """Return the column's name, or its number if it has none."""
@@ -187,9 +208,28 @@ class RawTable:
         first = dict(zip(keys[::-1], typed[::-1], strict=True))
         return np.array([first[key] for key in keys], dtype=object)
 
-    def groups(self, column: Column) -> np.ndarray:
-        """Return each row's group, such as its patient."""
-        return self.text(self.find(column), as_labels=True)
+    def groups(self, column: Column, pattern: str | None = None) -> np.ndarray:
+        """Return each row's group, such as its patient: its cell, or what a pattern finds there."""
+        if pattern is None:
+            return self.text(self.find(column), as_labels=True)
+        cells = (cell.replace("\\", "/") for cell in self.text(self.find(column)))
+        return np.array(list(map(label_key, names_in_paths(cells, pattern, "group_pattern"))), dtype=object)
+
+    def currency(self, column: int) -> str:
+        """Return that of a column of numbers, or "". Amounts in several cannot be compared."""
+        if self._plain_numbers(column) is not None:
+            return ""
+        first, *others = sorted(set(map(currency_of, self._cleaned(column)[0])) - {""}) or [""]
+        if others:
+            raise ValueError(
+                f"{self.path}: column {self.name(column)!r} has amounts in {first} and in {others[0]}. Convert them."
+            )
+        return first
+
+    def taken(self, rows: np.ndarray) -> "RawTable":
+        """Return a table of some of the rows of one file."""
+        columns = [cells.take(rows) for cells in self.columns]
+        return replace(self, columns=columns, lines=np.asarray(self.lines)[rows].tolist())
 
     def weights(self, column: Column) -> np.ndarray:
         """Return a column of sample weights."""
@@ -307,17 +347,21 @@ class RawTable:
                 values, others = (commas, points)
             grouped = [place for place in doubtful if abs(values[place] or 0) > abs(others[place] or 0)]
             largest = max(abs(values[place] or 0) for place in set(range(len(cells))).difference(grouped))
-            if grouped and largest < 100:  # thousands among small numbers are likelier typed with the other mark
+            # Thousands among small numbers are likelier typed with the other mark, but money has no three decimals.
+            if grouped and largest < 100 and not currency_of(cells[grouped[0]]):
                 raise self._ambiguity(column, cells, rows, grouped[0])
             return marks[0]
         if not doubtful:
             return "."
-        if self.file_decimal:
+        is_money = bool(currency_of(cells[doubtful[0]]))
+        if is_money and all("," in cells[place] for place in doubtful):
+            return "."
+        if self.file_decimal and not (is_money and self.file_decimal == "."):
             return self.file_decimal
         # A file with commas between its cells is not saved as one with decimal commas was.
         if self.trained_decimal and not (self.trained_decimal == self.delimiter == ","):
             return self.trained_decimal
-        commas_are_likely = self.delimiter == ";" or self.trained_decimal == ","
+        commas_are_likely = is_money or self.delimiter == ";" or self.trained_decimal == ","
         if not commas_are_likely and not any("," in cells[place] for place in doubtful):
             return "."
         raise self._ambiguity(column, cells, rows, doubtful[0])

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -186,23 +185,18 @@ def table_of_rows(path: Path, rows: Rows, names: set[str], header: bool | None) 
         titles, start = (None, 0)
     else:
         titles, start = (rows.cells[place], place + 1)
-    cells, lines, short = rows.cells[start:], rows.lines[start:], []
+    cells, lines = rows.cells[start:], rows.lines[start:]
     width = usual_width(cells) if titles is None else len(titles)
     for row, line in zip(cells, lines, strict=True):
         if len(row) != width:
-            if "".join(row[width:]).strip() or (len(row) < width and titles is None):
+            lacks_cells = len(row) < width and (titles is None or "".join(titles[len(row) :]).strip())
+            if lacks_cells or "".join(row[width:]).strip():
                 raise ValueError(
                     f"{path}, line {line}: the row has {len(row)} cells where {width} are expected. Look for a lost "
-                    f"cell, or for a {rows.delimiter!r} inside a cell that is not in quotes."
+                    f"cell, or for a {rows.delimiter!r} inside a cell that is not in quotes. An empty last cell needs "
+                    f"its {rows.delimiter!r} too."
                 )
-            short += [line] * bool(titles and "".join(titles[len(row) :]).strip())
             row[:] = (row + [""] * width)[:width]
-    if short:
-        warnings.warn(
-            f"{path}: rows with fewer cells than the header: {len(short):,}, the first on line {short[0]}. Their last "
-            "cells are taken as empty. If an earlier cell was lost, the later ones are in the wrong columns.",
-            stacklevel=1,
-        )
     columns: list[Cells] = [pa.array(column, pa.large_string()) for column in zip(*cells, strict=True)]
     return table_of(path, titles, columns, lines, rows.delimiter)
 
