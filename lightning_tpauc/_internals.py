@@ -58,6 +58,11 @@ def boosted_nodes(booster: Any) -> tuple[float, list[Any]]:
     return float(booster._baseline_prediction.item()), [trees[0].nodes for trees in booster._predictors]
 
 
+def sheet_part(page: Any) -> str:
+    """Return where a workbook's archive holds a sheet that openpyxl opened to read only."""
+    return page._worksheet_path
+
+
 def plot_metric(metric: Any, values: object, axes: Any) -> Any:
     """Draw values as every torchmetrics metric does. Its guide to writing one prescribes this method."""
     return metric._plot(values, axes)

@@ -2,9 +2,11 @@
 
 import argparse
 import ast
+import zipfile
 from collections import defaultdict
 
 import lightning.pytorch as pl
+import openpyxl
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -52,6 +54,14 @@ def test_the_help_of_a_parsers_options():
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--size", help="How large.")
     assert _internals.option_help(parser) == {"size": "How large."}
+
+
+def test_a_sheets_place_in_its_workbook():
+    book = openpyxl.Workbook()
+    book.create_sheet("second").merge_cells("A1:B2")
+    book.save("book.xlsx")
+    page = openpyxl.load_workbook("book.xlsx", read_only=True)["second"]
+    assert b'ref="A1:B2"' in zipfile.ZipFile("book.xlsx").read(_internals.sheet_part(page))
 
 
 def test_torch_func_is_noticed():

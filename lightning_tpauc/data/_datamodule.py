@@ -42,11 +42,10 @@ from lightning_tpauc.data._sampler import StratifiedSampler
 from lightning_tpauc.data._split import Imbalance, named_folds
 from lightning_tpauc.data._targets import Labelling
 from lightning_tpauc.data.inputs._images import ImageInputs, check_pixels
-from lightning_tpauc.data.sources._arrays import TorchDataset
+from lightning_tpauc.data.sources._arrays import Arrays, TorchDataset
 from lightning_tpauc.data.sources._base import Catalog, Source
 from lightning_tpauc.data.sources._encoded import EncodedSource, needs_encoding
 from lightning_tpauc.data.sources._feature_store import Machine, image_features
-from lightning_tpauc.data.sources._images import ImageFileSource
 from lightning_tpauc.data.sources._tabular import Table
 from lightning_tpauc.data.tables._roles import FittedRows
 from lightning_tpauc.functional._devices import float64_device, works_on
@@ -415,7 +414,8 @@ class LongTailDataModule(LightningDataModule):
         # Outside `fit`, a checkpoint that is restored later may yet name the labels.
         if state is not None and (stage == "fit" or state.labels or not self.labels):
             self.check_splits(state.regions_for(self.labels), stage)
-        if getattr(module, "image_size", None) and not self.encoder and not isinstance(self.source, ImageFileSource):
+        may_hold_pixels = not self.encoder and isinstance(self.source, Arrays | TorchDataset)
+        if may_hold_pixels and getattr(module, "image_size", None):
             images = self.source.load(self.plan().all_rows()[:_CHECKED_IMAGES])
             if isinstance(images, torch.Tensor) and images.ndim == 4:
                 check_pixels(images, is_strict=bool(module.hparams.get("pretrained")))  # type: ignore[union-attr]

@@ -127,8 +127,8 @@ def _refuse_stray_spellings(catalog: Catalog, positives: list[str], negatives: l
         if label and label not in NO and _looks_like(label, positive):
             raise UnclearLabel(
                 f"The label {label!r:.60} looks like a spelling of the positive {positive!r:.60}. Correct it, or add "
-                "it "
-                f"to `positive_classes`. If it is negative, set `negative_classes` to {json.dumps(negatives[:20])}.",
+                "it to `positive_classes`. If it is negative, set `negative_classes` to "
+                f"{json.dumps(negatives[:20])}.",
                 label,
             )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import yaml
-from jsonargparse import Namespace, get_loader, set_dumper, set_loader
+from jsonargparse import Namespace, set_dumper
 from jsonargparse.typing import NonNegativeInt
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -150,15 +150,6 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
-def _loaded(text: str) -> object:
-    """YAML takes a value such as # or a space for nothing at all, where the user means that text."""
-    value = get_loader("yaml")(text)
-    if value is None and text.strip() not in ("null", "Null", "NULL", "~") and text:
-        return text
-    return value
-
-
-set_loader(PROGRAM, _loaded, (yaml.YAMLError,))
 set_dumper(PROGRAM, config_text)
 
 

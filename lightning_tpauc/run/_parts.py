@@ -12,10 +12,11 @@ from functools import lru_cache
 from pydoc import locate
 from typing import Any
 
-from jsonargparse import ArgumentParser, Namespace
+import yaml
+from jsonargparse import ArgumentParser, Namespace, get_loader, set_loader
 
 from lightning_tpauc._internals import option_help
-from lightning_tpauc._terminal import with_shell_quotes
+from lightning_tpauc._terminal import PROGRAM, with_shell_quotes
 from lightning_tpauc._types import Options
 
 _OTHER_NAMES = {
@@ -55,6 +56,17 @@ _ADVICE_BY_CAUSE = {
     "nrecognized arguments: [^-]": "Each value needs its option, such as --config, --ckpt_path or --data.source.path.",
     "expected one argument": "Give it a value, such as `true` for a switch.",
 }
+
+
+def _loaded(text: str) -> object:
+    """YAML takes a value such as # or a space for nothing at all, where the user means that text."""
+    value = get_loader("yaml")(text)
+    if value is None and text.strip() not in ("null", "Null", "NULL", "~") and text:
+        return text
+    return value
+
+
+set_loader(PROGRAM, _loaded, (yaml.YAMLError,))
 
 
 def _plain_types(line: str) -> str:
@@ -138,7 +150,7 @@ def add_options_of(kind: object, parser: ArgumentParser, key: str | None, skip: 
 
 @lru_cache(maxsize=16)
 def _parser(kind: object, skip: frozenset[str]) -> ArgumentParser:
-    parser = ArgumentParser(exit_on_error=False)
+    parser = ArgumentParser(exit_on_error=False, parser_mode=PROGRAM)
     add_options_of(kind, parser, None, skip)
     return parser
 

@@ -52,7 +52,9 @@ def test_another_code_is_never_guessed(cells):
 
 def test_a_column_of_tags():
     frame = pd.DataFrame({"x": range(5), "found": ["Mass|Nodule", "nodule ", "No Finding", "", "Mass"]})
-    data = LongTailDataModule(Table(frame, "found", tag_separator="|"), negative_classes=["No Finding"])
+    data = LongTailDataModule(
+        Table(frame, "found", tag_separator="|"), negative_classes=["No Finding"], unmeasured_classes=[""]
+    )
     assert data.labels == ["Mass", "Nodule"]
     np.testing.assert_array_equal(targets(data), [[1, 1], [0, 1], [0, 0], [NAN, NAN], [1, 0]])
 
@@ -107,9 +109,9 @@ def test_beside_gaps_the_only_other_code_is_not_guessed():
         targets(of_cells(["1", "uncertain", ""], [1]))
 
 
-def test_rows_without_tags_are_counted_aloud():
+def test_rows_without_tags_need_a_meaning():
     Path("tags.csv").write_text("x,tags\n1,a|b\n2,\n3,b\n")
-    with pytest.warns(UserWarning, match="1 rows have no tag"):
+    with pytest.raises(ValueError, match="line 3, column 'tags': there is no tag, in 1 row"):
         targets(LongTailDataModule(Table("tags.csv", "tags", tag_separator="|")))
 
 

@@ -94,13 +94,16 @@ def test_a_column_that_gives_the_label_away_needs_a_role(leak):
     assert "extra" in module(FRAME.assign(extra=leak), as_features=["extra"]).source.input_reader.columns_read()[0]
 
 
-@pytest.mark.parametrize(
-    ("label", "is_stray"), [("Y", True), ("yse", True), ("yes!", True), ("n", False), ("unsure", False)]
-)
-def test_a_stray_spelling_of_a_label_is_named(label, is_stray, caplog):
+@pytest.mark.parametrize("label", ["yse", "yes!"])
+def test_a_stray_spelling_of_a_label_is_refused(label):
+    with pytest.raises(ValueError, match=f"{label!r} looks like a spelling of the positive 'yes'"):
+        module(FRAME.assign(outcome=FRAME.outcome.mask(FRAME.index < 9, label)))
+
+
+@pytest.mark.parametrize("label", ["n", "unsure"])
+def test_another_label_is_named_as_negative(label, caplog):
     with caplog.at_level("INFO"):
-        text = said(lambda: module(FRAME.assign(outcome=FRAME.outcome.mask(FRAME.index < 9, label))))
-    assert (f"{label.lower()!r} counts as negative in 9 rows" in text) == bool(text) == is_stray
+        module(FRAME.assign(outcome=FRAME.outcome.mask(FRAME.index < 9, label)))
     assert "count as negative" in caplog.text and repr(label.lower()) in caplog.text
 
 

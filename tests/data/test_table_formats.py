@@ -76,9 +76,9 @@ def test_what_is_ambiguous_or_damaged_is_named():
             read_table(name, ["y"])
 
 
-def test_rows_that_lack_cells_get_a_warning():
+def test_rows_that_lack_cells_are_refused():
     Path("lost.csv").write_text("y,a,b\n1,2,3\n0,2\n1,2,3\n0,1\n")
-    with pytest.warns(UserWarning, match="than the header: 2, the first on line 3"):
+    with pytest.raises(ValueError, match="line 3: the row has 2 cells where 3 are expected"):
         read_table("lost.csv", ["y"])
 
 

@@ -92,10 +92,10 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     ("content", "message"),
     [
         (CLEAN.replace("0.125", ""), "line 3, column 'score': the value is missing"),
-        (CLEAN.replace(",0.125", ""), "line 3, column 'score': the value is missing"),
+        (CLEAN.replace(",0.125", ""), "line 3: the row has 2 cells"),
         (CLEAN.replace("0.125", "NaN").replace("\nBo", "\n\nBo"), "line 4, column 'score': the value is missing"),
         (CLEAN.replace("0.125", "high"), "line 3, column 'score': 'high' is not a number"),
-        (CLEAN.replace("Bo,0", "Bo,"), "line 3, column 'label': the value is missing"),
+        (CLEAN.replace("Bo,0", "Bo,"), "line 3, column 'label': the label is missing"),
         (CLEAN.replace("Bo,0", "Bo,2"), "line 3, column 'label'.*'2'.*--positive"),
         (CLEAN.replace("Bo,0", "Bo,-1"), "line 3, column 'label'.*'-1'"),
         (CLEAN.replace("score", "scores"), "no column 'score'. Did you mean 'scores'"),

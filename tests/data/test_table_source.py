@@ -70,7 +70,7 @@ def test_columns_with_a_role_are_not_features():
         ({}, {"exclude": ["notes"]}, "no column 'notes'"),
         ({"marker": ["<5"] + [1] * 399}, {}, "line 2, column 'marker': '<5' is not a number"),
         ({"marker": [np.inf] + [1] * 399}, {}, "cannot be infinite"),
-        ({"outcome": [None] + ["yes"] * 399}, {}, "line 2, column 'outcome': the value is missing"),
+        ({"outcome": [None] + ["yes"] * 399}, {}, "line 2, column 'outcome': the label is missing"),
         ({"": np.arange(400)}, {}, "column 6 has no name"),
         ({}, {"id": "patient"}, "also on line 2"),
         ({}, {"split": "site"}, "is not one of train, val and test"),

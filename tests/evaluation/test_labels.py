@@ -141,8 +141,7 @@ def test_the_columns_that_a_run_writes_are_matched_by_name():
     expected, scores = of_labels(preds, target).tpauc, scores.add_prefix("score_").iloc[:, ::-1]
     assert of_labels(truth.join(scores), truth).tpauc == expected
     assert of_labels(scores, truth.add_prefix("label_"), labels=None).tpauc == expected
-    with pytest.warns(UserWarning, match="taken in the order of"):
-        of_labels(scores, truth.rename(columns=str.upper))
+    assert of_labels(scores, truth.rename(columns=str.upper)).tpauc == expected
 
 
 def test_a_label_that_was_never_measured_is_shown_at_its_threshold():

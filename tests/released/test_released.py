@@ -26,7 +26,7 @@ def test_the_logged_names_are_the_snapshot():
     run("fit", *DIGITS, "--trainer.max_epochs=10", "--data.batch_size=16", "--run_name=run", "--then_test=true")
     run("validate", "--ckpt_path=runs/run/checkpoints/best.ckpt")
     # CHANGELOG.md says what takes the place of these.
-    gone = "_operating_|_certified_|val_certified|_risk_|train_weight_|train_score_spread"
+    gone = "_operating_|_certified_|_risk_"
     kept = [name for name in (HERE / "logged.txt").read_text().split() if not re.search(gone, name)]
     assert sorted({*logged("runs/run"), *logged("runs/run-validate")}) == kept
 

@@ -217,13 +217,17 @@ def test_a_column_that_acts_as_a_group_or_the_time_needs_a_role(frame, role):
 
 def test_the_page_says_what_was_certified_on_what_and_names_each_doubt():
     frame = cases(1500).assign(day=pd.Timestamp("2025-01-01") + pd.to_timedelta(np.arange(1500) // 15, "D"), spare=0)
-    frame["note"] = [f"a long remark that is number {row % 7}" for row in range(1500)]
+    frame["note"] = [f"r{row // 3}" for row in range(1500)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        fit(frame, then_test=True, **{"data.source.time": "day", "data.source.exclude": ["spare"]})
+        fit(
+            frame,
+            then_test=True,
+            **{"data.source.time": "day", "data.source.exclude": ["spare"], "data.source.categorical": ["note"]},
+        )
     page = Path("runs/a/report.html").read_text()
     order = ["Certified on the test", "cases.csv", "from 2025-03-27 to 2025-04-10", "x, z, ward", "spare", "torch 2"]
-    order += ["seems to hold sentences", "<img"]
+    order += ["nothing is learnt from it", "<img"]
     assert sorted(order, key=page.index) == order
 
 

@@ -51,8 +51,8 @@ def test_the_other_places_that_take_several_series():
         evaluate(FRAME.a, FRAME.y, **REGION).versus(evaluate(within_class.b, within_class.y, **REGION))
     with pytest.raises(ValueError, match="different indexes"):
         TorchDataset(TensorDataset(torch.zeros(600)), labels=FRAME.y, groups=within_class.a)
-    with pytest.raises(ValueError, match="columns in different orders"):
-        functional.two_way_partial_auc(FRAME[["a", "b"]], FRAME[["b", "a"]] > 0, **REGION)
+    scores = FRAME[["a", "b"]]
+    assert functional.two_way_partial_auc(scores, (scores > scores.median())[["b", "a"]], **REGION) == 1
     made = train("table", options())
     with pytest.raises(ValueError, match="different indexes"):
         made.evaluate(FRAME, within_class.y)

@@ -39,7 +39,7 @@ def test_a_file_a_pil_image_its_bytes_and_a_dataset():
     tensor = torch.from_numpy(pixels).permute(2, 0, 1)
     forms = ["large.jpg", image, pixels, pixels[None], [pixels], tensor, tensor[None], Subset([(image, 0)], [0])]
     assert len({made.predict(form).score.item() for form in (*forms, DataLoader([(tensor, 0)]))}) == 1
-    with pytest.warns(UserWarning, match="Divide them by 255"):
+    with pytest.raises(ValueError, match="Divide them by 255"):
         made.predict(tensor[:, :32, :32].float())
 
 
@@ -60,7 +60,7 @@ def test_pages_are_refused_and_deep_grey_is_read_as_it_is_meant():
     with pytest.raises(ValueError, match="several pages"):
         read_image(Path("pages.tif"), sizing)
     Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 16).save("12.png")
-    with pytest.warns(UserWarning, match="at most 14 of its bits"):
+    with pytest.raises(ValueError, match="at most 14 of its 16 bits"):
         read_image(Path("12.png"), sizing)
     Image.fromarray(65535 - PIXELS[..., 0].astype(np.uint16) * 257).save("white.tif", tiffinfo={262: 0})
     expected = read_image(Path("8.png"), sizing)

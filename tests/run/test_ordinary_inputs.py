@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 import torch
 from PIL import Image
@@ -40,7 +41,7 @@ def target_of(source, *positives, **options):
 
 
 def test_an_array_and_a_polars_frame_are_the_tables_columns():
-    polars, new = pytest.importorskip("polars"), visits(50, seed=1).drop(columns="outcome")
+    new = visits(50, seed=1).drop(columns="outcome")
     trained = fit(visits())
     expected = trained.predict(new).score
     for same in (new.to_numpy(), polars.from_pandas(new), pd.DataFrame(new.to_numpy())):
@@ -49,7 +50,7 @@ def test_an_array_and_a_polars_frame_are_the_tables_columns():
     (features,) = trained.predictor.read(new).batches
     assert trained.predict(features).score.equals(expected)
     with pytest.raises(ValueError, match="goes in a tensor"):
-        trained.predict(features.numpy())
+        trained.predict(np.zeros((5, 9)))
 
 
 def test_another_spelling_of_yes_is_positive_and_a_typo_is_refused():
@@ -71,7 +72,8 @@ def test_a_blank_label_is_refused_until_it_is_said_to_be_not_screened_yet():
     with pytest.raises(ValueError, match="line 402, column 'outcome'.* 200 rows.*`unmeasured_classes`"):
         fit("t.csv")
     trained = fit("t.csv", **{"data.unmeasured_classes": [""]})
-    assert trained.predict(frame).score.equals(fit(frame[:400]).predict(frame).score)
+    held_out = pd.read_csv(trained.folder / "oof.csv")
+    assert len(held_out) > 300 and (held_out.label == (frame.outcome[:400] == "yes")[held_out.id].to_numpy()).all()
     run("predict", f"--ckpt_path={trained.folder}", "--out=p.csv")
     assert pd.read_csv("p.csv").query("label != label").id.tolist() == list(range(400, 600))
 
@@ -240,8 +242,11 @@ def test_floats_from_0_to_255_are_refused(runs):
     images = 255 * torch.rand(200, 3, 12, 12)
     with pytest.raises(ValueError, match="Divide them by 255"):
         runs["images"].predict(images)
-    for preset, options in (("images", {"model.backbone": "resnet20"}), ("probe", {"data.encoder": hub.image_model()})):
-        data = LongTailDataModule(Arrays(images.numpy(), np.arange(200) % 2), [1])
+    for preset, options, encoder in (
+        ("images", {"model.backbone": "resnet20"}, None),
+        ("probe", {}, hub.image_model()),
+    ):
+        data = LongTailDataModule(Arrays(images.numpy(), np.arange(200) % 2), [1], encoder=encoder)
         with pytest.raises(ValueError, match="Divide them by 255"):
             train(preset, QUIET | options, data=data)
 
@@ -291,14 +296,22 @@ def test_one_long_text_in_a_list_costs_only_itself():
     assert len(found) == 1001 and peak < 5e7
 
 
-@pytest.mark.parametrize("encoder", [False, True])
-def test_a_texts_reason_names_the_words_that_raised_its_score(encoder):
-    trained = texts_run(**{"data.encoder": hub.text_model(), "members": ["linear"]} if encoder else {})
+def test_a_texts_reason_names_the_words_that_raised_its_score():
     new = abstracts(40, seed=1)
-    found = Run.load(trained.folder, deploy=-1e9).predict(new, reasons=True)[
-        new.abstract.str.contains("nudge", na=False)
-    ]
-    assert (found.reason_1_value.str.split(", ").str[0] == "nudge").mean() > 0.6
+    found = Run.load(texts_run().folder, deploy=-1e9).predict(new, reasons=True)
+    first_words = found.reason_1_value[new.abstract.str.contains("nudge", na=False)].str.split(", ").str[0]
+    assert (first_words == "nudge").mean() > 0.6
+
+
+@pytest.mark.filterwarnings("ignore:.*unlike those of training")
+def test_an_encoders_reason_is_the_word_without_which_the_score_falls_most():
+    trained = texts_run(**{"data.encoder": hub.text_model(), "members": ["linear"]})
+    texts = abstracts(40, seed=1).abstract.dropna().tolist()
+    found = Run.load(trained.folder, deploy=-1e9).predict(texts, reasons=True)
+    row = found.reason_1_part.idxmax()
+    words = texts[row].split()
+    without = trained.predict([" ".join(word for word in words if word != absent) for absent in words])
+    assert found.reason_1_value[row].split(", ")[0] == words[without.score.argmin()]
 
 
 def test_a_reason_has_its_cell_and_its_part():

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from torchvision.transforms import functional as transforms
 
@@ -115,14 +116,14 @@ def test_an_array_of_a_tables_own_columns_scores_as_the_frame_does(runs):
         table.predict(np.zeros((3, 2)))
 
 
-def test_an_array_that_also_fits_the_network_keeps_that_meaning_and_is_warned_of():
+def test_an_array_that_also_fits_the_network_is_still_the_tables_columns():
     frame = patients()[["marker", "patient", "outcome"]]
     made = train(
         "table", QUIET | {"data.source.path": frame, "data.source.label": -1, "data.positive_classes": ["yes"]}
     )
     array = frame.iloc[:, :2].to_numpy()
-    with pytest.warns(UserWarning, match="give them as a DataFrame"):
-        scores = made.predict(array).score
+    assert made.predict(array).score.equals(made.predict(frame).score)
+    scores = made.predict(torch.from_numpy(array).float()).score
     weights, bias = (parameter.detach().numpy() for parameter in made.model.parameters())
     np.testing.assert_allclose(scores, array @ weights[0] + bias, atol=1e-3)
 

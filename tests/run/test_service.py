@@ -316,10 +316,9 @@ def test_the_monitor_reads_whatever_predict_writes(served, capsys):
     with exits(3):
         run("monitor", "p.csv", "--ckpt_path", trained.folder)
     run("predict", "--ckpt_path", trained.folder, "--data.source.path=gap.csv", "--out=p.csv")
-    assert "rows without a label" in capsys.readouterr().err
-    with exits(4):
+    assert pd.read_csv("p.csv").label.isna().tolist() == [row == 5 for row in range(600)]
+    with exits(3):
         run("monitor", "p.csv", "--ckpt_path", trained.folder)
-    assert "No case has an outcome" in capsys.readouterr().out
     pd.read_csv("p.csv").assign(outcome=frame.outcome).to_csv("joined.csv", index=False)
     with exits(3):
         run("monitor", "joined.csv", "--ckpt_path", trained.folder)

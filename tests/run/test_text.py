@@ -118,14 +118,16 @@ def test_line_breaks_commas_and_numbers_in_a_quoted_text_stay_text():
     assert table.texts[:2] == ["", 'Doses of 5, 10, 20, 40 mg. It said "no", in 1,000 mice.']
 
 
-def test_sentences_are_never_silently_a_category():
+def test_sentences_are_categories_only_if_they_repeat():
     frame = abstracts()
     with pytest.raises(ValueError, match="list it under `text`"):
         LongTailDataModule(Table(frame, "y"), [1]).input_shape  # noqa: B018
     for sentences in (frame.abstract[1:9].tolist(), ["患者的研究结果显示肿瘤", "这种方法的分析没有结果"]):
         repeated = frame.assign(abstract=np.resize(sentences, 200))
-        with pytest.warns(UserWarning, match="'abstract' seems to hold sentences"):
-            assert LongTailDataModule(Table(repeated, "y"), [1]).input_shape
+        assert LongTailDataModule(Table(repeated, "y"), [1]).input_shape
+        with pytest.raises(ValueError, match="'abstract' holds sentences"):
+            partly = repeated.abstract.mask(frame.index < 60, repeated.abstract + frame.index.astype(str))
+            LongTailDataModule(Table(repeated.assign(abstract=partly), "y"), [1]).input_shape  # noqa: B018
 
 
 @pytest.mark.parametrize(

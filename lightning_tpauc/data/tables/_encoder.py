@@ -169,7 +169,7 @@ def _finite(numbers: np.ndarray, table: RawTable, columns: list[int]) -> np.ndar
             f"{table.where(columns[place], int(row))}: a feature cannot be infinite. Empty the cell, which makes it a "
             "gap, or put the largest real value there."
         )
-    return numbers.clip(-_LARGEST, _LARGEST, out=numbers)
+    return numbers.clip(-_LARGEST, _LARGEST)
 
 
 def shares_below(values: np.ndarray, edges: Sequence[float]) -> list[float]:

@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from lightning_tpauc._files import decode
 from lightning_tpauc._importing import needs_extra
+from lightning_tpauc._internals import sheet_part
 from lightning_tpauc._types import as_pandas
 from lightning_tpauc.data.tables._cells import DecimalMark, column_key
 from lightning_tpauc.data.tables._table import UNSAVED, Cells, Column, RawTable, as_column_number
@@ -187,7 +188,7 @@ def _sheets(path: Path, sheet: str | None) -> dict[str, Rows]:
         for page in load_workbook(file, read_only=True, data_only=True).worksheets:
             rows = _filled_rows(page) if sheet in (None, page.title) else {}
             # openpyxl shows merged cells only in the mode that builds an object for every cell within the formats.
-            markup = archive.read(page._worksheet_path)
+            markup = archive.read(sheet_part(page))
             if rows and _UNSAVED_FORMULA.search(markup):
                 _mark_unsaved_formulas(rows, load_workbook(file, read_only=True)[page.title], page)
             _fill_merged(rows, (range_boundaries(span.decode()) for span in _MERGED.findall(markup)))
