@@ -7,7 +7,7 @@ GPU_INSTALLED := $(if $(WHEELS),.venv-offline/.installed,$(INSTALLED))
 
 .PHONY: demo test test-slow wheels test-gpu bench-gpu test-oldest test-wheel lint docs install
 
-demo: $(INSTALLED)
+demo: .venv/.base
 	$(BIN)/lightning-tpauc fit --config digits --then_test true
 
 test: $(INSTALLED)
@@ -50,7 +50,12 @@ docs: $(INSTALLED)
 
 install: $(INSTALLED)
 
+.venv/.base: pyproject.toml setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
 $(INSTALLED): pyproject.toml setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
+	touch $@ .venv/.base

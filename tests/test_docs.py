@@ -20,8 +20,17 @@ PAGES = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/**/*.md") 
 BRIEF = [*ON_CPU, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2", "--model.pretrained=false"]
 SMALL_IMAGES = ["--model.backbone=linear", "--data.imbalance=none", "--data.batch_size=32"]
 
-ANSWERS = {"score": "Guarantee", "test": "Guarantee: ", "plan": "you need|gives", "predict": "Wrote", "export": "Wrote"}
-ANSWERS |= {"validate": "Guarantee: ", "compare": "Validation chose"}
+_RESULT = r"(?s)(tpauc:|TPAUC) \d\.\d{4} \(95% interval.*\n  (Certified|Not certified|Chosen|No threshold)"
+ANSWERS = dict.fromkeys(("score", "test", "validate", "certify"), _RESULT) | {
+    "fit": r"Report: \S+report.html|had already|has already",
+    "plan": r"you need \d|gives|[Aa]udit \d",
+    "predict": r"Wrote the scores of \d",
+    "export": "Wrote",
+    "compare": "Validation chose",
+    "describe": r"positives in the region +\d+",
+    "monitor": r"TPR >= 0.7: no alarm, after \d+ positives",
+    "dashboard": "val_tpauc",
+}
 
 
 def blocks(page, language):
@@ -35,6 +44,7 @@ def readers_files(tmp_path_factory):
     visits.to_csv(root / "visits.csv", index=False)
     visits.drop(columns="outcome").to_csv(root / "new.csv", index=False)
     visits.assign(new_model=visits.marker, old_model=visits.patient).to_csv(root / "results.csv", index=False)
+    patients(seed=1).to_csv(root / "outcomes.csv", index=False)
     findings().to_csv(root / "findings.csv", index=False)
     write_class_folders(root / "scans", {"benign": 40, "melanoma": 40}, name="patient{patient}_{row}.png")
     files = sorted(path.relative_to(root).as_posix() for path in root.glob("scans/*/*"))
@@ -52,10 +62,15 @@ def readers_files(tmp_path_factory):
     return root
 
 
+def spans_processes(options):
+    """Such a command only prints its config here. tests/cli/test_processes.py starts processes."""
+    return bool({"ddp", "--trainer.devices"} & set(options))
+
+
 def run_briefly(command, *options):
     if command == "dashboard":
         return run(command, *options, "--dry-run")
-    if {"ddp", "--trainer.devices"} & set(options):  # tests/cli/test_processes.py starts processes
+    if spans_processes(options):
         with exits(0):
             run(command, *options, "--print_config")
         return None
@@ -103,7 +118,8 @@ def test_the_samples_of_a_page_run(page, readers_files, tmp_path, capsys):
         if program == "lightning-tpauc":
             capsys.readouterr()
             run_briefly(*words)
-            assert re.search(ANSWERS.get(words[0], ""), capsys.readouterr().out)
+            printed = capsys.readouterr().out
+            assert re.search("strategy: " if spans_processes(words) else ANSWERS[words[0]], printed), printed
 
 
 def anchors(page):

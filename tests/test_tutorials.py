@@ -41,8 +41,10 @@ def test_a_tutorial_prints_what_it_shows(page):
 
 
 def test_the_readmes_first_result(capsys):
-    _, *blocks = BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))
-    run(*blocks[0][1].splitlines()[-1].split()[1:], *ON_CPU)
-    printed, shown = capsys.readouterr().out, blocks[1][1]
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    command = re.search(r"^demo:.*\n.*lightning-tpauc (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1]
+    assert f"`make demo` runs `lightning-tpauc {command}`" in readme
+    run(*command.split(), *ON_CPU)
+    printed, shown = capsys.readouterr().out, next(text for kind, text in BLOCK.findall(readme) if kind == "text")
     printed = "\n".join(printed[printed.index("test_tpauc") :].splitlines()[: shown.count("\n")])
     assert words(printed) == words(shown) and rates(printed) == pytest.approx(rates(shown), abs=TOLERANCE)
