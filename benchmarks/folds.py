@@ -1,4 +1,4 @@
-"""Whether a threshold that was chosen out of fold holds for the ensemble. Prints the table of docs/how-to/runs.md.
+"""Whether a threshold that was chosen out of fold holds for the ensemble. It gives a figure in docs/how-to/runs.md.
 
 python -m benchmarks.folds TABLE.parquet ...   # with the label 0 or 1 in the column y
 """

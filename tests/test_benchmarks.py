@@ -215,7 +215,7 @@ def test_the_simulations_of_thresholds(rows_of):
 def test_the_simulation_of_the_monitor(rows_of):
     rows = rows_of("benchmarks.monitoring", "--trials=12")
     assert float(rows[3][2].rstrip("%")) < 20 < 60 < float(rows[4][2].rstrip("%"))
-    assert 20 < float(rows[-2][1]) < 150 < float(rows[-2][2])
+    assert 20 < float(rows[-1][1]) < 150 < float(rows[-1][2])
 
 
 @pytest.mark.parametrize(("module", "models"), [("tables", 4), ("additive", 5)])

@@ -23,7 +23,7 @@ SMALL_IMAGES = ["--model.backbone=linear", "--data.imbalance=none", "--data.batc
 _RESULT = r"(?s)(tpauc:|TPAUC) \d\.\d{4} \(95% interval.*\n  (Certified|Not certified|Chosen|No threshold)"
 ANSWERS = dict.fromkeys(("score", "test", "validate", "certify"), _RESULT) | {
     "fit": r"Report: \S+report.html|had already|has already",
-    "plan": r"you need \d|gives|[Aa]udit \d",
+    "plan": r"you need \d|gives|--audit_rate 0\.\d",
     "predict": r"Wrote the scores of \d",
     "export": "Wrote",
     "compare": "Validation chose",

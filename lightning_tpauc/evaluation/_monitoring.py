@@ -278,6 +278,10 @@ class Monitoring:
             xlabel="cases, in their order of arrival" if self._times is None else "time",
             ylabel="evidence that the limit is broken (log₁₀)",
         )
+        if watches and self._times is not None and self._times.dtype.kind == "M":
+            from matplotlib.dates import ConciseDateFormatter
+
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
         if watches:
             ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         else:

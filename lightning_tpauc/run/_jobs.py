@@ -121,7 +121,8 @@ class Executor(ExitStack):
                 "their random numbers. Start them with `dask worker ADDRESS --nthreads 1 --nworkers N`."
             )
         self._jobs = len(threads)
-        self.enter_context(joblib.parallel_config("dask", client=client))
+        backend = self.enter_context(joblib.parallel_config("dask", client=client))["backend"]
+        backend.effective_n_jobs = lambda asked: asked  # told of a single worker, joblib would run the jobs here
 
     def _attempt(self, jobs: Sequence[Job], places: Sequence[int]) -> Iterator[_Done]:
         workers = 1 if self._is_here else max(2, self._jobs)  # since joblib takes 1 for this process

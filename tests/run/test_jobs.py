@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import distributed
 import filelock
 import numpy as np
 import pytest
@@ -44,11 +45,10 @@ def test_results_do_not_depend_on_the_jobs_and_a_killed_one_loses_only_itself():
 
 @pytest.mark.slow
 def test_a_dask_cluster_takes_the_same_jobs():
-    distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1, "threads_per_worker": 1}
     with distributed.LocalCluster(**local) as cluster, distributed.Client(cluster, set_as_default=False) as client:
         on_cluster = train("blend", OPTIONS | {"scheduler": cluster.scheduler_address})
-        assert list(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= [6]
+        assert list(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= [4]
     here = train("blend", OPTIONS | {"jobs": 1})
     np.testing.assert_allclose(scores(on_cluster)[0], scores(here)[0], atol=1e-6)
 

@@ -78,16 +78,16 @@ def test_folds_write_every_label_and_export_as_one_model(capsys):
     )
     scores, found = pd.read_csv(trained.folder / "oof.csv"), trained.evaluations["oof"]
     assert [each.tpauc for each in found.labels.values()] == pytest.approx(values_in(scores))
-    assert trained.threshold == {
-        name: (each.certified or each.operating_point).threshold for name, each in found.labels.items()
-    }
+    assert trained.attempts.threshold.tolist() == list(trained.threshold.values())
 
     columns = ["--label", *(f"label_{name}" for name in LABELS), "--score", *SCORES, "--group=group"]
     capsys.readouterr()
     run("score", trained.folder / "oof.csv", *columns, "--min_tpr=[0.8, 0.6, 0.6]", "--max_fpr=0.4", "--json")
     printed = json.loads(capsys.readouterr().out)
     assert [printed[name] for name in ("tpauc", "low", "high")] == pytest.approx([found.tpauc, found.low, found.high])
-    assert printed["labels"]["rash"]["certified"] == found.labels["rash"].certified._asdict()
+    assert not found.labels["rash"].certified and printed["labels"]["rash"]["tpauc"] == pytest.approx(
+        found.labels["rash"].tpauc
+    )
 
     about, frame = json.loads(trained.export("model.onnx").read_text()), findings(20, seed=1)
     inputs = {"numbers": frame[list("xyz")].to_numpy(), "categories": 1 * (frame[["site"]] == "south").to_numpy()}

@@ -21,7 +21,7 @@ def tiny(preset, family="convnext"):
         abstracts().to_csv("t.csv", index=False)
         options |= {"data.source.path": "t.csv", "data.source.label": "y", "data.source.text": ["title", "abstract"]}
         options |= {"data.positive_classes": [1], "data.encoder": hub.text_model(), "folds": 2}
-        options |= {"members": ["network", "ngrams", "linear"]}
+        options |= {"members": ["network", "ngrams", "linear"], "model.backbone": "tabular", "model.hidden_sizes": [8]}
     elif preset != "digits":
         write_class_folders(Path("scans"), {"a": 30, "b": 30, "c": 30})
         options |= {"data.source": "lightning_tpauc.data.ImageFolder", "data.source.root": "scans"}
