@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import commands, growth, labels, large_tables, losses, metrics, startup, traffic, training
+from benchmarks import commands, growth, labels, large_tables, losses, metrics, models, startup, traffic, training
 
 DEFAULT_PARTS = {
-    "cpu": ("losses", "metrics", "training", "startup", "growth", "traffic", "commands", "tables", "labels"),
+    "cpu": ("losses", "metrics", "training", "startup", "growth", "traffic", "commands", "tables", "labels", "models"),
     "cuda": ("losses", "metrics", "training", "accuracy"),  # whose two runs take an hour on the CPU
 }
 
@@ -49,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "traffic": traffic.report,
         "commands": commands.report,
         "labels": labels.report,
+        "models": models.report,
         "tables": large_tables.report,
     }
     for part in args.only or DEFAULT_PARTS[args.device]:

@@ -70,7 +70,7 @@ def tables():
 @pytest.mark.parametrize(
     ("part", "count"),
     [("losses", 6), ("metrics", 6), ("training", 2), ("accuracy", 2), ("startup", 2), ("growth", 9), ("traffic", 9)]
-    + [pytest.param("commands", 6, marks=pytest.mark.draws), ("tables", 1), ("labels", 8)],
+    + [pytest.param("commands", 6, marks=pytest.mark.draws), ("tables", 1), ("labels", 8), ("models", 7)],
 )
 def test_each_part_of_the_performance_page(part, count, rows_of, cifar):
     rows = rows_of("benchmarks", "--tiny", f"--only={part}", f"--cifar={cifar}")

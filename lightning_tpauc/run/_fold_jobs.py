@@ -27,7 +27,8 @@ from lightning_tpauc.run._training import Interrupted
 
 Train = Callable[[RunSpec], Run]
 Members = Callable[[Path], WholeMembers | None]  # from the run's folder
-_FEWEST_NUMBERS = 15_000  # of the inputs, below which starting the workers takes longer than they save
+# The inputs' numbers, below which starting the workers takes longer than they save.
+_FEWEST_FOR_NETWORKS, _FEWEST_FOR_TREES = 15_000, 5_000_000
 
 
 class Network(NamedTuple):
@@ -100,12 +101,13 @@ def _on_all_processes(
 
 def _default_jobs(spec: RunSpec, data: LongTailDataModule) -> int:
     """Workers are started unasked only where they gain, and where no code of the user's would run in them."""
-    numbers = (
-        len(data.plan().pooled_rows()) * int(np.prod(data.input_shape)) if spec.model.kind is TPAUCClassifier else 0
-    )
+    if spec.model.kind is not TPAUCClassifier:
+        return 1
+    numbers = len(data.plan().pooled_rows()) * int(np.prod(data.input_shape))
+    fewest = _FEWEST_FOR_NETWORKS if NETWORK in spec.members else _FEWEST_FOR_TREES
     is_ours = type(data) is LongTailDataModule and type(data.source).__module__.startswith("lightning_tpauc.")
     is_ours &= not hasattr(data.source, "dataset")
-    if numbers < _FEWEST_NUMBERS or not is_ours or slurm_job() or multiprocessing.parent_process():
+    if numbers < fewest or not is_ours or slurm_job() or multiprocessing.parent_process():
         return 1
     return jobs_that_fit([], 4 * numbers)
 
