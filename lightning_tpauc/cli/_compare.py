@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lightning_tpauc._terminal import PROGRAM, hide_noise, shell_command, shown
+from lightning_tpauc._terminal import PROGRAM, shell_command, shown
 from lightning_tpauc.experiments._compare import requests_of, run_comparison
 
 
@@ -37,7 +37,6 @@ def _resumable() -> Iterator[None]:
 
 def run(command: str, arguments: Sequence[str]) -> None:
     """Carry out a comparison, and print its results."""
-    hide_noise()
     requests = requests_of((), arguments)
     if requests[0].options["out"] is None:
         raise ValueError("Add --out DIR, the folder for the results.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_tpauc._terminal import PROGRAM, brief_errors, hide_noise, recorded_warnings, shell_command, shown
+from lightning_tpauc._terminal import PROGRAM, brief_errors, recorded_warnings, shell_command, shown
 from lightning_tpauc.cli._results import print_json, print_summary
 from lightning_tpauc.evaluation._multilabel import AnyEvaluation
 from lightning_tpauc.evaluation._summary import Summary
@@ -73,7 +73,6 @@ def _print_resumption(folder: Path, then_test: bool) -> None:
 def run(command: str, arguments: Sequence[str]) -> None:
     """Carry out one of these commands, and print its results."""
     with brief_errors(), recorded_warnings() as doubts:
-        hide_noise()
         parsed = parse_command(command, Arguments.of((), arguments))
         spec = replace(parsed.spec, doubts=doubts)
         if parsed.extras["json"]:

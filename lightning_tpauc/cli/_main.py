@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
 
-from lightning_tpauc._terminal import PROGRAM, HelpWanted, fitting_a_screen
+from lightning_tpauc._terminal import PROGRAM, HelpWanted, fitting_a_screen, hide_noise
 from lightning_tpauc.run._presets import preset_names
 
 COMMANDS = {
@@ -91,6 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise SystemExit(2)
     try:
         with warnings.catch_warnings():
+            hide_noise()
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             import_module(f"{__package__}.{COMMANDS[command][0]}").run(command, rest)
     except HelpWanted as wish:
