@@ -70,7 +70,7 @@ plugins:
               - "!^unshared$"
               - "!^flat_inputs$"
               - "!^originals$"
-              - "!^with_flaw$"
+              - "!^(settle|seen|tested|split_strictly|reading|copies|contents|region_of|worst_first)$"
               - "!^batches$"
               - "!^can_span$"
               - "!^check_splits$"
