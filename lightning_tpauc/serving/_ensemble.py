@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain
@@ -295,8 +295,9 @@ class Ensemble(nn.Module):
             raise ValueError(f"There is no tensor in the batch, which is a {type(batch).__name__}.")
         if tensors[0].shape[0] == 0:
             return torch.zeros(0, math.prod(self.label_shape), device=tensors[0].device)
-        # Half-precision logits would tie.
-        with torch.autocast(tensors[0].device.type, enabled=False):
+        # Half-precision logits would tie. A needless switch would get into an export, which torch 2.6 cannot save.
+        kind = tensors[0].device.type
+        with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():
             parts = self._of_few_rows(batch)
             logits = torch.stack(parts + [self._of_member(member, batch) for member in self.entries[len(parts) :]], 1)
         if self.is_one_network or logits.ndim > 3:  # masks come from one module

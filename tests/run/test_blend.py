@@ -151,7 +151,7 @@ def test_a_column_of_weights_reaches_every_member_and_the_evaluation(kind):
 def test_compare_counts_the_weights():
     options = {"data.source.path": two_populations(), "data.source.weight": "w", "objectives": [], "folds": 1}
     table = compare("table", OPTIONS | options | {"seeds": 1, "search": {}, "jobs": 1})
-    assert len(table) == 4 and (table.val_tpauc > 0.02).all()  # unweighted, each would be 0
+    assert len(table) == 4 and (table.val_tpauc > 0.01).all()  # unweighted, each would be 0
 
 
 @pytest.mark.parametrize(

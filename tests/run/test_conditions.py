@@ -52,7 +52,8 @@ def test_the_other_places_that_take_several_series():
     with pytest.raises(ValueError, match="different indexes"):
         TorchDataset(TensorDataset(torch.zeros(600)), labels=FRAME.y, groups=within_class.a)
     scores = FRAME[["a", "b"]]
-    assert functional.two_way_partial_auc(scores, (scores > scores.median())[["b", "a"]], **REGION) == 1
+    truth = scores > 1
+    assert functional.two_way_partial_auc(scores, truth[["b", "a"]], **REGION) == 1
     made = train("table", options())
     with pytest.raises(ValueError, match="different indexes"):
         made.evaluate(FRAME, within_class.y)

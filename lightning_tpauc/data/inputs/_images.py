@@ -178,7 +178,7 @@ def _draft(image: Image.Image, side: int) -> None:
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=[name for name in _FORMATS if name in _known_formats()]) as image:
+        with closing(Image.open(path, formats=[name for name in _FORMATS if name in _known_formats()])) as image:
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"The image {path} cannot be read: {error}. Replace or remove it.") from None
