@@ -222,8 +222,9 @@ class Task:
     def read(self, preds: object, target: object, sample_weight: object = None, whole: bool = False) -> Samples:
         """Check one batch, or the ``whole`` data, and lay it out. The scores may share memory with ``preds``."""
         check_aligned(preds=preds, target=target, sample_weight=sample_weight)
-        if self.name == "multilabel" and hasattr(target, "columns"):
-            preds = columns_by_name(preds, list(map(str, target.columns)), "preds", "score")
+        names = list(map(str, getattr(target, "columns", ())))
+        if len(names) > 1:
+            preds = columns_by_name(preds, names, "preds", "score")
         preds = _as_scores(as_tensor(preds, "preds"), whole and not self.softmax)
         target = as_tensor(target, "target").to(preds.device)
         if self.name == "binary":
