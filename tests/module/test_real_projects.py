@@ -206,6 +206,7 @@ class Compiled(Own):
         return self.tpauc_step(self.net(batch[0]), batch[1])
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="It compiles again after each call that is not compiled.")
 def test_a_compiled_loss_is_compiled_for_the_warm_up_and_after_it():
     graphs, counts, loss = [], [], make_objective("band", **REGION, warmup_steps=4)
     loss = torch.compile(loss, backend=counting_backend(graphs))

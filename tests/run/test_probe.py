@@ -50,7 +50,8 @@ def test_features_are_those_of_the_librarys_own_preprocessing_and_model(kind):
     assert data.input_shape == (8 if kind in ("resnet", "convnext") else 32,)
     inputs = data.source.input_reader
     (ours,) = inputs.read("wide.png", 8).batches
-    pixels = transformers.AutoImageProcessor.from_pretrained("vision")(Image.open("wide.png"), return_tensors="pt")
+    processor = transformers.AutoImageProcessor.from_pretrained("vision", use_fast=False)
+    pixels = processor(Image.open("wide.png"), return_tensors="pt")
     hidden = transformers.AutoModel.from_pretrained("vision")(**pixels).last_hidden_state
     expected = hidden.mean((2, 3)) if hidden.ndim == 4 else torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)
     torch.testing.assert_close(ours * inputs.scaling[1] + inputs.scaling[0], expected, atol=5e-3, rtol=0)
