@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import yaml
@@ -151,6 +152,11 @@ def _is_plain(value: object) -> bool:
 
 
 set_dumper(PROGRAM, config_text)
+
+# The parser finds a class by its short name, such as CIFAR10, only once that has been imported.
+for _package in map(import_module, ("lightning_tpauc.callbacks", "lightning_tpauc.data", "lightning_tpauc.losses")):
+    for _name in _package.__all__:
+        getattr(_package, _name)
 
 
 class _ParsingCLI(LightningCLI):

@@ -15,7 +15,7 @@ from lightning_tpauc.losses._named import describe_objective, make_objective
 from lightning_tpauc.run._presets import preset_names
 from lightning_tpauc.run._run import Run
 from tests.support.files import patients, write_class_folders, write_image
-from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, logged, only, run, spec_of
+from tests.support.program import DIGITS, ON_CPU, checkpoint, exits, finish, logged, only, run, spec_of, start
 from tests.support.reference import polygon_value
 
 SHORT = [*ON_CPU, "--trainer.max_epochs=2", "--run_name=run"]
@@ -327,3 +327,10 @@ def test_new_labelled_data_can_be_tested_whole_and_is_never_overwritten(capsys):
     with exits(2):
         run("predict", *new, "--out=new.csv")
     assert "new.csv is not overwritten" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_new_process_knows_our_classes_by_their_short_names():
+    names = ["--data.source=CIFAR10", "--model.objective=SOTAsLoss", "--trainer.callbacks=RiskCurves"]
+    printed = finish(start("fit", "--config=images", *names, "--data.source.root=.", "--print_config", fresh=True))
+    assert all(re.search(rf"class_path: lightning_tpauc\S*{name.split('=')[1]}", printed) for name in names)

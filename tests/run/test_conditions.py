@@ -58,6 +58,8 @@ def test_the_other_places_that_take_several_series():
     with pytest.raises(ValueError, match="different indexes"):
         made.evaluate(FRAME, within_class.y)
     within_class.to_csv("new.csv", index=False)
+    with pytest.raises(ValueError, match="numbers the samples in another order"):
+        made.evaluate("new.csv", within_class.y)
     assert made.evaluate("new.csv", within_class.y.to_numpy()).tpauc == made.evaluate(FRAME, FRAME.y).tpauc
     twice = made.evaluate(pd.concat([FRAME] * 2), np.tile(Y, 2))
     assert twice.guarantee.counts == made.evaluate(FRAME, Y).counts and twice.guarantee.grouped
