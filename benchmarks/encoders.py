@@ -72,7 +72,7 @@ def text_trial(root: Path, review: str, seed: int) -> dict[str, float]:
     values = {"`text`": run.evaluations["oof"].tpauc, "TF-IDF, tuned": evaluate(peer, frame.y, **region).tpauc}
     values |= {f"its member `{kind}`": value for kind, value in members.items()}
     unread = 1 - (scores >= evaluate(scores, frame.y, min_tpr=0.95, max_fpr=1).certified.threshold).mean()
-    values["reading saved at a certified recall of 95%"] = unread
+    values["reading saved at a recall of 95%, with a margin"] = unread
     return {name: 100 * value for name, value in values.items()}
 
 
