@@ -15,7 +15,7 @@ from lightning_tpauc._types import Options
 from lightning_tpauc.cli._arguments import Parser, file_options, number, number_or_each
 from lightning_tpauc.cli._results import print_json
 from lightning_tpauc.data._targets import Labelling, listed_labels, read_labels
-from lightning_tpauc.data.tables._cells import FLAG_WORDS
+from lightning_tpauc.data.tables._cells import FLAG_NUMBERS
 from lightning_tpauc.data.tables._dates import arrival_times
 from lightning_tpauc.data.tables._read import read_table
 from lightning_tpauc.data.tables._table import RawTable
@@ -161,8 +161,8 @@ def _of_rows(args: argparse.Namespace, table: RawTable, roles: dict[str, Any], t
     if isinstance(args.audit_rate, str):
         options["audit_rate"] = table.numbers(table.find(args.audit_rate), allow_missing=True)
     if args.audited is not None:
-        words = {word: float(value) for value, side in enumerate(FLAG_WORDS) for word in side}
-        options["audited"] = np.nan_to_num(table.numbers(table.find(args.audited), allow_missing=True, words=words))
+        drawn = table.numbers(table.find(args.audited), allow_missing=True, words=FLAG_NUMBERS)
+        options["audited"] = np.nan_to_num(drawn)
     return options
 
 

@@ -96,6 +96,11 @@ def _present(catalog: Catalog, wanted: Sequence[Any]) -> list[int]:
     return places
 
 
+def _has_gap(classes: Sequence[Any]) -> bool:
+    """Say whether some classes include the empty cell, which YAML may also give as null."""
+    return "" in classes or None in classes
+
+
 def _other_spellings(catalog: Catalog, positives: list[int], places: list[int]) -> list[int]:
     """Return the classes that surely are a positive one again: a folder in another case, or ``Y`` beside ``yes``."""
     keys = {place: catalog.key(catalog.class_names[place]) for place in {*places, *positives}}
@@ -165,7 +170,7 @@ class Labelling:
 
     def with_gaps(self) -> "Labelling":
         """Return the same for cases in service, where an empty cell is not known yet unless it means negative."""
-        if {"", None} & set(self.negative_classes):
+        if _has_gap(self.negative_classes):
             return self
         return replace(self, unmeasured_classes=[*self.unmeasured_classes, ""])
 
@@ -216,7 +221,7 @@ class Labelling:
         return meanings
 
     def _refuse_gaps(self, catalog: Catalog, finding: str) -> None:
-        if "" in catalog.class_names and not {"", None} & {*self.negative_classes, *self.unmeasured_classes}:
+        if "" in catalog.class_names and not _has_gap([*self.negative_classes, *self.unmeasured_classes]):
             rows = np.count_nonzero(catalog.classes == catalog.class_names.index(""))
             raise UnclearLabel(
                 f"{catalog.first_gap}: {finding}, in {rows:,} {'row' if rows == 1 else 'rows'}. If an empty cell means "
@@ -285,7 +290,7 @@ class Labelling:
         chosen, places = self._chosen(tags), {key: place for place, key in enumerate(keys)}
         columns = {place: column for column, place in enumerate(chosen.values())}
         unmeasured = set(_present(tags, self.unmeasured_classes))
-        gap_is_unmeasured = bool({"", None} & set(self.unmeasured_classes))
+        gap_is_unmeasured = _has_gap(self.unmeasured_classes)
         meanings = np.zeros((len(lists), len(chosen)), np.float32)
         for row, own in enumerate({places[tag_key(tag)] for tag in cell} for cell in lists):
             if own & unmeasured or (gap_is_unmeasured and not catalog.class_names[row]):

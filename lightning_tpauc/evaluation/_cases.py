@@ -1,6 +1,6 @@
 """Cases in service in their order of arrival: their flags, the outcomes that are known, and those that still wait."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,7 +53,8 @@ class Cases:
 
     def part(self, members: Any) -> "Cases":
         """Return some of them."""
-        return Cases(*(None if each is None else each[members] for each in map(vars(self).get, self.__annotations__)))  # type: ignore[arg-type]
+        arrays = {each.name: getattr(self, each.name) for each in fields(self)}
+        return replace(self, **{name: array[members] for name, array in arrays.items() if array is not None})
 
     @cached_property
     def _new_moments(self) -> np.ndarray:
@@ -81,10 +82,8 @@ class Cases:
 
     def bets(self, limit: LimitName, allowed: float) -> tuple[Bets, np.ndarray, np.ndarray]:
         """Return those against a limit, and the places of the first and the last case of each moment with a gain."""
-        gains, lowest_chance = (
-            gains_of(limit, allowed, self.flags, self.outcomes, self.chances),
-            self.chances.min(initial=1),
-        )
+        gains = gains_of(limit, allowed, self.flags, self.outcomes, self.chances)
+        lowest_chance = self.chances.min(initial=1)
         # A visit has the mean gain of its class. Under audits, only a count that no draw changes keeps that mean fair.
         counted = (gains != 0) | (lowest_chance < 1)
         means = np.bincount(self._visits, gains) / np.maximum(np.bincount(self._visits, counted), 1)

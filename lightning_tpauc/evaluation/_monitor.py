@@ -187,10 +187,8 @@ def monitor(
         np.zeros(rows, bool), np.zeros(rows), *_audits(audit_rate, audited, rows), moments, units, np.arange(rows)
     )
     subgroups = [] if by is None or len(set(by)) < 2 else list(members_of(by))
-    thresholds, risk = (
-        for_each_label("threshold", threshold, names),
-        (1 - confidence) / len(names) / (1 + len(subgroups)),
-    )
+    thresholds = for_each_label("threshold", threshold, names)
+    risk = (1 - confidence) / len(names) / (1 + len(subgroups))
     watches, unwatched = [], {}
     for column, (name, region) in enumerate(regions.by_name.items()):
         if thresholds[column] is None and name != UNNAMED:
@@ -210,7 +208,10 @@ def monitor(
         if reason := why_nothing_is_watched(cases):
             unwatched[name] = reason
             continue
-        parts = {None: cases} | {subgroup: cases.part(by[order][kept] == subgroup) for subgroup in subgroups}
+        parts: dict[str | None, Cases] = {None: cases}
+        if subgroups:
+            of_cases = by[order[kept]]
+            parts |= {subgroup: cases.part(of_cases == subgroup) for subgroup in subgroups}
         for subgroup, part in parts.items():
             for limit, allowed, binds in zip(("tpr", "fpr"), (region.alpha, region.beta), region.binds, strict=True):
                 if binds:

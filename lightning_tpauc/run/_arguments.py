@@ -84,8 +84,9 @@ def config_files(name: str, beside: Path | None = None, depth: int = 0) -> list[
     else:
         path = find_config(name)
     document = Document(read_config(path), "preset" if is_preset(path) else "file")
-    if as_it_ran(document.settings) != document.settings:
-        document = replace(document, text=config_text(as_it_ran(document.settings)))
+    migrated = as_it_ran(document.settings)
+    if migrated != document.settings:
+        document = replace(document, text=config_text(migrated))
     if "extends" not in document.settings:
         return [document]
     own = dict(document.settings)

@@ -47,13 +47,17 @@ def _independent(predictor: Predictor, reading: Reading, rows: int) -> tuple[flo
     return worth, rows * worth
 
 
-def _excess(share: Tracked, worth: float, size: float, risk: float) -> float:
-    """Return how many times a change is as large as matters, if it is significant, and else 0."""
-    ratio = abs(share.now - share.usual) / share.matters
-    if ratio < 1 or not share.rows:
-        return 0.0
+def _size_of_change(share: Tracked) -> float:
+    """Return how many times a change is as large as matters."""
+    return abs(share.now - share.usual) / share.matters
+
+
+def _has_changed(share: Tracked, worth: float, size: float, risk: float) -> bool:
+    """Say whether a change is both large enough to matter and significant."""
+    if _size_of_change(share) < 1 or not share.rows:
+        return False
     usual, now = exact_bounds(share.usual, share.rows * worth, risk), exact_bounds(share.now, size * share.part, risk)
-    return ratio * bool(usual[1] < now[0] or now[1] < usual[0])
+    return bool(usual[1] < now[0] or now[1] < usual[0])
 
 
 def drift(
@@ -73,14 +77,13 @@ def drift(
     sizes = _independent(predictor, reading, len(scores))
     risk, rows = _RISK / 2 / max(sum(len(shares) for _, shares in tracked), 1), []
     for _, shares in tracked:
-        excesses = [_excess(share, *sizes, risk) for share in shares]
         if not shares:
             rows.append([False, "the run holds nothing to compare with", np.nan, np.nan])
             continue
         # The first change is named, since gaps come before what follows from them.
-        shown = next((share for share, excess in zip(shares, excesses, strict=True) if excess), None)
-        shown = shown or max(shares, key=lambda share: abs(share.now - share.usual) / share.matters)
-        rows.append([any(excesses), shown.what, shown.usual, shown.now])
+        changed = next((share for share in shares if _has_changed(share, *sizes, risk)), None)
+        shown = changed or max(shares, key=_size_of_change)
+        rows.append([changed is not None, shown.what, shown.usual, shown.now])
     return pd.DataFrame(
         rows, pd.Index([name for name, _ in tracked], name="column"), ["changed", "what", "usual", "now"]
     )

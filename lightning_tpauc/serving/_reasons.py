@@ -76,11 +76,8 @@ def reasons(predictor: Predictor, flags: np.ndarray, reading: Reading) -> dict[s
     for label, name in enumerate(predictor.decisions):
         ranked = np.argsort(-parts[:, label], 1, kind="stable")
         for rank in range(_REASONS):
-            names, values, sizes = (
-                np.full(len(flags), "", object),
-                np.full(len(flags), "", object),
-                np.full(len(flags), np.nan),
-            )
+            names, values = np.full((2, len(flags)), "", object)
+            sizes = np.full(len(flags), np.nan)
             for place, column in enumerate(ranked[:, rank : rank + 1].ravel().tolist()):
                 row, part = rows[place], parts[place, label, column]
                 if flags[row, label] and part > _LEAST_PART:

@@ -95,7 +95,7 @@ class Vocabulary:
     def tracked(self, texts: Sequence[str]) -> Tracked:
         """Return the share of some texts' words that are not known."""
         sample = list(map(terms_of, texts[:: 1 + len(texts) // 1000]))
-        now = _share_of_words(sample, lambda word: hashed(word, self.buckets) not in self._numbers)
+        now = _share_of_words(sample, lambda word: self.number_of(word) is None)
         return Tracked("of the words are not known", self.unknown, now, self.texts, _NEW_WORDS)
 
     @cached_property
@@ -110,8 +110,7 @@ class Vocabulary:
         """Return the numbers of each text's terms and then their weights, whose squares add up to 1. Both end in 0s."""
         features, rarities = np.zeros((len(texts), 2, self.slots), np.float32), self.rarities.cpu().numpy()
         for row, text in zip(features, texts, strict=True):
-            hashes = (hashed(term, self.buckets) for term in terms_of(text))
-            found = [self._numbers[each] for each in hashes if each in self._numbers]
+            found = [number for number in map(self.number_of, terms_of(text)) if number is not None]
             numbers, counts = np.unique(np.array(found, np.int64), return_counts=True)
             weights = (1 + np.log(counts)) * rarities[numbers]
             kept = np.argsort(-weights, kind="stable")[: self.slots]

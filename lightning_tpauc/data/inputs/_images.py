@@ -97,11 +97,9 @@ def _flattened(image: Image.Image) -> Image.Image:
 def _shrunk(image: Image.Image) -> Image.Image:
     """Flatten and shrink a huge image a strip at a time, since each step on the whole would copy it."""
     factor = math.ceil(math.sqrt(image.width * image.height / _MOST_WHOLE_PIXELS))
-    size = [math.ceil(length / factor) for length in image.size]
-    small, rows = (
-        Image.new("F" if _is_deep(image) else "RGB", (size[0], size[1])),
-        1 + _STRIP_PIXELS // (image.width * factor),
-    )
+    size = math.ceil(image.width / factor), math.ceil(image.height / factor)
+    small = Image.new("F" if _is_deep(image) else "RGB", size)
+    rows = 1 + _STRIP_PIXELS // (image.width * factor)
     for top in range(0, small.height, rows):
         strip = image.crop((0, top * factor, image.width, min((top + rows) * factor, image.height)))
         small.paste(_flattened(strip).reduce(factor), (0, top))

@@ -55,9 +55,9 @@ def _of_numbers(rule: ColumnRule, values: np.ndarray) -> list[Tracked]:
 
 def _of_categories(rule: ColumnRule, codes: np.ndarray, table: RawTable, column: int) -> list[Tracked]:
     shares = np.bincount(codes + 1, minlength=len(rule["categories"]) + 1) / len(codes)
-    examples = dict.fromkeys(table.cell(column, row) for row in np.flatnonzero(codes < 0)[:20].tolist())
     what = "have values that training never saw, or seldom"
-    what += "".join(f", such as {cell!r:.40}" for cell in list(examples)[:1])
+    if shares[0]:
+        what += f", such as {table.cell(column, int(np.argmax(codes < 0)))!r:.40}"
     tracked = [Tracked(what, rule["rare"], shares[0], rule["rows"], _NEW + rule["rare"] / 2)]
     for name, usual, now in zip(rule["categories"], rule["shares"], shares[1:].tolist(), strict=False):
         if max(usual, now) >= _GAPS:

@@ -60,6 +60,7 @@ _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _TO_PYTHON = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
 
 
+FLAG_NUMBERS = {word: float(value) for value, side in enumerate(FLAG_WORDS) for word in side}
 CURRENCY = r"(?:[a-z]{1,3})?\$|[¢-¥₠-₿฿]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|zł|kč|kr\.?"
 _MONEY = re.compile(rf"([-+(]?)\s*(?:({CURRENCY})\s*([-+(]?)([^()]+?)|([^()]+?)\s*({CURRENCY}))\s*(\)?)")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from lightning_tpauc._privacy import FEWEST_ROWS, blurred
 from lightning_tpauc._types import State
-from lightning_tpauc.data.tables._cells import FLAG_WORDS, UNSPACED, clean, code_of, lookups_of
+from lightning_tpauc.data.tables._cells import FLAG_NUMBERS, FLAG_WORDS, UNSPACED, clean, code_of, lookups_of
 from lightning_tpauc.data.tables._dates import duration_type, holds_dates, moments_as, read_dates, read_seconds
 from lightning_tpauc.data.tables._table import RawTable
 
@@ -153,14 +153,11 @@ def takes_flags(rule: ColumnRule) -> bool:
 
 
 def _numbers(table: RawTable, column: int, with_flags: bool = False) -> np.ndarray:
-    if with_flags:
-        words = {word: float(value) for value, side in enumerate(FLAG_WORDS) for word in side}
-    else:
-        words = {}
+    words = FLAG_NUMBERS if with_flags else {}
     return table.numbers(column, allow_missing=True, advice=_ADVICE, words=words)
 
 
-def _finite(numbers: np.ndarray, table: RawTable, columns: list[int]) -> np.ndarray:
+def _refuse_infinite(numbers: np.ndarray, table: RawTable, columns: list[int]) -> None:
     """``numbers`` has a row for each of the ``columns``."""
     is_infinite = np.isinf(numbers)
     if is_infinite.any():
@@ -169,7 +166,6 @@ def _finite(numbers: np.ndarray, table: RawTable, columns: list[int]) -> np.ndar
             f"{table.where(columns[place], int(row))}: a feature cannot be infinite. Empty the cell, which makes it a "
             "gap, or put the largest real value there."
         )
-    return numbers.clip(-_LARGEST, _LARGEST)
 
 
 def shares_below(values: np.ndarray, edges: Sequence[float]) -> list[float]:
@@ -236,8 +232,9 @@ def fit_column(
     if categorical:
         return [category_rule(table, column, rows, coded=coded, as_typed=True)]
     if table.is_numeric(column):
-        values = _finite(_numbers(table, column)[None], table, [column])[0]
-        rule = _number_rule(name, values[rows], ranked) | {"type": "number"}
+        values = _numbers(table, column)
+        _refuse_infinite(values[None], table, [column])
+        rule = _number_rule(name, values[rows].clip(-_LARGEST, _LARGEST), ranked) | {"type": "number"}
         if currency := table.currency(column):
             rule["currency"] = currency
         return [rule]
@@ -320,7 +317,8 @@ def read_columns(table: RawTable, columns: list[int], rules: list[ColumnRule], d
                 f"{table.path}: column {rule['name']!r} is in {table.currency(column)}, and was in {rule['currency']} "
                 "in training. Convert it."
             )
-    numbers = _finite(numbers, table, [column for column, _ in numeric])
+    _refuse_infinite(numbers, table, [column for column, _ in numeric])
+    numbers.clip(-_LARGEST, _LARGEST, out=numbers)
     for place, (column, rule) in enumerate(categorical):
         categories[place] = read_codes(table, column, rule)
     return Columns(numbers.T, categories.T)
